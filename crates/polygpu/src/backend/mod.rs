@@ -1,0 +1,10 @@
+//! The line between policy and vendors.
+//!
+//! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
+//! that the API can, owns nothing beyond its context, and tracks no ordering.
+
+mod traits;
+mod types;
+
+pub(crate) use traits::*;
+pub(crate) use types::*;

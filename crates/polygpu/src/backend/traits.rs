@@ -1,0 +1,127 @@
+//! What a backend implements, split by concept.
+//!
+//! # Safety
+//!
+//! Every `unsafe fn` here asks the same of its caller: handles are live and come from this
+//! context, address ranges lie within live allocations, and whatever queued work uses stays alive
+//! until that work is done. Sizes are never zero. A method says what more it needs.
+//!
+//! Every method may be called from any thread, runs in its own context, and leaves the thread's
+//! current context as it found it.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::types::*;
+use crate::{Result, Version};
+
+/// One loaded and initialised vendor, with at least one device.
+pub(crate) trait Driver: Send + Sync {
+    fn version(&self) -> Version;
+    /// The devices, by ordinal.
+    fn devices(&self) -> &[DeviceInfo];
+    /// A reference to the context that the device shares with other libraries.
+    fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
+    /// Called only for devices with `Capabilities::SEPARATE_CONTEXTS`.
+    fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
+    /// A compiler whose output this driver loads. It is found on first use.
+    fn compiler(&self) -> Result<Arc<dyn Compiler>>;
+}
+
+/// Turns source into a device's own code. It needs no device.
+pub(crate) trait Compiler: Send + Sync {
+    /// Bad source is `ErrorKind::Compile`, with the log attached.
+    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled>;
+}
+
+/// A context. Dropping it releases the vendor's; all its objects are destroyed before that.
+pub(crate) trait DriverContext: Streams + Memory + Kernels + Send + Sync {}
+
+impl<T: Streams + Memory + Kernels + Send + Sync> DriverContext for T {}
+
+/// Streams and events.
+pub(crate) trait Streams {
+    /// A stream that does not synchronize with the vendor's default stream.
+    fn create_stream(&self, priority: Priority) -> Result<StreamHandle>;
+    /// The stream is idle, unless the context has faulted.
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
+    unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool>;
+    /// Waits for the work queued before the call.
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()>;
+    /// Makes later work wait for the event's latest record as of this call. The event may belong
+    /// to another context of the same driver, and may be recorded again or destroyed at once.
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
+
+    fn create_event(&self, kind: EventKind) -> Result<EventHandle>;
+    /// The event may still be pending. This does not wait for it.
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()>;
+    /// Replaces the event's earlier record, even a pending one.
+    unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()>;
+    unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool>;
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()>;
+    /// Both are finished timing events. `None` if `end` came before `start`.
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
+}
+
+/// Device memory and copies.
+pub(crate) trait Memory {
+    /// The device's free memory, in bytes.
+    fn free_memory(&self) -> Result<usize>;
+    /// Aligned to 256 bytes. The contents are arbitrary, but initialised as Rust sees it.
+    fn allocate(&self, bytes: usize) -> Result<Address>;
+    /// No queued work uses the allocation. This may wait for the whole device.
+    unsafe fn free(&self, address: Address, bytes: usize) -> Result<()>;
+
+    /// Copies in stream order, and is finished with `source` on return. Up to 64 KiB of ordinary
+    /// memory it does not wait for the stream; otherwise it may.
+    unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()>;
+    /// Copies in stream order, and returns when `target` is filled.
+    unsafe fn download(
+        &self,
+        stream: StreamHandle,
+        target: &mut [MaybeUninit<u8>],
+        source: Address,
+    ) -> Result<()>;
+    /// Queues a copy between device ranges that do not overlap.
+    unsafe fn copy(
+        &self,
+        stream: StreamHandle,
+        target: Address,
+        source: Address,
+        bytes: usize,
+    ) -> Result<()>;
+    /// Queues `count` repeats of `pattern`, to whose size `target` is aligned.
+    unsafe fn fill(
+        &self,
+        stream: StreamHandle,
+        target: Address,
+        pattern: Pattern,
+        count: usize,
+    ) -> Result<()>;
+}
+
+/// Modules and launches.
+pub(crate) trait Kernels {
+    /// Loads an image, and lists its kernels. The image's code is trusted.
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)>;
+    /// No queued work uses the module. This may wait for the whole device.
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()>;
+    /// Looks up a kernel that `load_module` listed, ready to launch with as much dynamic shared
+    /// memory as the device's limit leaves beside its static use.
+    unsafe fn function(
+        &self,
+        module: ModuleHandle,
+        name: &str,
+    ) -> Result<(FunctionHandle, FunctionInfo)>;
+    /// Queues a launch. `arguments` points to one value of the right size for each of the
+    /// kernel's parameters; the values need not be aligned, and are copied before the return.
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+    ) -> Result<()>;
+}

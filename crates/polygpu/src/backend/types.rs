@@ -1,0 +1,125 @@
+//! The vendor-neutral values that cross the backend traits.
+
+use std::ffi::c_void;
+
+use crate::{Capabilities, Limits, PciAddress, Uuid};
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) struct $name(pub *mut c_void);
+
+        // SAFETY: an opaque token; every backend accepts its handles from any thread.
+        unsafe impl Send for $name {}
+        // SAFETY: as above.
+        unsafe impl Sync for $name {}
+    )*};
+}
+
+handles! {
+    /// `CUstream`, `hipStream_t`, or a host queue.
+    StreamHandle;
+    /// `CUevent`, `hipEvent_t`, or a host event.
+    EventHandle;
+    /// `CUmodule`, `hipModule_t`, or a host shared object.
+    ModuleHandle;
+    /// A kernel of a module. It lives as long as the module.
+    FunctionHandle;
+}
+
+/// An address that kernels can use.
+pub(crate) type Address = u64;
+
+/// All that is fixed about a device.
+#[derive(Clone, Debug)]
+pub(crate) struct DeviceInfo {
+    pub name: String,
+    /// What the compiler targets: `sm_90`, `gfx942:sramecc+:xnack-`, `x86_64`.
+    pub architecture: String,
+    pub pci_address: Option<PciAddress>,
+    pub uuid: Option<Uuid>,
+    pub total_memory: usize,
+    pub warp_size: u32,
+    pub limits: Limits,
+    pub capabilities: Capabilities,
+}
+
+/// How urgently the device schedules a stream's work beside that of others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// The lowest that the device has. On NVIDIA that is the same as `Normal`.
+    Low,
+    /// The driver's default.
+    #[default]
+    Normal,
+    /// The highest that the device has.
+    High,
+}
+
+/// What an event is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EventKind {
+    /// Ordering only, which is cheapest.
+    Ordering,
+    /// It also takes a time stamp.
+    Timing,
+}
+
+/// The element that a fill repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    U8(u8),
+    U16(u16),
+    U32(u32),
+}
+
+/// A launch that is within the device's and the kernel's limits, and not empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LaunchShape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// A kernel as its image declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct KernelSignature {
+    /// The symbol: mangled, unless the kernel is `extern "C"`.
+    pub name: String,
+    /// The size of each argument, in bytes.
+    pub argument_sizes: Vec<usize>,
+}
+
+/// What a loaded kernel needs, and allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FunctionInfo {
+    /// After `__launch_bounds__` and register use.
+    pub max_threads_per_block: u32,
+    pub static_shared_bytes: usize,
+}
+
+/// One translation unit to compile.
+#[derive(Clone, Debug)]
+pub(crate) struct CompileJob<'a> {
+    /// The user's text, without NUL bytes. The compiler puts its prelude in front, and keeps the
+    /// text's own line numbers in diagnostics.
+    pub source: &'a str,
+    /// The file name that diagnostics use. It has no quote, backslash or control character.
+    pub name: &'a str,
+    /// As in [`DeviceInfo::architecture`].
+    pub architecture: &'a str,
+    pub warp_size: u32,
+    /// Macros, as name and value.
+    pub defines: &'a [(String, String)],
+}
+
+/// What a compiler produced.
+#[derive(Clone, Debug)]
+pub(crate) struct Compiled {
+    /// Ready for [`Kernels::load_module`](super::Kernels::load_module).
+    pub image: Vec<u8>,
+    /// Warnings, if any.
+    pub log: String,
+}

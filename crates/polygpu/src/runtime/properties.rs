@@ -1,0 +1,167 @@
+//! Plain values that describe backends and devices.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// A way to run kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// NVIDIA GPUs, through the CUDA driver.
+    Cuda,
+    /// AMD GPUs, through the HIP runtime.
+    Rocm,
+    /// The CPU, through the system's C++ compiler.
+    Host,
+}
+
+impl Backend {
+    /// Every backend, in the order of probing.
+    pub const ALL: &[Backend] = &[Backend::Cuda, Backend::Rocm, Backend::Host];
+
+    /// The name that `POLYGPU_BACKEND` and the cargo features use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Cuda => "cuda",
+            Backend::Rocm => "rocm",
+            Backend::Host => "host",
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found =
+            Self::ALL.iter().find(|backend| backend.name().eq_ignore_ascii_case(name.trim()));
+        found.copied().ok_or_else(|| {
+            Error::invalid(format!("`{name}` is not a backend; use cuda, rocm or host"))
+        })
+    }
+}
+
+/// The version of a driver: CUDA's, HIP's, or polygpu's own for the host backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Version {
+    /// The 12 of 12.4.
+    pub major: u32,
+    /// The 4 of 12.4.
+    pub minor: u32,
+}
+
+impl Version {
+    /// A version to compare with.
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// Where a device sits on the PCI bus. Unlike an ordinal, it is the same in every process.
+///
+/// It prints and parses as `0000:03:00.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PciAddress {
+    domain: u32,
+    bus: u8,
+    device: u8,
+    function: u8,
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (domain, rest) = text.trim().split_once(':')?;
+            let (bus, rest) = rest.split_once(':')?;
+            let (device, function) = rest.split_once('.')?;
+            let byte = |digits| u8::from_str_radix(digits, 16).ok();
+            Some(Self {
+                domain: u32::from_str_radix(domain, 16).ok()?,
+                bus: byte(bus)?,
+                device: byte(device)?,
+                function: byte(function)?,
+            })
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format!("`{text}` is not a PCI address like 0000:03:00.0"))
+        })
+    }
+}
+
+/// The 16 bytes by which a driver names a device. AMD cards without a serial number share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Uuid(pub(crate) [u8; 16]);
+
+impl Uuid {
+    /// The bytes as the driver gave them.
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, byte) in self.0.iter().enumerate() {
+            let dash = if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" };
+            write!(f, "{dash}{byte:02x}")?;
+        }
+        Ok(())
+    }
+}
+
+/// The bounds within which a device launches kernels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Most threads in one block.
+    pub max_threads_per_block: u32,
+    /// Largest block, on each axis.
+    pub max_block: [u32; 3],
+    /// Largest grid, in blocks on each axis.
+    pub max_grid: [u32; 3],
+    /// Largest grid × block on any one axis. AMD counts it in 32 bits.
+    pub max_threads_per_axis: u64,
+    /// Most shared memory of a block, static and dynamic together, in bytes.
+    pub max_shared_bytes_per_block: usize,
+    /// Shared memory of one multiprocessor, in bytes.
+    pub shared_bytes_per_multiprocessor: usize,
+    /// Most threads resident on one multiprocessor.
+    pub max_threads_per_multiprocessor: u32,
+    /// Streaming multiprocessors, compute units or CPU cores.
+    pub multiprocessors: u32,
+}
+
+bitflags::bitflags! {
+    /// What a device can do beyond the basics. Asking for a missing one is
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Capabilities: u64 {
+        /// Contexts beside the primary one.
+        const SEPARATE_CONTEXTS = 1 << 0;
+        /// Stream priorities affect scheduling.
+        const STREAM_PRIORITIES = 1 << 1;
+    }
+}

@@ -1,0 +1,19 @@
+//! Locking that survives a panic elsewhere.
+//!
+//! No user code runs under polygpu's locks, so poisoning says nothing about the data, and `Drop`
+//! must not panic over it.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn wait_while<'a, T>(
+    condvar: &Condvar,
+    guard: MutexGuard<'a, T>,
+    condition: impl FnMut(&mut T) -> bool,
+) -> MutexGuard<'a, T> {
+    condvar.wait_while(guard, condition).unwrap_or_else(PoisonError::into_inner)
+}
