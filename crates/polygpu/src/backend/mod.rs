@@ -3,6 +3,7 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
+pub(crate) mod prelude;
 mod traits;
 mod types;
 
