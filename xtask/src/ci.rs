@@ -1,0 +1,23 @@
+//! `cargo xtask ci`: the quick checks first, then the tests.
+
+use anyhow::Result;
+
+use crate::shell::{self, cargo};
+use crate::{BACKENDS, test};
+
+pub fn run() -> Result<()> {
+    let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
+
+    shell::run(&mut cargo("fmt --all --check"))?;
+    clippy("--workspace --all-targets --all-features")?;
+    for feature in BACKENDS {
+        clippy(&format!(
+            "--package polygpu --all-targets --no-default-features --features {feature}"
+        ))?;
+    }
+    shell::run(
+        cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
+    )?;
+    shell::run(&mut cargo("run --example saxpy"))?;
+    test::run(&test::Options::default())
+}

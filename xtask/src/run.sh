@@ -1,0 +1,57 @@
+#!/bin/sh
+# Runs polygpu's packed binaries. POLYGPU_BACKEND names a backend, and makes its absence a failure.
+set -u
+here=$(dirname "$0")
+
+run_test() {
+    "$here/conformance" "$@"
+}
+
+# Some tests provoke driver errors, so those are not reported. Those that fault are skipped.
+run_sanitize() {
+    PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
+        POLYGPU_BACKEND=cuda POLYGPU_TEST_SMALL=1 POLYGPU_TEST_NO_FAULTS=1 \
+        compute-sanitizer --tool memcheck --error-exitcode 1 --target-processes all \
+        --report-api-errors no "$here/conformance" "$@"
+}
+
+run_examples() {
+    status=0
+    for example in "$here"/examples/*; do
+        echo "-- ${example##*/}"
+        "$example" "$@" || status=1
+    done
+    return $status
+}
+
+run_bench() {
+    "$here/polygpu-bench" --commit @COMMIT@ "$@"
+}
+
+# Goes on after a failure, so that one run tells everything.
+run_all() {
+    failed=
+    for step in test sanitize examples bench; do
+        echo "== $step"
+        if [ $step = bench ]; then
+            run_bench "$@"
+        elif [ $step = sanitize ] && { [ "${POLYGPU_BACKEND:-cuda}" != cuda ] ||
+            { [ -z "${POLYGPU_BACKEND:-}" ] && ! command -v nvidia-smi >/dev/null; }; }; then
+            echo "skipped: compute-sanitizer is for NVIDIA cards"
+        else
+            "run_$step"
+        fi || failed="$failed $step"
+    done
+    [ -z "$failed" ] || echo "failed:$failed" >&2
+    [ -z "$failed" ]
+}
+
+command=${1:-all}
+[ $# = 0 ] || shift
+case $command in
+test | sanitize | examples | bench | all) "run_$command" "$@" ;;
+*)
+    echo "usage: $0 [test|sanitize|examples|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,50 @@
+//! Running other programs.
+
+use std::env;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The root of the workspace.
+fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// Cargo in the root of the workspace, with the space-separated `arguments`.
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(root()).args(arguments.split_whitespace());
+    command
+}
+
+/// Prints `command` and runs it. A failing status is an error.
+pub fn run(command: &mut Command) -> Result<()> {
+    eprintln!("$ {}", describe(command));
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// Runs `command` and returns its standard output. A failing status is an error.
+pub fn output(command: &mut Command) -> Result<String> {
+    let text = describe(command);
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("could not start `{text}`"))?;
+    ensure!(output.status.success(), "`{text}` failed ({})", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The checked-out commit, with `-dirty` after local edits, or `unknown` outside a repository.
+pub fn commit() -> String {
+    let mut git = Command::new("git");
+    git.current_dir(root()).args(["describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]);
+    output(&mut git).map_or_else(|_| "unknown".into(), |hash| hash.trim().into())
+}
+
+fn describe(command: &Command) -> String {
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some(format!("{}={}", name.display(), value?.display())));
+    let program = Path::new(command.get_program()).file_name();
+    let words = program.into_iter().chain(command.get_args());
+    variables.chain(words.map(|word| word.display().to_string())).collect::<Vec<_>>().join(" ")
+}
