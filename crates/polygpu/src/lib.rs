@@ -1,11 +1,64 @@
-//! One safe API for NVIDIA and AMD GPUs.
-#![allow(dead_code, missing_docs)]
+//! One safe API for NVIDIA (CUDA) and AMD (ROCm) GPUs, chosen at run time, with a CPU backend that
+//! runs the same kernels. Building needs no SDK.
+//!
+//! ```
+//! use polygpu::{Context, In, InOut, Launch};
+//!
+//! const SOURCE: &str = r#"
+//! extern "C" __global__ void saxpy(float a, const float* x, float* y, unsigned n) {
+//!     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+//!     if (i < n) y[i] += a * x[i];
+//! }"#;
+//!
+//! fn main() -> polygpu::Result<()> {
+//!     let context = Context::gpu_or_host()?; // Context::gpu() never falls back to the CPU
+//!     let stream = context.stream()?;
+//!     let module = context.compile(SOURCE)?;
+//!     let saxpy = module.kernel::<(f32, In<f32>, InOut<f32>, u32)>("saxpy")?;
+//!
+//!     let x = stream.upload(&[1.0f32; 1024])?;
+//!     let mut y = stream.upload(&[2.0f32; 1024])?;
+//!     // SAFETY: the kernel touches only the first `n` elements of `x` and `y`.
+//!     unsafe { stream.launch(&saxpy, Launch::linear(1024), (3.0, &x, &mut y, 1024))? };
+//!     assert_eq!(stream.download(&y)?, [5.0; 1024]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # How it is put together
+//!
+//! - A [`Runtime`] is one loaded backend, with its [`Device`]s. A [`Context`] on a device owns
+//!   [`Stream`]s, [`Module`]s and [`Buffer`]s. Objects of two contexts do not mix.
+//! - **Ordering is automatic.** A buffer remembers who wrote and read it, and a use on another
+//!   stream waits for that on the device. On one stream this costs no driver call.
+//! - **Anything may be dropped at any time**, from any thread. Children keep their parents alive,
+//!   and work in flight keeps alive what it uses.
+//! - **`unsafe` marks foreign code**: [`Stream::launch`] runs a kernel that Rust cannot check.
+//! - **Errors explain.** An [`Error`] has a portable [kind](ErrorKind), the vendor call that
+//!   failed, and advice. A missing capability is an error, never a silent downgrade.
 
 mod backend;
 mod env;
 mod error;
+mod kernel;
+mod memory;
+mod native;
+mod order;
+mod process;
 mod runtime;
+mod stream;
 mod sync;
 
+pub use backend::Priority;
+pub use bytemuck::{Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
-pub use runtime::{Backend, Capabilities, HostOptions, Limits, PciAddress, Uuid, Version};
+pub use kernel::{
+    Accepts, AcceptsAll, Aliased, CompileOptions, Dim3, In, InOut, Kernel, Launch, Module,
+    Parameter, Signature,
+};
+pub use memory::{AsView, AsViewMut, Buffer, View, ViewMut};
+pub use runtime::{
+    Attempt, Backend, Capabilities, Context, Device, HostOptions, Limits, PciAddress, Probe,
+    Runtime, Uuid, Version,
+};
+pub use stream::{Event, Stream};

@@ -17,3 +17,11 @@ pub(crate) fn wait_while<'a, T>(
 ) -> MutexGuard<'a, T> {
     condvar.wait_while(guard, condition).unwrap_or_else(PoisonError::into_inner)
 }
+
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(std::sync::TryLockError::WouldBlock) => None,
+    }
+}

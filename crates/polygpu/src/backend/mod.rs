@@ -3,9 +3,12 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
+mod open;
 pub(crate) mod prelude;
 mod traits;
 mod types;
 
+pub(crate) use open::{open_host, open_vendor};
 pub(crate) use traits::*;
+pub use types::Priority;
 pub(crate) use types::*;

@@ -1,4 +1,106 @@
+//! Backends, their devices, and contexts on those.
+
+mod context;
+mod device;
 mod host_options;
+mod probe;
 mod properties;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, Weak};
+
+pub use context::Context;
+pub use device::Device;
 pub use host_options::HostOptions;
+pub use probe::{Attempt, Probe};
 pub use properties::{Backend, Capabilities, Limits, PciAddress, Uuid, Version};
+
+use crate::backend::{self, Driver};
+use crate::{Error, ErrorKind, Result, process};
+
+/// One loaded backend. Several can be live in a process.
+///
+/// ```
+/// use polygpu::{Backend, Runtime};
+///
+/// for &backend in Backend::ALL {
+///     match Runtime::load(backend) {
+///         Ok(runtime) => runtime.devices().for_each(|device| println!("{device}")),
+///         Err(reason) => println!("no {backend}: {reason}"),
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    backend: Backend,
+    driver: Arc<dyn Driver>,
+    /// The primary context of each device, while anything uses it.
+    primaries: Vec<Mutex<Weak<context::Shared>>>,
+}
+
+impl Runtime {
+    fn new(backend: Backend, driver: Arc<dyn Driver>) -> Self {
+        let primaries = driver.devices().iter().map(|_| Mutex::default()).collect();
+        Self(Arc::new(Shared { backend, driver, primaries }))
+    }
+
+    /// The runtime of `backend`, or why it is unusable. The search runs once in a process.
+    pub fn load(backend: Backend) -> Result<Self> {
+        Probe::of(backend)?.runtime()
+    }
+
+    /// A host runtime of its own, with the devices that `options` describes.
+    pub fn host(options: &HostOptions) -> Result<Self> {
+        process::check()?;
+        let driver = backend::open_host(options)?;
+        static WATCH: std::sync::Once = std::sync::Once::new();
+        WATCH.call_once(process::watch);
+        Ok(Self::new(Backend::Host, driver))
+    }
+
+    /// Which backend this is.
+    pub fn backend(&self) -> Backend {
+        self.0.backend
+    }
+
+    /// The version of the CUDA driver API, of the HIP runtime, or of polygpu for the host backend.
+    pub fn version(&self) -> Version {
+        self.0.driver.version()
+    }
+
+    /// The devices, by ordinal. There is at least one.
+    pub fn devices(&self) -> impl ExactSizeIterator<Item = Device> + '_ {
+        (0..self.0.primaries.len()).map(|ordinal| Device::new(self.clone(), ordinal))
+    }
+
+    /// The device with this ordinal.
+    pub fn device(&self, ordinal: usize) -> Result<Device> {
+        self.devices().nth(ordinal).ok_or_else(|| {
+            let (backend, count) = (self.backend(), self.devices().len());
+            Error::new(
+                ErrorKind::NotFound,
+                format!("there is no {backend} device {ordinal}; there are {count}"),
+            )
+        })
+    }
+
+    pub(crate) fn driver(&self) -> &dyn Driver {
+        &*self.0.driver
+    }
+}
+
+impl PartialEq for Runtime {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Runtime {}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Runtime({} {})", self.backend(), self.version())
+    }
+}

@@ -165,3 +165,16 @@ bitflags::bitflags! {
         const STREAM_PRIORITIES = 1 << 1;
     }
 }
+
+impl Capabilities {
+    /// For one flag: what it is, and who has it.
+    pub(crate) fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::SEPARATE_CONTEXTS => (
+                "separate contexts",
+                "CUDA and the host backend have them; HIP has only `Device::primary_context`",
+            ),
+            _ => ("such capability", "see `Device::capabilities`"),
+        }
+    }
+}

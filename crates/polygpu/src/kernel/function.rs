@@ -1,0 +1,99 @@
+//! A kernel whose arguments have been checked.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Module, Signature};
+use crate::backend::{FunctionHandle, FunctionInfo};
+use crate::{Error, ErrorKind, Limits, Result};
+
+/// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
+pub struct Kernel<P> {
+    pub(super) function: Arc<Function>,
+    parameters: PhantomData<fn(P)>,
+}
+
+/// A kernel without its parameter types.
+pub(super) struct Function {
+    pub handle: FunctionHandle,
+    pub info: FunctionInfo,
+    /// The device's, kept here because every launch reads them.
+    pub limits: Limits,
+    pub name: String,
+    pub module: Module,
+}
+
+impl Module {
+    /// Looks up the kernel `name`, and checks the number and sizes of its parameters against `P`.
+    ///
+    /// `P` is a tuple with a [`Parameter`](crate::Parameter) for each: `(f32, In<f32>, InOut<f32>, u32)`
+    /// for `(float, const float*, float*, unsigned)`. Images record only sizes, so an `i32`
+    /// declared for a `float` goes unnoticed.
+    pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
+        let found = self.find(name)?;
+        if found.argument_sizes != P::SIZES {
+            let (actual, declared) = (&found.argument_sizes, P::SIZES);
+            let message = format!(
+                "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
+                actual.len(),
+                declared.len(),
+                P::names().join(", "),
+            );
+            return Err(Error::new(ErrorKind::SignatureMismatch, message));
+        }
+        // SAFETY: the module is loaded, and listed this kernel.
+        let (handle, info) = self
+            .context()
+            .acquire(|driver| unsafe { driver.function(self.handle(), &found.name) })?;
+        let limits = self.context().device().limits().clone();
+        let function = Function { handle, info, limits, name: name.into(), module: self.clone() };
+        Ok(Kernel { function: Arc::new(function), parameters: PhantomData })
+    }
+}
+
+impl Function {
+    #[inline]
+    pub fn max_dynamic_shared_bytes(&self) -> usize {
+        self.limits.max_shared_bytes_per_block.saturating_sub(self.info.static_shared_bytes)
+    }
+}
+
+impl<P> Kernel<P> {
+    /// The name that it was looked up by.
+    pub fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    /// The module that it is in.
+    pub fn module(&self) -> &Module {
+        &self.function.module
+    }
+
+    /// The largest block that its registers and `__launch_bounds__` allow.
+    pub fn max_threads_per_block(&self) -> u32 {
+        self.function.info.max_threads_per_block
+    }
+
+    /// The size of its `__shared__` variables.
+    pub fn static_shared_bytes(&self) -> usize {
+        self.function.info.static_shared_bytes
+    }
+
+    /// The most that [`Launch::shared_bytes`](crate::Launch::shared_bytes) may ask for.
+    pub fn max_dynamic_shared_bytes(&self) -> usize {
+        self.function.max_dynamic_shared_bytes()
+    }
+}
+
+impl<P> Clone for Kernel<P> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), parameters: PhantomData }
+    }
+}
+
+impl<P> fmt::Debug for Kernel<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({} on {})", self.name(), self.module().context().device())
+    }
+}

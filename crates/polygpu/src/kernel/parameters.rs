@@ -1,0 +1,167 @@
+//! The types that tie a launch's arguments to a kernel's parameters.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::backend::Address;
+use crate::memory::Region;
+use crate::order::Access;
+use crate::{AsView, AsViewMut, View, ViewMut};
+
+/// A `const T*` parameter. It takes `&buffer` or a [`View`].
+#[derive(Debug)]
+pub struct In<T>(PhantomData<fn() -> T>);
+
+/// A `T*` parameter that the kernel writes. It takes `&mut buffer` or a [`ViewMut`].
+#[derive(Debug)]
+pub struct InOut<T>(PhantomData<fn() -> T>);
+
+/// A `T*` parameter that the kernel writes, through a shared borrow: `&buffer` or a [`View`].
+///
+/// It is ordered as a write, like [`InOut`]. Use it where `&mut` does not borrow-check, as in an
+/// in-place `(&y, &y)` or in `(&y, y.len())`.
+#[derive(Debug)]
+pub struct Aliased<T>(PhantomData<fn() -> T>);
+
+/// One parameter of a kernel: a [`Pod`] passed by value, or [`In`], [`InOut`] or [`Aliased`].
+pub trait Parameter: sealed::Parameter {}
+
+/// A parameter that takes an argument of type `A`. Scalars never convert.
+#[diagnostic::on_unimplemented(
+    message = "a `{Self}` parameter does not take a `{A}`",
+    note = "a scalar takes exactly its own type, `In<T>` and `Aliased<T>` take `&buffer`, and `InOut<T>` takes `&mut buffer`"
+)]
+pub trait Accepts<A>: sealed::Accepts<A> {}
+
+/// A tuple of up to 24 [`Parameter`]s.
+pub trait Signature: sealed::Signature {}
+
+/// A [`Signature`] whose parameters each [accept](Accepts) their part of the tuple `A`.
+#[diagnostic::on_unimplemented(
+    message = "a kernel with the parameters `{Self}` does not take the arguments `{A}`"
+)]
+pub trait AcceptsAll<A>: sealed::AcceptsAll<A> {}
+
+/// One argument, without its type.
+pub struct Argument<'a>(pub(super) Value<'a>);
+
+pub(super) enum Value<'a> {
+    Bytes(&'a [u8]),
+    Memory(Address, Access<'a>),
+}
+
+impl<'a> Argument<'a> {
+    #[inline]
+    fn memory(region: Region<'a>) -> Self {
+        Self(Value::Memory(region.address, region.access))
+    }
+}
+
+pub(super) mod sealed {
+    use super::Argument;
+
+    pub trait Parameter {
+        const SIZE: usize;
+        fn name() -> String;
+    }
+
+    pub trait Accepts<A> {
+        fn bind(argument: &mut A) -> Argument<'_>;
+    }
+
+    pub trait Signature {
+        const SIZES: &'static [usize];
+        fn names() -> Vec<String>;
+    }
+
+    pub trait AcceptsAll<A> {
+        fn bind<R>(arguments: &mut A, then: impl FnOnce(&[Argument<'_>]) -> R) -> R;
+    }
+}
+
+impl<T: Pod> Parameter for T {}
+
+impl<T: Pod> sealed::Parameter for T {
+    const SIZE: usize = size_of::<T>();
+
+    fn name() -> String {
+        std::any::type_name::<T>().into()
+    }
+}
+
+macro_rules! pointer_parameters {
+    ($($marker:ident),*) => {$(
+        impl<T: Pod> Parameter for $marker<T> {}
+
+        impl<T: Pod> sealed::Parameter for $marker<T> {
+            const SIZE: usize = size_of::<Address>();
+
+            fn name() -> String {
+                format!("{}<{}>", stringify!($marker), std::any::type_name::<T>())
+            }
+        }
+    )*};
+}
+
+pointer_parameters!(In, InOut, Aliased);
+
+macro_rules! accepts {
+    ($([$($generics:tt)*] $parameter:ty, $argument:ty, |$name:ident| $bound:expr;)*) => {$(
+        impl<T: Pod, $($generics)*> Accepts<$argument> for $parameter {}
+
+        impl<T: Pod, $($generics)*> sealed::Accepts<$argument> for $parameter {
+            #[inline]
+            fn bind<'s>($name: &'s mut $argument) -> Argument<'s> {
+                $bound
+            }
+        }
+    )*};
+}
+
+accepts! {
+    [] T, T, |value| Argument(Value::Bytes(bytemuck::bytes_of(value)));
+    [B: AsView<Element = T>] In<T>, &B, |memory| Argument::memory(memory.as_view().region(false));
+    [] In<T>, View<'_, T>, |view| Argument::memory(view.region(false));
+    [B: AsViewMut<Element = T>] InOut<T>, &mut B, |memory| Argument::memory(memory.as_view_mut().region());
+    [] InOut<T>, ViewMut<'_, T>, |view| Argument::memory(view.region());
+    [B: AsView<Element = T>] Aliased<T>, &B, |memory| Argument::memory(memory.as_view().region(true));
+    [] Aliased<T>, View<'_, T>, |view| Argument::memory(view.region(true));
+}
+
+macro_rules! tuple {
+    ($($P:ident $A:ident)*) => {
+        impl<$($P: Parameter),*> Signature for ($($P,)*) {}
+
+        impl<$($P: Parameter),*> sealed::Signature for ($($P,)*) {
+            const SIZES: &'static [usize] = &[$($P::SIZE),*];
+
+            fn names() -> Vec<String> {
+                vec![$($P::name()),*]
+            }
+        }
+
+        impl<$($A, $P: Accepts<$A>),*> AcceptsAll<($($A,)*)> for ($($P,)*) {}
+
+        impl<$($A, $P: Accepts<$A>),*> sealed::AcceptsAll<($($A,)*)> for ($($P,)*) {
+            #[inline]
+            #[allow(non_snake_case)]
+            fn bind<R>(($($A,)*): &mut ($($A,)*), then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
+                then(&[$($P::bind($A)),*])
+            }
+        }
+    };
+}
+
+macro_rules! tuples {
+    () => { tuple!(); };
+    ($P:ident $A:ident $($rest:ident)*) => {
+        tuple!($P $A $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(
+    P24 A24 P23 A23 P22 A22 P21 A21 P20 A20 P19 A19 P18 A18 P17 A17 P16 A16 P15 A15 P14 A14 P13 A13
+    P12 A12 P11 A11 P10 A10 P9 A9 P8 A8 P7 A7 P6 A6 P5 A5 P4 A4 P3 A3 P2 A2 P1 A1
+);

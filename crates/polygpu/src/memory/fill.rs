@@ -1,0 +1,55 @@
+//! Filling memory with one value.
+
+use bytemuck::Pod;
+
+use super::transfer::PROMPT_UPLOAD_BYTES;
+use super::{AsViewMut, Region};
+use crate::backend::{Address, Pattern};
+use crate::{Result, Stream};
+
+/// The pattern, and its width, that the drivers' own fills can repeat to make `element`s at `address`.
+fn native_pattern(element: &[u8], address: Address) -> Option<(Pattern, usize)> {
+    let repeats = |&width: &usize| {
+        address.is_multiple_of(width as Address)
+            && element.len().is_multiple_of(width)
+            && element.chunks(width).all(|chunk| chunk == &element[..width])
+    };
+    let width = [4, 2, 1].into_iter().find(repeats)?;
+    let pattern = match element[..width] {
+        [a, b, c, d] => Pattern::U32(u32::from_ne_bytes([a, b, c, d])),
+        [a, b] => Pattern::U16(u16::from_ne_bytes([a, b])),
+        _ => Pattern::U8(element[0]),
+    };
+    Some((pattern, width))
+}
+
+impl Stream {
+    /// Queues a write of `value` to every element of `target`.
+    pub fn fill<T: Pod>(&self, target: &mut impl AsViewMut<Element = T>, value: T) -> Result<()> {
+        self.fill_bytes(target.as_view_mut().region(), bytemuck::bytes_of(&value))
+    }
+
+    fn fill_bytes(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
+        if target.bytes == 0 {
+            return self.admit(&[target.access]);
+        }
+        if let Some((pattern, width)) = native_pattern(element, target.address) {
+            let count = target.bytes / width;
+            // SAFETY: the region is tracked, aligned to the pattern, and holds `count` of it.
+            let filled = self.submit(&mut [target.access], |driver, stream| unsafe {
+                driver.fill(stream, target.address, pattern, count)
+            });
+            return filled.map(drop);
+        }
+        // Upload a first run of elements, and double it on the device until it is long enough.
+        let run = element.repeat((PROMPT_UPLOAD_BYTES.min(target.bytes) / element.len()).max(1));
+        self.upload_bytes(&run, target.part(0, run.len()))?;
+        let mut filled = run.len();
+        while filled < target.bytes {
+            let step = filled.min(target.bytes - filled);
+            self.copy_bytes(target.part(0, step), target.part(filled, step))?;
+            filled += step;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! Borrowed ranges of device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::Allocation;
+use crate::backend::Address;
+use crate::order::Access;
+use crate::{Error, Result};
+
+/// Memory that a device can read: a buffer, a view, or your own type around one.
+pub trait AsView {
+    /// The type of its elements.
+    type Element: Pod;
+
+    /// All of it, for reading.
+    fn as_view(&self) -> View<'_, Self::Element>;
+}
+
+/// Memory that a device can also write.
+pub trait AsViewMut: AsView {
+    /// All of it, for writing.
+    fn as_view_mut(&mut self) -> ViewMut<'_, Self::Element>;
+}
+
+/// A range of a buffer, borrowed for reading.
+///
+/// Ordering between streams goes by the whole buffer, not by the range.
+#[derive(Clone, Copy)]
+pub struct View<'a, T> {
+    allocation: &'a Arc<Allocation>,
+    address: Address,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A range of a buffer, borrowed for writing.
+pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
+
+/// A view without its element type, and what an operation does to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Region<'a> {
+    pub access: Access<'a>,
+    pub address: Address,
+    pub bytes: usize,
+}
+
+impl Region<'_> {
+    /// `bytes` from `offset` on, which must lie within the region.
+    pub fn part(self, offset: usize, bytes: usize) -> Self {
+        debug_assert!(offset + bytes <= self.bytes);
+        Self { address: self.address + offset as Address, bytes, ..self }
+    }
+}
+
+impl<'a, T: Pod> View<'a, T> {
+    #[inline]
+    pub(crate) fn new(allocation: &'a Arc<Allocation>, address: Address, len: usize) -> Self {
+        Self { allocation, address, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The elements in `range`, counted from the start of this view.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'a, T>> {
+        // Wider than `usize`, so that an inclusive bound cannot overflow.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            return Err(Error::invalid(format!(
+                "the range {start}..{end} is not within {} elements",
+                self.len
+            )));
+        }
+        let offset = start as usize * size_of::<T>();
+        Ok(Self::new(self.allocation, self.address + offset as Address, (end - start) as usize))
+    }
+
+    /// The same bytes as elements of `U`. Their number and address must suit `U`.
+    pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
+        let (bytes, address) = (self.len * size_of::<T>(), self.address);
+        if size_of::<U>() == 0
+            || !bytes.is_multiple_of(size_of::<U>())
+            || !address.is_multiple_of(align_of::<U>() as Address)
+        {
+            let name = std::any::type_name::<U>();
+            return Err(Error::invalid(format!(
+                "{bytes} bytes at {address:#x} are not whole, aligned elements of `{name}`"
+            )));
+        }
+        Ok(View::new(self.allocation, address, bytes / size_of::<U>()))
+    }
+
+    #[inline]
+    pub(crate) fn region(&self, writes: bool) -> Region<'a> {
+        let access = Access { allocation: self.allocation, writes };
+        Region { access, address: self.address, bytes: self.len * size_of::<T>() }
+    }
+
+    pub(crate) fn describe(&self, kind: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, device) = (std::any::type_name::<T>(), self.allocation.context.device());
+        write!(f, "{kind}([{name}; {}] at {:#x} on {device})", self.len, self.address)
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The elements in `range`, for reading.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        self.0.slice(range)
+    }
+
+    /// The elements in `range`, for writing.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.0.slice(range).map(ViewMut)
+    }
+
+    /// The elements before `index`, and those from it on.
+    pub fn split_at(self, index: usize) -> Result<(Self, Self)> {
+        Ok((ViewMut(self.0.slice(..index)?), ViewMut(self.0.slice(index..)?)))
+    }
+
+    /// The same bytes as elements of `U`. Their number and address must suit `U`.
+    pub fn cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
+        self.0.cast().map(ViewMut)
+    }
+
+    #[inline]
+    pub(crate) fn region(&self) -> Region<'a> {
+        self.0.region(true)
+    }
+}
+
+impl<T: Pod> AsView for View<'_, T> {
+    type Element = T;
+
+    #[inline]
+    fn as_view(&self) -> View<'_, T> {
+        *self
+    }
+}
+
+impl<T: Pod> AsView for ViewMut<'_, T> {
+    type Element = T;
+
+    #[inline]
+    fn as_view(&self) -> View<'_, T> {
+        self.0
+    }
+}
+
+impl<T: Pod> AsViewMut for ViewMut<'_, T> {
+    #[inline]
+    fn as_view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut(self.0)
+    }
+}
+
+impl<T: Pod> fmt::Debug for View<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe("View", f)
+    }
+}
+
+impl<T: Pod> fmt::Debug for ViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.describe("ViewMut", f)
+    }
+}

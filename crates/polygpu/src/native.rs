@@ -1,0 +1,117 @@
+//! The gate through which the API calls a backend's context.
+
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::backend::{DriverContext, EventHandle, EventKind};
+use crate::sync::lock;
+use crate::{Error, ErrorKind, Result, process};
+
+/// A backend's context, with the first fault that it reported.
+///
+/// Whatever owns a native handle keeps one of these alive. It refers to nothing above it, so it
+/// is the last thing to go.
+pub(crate) struct Native {
+    context: ManuallyDrop<Box<dyn DriverContext>>,
+    fault: OnceLock<Error>,
+    spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
+}
+
+impl Native {
+    const MAX_SPARE_EVENTS: usize = 256;
+
+    pub fn new(context: Box<dyn DriverContext>) -> Arc<Self> {
+        Arc::new(Self {
+            context: ManuallyDrop::new(context),
+            fault: OnceLock::new(),
+            spare_events: Mutex::default(),
+        })
+    }
+
+    /// Fails in a forked child, and once a fault has killed the context. Call it before locking.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        process::check()?;
+        match self.fault.get() {
+            None => Ok(()),
+            Some(fault) => Err(fault.clone().context("the context died of an earlier fault")),
+        }
+    }
+
+    pub fn has_faulted(&self) -> bool {
+        self.fault.get().is_some()
+    }
+
+    #[inline]
+    pub fn call<T>(&self, call: impl FnOnce(&dyn DriverContext) -> Result<T>) -> Result<T> {
+        self.check()?;
+        call(&**self.context).inspect_err(|error| self.note(error))
+    }
+
+    /// Makes a call that gives a resource back. It runs after a fault too, and cannot fail.
+    pub fn release(&self, call: impl FnOnce(&dyn DriverContext) -> Result<()>) {
+        if process::is_live()
+            && let Err(error) = call(&**self.context)
+        {
+            self.note(&error);
+        }
+    }
+
+    #[cold]
+    fn note(&self, error: &Error) {
+        if error.kind() == ErrorKind::DeviceFault {
+            self.fault.get_or_init(|| error.clone());
+        }
+    }
+
+    pub fn event(self: &Arc<Self>, kind: EventKind) -> Result<PooledEvent> {
+        let spare = {
+            let mut spares = lock(&self.spare_events);
+            spares
+                .iter()
+                .rposition(|spare| spare.0 == kind)
+                .map(|index| spares.swap_remove(index).1)
+        };
+        let handle = match spare {
+            Some(handle) => handle,
+            None => self.call(|driver| driver.create_event(kind))?,
+        };
+        Ok(PooledEvent { native: self.clone(), kind, handle })
+    }
+}
+
+impl Drop for Native {
+    fn drop(&mut self) {
+        if !process::is_live() {
+            return;
+        }
+        for (_, event) in lock(&self.spare_events).drain(..) {
+            // SAFETY: a spare event has no other owner.
+            self.release(|driver| unsafe { driver.destroy_event(event) });
+        }
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.context) }
+    }
+}
+
+/// A native event that goes back to its context's spares when dropped.
+pub(crate) struct PooledEvent {
+    pub native: Arc<Native>,
+    pub kind: EventKind,
+    pub handle: EventHandle,
+}
+
+impl Drop for PooledEvent {
+    fn drop(&mut self) {
+        if !process::is_live() {
+            return;
+        }
+        let mut spares = lock(&self.native.spare_events);
+        if spares.len() < Native::MAX_SPARE_EVENTS {
+            return spares.push((self.kind, self.handle));
+        }
+        drop(spares);
+        // SAFETY: this was the event's only owner.
+        self.native.release(|driver| unsafe { driver.destroy_event(self.handle) });
+    }
+}

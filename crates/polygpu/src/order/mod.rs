@@ -1,0 +1,18 @@
+//! Automatic ordering between streams, and freeing after last use.
+//!
+//! Each stream has a [`Timeline`] that numbers its operations. Each allocation has a [`Tracker`]
+//! that remembers, for every stream, the numbers of its last use and its last write there. An
+//! operation first waits for whatever conflicts on other streams, then enters its own number.
+//!
+//! Locks are taken in this order: one timeline's queue, trackers by address, then the leaves
+//! (marks, spare events, the retired list). No thread holds two queues.
+
+mod retired;
+mod streams;
+mod timeline;
+mod tracker;
+
+pub(crate) use retired::RetiredList;
+pub(crate) use streams::StreamSet;
+pub(crate) use timeline::{Mark, Timeline};
+pub(crate) use tracker::{Access, Pending, Tracker};

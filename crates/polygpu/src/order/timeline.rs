@@ -1,0 +1,265 @@
+//! A native stream, and the numbering of its operations.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use super::tracker::{self, Access};
+use crate::Result;
+use crate::backend::{DriverContext, EventKind, Priority, StreamHandle};
+use crate::native::{Native, PooledEvent};
+use crate::sync::{lock, try_lock};
+
+/// An event that fires after the operations up to `sequence`.
+pub(crate) struct Mark {
+    pub sequence: u64,
+    pub event: PooledEvent,
+}
+
+/// Operations count from 1, so "through 0" is always finished.
+pub(crate) struct Timeline {
+    native: Arc<Native>,
+    handle: StreamHandle,
+    /// Held while anything is put on the native stream.
+    queue: Mutex<Queue>,
+    /// Oldest first. Apart from `queue`, so that a full native queue does not hide them.
+    marks: Mutex<VecDeque<Arc<Mark>>>,
+    /// The last operation that the driver has been given.
+    submitted: AtomicU64,
+    /// The last operation known to have finished, or `CLOSED`.
+    finished: AtomicU64,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// How far this stream has waited for each other one.
+    waited: Vec<(Weak<Timeline>, u64)>,
+}
+
+impl Queue {
+    fn has_waited(&self, other: &Timeline, sequence: u64) -> bool {
+        self.waited
+            .iter()
+            .any(|(known, through)| std::ptr::eq(known.as_ptr(), other) && *through >= sequence)
+    }
+
+    fn note_wait(&mut self, other: &Arc<Timeline>, sequence: u64) {
+        match self.waited.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(other)) {
+            Some((_, through)) => *through = sequence.max(*through),
+            None => {
+                self.waited.retain(|(known, _)| known.strong_count() > 0);
+                self.waited.push((Arc::downgrade(other), sequence));
+            }
+        }
+    }
+}
+
+const CLOSED: u64 = u64::MAX;
+/// With more marks than this, recording another first looks for finished ones.
+const MARKS_BEFORE_POLLING: usize = 64;
+
+impl Timeline {
+    /// The native stream lives until [`close`](Self::close).
+    pub(super) fn open(native: &Arc<Native>, priority: Priority) -> Result<Arc<Self>> {
+        let handle = native.call(|driver| driver.create_stream(priority))?;
+        Ok(Arc::new(Self {
+            native: native.clone(),
+            handle,
+            queue: Mutex::default(),
+            marks: Mutex::default(),
+            submitted: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+        }))
+    }
+
+    pub fn handle(&self) -> StreamHandle {
+        self.handle
+    }
+
+    pub fn submitted(&self) -> u64 {
+        self.submitted.load(Acquire)
+    }
+
+    /// Whether `sequence` is known to have finished, without asking the driver.
+    #[inline]
+    pub fn has_finished(&self, sequence: u64) -> bool {
+        self.finished.load(Acquire) >= sequence
+    }
+
+    pub fn note_finished(&self, sequence: u64) {
+        self.finished.fetch_max(sequence, AcqRel);
+    }
+
+    /// Queues one operation behind all that conflicts with `accesses`, and returns its number.
+    ///
+    /// `enqueue` runs under the queue's lock, so it must not wait for the device. The stream must
+    /// be open, as it is while a `Stream` refers to it.
+    #[inline]
+    pub fn submit(
+        self: &Arc<Self>,
+        accesses: &mut [Access<'_>],
+        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<u64> {
+        let (_queue, sequence) = self.begin(accesses)?;
+        let outcome = self.native.call(|driver| enqueue(driver, self.handle));
+        // The number is taken even if the call failed: the trackers hold it already.
+        self.submitted.store(sequence, Release);
+        outcome.map(|()| sequence)
+    }
+
+    /// Waits out the conflicts one by one, so that a failure changes no tracker.
+    fn begin(
+        self: &Arc<Self>,
+        accesses: &mut [Access<'_>],
+    ) -> Result<(MutexGuard<'_, Queue>, u64)> {
+        self.native.check()?;
+        loop {
+            let queue = lock(&self.queue);
+            let sequence = self.submitted() + 1;
+            let Some(conflict) =
+                tracker::claim(accesses, self, sequence, |other, at| queue.has_waited(other, at))
+            else {
+                return Ok((queue, sequence));
+            };
+            drop(queue);
+            if let Some(mark) = conflict.timeline.cover(conflict.sequence)? {
+                self.wait(&conflict.timeline, &mark)?;
+            }
+        }
+    }
+
+    /// Makes later operations wait for `mark`, which is one of `other`'s.
+    pub fn wait(&self, other: &Arc<Timeline>, mark: &Mark) -> Result<()> {
+        let mut queue = lock(&self.queue);
+        // An event recorded after the wait would order others behind it too, which can deadlock.
+        self.mark_latest(&queue)?;
+        // SAFETY: the stream is open, and the mark owns its event.
+        self.native.call(|driver| unsafe { driver.wait_event(self.handle, mark.event.handle) })?;
+        queue.note_wait(other, mark.sequence);
+        Ok(())
+    }
+
+    /// Records a new event behind all that is queued, waits included.
+    pub fn record(&self, kind: EventKind) -> Result<Arc<Mark>> {
+        self.native.check()?;
+        self.record_locked(&lock(&self.queue), kind)
+    }
+
+    fn record_locked(&self, _queue: &Queue, kind: EventKind) -> Result<Arc<Mark>> {
+        let mark = Arc::new(Mark { sequence: self.submitted(), event: self.native.event(kind)? });
+        // SAFETY: callers have seen the stream open, and closing it takes the queue's lock.
+        self.native
+            .call(|driver| unsafe { driver.record_event(mark.event.handle, self.handle) })?;
+        let mut marks = lock(&self.marks);
+        while let Some(oldest) = marks.front() {
+            let crowded = marks.len() > MARKS_BEFORE_POLLING;
+            if !(self.has_finished(oldest.sequence) || crowded && self.poll_mark(oldest)?) {
+                break;
+            }
+            marks.pop_front();
+        }
+        if marks.back().is_none_or(|newest| newest.sequence < mark.sequence) {
+            marks.push_back(mark.clone());
+        }
+        Ok(mark)
+    }
+
+    /// Sees to it that a mark covers the latest operation.
+    fn mark_latest(&self, queue: &Queue) -> Result<()> {
+        self.cover_locked(queue, self.submitted()).map(drop)
+    }
+
+    fn earliest_mark(&self, sequence: u64) -> Option<Arc<Mark>> {
+        let marks = lock(&self.marks);
+        marks.get(marks.partition_point(|mark| mark.sequence < sequence)).cloned()
+    }
+
+    /// The earliest mark that fires after `sequence`, or `None` if that has finished.
+    fn cover(&self, sequence: u64) -> Result<Option<Arc<Mark>>> {
+        // Marks are dropped only once finished, so if `sequence` is still unfinished after the
+        // search, the search has not skipped an earlier one.
+        let mark = self.earliest_mark(sequence);
+        match mark {
+            _ if self.has_finished(sequence) => Ok(None),
+            Some(mark) => Ok(Some(mark)),
+            None => self.cover_locked(&lock(&self.queue), sequence),
+        }
+    }
+
+    fn cover_locked(&self, queue: &Queue, sequence: u64) -> Result<Option<Arc<Mark>>> {
+        if self.has_finished(sequence) {
+            return Ok(None);
+        }
+        self.earliest_mark(sequence)
+            .map_or_else(|| self.record_locked(queue, EventKind::Ordering), Ok)
+            .map(Some)
+    }
+
+    pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
+        // SAFETY: the mark owns its event.
+        let done = self.native.call(|driver| unsafe { driver.event_is_done(mark.event.handle) })?;
+        if done {
+            self.note_finished(mark.sequence);
+        }
+        Ok(done)
+    }
+
+    pub fn synchronize_mark(&self, mark: &Mark) -> Result<()> {
+        // SAFETY: the mark owns its event.
+        self.native.call(|driver| unsafe { driver.synchronize_event(mark.event.handle) })?;
+        self.note_finished(mark.sequence);
+        Ok(())
+    }
+
+    /// Whether `sequence` has finished. It never blocks, and leaves a mark for the next poll.
+    pub fn poll(&self, sequence: u64) -> Result<bool> {
+        let mark = self.earliest_mark(sequence);
+        if self.has_finished(sequence) {
+            return Ok(true);
+        }
+        if let Some(mark) = mark {
+            return self.poll_mark(&mark);
+        }
+        let Some(queue) = try_lock(&self.queue) else { return Ok(false) };
+        if self.has_finished(sequence) || self.is_idle()? {
+            return Ok(true);
+        }
+        self.mark_latest(&queue).map(|()| false)
+    }
+
+    /// Blocks until `sequence` has finished.
+    pub fn synchronize_through(&self, sequence: u64) -> Result<()> {
+        self.cover(sequence)?.map_or(Ok(()), |mark| self.synchronize_mark(&mark))
+    }
+
+    /// Whether the native stream, which must be open, has nothing left to do.
+    pub fn is_idle(&self) -> Result<bool> {
+        let sequence = self.submitted();
+        // SAFETY: the stream is open.
+        let idle = self.native.call(|driver| unsafe { driver.stream_is_idle(self.handle) })?;
+        if idle {
+            self.note_finished(sequence);
+        }
+        Ok(idle)
+    }
+
+    /// Blocks until the native stream, which must be open, has done what is queued now.
+    pub fn synchronize(&self) -> Result<()> {
+        let sequence = self.submitted();
+        // SAFETY: the stream is open.
+        self.native.call(|driver| unsafe { driver.synchronize_stream(self.handle) })?;
+        self.note_finished(sequence);
+        Ok(())
+    }
+
+    /// Destroys the native stream, which must be idle or dead. Trackers may keep the rest.
+    pub(super) fn close(&self) {
+        let _queue = lock(&self.queue);
+        if self.finished.swap(CLOSED, AcqRel) != CLOSED {
+            lock(&self.marks).clear();
+            // SAFETY: nothing uses the handle once every operation counts as finished.
+            self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A device, and what is fixed about it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Backend, Capabilities, Context, Limits, PciAddress, Runtime, Uuid, Version};
+use crate::backend::DeviceInfo;
+use crate::sync::lock;
+use crate::{Error, Result, process};
+
+/// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Device {
+    runtime: Runtime,
+    ordinal: usize,
+}
+
+impl Device {
+    pub(super) fn new(runtime: Runtime, ordinal: usize) -> Self {
+        Self { runtime, ordinal }
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        &self.runtime.driver().devices()[self.ordinal]
+    }
+
+    /// The runtime that it belongs to.
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// Which backend drives it.
+    pub fn backend(&self) -> Backend {
+        self.runtime.backend()
+    }
+
+    /// The [version](Runtime::version) of its driver.
+    pub fn driver_version(&self) -> Version {
+        self.runtime.version()
+    }
+
+    /// Its number among the runtime's visible devices.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The product name.
+    pub fn name(&self) -> &str {
+        &self.info().name
+    }
+
+    /// What code is compiled for: `sm_90`, `gfx942:sramecc+:xnack-`, `x86_64`.
+    pub fn architecture(&self) -> &str {
+        &self.info().architecture
+    }
+
+    /// Where it sits on the bus. Host devices have no address.
+    pub fn pci_address(&self) -> Option<PciAddress> {
+        self.info().pci_address
+    }
+
+    /// The driver's identifier for it, if it has one.
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.info().uuid
+    }
+
+    /// All of its memory, in bytes. See also [`Context::free_memory`].
+    pub fn total_memory(&self) -> usize {
+        self.info().total_memory
+    }
+
+    /// Lanes in a warp: 32 or 64.
+    pub fn warp_size(&self) -> u32 {
+        self.info().warp_size
+    }
+
+    /// The bounds on a launch.
+    pub fn limits(&self) -> &Limits {
+        &self.info().limits
+    }
+
+    /// What it can do beyond the basics, with the driver that is installed.
+    pub fn capabilities(&self) -> Capabilities {
+        self.info().capabilities
+    }
+
+    /// The context that the device shares with every other library in the process.
+    /// Each call gives the same one.
+    pub fn primary_context(&self) -> Result<Context> {
+        process::check()?;
+        let mut slot = lock(&self.runtime.0.primaries[self.ordinal]);
+        if let Some(shared) = slot.upgrade() {
+            return Ok(Context(shared));
+        }
+        let context =
+            Context::new(self.clone(), self.runtime.driver().primary_context(self.ordinal)?);
+        *slot = Arc::downgrade(&context.0);
+        Ok(context)
+    }
+
+    /// A context of its own. It needs [`Capabilities::SEPARATE_CONTEXTS`], which HIP lacks.
+    pub fn create_context(&self) -> Result<Context> {
+        process::check()?;
+        self.require(Capabilities::SEPARATE_CONTEXTS)?;
+        Ok(Context::new(self.clone(), self.runtime.driver().create_context(self.ordinal)?))
+    }
+
+    pub(crate) fn require(&self, needed: Capabilities) -> Result<()> {
+        match needed.difference(self.capabilities()).iter().next() {
+            None => Ok(()),
+            Some(missing) => {
+                let (what, who) = missing.describe();
+                let version = self.driver_version();
+                Err(Error::unsupported(format!("{self} with driver {version} has no {what}"))
+                    .with_advice(who))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{} {} ({})", self.backend(), self.ordinal, self.name(), self.architecture())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

@@ -1,0 +1,113 @@
+//! Finding out which backends work, and choosing one.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::{Backend, HostOptions, Runtime, Version};
+use crate::{Error, ErrorKind, Result, backend, env, process};
+
+/// What came of looking for a backend: its runtime or the reason against it, and all that was tried.
+#[derive(Debug)]
+pub struct Probe {
+    outcome: Result<Runtime>,
+    attempts: Vec<Attempt>,
+}
+
+/// One library that the search considered.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub(crate) path: PathBuf,
+    pub(crate) origin: String,
+    pub(crate) version: Option<Version>,
+    pub(crate) loaded: bool,
+    pub(crate) rejection: Option<Error>,
+}
+
+impl Attempt {
+    /// The library's file, or the bare name that the system loader did not find.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Why the search looked there: `POLYGPU_CUDA_LIB`, `system loader`, `ROCM_PATH`.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The version that the library reported, if it got that far.
+    pub fn version(&self) -> Option<Version> {
+        self.version
+    }
+
+    /// Why it was passed over, with advice. `None` for the library in use.
+    pub fn rejection(&self) -> Option<&Error> {
+        self.rejection.as_ref()
+    }
+}
+
+impl Probe {
+    /// Looks for `backend` on first use, from any thread, and keeps the answer.
+    ///
+    /// An unusable backend is still an `Ok` report. This fails only in a forked child.
+    pub fn of(backend: Backend) -> Result<&'static Self> {
+        static PROBES: [OnceLock<Probe>; Backend::ALL.len()] =
+            [const { OnceLock::new() }; Backend::ALL.len()];
+        process::check()?;
+        Ok(PROBES[backend as usize].get_or_init(|| Self::run(backend)))
+    }
+
+    fn run(backend: Backend) -> Self {
+        let mut attempts = Vec::new();
+        let outcome = match backend::open_vendor(backend, &mut attempts) {
+            Some(driver) => {
+                driver.map(|driver| Runtime::new(backend, driver)).inspect(|_| process::watch())
+            }
+            None => HostOptions::from_env().and_then(|options| Runtime::host(&options)),
+        };
+        Self { outcome, attempts }
+    }
+
+    /// The runtime, or why there is none.
+    pub fn runtime(&self) -> Result<Runtime> {
+        self.outcome.clone()
+    }
+
+    /// The library in use. Failing that, the first one that loaded, such as a stub.
+    pub fn library(&self) -> Option<&Attempt> {
+        let in_use = self.attempts.iter().find(|attempt| attempt.rejection.is_none());
+        in_use.or_else(|| self.attempts.iter().find(|attempt| attempt.loaded))
+    }
+
+    /// Every library that was considered, in order.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.attempts
+    }
+}
+
+/// The runtime that `POLYGPU_BACKEND` names, or else the first vendor that works.
+///
+/// With `fall_back`, the host serves where there is no GPU, but not where one's driver is broken.
+pub(super) fn choose(fall_back: bool) -> Result<Runtime> {
+    if let Some(forced) = env::parse::<Backend>("POLYGPU_BACKEND")? {
+        return Runtime::load(forced)
+            .map_err(|error| error.context(format_args!("POLYGPU_BACKEND={forced}")));
+    }
+    let mut reasons = Vec::new();
+    for &vendor in Backend::ALL.iter().filter(|&&backend| backend != Backend::Host) {
+        match Runtime::load(vendor) {
+            Ok(runtime) => return Ok(runtime),
+            Err(reason) => reasons.push(reason),
+        }
+    }
+    if let Some(broken) = reasons.iter().find(|reason| reason.kind() != ErrorKind::NoDevice) {
+        return Err(broken.clone());
+    }
+    if fall_back {
+        match Runtime::load(Backend::Host) {
+            Err(reason) if reason.kind() == ErrorKind::NoDevice => reasons.push(reason),
+            outcome => return outcome,
+        }
+    }
+    let reasons: Vec<_> = reasons.iter().map(Error::to_string).collect();
+    Err(Error::new(ErrorKind::NoDevice, "no GPU was found").with_log(reasons.join("\n")))
+}

@@ -1,0 +1,94 @@
+//! Points in a stream's work.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Stream;
+use crate::backend::EventKind;
+use crate::order::{Mark, Timeline};
+use crate::{Context, Error, Result};
+
+/// A point in a stream's work, reached when all that was queued before it has finished.
+///
+/// An event is recorded once, when it is made. Making one is cheap: the native events are reused.
+///
+/// ```
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let start = stream.record_timed()?;
+/// let zeros = stream.zeros::<f32>(1 << 20)?;
+/// println!("took {:?}", stream.record_timed()?.elapsed_since(&start)?);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Event {
+    mark: Arc<Mark>,
+    timeline: Arc<Timeline>,
+    context: Context,
+}
+
+impl Stream {
+    /// An event behind the work queued so far.
+    pub fn record(&self) -> Result<Event> {
+        self.record_kind(EventKind::Ordering)
+    }
+
+    /// An event that also notes the time, for [`Event::elapsed_since`].
+    pub fn record_timed(&self) -> Result<Event> {
+        self.record_kind(EventKind::Timing)
+    }
+
+    fn record_kind(&self, kind: EventKind) -> Result<Event> {
+        let timeline = self.timeline().clone();
+        Ok(Event { mark: timeline.record(kind)?, timeline, context: self.context().clone() })
+    }
+
+    /// Makes this stream's later work wait for `event`. The calling thread does not wait.
+    ///
+    /// Buffers are ordered without this. It is for dependencies that polygpu cannot see.
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
+        self.context().native().check()?;
+        self.context().expect_own(&event.context, "the event")?;
+        self.timeline().wait(&event.timeline, &event.mark)
+    }
+}
+
+impl Event {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Whether the stream has reached it. It does not wait.
+    pub fn is_done(&self) -> Result<bool> {
+        self.timeline.poll_mark(&self.mark)
+    }
+
+    /// Waits until the stream has reached it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.synchronize_mark(&self.mark)
+    }
+
+    /// Waits for both events, and gives the device's time from `start` to this one.
+    ///
+    /// Both must come from [`Stream::record_timed`], and `start` must not be the later one.
+    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
+        self.context.expect_own(&start.context, "the start event")?;
+        if [start, self].iter().any(|event| event.mark.event.kind != EventKind::Timing) {
+            return Err(Error::invalid("an event has no time stamp")
+                .with_advice("make both with `Stream::record_timed`"));
+        }
+        start.synchronize()?;
+        self.synchronize()?;
+        let (start, end) = (start.mark.event.handle, self.mark.event.handle);
+        // SAFETY: both are finished timing events of this context.
+        let elapsed = self.context.native().call(|driver| unsafe { driver.elapsed(start, end) })?;
+        elapsed.ok_or_else(|| Error::invalid("the start event came after the end event"))
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("device", self.context.device()).finish_non_exhaustive()
+    }
+}

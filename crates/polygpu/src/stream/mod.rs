@@ -1,0 +1,126 @@
+//! Streams and events.
+
+mod event;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use event::Event;
+
+use crate::backend::{DriverContext, Priority, StreamHandle};
+use crate::order::{Access, Timeline};
+use crate::{Context, Result, process};
+
+/// A queue of device work that runs in order. Clones share it.
+///
+/// Work on different streams overlaps, except where it touches the same buffer and one side
+/// writes: then the later call waits for the earlier one, on the device and by itself.
+/// Dropping a stream does not cancel its work, and does not wait for it.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (first, second) = (context.stream()?, context.stream()?);
+/// let mut buffer = first.zeros::<u32>(4)?;
+/// second.fill(&mut buffer, 7)?; // waits for the zeroing
+/// assert_eq!(first.download(&buffer)?, [7; 4]); // waits for the fill
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+struct Shared {
+    timeline: Arc<Timeline>,
+    priority: Priority,
+    context: Context,
+}
+
+impl Context {
+    /// A new stream. It does not synchronize with the vendor's default stream.
+    pub fn stream(&self) -> Result<Stream> {
+        self.stream_with_priority(Priority::Normal)
+    }
+
+    /// A new stream whose work is scheduled ahead of, or behind, that of others.
+    ///
+    /// The priority is a hint that changes no result. It has an effect on devices with
+    /// [`Capabilities::STREAM_PRIORITIES`](crate::Capabilities::STREAM_PRIORITIES).
+    pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
+        let timeline = self.streams().open(priority)?;
+        Ok(Stream(Arc::new(Shared { timeline, priority, context: self.clone() })))
+    }
+}
+
+impl Stream {
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The priority that it was created with.
+    pub fn priority(&self) -> Priority {
+        self.0.priority
+    }
+
+    /// Whether all its work has finished. It does not wait.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.timeline().is_idle()
+    }
+
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline().synchronize()?;
+        self.context().tidy();
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    /// Fails unless this stream may touch the memory of `accesses`.
+    #[inline]
+    pub(crate) fn admit(&self, accesses: &[Access<'_>]) -> Result<()> {
+        accesses.iter().try_for_each(|access| {
+            self.context().expect_own(&access.allocation.context, "the buffer")
+        })
+    }
+
+    /// Queues one operation, in order with the other uses of the memory of `accesses`.
+    /// `enqueue` must not wait for the device.
+    #[inline]
+    pub(crate) fn submit(
+        &self,
+        accesses: &mut [Access<'_>],
+        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<u64> {
+        self.admit(accesses)?;
+        self.timeline().submit(accesses, enqueue)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if process::is_live() {
+            self.context.streams().abandon(&self.timeline);
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", self.context().device())
+            .field("priority", &self.priority())
+            .finish()
+    }
+}
