@@ -29,3 +29,6 @@ template <class Bits> POLYGPU_INLINE Bits word(Bits bits) {
 #define __reduce_add_sync(mask, ...) __reduce_add_sync(POLYGPU_WIDE(mask), __VA_ARGS__)
 #define __reduce_min_sync(mask, ...) __reduce_min_sync(POLYGPU_WIDE(mask), __VA_ARGS__)
 #define __reduce_max_sync(mask, ...) __reduce_max_sync(POLYGPU_WIDE(mask), __VA_ARGS__)
+
+// HIP's overloads are ambiguous for a 32-lane mask.
+#define __ffsll(...) __ffsll((unsigned long long)(__VA_ARGS__))
