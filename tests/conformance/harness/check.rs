@@ -1,0 +1,47 @@
+//! Assertions, and seeded data.
+
+use std::fmt::Debug;
+
+use polygpu::{Error, ErrorKind};
+
+/// `count` values from a generator with a fixed `seed`.
+pub fn random<T>(seed: u64, count: usize, mut make: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
+    let mut generator = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| make(&mut generator)).collect()
+}
+
+/// `count` random words.
+pub fn words(seed: u64, count: usize) -> Vec<u32> {
+    random(seed, count, |generator| generator.u32(..))
+}
+
+/// Like `assert_eq!`, but shows only the first difference.
+#[track_caller]
+pub fn assert_same<T: PartialEq + Debug>(actual: &[T], expected: &[T]) {
+    assert_eq!(actual.len(), expected.len(), "the lengths differ");
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert_eq!(actual, expected, "element {index} differs");
+    }
+}
+
+/// Each element is within `tolerance` of its reference: relative above 1, absolute below.
+#[track_caller]
+pub fn assert_close<T: Copy + Into<f64>>(actual: &[T], expected: &[f64], tolerance: f64) {
+    assert_eq!(actual.len(), expected.len(), "the lengths differ");
+    for (index, (&actual, expected)) in actual.iter().zip(expected).enumerate() {
+        let actual: f64 = actual.into();
+        let close = (actual - expected).abs() <= tolerance * expected.abs().max(1.0);
+        assert!(close, "element {index} is {actual}, not {expected}");
+    }
+}
+
+/// `result` is an error of `kind`, whose text has each of `mentions`.
+#[track_caller]
+pub fn assert_error<T>(result: polygpu::Result<T>, kind: ErrorKind, mentions: &[&str]) -> Error {
+    let Err(error) = result else { panic!("expected {kind:?}, but the call succeeded") };
+    assert_eq!(error.kind(), kind, "{error}");
+    for mention in mentions {
+        assert!(error.to_string().contains(mention), "`{mention}` is missing from: {error}");
+    }
+    error
+}

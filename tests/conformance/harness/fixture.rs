@@ -1,0 +1,168 @@
+//! What a test is given: a context that all tests share, and modules that are compiled once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use polygpu::{
+    Backend, Buffer, Capabilities, Context, Device, ErrorKind, In, InOut, Kernel, Launch, Module,
+    Runtime, Stream,
+};
+
+use super::{Outcome, Stop, sized};
+
+pub const BASIC: &str = include_str!("../../kernels/basic.cu");
+pub const BLOCK: &str = include_str!("../../kernels/block.cu");
+pub const NUMBERS: &str = include_str!("../../kernels/numbers.cu");
+pub const WARP: &str = include_str!("../../kernels/warp.cu");
+
+/// What the tests of one backend share.
+pub(super) struct Shared {
+    pub backend: Backend,
+    context: OnceLock<polygpu::Result<Context>>,
+    modules: Mutex<HashMap<&'static str, Arc<OnceLock<polygpu::Result<Module>>>>>,
+}
+
+impl Shared {
+    /// It is never dropped, since a test that timed out may still be using it.
+    pub fn new(backend: Backend) -> &'static Self {
+        Box::leak(Box::new(Self { backend, context: OnceLock::new(), modules: Mutex::default() }))
+    }
+
+    /// Why the backend cannot run here: it has no device, no driver or no compiler.
+    pub fn absence(&self) -> Option<String> {
+        let absent = [ErrorKind::NoDevice, ErrorKind::Unavailable, ErrorKind::Unsupported];
+        let error = self.module(BASIC).err().filter(|error| absent.contains(&error.kind()));
+        error.map(|error| error.to_string())
+    }
+
+    fn context(&self) -> polygpu::Result<Context> {
+        let open = || {
+            let device = Runtime::load(self.backend)?.device(0)?;
+            eprintln!("testing {device}, with {} lanes", device.warp_size());
+            device.primary_context()
+        };
+        self.context.get_or_init(open).clone()
+    }
+
+    fn module(&self, source: &'static str) -> polygpu::Result<Module> {
+        let slot =
+            self.modules.lock().expect("no holder panics").entry(source).or_default().clone();
+        slot.get_or_init(|| self.context()?.compile(source)).clone()
+    }
+}
+
+/// The backend under test.
+pub struct Fixture {
+    pub backend: Backend,
+    /// The primary context of the first device.
+    pub context: Context,
+    pub(super) name: String,
+    shared: &'static Shared,
+}
+
+impl Fixture {
+    pub(super) fn new(name: String, shared: &'static Shared) -> Outcome<Self> {
+        Ok(Self { backend: shared.backend, context: shared.context()?, name, shared })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.context.device()
+    }
+
+    /// A new stream.
+    pub fn stream(&self) -> Outcome<Stream> {
+        Ok(self.context.stream()?)
+    }
+
+    /// One of the files in `tests/kernels`.
+    pub fn module(&self, source: &'static str) -> Outcome<Module> {
+        Ok(self.shared.module(source)?)
+    }
+
+    pub fn basic(&self) -> Outcome<Basic> {
+        Basic::new(&self.module(BASIC)?)
+    }
+
+    /// A context that is not the shared one. Without one the test is skipped.
+    pub fn other_context(&self) -> Outcome<Context> {
+        if self.device().capabilities().contains(Capabilities::SEPARATE_CONTEXTS) {
+            return Ok(self.device().create_context()?);
+        }
+        let second = self.device().runtime().devices().nth(1);
+        let reason = "there is one device, and it has no separate contexts";
+        Ok(second.ok_or(Stop::Skipped(reason.into()))?.primary_context()?)
+    }
+
+    /// The context still allocates, launches and copies.
+    pub fn check_usable(&self) -> Outcome {
+        self.basic()?.check(&self.stream()?)
+    }
+}
+
+/// Safe launches of the kernels in `basic.cu`.
+pub struct Basic {
+    add: Kernel<Add>,
+    increment: Kernel<(InOut<u32>, u32)>,
+    slow_copy: Kernel<SlowCopy>,
+    stall: Buffer<u32>,
+    rounds: u32,
+}
+
+type Add = (In<u32>, In<u32>, InOut<u32>, u32);
+type SlowCopy = (In<u32>, u32, In<u32>, InOut<u32>, u32);
+
+impl Basic {
+    pub fn new(module: &Module) -> Outcome<Self> {
+        let stream = module.context().stream()?;
+        let stall = stream.zeros(1)?;
+        stream.synchronize()?;
+        // Some tens of milliseconds: a CPU's load takes nanoseconds, and a GPU's hundreds of them.
+        let on_host = module.context().device().backend() == Backend::Host;
+        Ok(Self {
+            add: module.kernel("add")?,
+            increment: module.kernel("increment")?,
+            slow_copy: module.kernel("slow_copy")?,
+            stall,
+            rounds: if on_host { 20_000_000 } else { sized(100_000, 2_000) },
+        })
+    }
+
+    pub fn add(
+        &self,
+        stream: &Stream,
+        a: &Buffer<u32>,
+        b: &Buffer<u32>,
+        sum: &mut Buffer<u32>,
+    ) -> polygpu::Result<()> {
+        let n = a.len().min(b.len()).min(sum.len());
+        // SAFETY: every buffer has the first `n` elements.
+        unsafe { stream.launch(&self.add, Launch::linear(n), (a, b, sum, n as u32)) }
+    }
+
+    pub fn increment(&self, stream: &Stream, values: &mut Buffer<u32>) -> polygpu::Result<()> {
+        let n = values.len();
+        // SAFETY: `n` is the buffer's length.
+        unsafe { stream.launch(&self.increment, Launch::linear(n), (values, n as u32)) }
+    }
+
+    /// A copy that starts long after the calls that follow it have been made.
+    pub fn slow_copy(
+        &self,
+        stream: &Stream,
+        from: &Buffer<u32>,
+        to: &mut Buffer<u32>,
+    ) -> polygpu::Result<()> {
+        let n = from.len().min(to.len()) as u32;
+        let arguments = (&self.stall, self.rounds, from, to, n);
+        // SAFETY: `stall` holds a zero, and both buffers have the first `n` elements.
+        unsafe { stream.launch(&self.slow_copy, Launch::new(1, 1), arguments) }
+    }
+
+    /// An upload, a launch and a download work on `stream`.
+    pub fn check(&self, stream: &Stream) -> Outcome {
+        let mut values = stream.upload(&[1, 2, 3])?;
+        self.increment(stream, &mut values)?;
+        assert_eq!(stream.download(&values)?, [2, 3, 4]);
+        Ok(())
+    }
+}

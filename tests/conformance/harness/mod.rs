@@ -1,0 +1,143 @@
+//! Runs each test on each backend, under a timeout.
+
+mod check;
+mod child;
+mod fixture;
+
+use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use polygpu::Backend;
+
+pub use check::*;
+pub use child::target_runner;
+pub use fixture::*;
+
+/// Lists a module's tests, as its `TESTS`.
+macro_rules! tests {
+    ($($function:ident),+ $(,)?) => {
+        pub const TESTS: &[$crate::harness::Test] = &[$($crate::harness::Test {
+            path: concat!(module_path!(), "::", stringify!($function)),
+            body: $function,
+        }),+];
+    };
+}
+
+/// One entry of `tests!`.
+pub struct Test {
+    pub path: &'static str,
+    pub body: fn(&Fixture) -> Outcome,
+}
+
+impl Test {
+    fn name(&self, backend: Backend) -> String {
+        self.path.replacen(env!("CARGO_CRATE_NAME"), backend.name(), 1)
+    }
+}
+
+/// How a test ends, unless it panics.
+pub type Outcome<T = ()> = Result<T, Stop>;
+
+/// Why a test did not pass.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    Skipped(String),
+    Failed(String),
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    #[track_caller]
+    fn from(error: E) -> Self {
+        Stop::Failed(format!("{}: {error:?}", std::panic::Location::caller()))
+    }
+}
+
+/// Skips the rest of the test, with a reason, unless `condition` holds.
+pub fn require(condition: bool, reason: &str) -> Outcome {
+    if condition { Ok(()) } else { Err(Stop::Skipped(reason.into())) }
+}
+
+/// Whether the variable `name` is set to 1.
+pub fn flag(name: &str) -> bool {
+    env::var_os(name).is_some_and(|value| value == "1")
+}
+
+/// `normal`, or `small` on a very slow device.
+pub fn sized<T>(normal: T, small: T) -> T {
+    if flag("POLYGPU_TEST_SMALL") { small } else { normal }
+}
+
+fn timeout() -> Duration {
+    Duration::from_secs(sized(120, 1200))
+}
+
+pub fn main(modules: &[&'static [Test]]) -> ExitCode {
+    let named = env::var("POLYGPU_BACKEND").ok().filter(|name| !name.is_empty());
+    let named = match named.map(|name| name.parse::<Backend>()).transpose() {
+        Ok(named) => named,
+        Err(error) => return fail(&format!("POLYGPU_BACKEND: {error}")),
+    };
+    let tests = || modules.iter().copied().flatten();
+    if let (Some(backend), Ok(name)) = (named, env::var(child::VARIABLE)) {
+        return match tests().find(|test| test.name(backend) == name) {
+            Some(test) => child::finish(run(test, Shared::new(backend))),
+            None => fail(&format!("there is no test `{name}`")),
+        };
+    }
+
+    let mut arguments = Arguments::from_args();
+    // Tests share a context. One that waits for the whole device would hide another's races.
+    arguments.test_threads.get_or_insert(1);
+
+    let mut trials = Vec::new();
+    let mut usable = 0;
+    for &backend in named.as_ref().map_or(Backend::ALL, std::slice::from_ref) {
+        let shared = Shared::new(backend);
+        match shared.absence() {
+            Some(reason) if named.is_some() => return fail(&format!("{backend}: {reason}")),
+            Some(reason) => {
+                trials.push(trial(format!("{backend}::*"), || Err(Stop::Skipped(reason))));
+            }
+            None => {
+                usable += 1;
+                trials.extend(tests().map(|test| trial(test.name(backend), || run(test, shared))));
+            }
+        }
+    }
+    let status = libtest_mimic::run(&arguments, trials).exit_code();
+    if usable == 0 { fail("no backend is usable, so nothing was tested") } else { status }
+}
+
+fn fail(message: &str) -> ExitCode {
+    eprintln!("error: {message}");
+    ExitCode::FAILURE
+}
+
+fn trial(name: String, body: impl FnOnce() -> Outcome + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match body() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(Stop::Skipped(reason)) => Ok(Completion::ignored_with(reason.replace('\n', " "))),
+        Err(Stop::Failed(message)) => Err(message.into()),
+    })
+}
+
+/// Runs `test` on a thread of its own, which is abandoned if it hangs.
+fn run(test: &'static Test, shared: &'static Shared) -> Outcome {
+    let name = test.name(shared.backend);
+    let (done, finished) = mpsc::channel::<()>();
+    let thread = thread::Builder::new().name(name.clone()).spawn(move || {
+        let _done = done;
+        (test.body)(&Fixture::new(name, shared)?)
+    })?;
+    if finished.recv_timeout(timeout()) == Err(RecvTimeoutError::Timeout) {
+        return Err(Stop::Failed(format!("timed out after {:?}", timeout())));
+    }
+    thread.join().unwrap_or_else(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(panic.downcast_ref::<&str>().copied());
+        Err(Stop::Failed(message.unwrap_or("panicked").into()))
+    })
+}

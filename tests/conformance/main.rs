@@ -1,0 +1,41 @@
+//! The conformance suite: written once against the public API, and run on each backend.
+//!
+//! A test is a `fn(&Fixture) -> Outcome` with a line in its module's `tests!` list. It is named
+//! `BACKEND::module::function`. Kernels live in `tests/kernels`.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `POLYGPU_BACKEND` | Runs that backend alone, and fails if it is absent. |
+//! | `POLYGPU_TEST_SMALL=1` | Small sizes and long timeouts, for a very slow device. |
+//! | `POLYGPU_TEST_NO_FAULTS=1` | Skips the tests that make a kernel fault, for a sanitizer. |
+
+#[macro_use]
+mod harness;
+
+mod allocations;
+mod blocks;
+mod compile;
+mod devices;
+mod launches;
+mod lifetimes;
+mod memory;
+mod numbers;
+mod ordering;
+mod streams;
+mod warps;
+
+fn main() -> std::process::ExitCode {
+    harness::main(&[
+        devices::TESTS,
+        streams::TESTS,
+        memory::TESTS,
+        compile::TESTS,
+        launches::TESTS,
+        blocks::TESTS,
+        warps::TESTS,
+        numbers::TESTS,
+        ordering::TESTS,
+        lifetimes::TESTS,
+        allocations::TESTS,
+    ])
+}
