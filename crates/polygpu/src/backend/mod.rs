@@ -3,6 +3,8 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
+#[cfg(all(feature = "host", unix))]
+mod host;
 mod open;
 pub(crate) mod prelude;
 mod traits;

@@ -24,10 +24,8 @@ pub(crate) fn open_vendor(
 
 pub(crate) fn open_host(options: &HostOptions) -> Result<Arc<dyn Driver>> {
     options.validate()?;
-    // To wire the host backend in: drop `any()` below, and add to mod.rs
-    // `#[cfg(all(feature = "host", unix))] mod host;`
     cfg_if::cfg_if! {
-        if #[cfg(all(feature = "host", unix, any()))] {
+        if #[cfg(all(feature = "host", unix))] {
             super::host::open(options)
         } else if #[cfg(feature = "host")] {
             Err(Error::new(ErrorKind::NoDevice, "the host backend does not run on this operating system"))

@@ -1,0 +1,122 @@
+// The keywords, types and built-in variables of CUDA C++. No system header is included anywhere:
+// they are slow to parse, and their names clash with kernels called `div` or `select`.
+
+typedef __SIZE_TYPE__ size_t;
+typedef __PTRDIFF_TYPE__ ptrdiff_t;
+#define NULL __null
+#define offsetof(type, member) __builtin_offsetof(type, member)
+
+// These pass through the preprocessor, and compile/rewrite.rs replaces them.
+#define __global__ __global__
+#define __shared__ __shared__
+#define __launch_bounds__(...) __launch_bounds__(__VA_ARGS__)
+
+#define __device__
+#define __host__
+#define __constant__
+#define __managed__
+#define __grid_constant__
+#define __maxnreg__(count)
+#define __forceinline__ inline __attribute__((always_inline))
+#define __noinline__ __attribute__((noinline))
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#ifndef __clang__
+#define __builtin_assume(condition) ((condition) ? (void)0 : __builtin_unreachable())
+#endif
+
+#define POLYGPU_VECTORS(name, T)                                                              \
+    struct name##1 { T x; };                                                                  \
+    struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                        \
+    struct name##3 { T x, y, z; };                                                            \
+    struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };             \
+    inline name##1 make_##name##1(T x) { return {x}; }                                        \
+    inline name##2 make_##name##2(T x, T y) { return {x, y}; }                                \
+    inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                        \
+    inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+POLYGPU_VECTORS(char, signed char)
+POLYGPU_VECTORS(uchar, unsigned char)
+POLYGPU_VECTORS(short, short)
+POLYGPU_VECTORS(ushort, unsigned short)
+POLYGPU_VECTORS(int, int)
+POLYGPU_VECTORS(uint, unsigned)
+POLYGPU_VECTORS(long, long)
+POLYGPU_VECTORS(ulong, unsigned long)
+POLYGPU_VECTORS(longlong, long long)
+POLYGPU_VECTORS(ulonglong, unsigned long long)
+POLYGPU_VECTORS(float, float)
+POLYGPU_VECTORS(double, double)
+#undef POLYGPU_VECTORS
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+    constexpr operator uint3() const { return {x, y, z}; }
+};
+
+// A block stays on one operating system thread, and a thread runs one block at a time.
+static thread_local uint3 threadIdx, blockIdx;
+static thread_local dim3 blockDim, gridDim;
+constexpr int warpSize = POLYGPU_WARP_SIZE;
+
+extern "C" {
+void* malloc(size_t) noexcept;
+void free(void*) noexcept;
+void* memcpy(void*, const void*, size_t) noexcept;
+void* memset(void*, int, size_t) noexcept;
+}
+inline void* operator new(size_t, void* place) noexcept { return place; }
+inline void* operator new[](size_t, void* place) noexcept { return place; }
+
+namespace __polygpu {
+
+// The C library, under names that leave the usual ones to the user.
+namespace libc {
+struct timespec { long seconds, nanoseconds; };
+int clock_gettime(int, timespec*) __asm__("clock_gettime");
+int sched_yield() __asm__("sched_yield");
+int dprintf(int, const char*, ...) __asm__("dprintf");
+int vdprintf(int, const char*, __builtin_va_list) __asm__("vdprintf");
+}
+
+template <class To, class From> inline To bit_cast(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    __builtin_memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+[[noreturn]] __attribute__((cold, noinline)) inline void fault(const char* what) {
+    libc::dprintf(2, "polygpu: host kernel fault in block (%u, %u, %u), thread (%u, %u, %u): %s\n",
+                  blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, what);
+    __builtin_abort();
+}
+
+}  // namespace __polygpu
+
+// Unbuffered, so that the text is out by the time the stream is synchronized.
+__attribute__((format(printf, 1, 2))) inline int printf(const char* format, ...) {
+    __builtin_va_list arguments;
+    __builtin_va_start(arguments, format);
+    int written = __polygpu::libc::vdprintf(1, format, arguments);
+    __builtin_va_end(arguments);
+    return written;
+}
+
+[[noreturn]] inline void __trap() { __polygpu::fault("__trap() was called"); }
+[[noreturn]] inline void __brkpt() { __polygpu::fault("__brkpt() was called"); }
+
+// Nanoseconds, as from a 1 GHz clock.
+inline long long clock64() {
+    __polygpu::libc::timespec now;
+    __polygpu::libc::clock_gettime(POLYGPU_CLOCK_MONOTONIC, &now);
+    return now.seconds * 1000000000LL + now.nanoseconds;
+}
+inline long clock() { return (long)clock64(); }
+
+#define POLYGPU_QUOTE(text) #text
+#define POLYGPU_QUOTE_VALUE(macro) POLYGPU_QUOTE(macro)
+#define POLYGPU_ASSERT(...)                                                            \
+    ((__VA_ARGS__) ? (void)0                                                           \
+                   : ::__polygpu::fault(__FILE__ ":" POLYGPU_QUOTE_VALUE(__LINE__)     \
+                                        ": assertion `" #__VA_ARGS__ "` failed"))

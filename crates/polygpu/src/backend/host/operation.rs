@@ -1,0 +1,99 @@
+//! The work that a stream queues.
+
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::pool::{self, Grid};
+use super::queue::Position;
+use super::workspace::Workspace;
+use crate::backend::{Address, Pattern};
+
+#[derive(Clone)]
+pub(super) enum Operation {
+    Launch(Grid),
+    Copy {
+        target: Address,
+        source: Address,
+        bytes: usize,
+    },
+    /// Stores bytes that were taken when it was queued.
+    Write {
+        target: Address,
+        bytes: Arc<[u8]>,
+    },
+    Fill {
+        target: Address,
+        pattern: Pattern,
+        count: usize,
+    },
+    /// Holds the stream until another gets that far.
+    Wait(Position),
+    /// Notes the time.
+    Stamp(Arc<OnceLock<Instant>>),
+}
+
+impl Operation {
+    /// # Safety
+    ///
+    /// The memory and code that the operation names are live, and nothing else conflicts with its
+    /// use of them.
+    pub(super) unsafe fn run(&self, workspace: &mut Workspace) {
+        // SAFETY: the caller vouches for the ranges and the kernel.
+        unsafe {
+            match *self {
+                Self::Launch(ref grid) => pool::run(grid, workspace),
+                Self::Copy { target, source, bytes } => copy(target, source, bytes),
+                Self::Write { target, ref bytes } => {
+                    copy(target, address(bytes.as_ptr()), bytes.len());
+                }
+                Self::Fill { target, pattern, count } => match pattern {
+                    Pattern::U8(value) => fill(target, &[value], count),
+                    Pattern::U16(value) => fill(target, &value.to_ne_bytes(), count),
+                    Pattern::U32(value) => fill(target, &value.to_ne_bytes(), count),
+                },
+                Self::Wait(ref position) => position.wait(),
+                Self::Stamp(ref time) => drop(time.set(Instant::now())),
+            }
+        }
+    }
+}
+
+pub(super) fn address<T>(pointer: *const T) -> Address {
+    pointer.expose_provenance() as Address
+}
+
+pub(super) fn pointer(address: Address) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// # Safety
+///
+/// Both ranges are live, and do not overlap.
+pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { ptr::copy_nonoverlapping(pointer(source), pointer(target), bytes) }
+}
+
+/// Fills by `memset` or `memcpy`, so that it is fast in a debug build too.
+///
+/// # Safety
+///
+/// `count` elements at `target` are live, and there is at least one.
+unsafe fn fill(target: Address, element: &[u8], count: usize) {
+    const CACHED_BYTES: usize = 16 << 10;
+    let total = element.len() * count;
+    // SAFETY: every write is within `total`, and each copy reads only what is already filled.
+    unsafe {
+        if element.iter().all(|&byte| byte == element[0]) {
+            return pointer(target).write_bytes(element[0], total);
+        }
+        copy(target, address(element.as_ptr()), element.len());
+        let mut done = element.len();
+        while done < total {
+            let step = done.min(CACHED_BYTES).min(total - done);
+            copy(target + done as Address, target, step);
+            done += step;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Spreads a grid's blocks over the cores.
+//!
+//! One pool serves the process. The stream's own thread works on its grid too, so a launch makes
+//! progress even while other streams keep the whole pool busy.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, LazyLock, Mutex};
+
+use smallvec::SmallVec;
+
+use super::abi;
+use super::workspace::{self, Workspace};
+use crate::backend::LaunchShape;
+use crate::sync::{lock, wait_while};
+
+/// A kernel in a loaded image.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub run_blocks: abi::RunBlocks,
+    pub kernel: *const abi::Kernel,
+}
+
+// SAFETY: it points to code and constants.
+unsafe impl Send for Entry {}
+// SAFETY: as above.
+unsafe impl Sync for Entry {}
+
+/// One launch.
+#[derive(Clone)]
+pub(super) struct Grid {
+    pub entry: Entry,
+    pub shape: LaunchShape,
+    /// Packed, without padding. The usual few need no allocation.
+    pub arguments: SmallVec<[u8; 128]>,
+}
+
+impl Grid {
+    /// # Safety
+    ///
+    /// The kernel is loaded and safe to run with these arguments, and the blocks are in the grid.
+    unsafe fn run_blocks(&self, first: u64, count: u64, workspace: &mut Workspace) {
+        let launch = abi::Launch {
+            kernel: self.entry.kernel,
+            arguments: self.arguments.as_ptr(),
+            grid: self.shape.grid,
+            block: self.shape.block,
+            dynamic_shared: workspace.dynamic_shared(),
+            workspace: std::ptr::from_mut(workspace).cast(),
+            stacks: workspace::stacks,
+        };
+        // SAFETY: as the caller promises; the workspace is this thread's for life.
+        unsafe { (self.entry.run_blocks)(&launch, first, count) }
+    }
+}
+
+/// A grid that threads take blocks from.
+struct Job {
+    grid: Grid,
+    blocks: u64,
+    claimed: AtomicU64,
+    finished: Mutex<u64>,
+    all_finished: Condvar,
+}
+
+impl Job {
+    /// Runs blocks until none is left to claim.
+    fn work(&self, workspace: &mut Workspace) {
+        // Blocks may differ in cost, so each thread takes many small shares.
+        let share = (self.blocks / (*CORES as u64 * 32)).max(1);
+        let mut done = 0;
+        loop {
+            let first = self.claimed.fetch_add(share, Ordering::Relaxed);
+            if first >= self.blocks {
+                break;
+            }
+            let count = share.min(self.blocks - first);
+            // SAFETY: `run` was promised the kernel, and waits until these blocks are counted.
+            unsafe { self.grid.run_blocks(first, count, workspace) };
+            done += count;
+        }
+        let mut finished = lock(&self.finished);
+        *finished += done;
+        if *finished == self.blocks {
+            self.all_finished.notify_one();
+        }
+    }
+
+    fn has_unclaimed_blocks(&self) -> bool {
+        self.claimed.load(Ordering::Relaxed) < self.blocks
+    }
+}
+
+/// The cores that the process may use.
+pub(super) static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
+static JOB_ARRIVED: Condvar = Condvar::new();
+
+/// How many threads the pool has. One that cannot start costs only speed.
+static WORKERS: LazyLock<usize> = LazyLock::new(|| {
+    (1..*CORES).filter(|_| workspace::spawn("polygpu-worker", help).is_ok()).count()
+});
+
+fn help(workspace: &mut Workspace) {
+    loop {
+        let mut job = None;
+        drop(wait_while(&JOB_ARRIVED, lock(&JOBS), |jobs| {
+            job = jobs.iter().find(|job| job.has_unclaimed_blocks()).cloned();
+            job.is_none()
+        }));
+        if let Some(job) = job {
+            job.work(workspace);
+        }
+    }
+}
+
+/// Runs every block of `grid`, and returns when all have finished.
+///
+/// # Safety
+///
+/// The kernel is loaded, and safe to run with these arguments.
+pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) {
+    let blocks = grid.shape.grid.iter().map(|&size| u64::from(size)).product();
+    if blocks == 1 || *WORKERS == 0 {
+        // SAFETY: as the caller promises.
+        return unsafe { grid.run_blocks(0, blocks, workspace) };
+    }
+    let job = Arc::new(Job {
+        grid: grid.clone(),
+        blocks,
+        claimed: AtomicU64::new(0),
+        finished: Mutex::new(0),
+        all_finished: Condvar::new(),
+    });
+    lock(&JOBS).push(Arc::clone(&job));
+    if blocks > *WORKERS as u64 {
+        JOB_ARRIVED.notify_all();
+    } else {
+        (1..blocks).for_each(|_| JOB_ARRIVED.notify_one());
+    }
+    job.work(workspace);
+    lock(&JOBS).retain(|other| !Arc::ptr_eq(other, &job));
+    drop(wait_while(&job.all_finished, lock(&job.finished), |finished| *finished < blocks));
+}
