@@ -135,7 +135,7 @@ impl<'a> Rewriter<'a> {
         let parameters = self.copy(parameters..self.after(parameters));
         let bounds = (self.declaration_start(at)..open)
             .find(|&at| self.text(at) == "__launch_bounds__")
-            .map(|at| format!(", {}", self.copy(at + 2..self.after(at + 1) - 1)))
+            .map(|at| format!(", {}", self.copy(at + 2..self.after(at + 1) - 1).trim_start()))
             .unwrap_or_default();
 
         let descriptor = abi::KERNEL_VARIABLE;
