@@ -115,6 +115,22 @@ impl Error {
         self
     }
 
+    #[cfg(any(feature = "cuda", feature = "rocm"))]
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        Arc::make_mut(&mut self.0).kind = kind;
+        self
+    }
+
+    /// The message and the vendor's status, on one line.
+    pub(crate) fn summary(&self) -> String {
+        match &self.0.native {
+            Some(Native { call, code, name }) => {
+                format!("{} ({call} returned {name}, {code})", self.0.message)
+            }
+            None => self.0.message.clone(),
+        }
+    }
+
     /// Puts `what` in front of the message.
     pub(crate) fn context(mut self, what: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);
@@ -155,10 +171,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)?;
-        if let Some(Native { call, code, name }) = &self.0.native {
-            write!(f, " ({call} returned {name}, {code})")?;
-        }
+        f.write_str(&self.summary())?;
         if let Some(log) = self.log() {
             write!(f, "\n{}", log.trim_end())?;
         }

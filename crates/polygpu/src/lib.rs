@@ -40,6 +40,8 @@
 mod backend;
 mod env;
 mod error;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod image;
 mod kernel;
 mod memory;
 mod native;

@@ -3,15 +3,16 @@
 //! No user code runs under polygpu's locks, so poisoning says nothing about the data, and `Drop`
 //! must not panic over it.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+#[cfg(feature = "host")]
 pub(crate) fn wait_while<'a, T>(
-    condvar: &Condvar,
+    condvar: &std::sync::Condvar,
     guard: MutexGuard<'a, T>,
     condition: impl FnMut(&mut T) -> bool,
 ) -> MutexGuard<'a, T> {

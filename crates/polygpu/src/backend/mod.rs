@@ -3,12 +3,19 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
-#[cfg(all(feature = "host", unix))]
+#[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
 mod open;
 pub(crate) mod prelude;
 mod traits;
 mod types;
+
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(feature = "rocm")]
+mod rocm;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod vendor;
 
 pub(crate) use open::{open_host, open_vendor};
 pub(crate) use traits::*;

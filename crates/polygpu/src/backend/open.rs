@@ -16,6 +16,10 @@ pub(crate) fn open_vendor(
     attempts: &mut Vec<Attempt>,
 ) -> Option<Result<Arc<dyn Driver>>> {
     match backend {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => Some(super::cuda::open(attempts)),
+        #[cfg(feature = "rocm")]
+        Backend::Rocm => Some(super::rocm::open(attempts)),
         Backend::Host => None,
         #[allow(unreachable_patterns)]
         absent => Some(Err(left_out(absent))),
@@ -25,7 +29,7 @@ pub(crate) fn open_vendor(
 pub(crate) fn open_host(options: &HostOptions) -> Result<Arc<dyn Driver>> {
     options.validate()?;
     cfg_if::cfg_if! {
-        if #[cfg(all(feature = "host", unix))] {
+        if #[cfg(all(feature = "host", target_os = "linux"))] {
             super::host::open(options)
         } else if #[cfg(feature = "host")] {
             Err(Error::new(ErrorKind::NoDevice, "the host backend does not run on this operating system"))

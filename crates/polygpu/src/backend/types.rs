@@ -31,6 +31,9 @@ handles! {
 /// An address that kernels can use.
 pub(crate) type Address = u64;
 
+/// Backends take an upload of this size without waiting for the stream.
+pub(crate) const PROMPT_UPLOAD_BYTES: usize = 64 << 10;
+
 /// All that is fixed about a device.
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceInfo {

@@ -47,14 +47,17 @@ pub(crate) struct Allocation {
 impl Allocation {
     pub fn new(context: &Context, bytes: usize) -> Result<Arc<Self>> {
         context.native().check()?;
+        let (device, total) = (context.device(), context.device().total_memory());
+        if bytes > total {
+            let message =
+                format!("could not allocate {bytes} bytes on {device}: it has {total} in all");
+            return Err(Error::new(crate::ErrorKind::OutOfMemory, message));
+        }
         let block = if bytes == 0 {
             None
         } else {
             let address = context.acquire(|driver| driver.allocate(bytes)).map_err(|error| {
-                error.context(format_args!(
-                    "could not allocate {bytes} bytes on {}",
-                    context.device()
-                ))
+                error.context(format_args!("could not allocate {bytes} bytes on {device}"))
             })?;
             Some(Block { native: context.native().clone(), address, bytes })
         };

@@ -2,9 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::transfer::PROMPT_UPLOAD_BYTES;
 use super::{AsViewMut, Region};
-use crate::backend::{Address, Pattern};
+use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern};
 use crate::{Result, Stream};
 
 /// The pattern, and its width, that the drivers' own fills can repeat to make `element`s at `address`.

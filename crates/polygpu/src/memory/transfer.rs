@@ -5,10 +5,8 @@ use std::mem::MaybeUninit;
 use bytemuck::Pod;
 
 use super::{AsView, AsViewMut, Buffer, Region};
+use crate::backend::PROMPT_UPLOAD_BYTES;
 use crate::{Error, ErrorKind, Result, Stream};
-
-/// Backends take an upload of this size without waiting for the stream.
-pub(super) const PROMPT_UPLOAD_BYTES: usize = 64 << 10;
 
 fn same_length(source: usize, target: usize) -> Result<()> {
     if source == target {
@@ -109,9 +107,9 @@ impl Stream {
         }
         let ordered = self.submit(&mut [source.access], |_, _| Ok(()))?;
         let stream = self.timeline().handle();
-        // SAFETY: the region is as long as `target`, and is borrowed until the copy has finished.
         self.context()
             .native()
+            // SAFETY: the region is as long as `target`, and is borrowed until the copy has finished.
             .call(|driver| unsafe { driver.download(stream, target, source.address) })?;
         self.timeline().note_finished(ordered);
         self.context().tidy();

@@ -148,8 +148,8 @@ impl Timeline {
 
     fn record_locked(&self, _queue: &Queue, kind: EventKind) -> Result<Arc<Mark>> {
         let mark = Arc::new(Mark { sequence: self.submitted(), event: self.native.event(kind)? });
-        // SAFETY: callers have seen the stream open, and closing it takes the queue's lock.
         self.native
+            // SAFETY: callers have seen the stream open, and closing it takes the queue's lock.
             .call(|driver| unsafe { driver.record_event(mark.event.handle, self.handle) })?;
         let mut marks = lock(&self.marks);
         while let Some(oldest) = marks.front() {

@@ -19,6 +19,8 @@ pub struct Attempt {
     pub(crate) path: PathBuf,
     pub(crate) origin: String,
     pub(crate) version: Option<Version>,
+    /// An override variable named it.
+    pub(crate) forced: bool,
     pub(crate) loaded: bool,
     pub(crate) rejection: Option<Error>,
 }
@@ -94,8 +96,12 @@ pub(super) fn choose(fall_back: bool) -> Result<Runtime> {
     }
     let mut reasons = Vec::new();
     for &vendor in Backend::ALL.iter().filter(|&&backend| backend != Backend::Host) {
-        match Runtime::load(vendor) {
+        let probe = Probe::of(vendor)?;
+        match probe.runtime() {
             Ok(runtime) => return Ok(runtime),
+            Err(reason) if probe.attempts.iter().any(|attempt| attempt.forced) => {
+                return Err(reason);
+            }
             Err(reason) => reasons.push(reason),
         }
     }

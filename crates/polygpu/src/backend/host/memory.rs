@@ -7,14 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::HostContext;
 use super::mapping::Mapping;
 use super::operation::{self, Operation, address, pointer};
-use crate::backend::{Address, Memory, Pattern, StreamHandle};
+use crate::backend::{Address, Memory, PROMPT_UPLOAD_BYTES, Pattern, StreamHandle};
 use crate::{Error, ErrorKind, Result};
 
 const ALIGNMENT: usize = 256;
 /// From this size on an allocation is mapped, so that only the pages in use take RAM.
 const MAPPED_BYTES: usize = 256 << 10;
-/// Up to this size an upload does not wait for its stream.
-const SMALL_COPY_BYTES: usize = 64 << 10;
 
 /// The free bytes of one device, shared by its contexts.
 pub(super) struct Budget(AtomicUsize);
@@ -57,7 +55,7 @@ impl HostContext {
         bytes: usize,
     ) -> bool {
         // SAFETY: as the caller promises.
-        bytes <= SMALL_COPY_BYTES
+        bytes <= PROMPT_UPLOAD_BYTES
             && unsafe { Self::queue(stream).run_if_idle(|| operation::copy(target, source, bytes)) }
     }
 }
@@ -98,7 +96,7 @@ impl Memory for HostContext {
         // SAFETY: the caller keeps the target alive. The source is copied, or waited for.
         unsafe {
             let queue = Self::queue(stream);
-            if bytes > SMALL_COPY_BYTES {
+            if bytes > PROMPT_UPLOAD_BYTES {
                 queue.submit(Operation::Copy { target, source: from, bytes }).wait();
             } else if !Self::copy_now(stream, target, from, bytes) {
                 queue.submit(Operation::Write { target, bytes: source.into() });

@@ -1,0 +1,56 @@
+//! Benchmarks beside the raw CUDA driver and cudarc. `docs/benchmarks.md` has the method.
+
+mod cases;
+mod measure;
+mod raw;
+mod report;
+mod rig;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+struct Arguments {
+    /// Also write the figures here.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// The commit to name in the JSON report.
+    #[arg(long)]
+    commit: Option<String>,
+    /// Run only the cases whose names start with one of these.
+    cases: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let names: Vec<_> = cases::ALL.iter().map(|(name, _)| *name).collect();
+    for prefix in &arguments.cases {
+        ensure!(
+            names.iter().any(|name| name.starts_with(prefix)),
+            "no case starts with `{prefix}`: {}",
+            names.join(", ")
+        );
+    }
+    let is_chosen = |name: &str| {
+        arguments.cases.is_empty() || arguments.cases.iter().any(|prefix| name.starts_with(prefix))
+    };
+
+    let rig = rig::Rig::new()?;
+    let device = rig.context.device();
+    report::print_heading(device);
+    let mut rows = Vec::new();
+    for (name, case) in cases::ALL.iter().filter(|(name, _)| is_chosen(name)) {
+        let measured = case(&rig, name).with_context(|| format!("case {name}"))?;
+        measured.iter().for_each(report::print_row);
+        rows.extend(measured);
+    }
+    if let Some(path) = &arguments.json {
+        let json = report::json(arguments.commit.as_deref(), device, &rows);
+        std::fs::write(path, format!("{json:#}\n"))
+            .with_context(|| format!("writing {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Running contenders in turns, so that drift hits them all alike.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// Who does the work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Polygpu,
+    Raw,
+    Cudarc,
+    /// What the hardware allows, where the raw driver's own route falls short of that.
+    Limit,
+}
+
+impl Role {
+    pub const ALL: [(Role, &str); 4] = [
+        (Role::Polygpu, "polygpu"),
+        (Role::Raw, "raw"),
+        (Role::Cudarc, "cudarc"),
+        (Role::Limit, "limit"),
+    ];
+}
+
+/// The cost of one operation.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub wall_ns: f64,
+    /// Of all the process's threads.
+    pub cpu_ns: f64,
+}
+
+/// Times `count` runs of `operation`.
+pub fn time(count: usize, mut operation: impl FnMut() -> Result<()>) -> Result<Cost> {
+    let cpu = cpu_time();
+    let start = Instant::now();
+    for _ in 0..count {
+        operation()?;
+    }
+    let (wall, cpu) = (start.elapsed(), cpu_time() - cpu);
+    let each = |total: Duration| total.as_nanos() as f64 / count as f64;
+    Ok(Cost { wall_ns: each(wall), cpu_ns: each(cpu) })
+}
+
+fn cpu_time() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the output is a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+type Sampler<'a> = Box<dyn FnMut() -> Result<Cost> + 'a>;
+
+/// The contenders of one case.
+#[derive(Default)]
+pub struct Race<'a>(Vec<(Role, Sampler<'a>)>);
+
+impl<'a> Race<'a> {
+    pub fn add(&mut self, role: Role, sample: impl FnMut() -> Result<Cost> + 'a) {
+        self.0.push((role, Box::new(sample)));
+    }
+
+    /// One round to warm up, then `rounds` in which a different contender goes first each time.
+    pub fn run(mut self, name: &str, rounds: usize) -> Result<Row> {
+        let mut samples: Vec<_> = self.0.iter().map(|(role, _)| (*role, Vec::new())).collect();
+        for round in 0..=rounds {
+            for turn in 0..self.0.len() {
+                let index = (round + turn) % self.0.len();
+                let cost = self.0[index].1()?;
+                samples[index].1.extend((round > 0).then_some(cost));
+            }
+        }
+        Ok(Row { name: name.into(), bytes: None, samples })
+    }
+}
+
+/// The samples of one case.
+pub struct Row {
+    pub name: String,
+    /// What one operation moves, if the case is about a rate.
+    pub bytes: Option<usize>,
+    samples: Vec<(Role, Vec<Cost>)>,
+}
+
+impl Row {
+    fn of(&self, role: Role) -> Option<&[Cost]> {
+        self.samples.iter().find(|(whose, _)| *whose == role).map(|(_, costs)| &costs[..])
+    }
+
+    pub fn unit(&self) -> &'static str {
+        if self.bytes.is_some() { "GB/s" } else { "ns" }
+    }
+
+    pub fn figure(&self, role: Role) -> Option<f64> {
+        let nanoseconds = median(self.of(role)?.iter().map(|cost| cost.wall_ns));
+        Some(self.bytes.map_or(nanoseconds, |bytes| bytes as f64 / nanoseconds))
+    }
+
+    pub fn cpu_ns(&self, role: Role) -> Option<f64> {
+        Some(median(self.of(role)?.iter().map(|cost| cost.cpu_ns)))
+    }
+
+    /// polygpu's time over `role`'s, taken round by round.
+    pub fn time_ratio(&self, role: Role) -> Option<f64> {
+        let pairs = self.of(Role::Polygpu)?.iter().zip(self.of(role)?);
+        Some(median(pairs.map(|(ours, theirs)| ours.wall_ns / theirs.wall_ns)))
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}

@@ -1,0 +1,82 @@
+//! An open library, and the reasons why one does not open.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::{Candidate, Wanted, os};
+
+/// A shared library. Dropping it closes it.
+#[derive(Debug)]
+pub struct Library {
+    library: libloading::Library,
+    path: PathBuf,
+}
+
+/// Why a candidate did not open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// There is no such file.
+    NotFound,
+    /// It is built for another processor or word size.
+    WrongArchitecture,
+    /// It needs this library, or this version of one, which the loader cannot find.
+    MissingDependency(String),
+    /// Anything else, in the loader's words.
+    Unloadable(String),
+}
+
+impl fmt::Display for OpenError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound => f.write_str("not found"),
+            Self::WrongArchitecture => {
+                write!(f, "built for another architecture than {}", std::env::consts::ARCH)
+            }
+            Self::MissingDependency(name) => write!(f, "needs {name}, which was not found"),
+            Self::Unloadable(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl std::error::Error for OpenError {}
+
+impl Library {
+    /// Opens a candidate for `wanted`.
+    ///
+    /// # Safety
+    /// Opening runs the library's initialisers, so the file must be trusted.
+    pub unsafe fn open(wanted: &Wanted, candidate: &Candidate) -> Result<Self, OpenError> {
+        // SAFETY: the caller trusts the file.
+        let mut library = unsafe { Self::open_file(&candidate.path) }?;
+        if !library.path.is_absolute() {
+            // SAFETY: only the symbol's address is used.
+            let witness = unsafe { library.function::<*const std::ffi::c_void>(wanted.witness) };
+            library.path = witness.and_then(os::file_of).unwrap_or(library.path);
+        }
+        Ok(library)
+    }
+
+    /// Opens an absolute path, or a bare name through the system loader.
+    ///
+    /// # Safety
+    /// As for [`open`](Self::open).
+    pub unsafe fn open_file(path: &Path) -> Result<Self, OpenError> {
+        // SAFETY: the caller trusts the file.
+        Ok(Self { library: unsafe { os::open(path) }?, path: path.into() })
+    }
+
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The address of `symbol`, as an `F`.
+    ///
+    /// # Safety
+    /// `F` is a pointer of the symbol's type, and is not used after the library is closed.
+    pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Option<F> {
+        // SAFETY: the caller vouches for the type.
+        unsafe { self.library.get::<F>(symbol.as_bytes()) }.ok().map(|symbol| *symbol)
+    }
+}

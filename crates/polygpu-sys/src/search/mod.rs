@@ -1,0 +1,104 @@
+//! Finding and opening vendor libraries.
+//!
+//! The order is: the override variable, and then nothing else; a copy that the process has mapped
+//! already; the folder of a companion library; the system loader, with versioned names; the
+//! folders of `LD_LIBRARY_PATH`, which a stub may have hidden; known folders.
+//! The working directory is never searched.
+
+mod folders;
+mod library;
+
+cfg_if::cfg_if! {
+    if #[cfg(windows)] {
+        mod windows;
+        use windows as os;
+    } else {
+        mod unix;
+        use unix as os;
+    }
+}
+
+use std::path::{Path, PathBuf};
+
+pub use library::{Library, OpenError};
+
+/// A library to look for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Wanted {
+    /// The environment variable that names its file.
+    pub variable: Option<&'static str>,
+    /// Its file name on Linux, up to `.so`.
+    pub stem: &'static str,
+    /// A symbol that every version exports.
+    pub witness: &'static str,
+    /// Its versioned file names, best first.
+    pub names: &'static [&'static str],
+    /// One of `names` that is too old to use. It is tried last, only to be named in a refusal,
+    /// because its dependencies would stay loaded in the way of a newer version's.
+    pub obsolete: Option<&'static str>,
+    /// Where it is installed. One may start with a `$VARIABLE`, and a component may end in `*`.
+    pub folders: &'static [&'static str],
+}
+
+/// A file to try.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// An absolute path, or a bare name for the system loader.
+    pub path: PathBuf,
+    /// Why the search looks there.
+    pub origin: &'static str,
+}
+
+impl Wanted {
+    /// The file that the override variable names. If there is one, it is the only candidate.
+    pub fn forced(&self) -> Option<Candidate> {
+        let variable = self.variable?;
+        let path = PathBuf::from(std::env::var_os(variable).filter(|value| !value.is_empty())?);
+        Some(Candidate { path: std::path::absolute(&path).unwrap_or(path), origin: variable })
+    }
+
+    /// The files to try, in order. `companion` is a library that this one should match.
+    /// A folder without any of the names yields the first, so that a report can show it.
+    pub fn candidates(&self, companion: Option<&Path>) -> Vec<Candidate> {
+        if let Some(forced) = self.forced() {
+            return vec![forced];
+        }
+        let mapped =
+            os::mapped(self).into_iter().map(|path| Candidate { path, origin: "already loaded" });
+        let beside = companion.and_then(Path::parent).filter(|folder| folder.is_absolute());
+        let beside =
+            beside.into_iter().flat_map(|folder| self.files_in(folder, "beside its runtime"));
+        let (absolute, relative): (Vec<_>, Vec<_>) =
+            os::loader_path().into_iter().partition(|folder| folder.is_absolute());
+        // An empty or relative entry in the loader's path would make it open a file from here.
+        let names = self
+            .names
+            .iter()
+            .filter(|name| !relative.iter().any(|folder| folder.join(name).exists()));
+        let system = names.map(|name| Candidate { path: name.into(), origin: "system loader" });
+        let hidden = absolute.iter().flat_map(|folder| self.files_in(folder, os::LOADER_PATH));
+        let known = self.folders.iter().flat_map(|pattern| {
+            let (origin, found) = folders::expand(pattern);
+            found.into_iter().flat_map(move |folder| self.files_in(&folder, origin))
+        });
+        let mut unmapped: Vec<_> = beside.chain(system).chain(hidden).chain(known).collect();
+        unmapped.sort_by_key(|candidate| {
+            self.obsolete.is_some_and(|name| candidate.path.ends_with(name))
+        });
+        mapped.chain(unmapped).collect()
+    }
+
+    fn files_in(&self, folder: &Path, origin: &'static str) -> Vec<Candidate> {
+        // PyTorch's wheels ship their copies without a version in the name.
+        let unversioned = format!("{}.so", self.stem);
+        let names = self.names.iter().copied().chain([unversioned.as_str()]);
+        let mut paths: Vec<_> =
+            names.map(|name| folder.join(name)).filter(|path| path.exists()).collect();
+        if paths.is_empty() {
+            paths.extend(self.names.first().map(|name| folder.join(name)));
+        }
+        paths.into_iter().map(|path| Candidate { path, origin }).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! NVRTC.
+
+use std::ffi::{c_char, c_int};
+use std::ptr::null;
+use std::sync::Arc;
+
+use polygpu_sys::nvrtc::*;
+use polygpu_sys::search::Library;
+
+use crate::backend::vendor::search::{Search, require_symbols, require_version};
+use crate::backend::vendor::{Table, call, count, get, rtc};
+use crate::backend::{CompileJob, Compiled, Compiler, prelude};
+use crate::{Error, ErrorKind, Result, Version};
+
+struct Nvrtc {
+    functions: Functions,
+    version: Version,
+    /// The compute capabilities that it knows, as 90 for 9.0.
+    architectures: Vec<c_int>,
+}
+
+impl Table for Nvrtc {
+    type Status = nvrtcResult;
+    const ABI: polygpu_sys::Abi = ABI;
+    const PRODUCT: &str = "NVRTC";
+
+    fn error(&self, call: &'static str, status: nvrtcResult) -> Error {
+        rtc::error(call, status.0, status.name())
+    }
+}
+
+/// Finds an NVRTC whose output `driver` can load, or any if there is no driver to suit.
+pub(in crate::backend) fn open(driver: Option<Version>) -> Result<Arc<dyn Compiler>> {
+    let install = "install the CUDA toolkit or NVIDIA's NVRTC wheel, or set POLYGPU_NVRTC_LIB";
+    let search = Search { wanted: &LIBRARY, title: "NVRTC", companion: None, install };
+    let adopt = |library: Library, reported: &mut Option<Version>| {
+        let mut nvrtc = Nvrtc {
+            functions: Functions::load(&library),
+            version: Version::new(0, 0),
+            architectures: Vec::new(),
+        };
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the outputs are locals.
+        unsafe { call!(&nvrtc, nvrtcVersion(&mut major, &mut minor)) }?;
+        nvrtc.version = *reported.insert(Version::new(count(major), count(minor)));
+        require_version("NVRTC", nvrtc.version, super::OLDEST, || true)?;
+        if let Some(driver) = driver.filter(|driver| driver.major < nvrtc.version.major) {
+            let message =
+                format!("a CUDA {driver} driver cannot load the output of NVRTC {}", nvrtc.version);
+            return Err(Error::new(ErrorKind::Unavailable, message)
+                .with_advice(format!("install NVRTC {}, or upgrade the driver", driver.major)));
+        }
+        require_symbols(nvrtc.functions.missing())?;
+        // SAFETY: the list is as long as the library said.
+        unsafe {
+            nvrtc.architectures =
+                vec![0; count(get!(&nvrtc, nvrtcGetNumSupportedArchs())?) as usize];
+            call!(&nvrtc, nvrtcGetSupportedArchs(nvrtc.architectures.as_mut_ptr()))?;
+        }
+        // NVRTC opens its built-ins by bare name, and some wheels' copies do not look beside
+        // themselves. If this fails, so will compiling, with a clear status.
+        let builtins =
+            library.path().with_file_name(format!("libnvrtc-builtins.so.{}", nvrtc.version));
+        // SAFETY: it is part of the library that was just trusted.
+        std::mem::forget((unsafe { Library::open_file(&builtins) }, library));
+        Ok(nvrtc)
+    };
+    Ok(Arc::new(search.tool(adopt)?))
+}
+
+impl Nvrtc {
+    /// The value for `--gpu-architecture`. A device newer than this NVRTC gets PTX.
+    fn target(&self, architecture: &str) -> Result<String> {
+        let number = architecture.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
+        match self.architectures.iter().filter(|&&known| known <= number).max() {
+            Some(&known) if known == number => Ok(architecture.into()),
+            Some(older) => Ok(format!("compute_{older}")),
+            None => Err(Error::unsupported(format!(
+                "NVRTC {} cannot compile for {architecture}",
+                self.version
+            ))
+            .with_advice(
+                "NVRTC 13 starts at sm_75 and NVRTC 12 at sm_50; POLYGPU_NVRTC_LIB picks one",
+            )),
+        }
+    }
+}
+
+impl Compiler for Nvrtc {
+    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled> {
+        let target = self.target(job.architecture)?;
+        let options = ["-DPOLYGPU_CUDA=1", &format!("--gpu-architecture={target}")];
+        rtc::compile(job, prelude::CUDA, &options, |source, name| {
+            // SAFETY: both are C strings, and there are no headers.
+            let handle = unsafe {
+                get!(self, nvrtcCreateProgram(source.as_ptr(), name.as_ptr(), 0, null(), null()))
+            }?;
+            Ok(Program { nvrtc: self, handle, ptx: target.starts_with("compute_") })
+        })
+    }
+}
+
+struct Program<'a> {
+    nvrtc: &'a Nvrtc,
+    handle: nvrtcProgram,
+    ptx: bool,
+}
+
+impl rtc::Program for Program<'_> {
+    fn compile(&self, options: &[*const c_char]) -> Result<()> {
+        // SAFETY: the program is live, and the options are C strings.
+        unsafe {
+            call!(
+                self.nvrtc,
+                nvrtcCompileProgram(self.handle, options.len() as c_int, options.as_ptr())
+            )
+        }
+    }
+
+    fn log(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program is live.
+        unsafe { rtc::output!(self.nvrtc, self.handle, nvrtcGetProgramLogSize, nvrtcGetProgramLog) }
+    }
+
+    fn image(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program is live.
+        unsafe {
+            if self.ptx {
+                rtc::output!(self.nvrtc, self.handle, nvrtcGetPTXSize, nvrtcGetPTX)
+            } else {
+                rtc::output!(self.nvrtc, self.handle, nvrtcGetCUBINSize, nvrtcGetCUBIN)
+            }
+        }
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program is live, and not used again.
+        let _ = unsafe { call!(self.nvrtc, nvrtcDestroyProgram(&mut self.handle)) };
+    }
+}

@@ -1,0 +1,86 @@
+//! Describing a device.
+
+use std::ffi::{c_char, c_int};
+
+use polygpu_sys::cuda::*;
+
+use super::api::Api;
+use crate::backend::DeviceInfo;
+use crate::backend::vendor::{call, count, get, if_supported, text};
+use crate::{Capabilities, Limits, Result, Uuid};
+
+pub(super) fn attribute(api: &Api, device: CUdevice, attribute: CUdevice_attribute) -> Result<u32> {
+    // SAFETY: the driver checks the device and the attribute.
+    unsafe { get!(api, cuDeviceGetAttribute(attribute, device)) }.map(count)
+}
+
+pub(super) fn describe(api: &Api, device: CUdevice) -> Result<DeviceInfo> {
+    let read = |name| attribute(api, device, name);
+    let (mut name, mut bus_id) = ([0 as c_char; 256], [0 as c_char; 32]);
+    // SAFETY: each buffer is as long as the driver is told.
+    let (uuid, total_memory): (Option<CUuuid>, usize) = unsafe {
+        call!(api, cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int, device))?;
+        if_supported(call!(
+            api,
+            cuDeviceGetPCIBusId(bus_id.as_mut_ptr(), bus_id.len() as c_int, device)
+        ))?;
+        (if_supported(get!(api, cuDeviceGetUuid(device)))?, get!(api, cuDeviceTotalMem(device))?)
+    };
+    let (major, minor) = (
+        read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    );
+    Ok(DeviceInfo {
+        name: text(&name),
+        architecture: format!("sm_{major}{minor}"),
+        pci_address: text(&bus_id).parse().ok(),
+        uuid: uuid.map(|uuid| Uuid(bytemuck::cast(uuid.bytes))),
+        total_memory,
+        warp_size: read(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+        limits: Limits {
+            max_threads_per_block: read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            max_block: [
+                read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+                read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+                read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+            ],
+            max_grid: [
+                read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+                read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+                read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+            ],
+            max_threads_per_axis: u64::MAX,
+            max_shared_bytes_per_block: read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                as usize,
+            shared_bytes_per_multiprocessor: read(
+                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            )? as usize,
+            max_threads_per_multiprocessor: read(
+                CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+            )?,
+            multiprocessors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        },
+        capabilities: capabilities(api, device)?,
+    })
+}
+
+fn capabilities(api: &Api, device: CUdevice) -> Result<Capabilities> {
+    let has = |name| attribute(api, device, name).map(|value| value != 0);
+    let exports =
+        |names: &[&str]| !api.functions.missing().any(|function| names.contains(&function.name));
+    let table = [
+        (
+            Capabilities::SEPARATE_CONTEXTS,
+            exports(&["cuCtxCreate", "cuCtxDestroy", "cuCtxPopCurrent"]),
+        ),
+        (
+            Capabilities::STREAM_PRIORITIES,
+            exports(&["cuCtxGetStreamPriorityRange"])
+                && has(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)?,
+        ),
+    ];
+    Ok(table
+        .into_iter()
+        .filter_map(|(capability, present)| present.then_some(capability))
+        .collect())
+}

@@ -1,0 +1,91 @@
+//! NVIDIA GPUs, through the CUDA driver API.
+
+mod api;
+mod compiler;
+mod context;
+mod device;
+mod kernels;
+mod memory;
+mod streams;
+
+use std::sync::{Arc, OnceLock};
+
+use polygpu_sys::cuda::*;
+use polygpu_sys::search::Library;
+
+use self::api::Api;
+use self::context::Context;
+use super::vendor::search::{Search, require_symbols, require_version};
+use super::vendor::{call, count, get};
+use super::{Compiler, DeviceInfo, Driver, DriverContext};
+use crate::{Attempt, Error, ErrorKind, Result, Version};
+
+const OLDEST: Version = Version::new(12, 0);
+
+struct Cuda {
+    api: &'static Api,
+    version: Version,
+    handles: Vec<CUdevice>,
+    devices: Vec<DeviceInfo>,
+    compiler: OnceLock<Result<Arc<dyn Compiler>>>,
+}
+
+pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
+    let install = "on a machine with an NVIDIA GPU, install its driver, or set POLYGPU_CUDA_LIB";
+    let search = Search { wanted: &LIBRARY, title: "the CUDA driver", companion: None, install };
+    Ok(Arc::new(search.driver("/dev/nvidiactl", attempts, adopt)?))
+}
+
+/// A library that fails to initialise is closed. It has the real driver's soname, so left open it
+/// would be what every other library in the process gets.
+fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Cuda> {
+    let api = Api { functions: Functions::load(&library) };
+    // SAFETY: both calls may come before any other, and the output is a local.
+    let (number, initialise) =
+        unsafe { (get!(&api, cuDriverGetVersion()), || call!(&api, cuInit(0))) };
+    let number = count(number?);
+    let version = *reported.insert(Version::new(number / 1000, number % 1000 / 10));
+    let mut library = Some(library);
+    // Once initialised it has threads, and must stay.
+    let mut initialise = || initialise().inspect(|()| std::mem::forget(library.take()));
+    require_version("CUDA", version, OLDEST, || {
+        initialise().err().is_none_or(|why| why.kind() != ErrorKind::NoDevice)
+    })?;
+    require_symbols(api.functions.missing())?;
+    initialise()?;
+
+    // SAFETY: the driver is initialised, and each ordinal is below its count.
+    let handles: Vec<CUdevice> = unsafe {
+        (0..get!(&api, cuDeviceGetCount())?)
+            .map(|ordinal| get!(&api, cuDeviceGet(ordinal)))
+            .collect::<Result<_>>()?
+    };
+    if handles.is_empty() {
+        return Err(Error::new(ErrorKind::NoDevice, "no device"));
+    }
+    let devices =
+        handles.iter().map(|&handle| device::describe(&api, handle)).collect::<Result<_>>()?;
+    Ok(Cuda { api: Box::leak(Box::new(api)), version, handles, devices, compiler: OnceLock::new() })
+}
+
+impl Driver for Cuda {
+    fn version(&self) -> Version {
+        self.version
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
+        Ok(Box::new(Context::primary(self.api, self.handles[ordinal])?))
+    }
+
+    fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
+        Ok(Box::new(Context::create(self.api, self.handles[ordinal])?))
+    }
+
+    fn compiler(&self) -> Result<Arc<dyn Compiler>> {
+        self.compiler.get_or_init(|| compiler::open(Some(self.version))).clone()
+    }
+}

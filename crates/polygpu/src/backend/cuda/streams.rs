@@ -1,0 +1,104 @@
+//! Streams and events.
+
+use std::time::Duration;
+
+use polygpu_sys::cuda::*;
+
+use super::context::Context;
+use crate::Result;
+use crate::backend::vendor::{self, Table, if_supported, within};
+use crate::backend::{EventHandle, EventKind, Priority, StreamHandle, Streams};
+
+impl Context {
+    fn is_done(&self, call: &'static str, status: CUresult) -> Result<bool> {
+        if status == CUDA_ERROR_NOT_READY {
+            Ok(false)
+        } else {
+            self.api.check(call, status).map(|()| true)
+        }
+    }
+}
+
+impl Streams for Context {
+    fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
+        let priority = vendor::priority_number(priority, || {
+            let (mut least, mut greatest) = (0, 0);
+            // SAFETY: the outputs are locals.
+            if_supported(unsafe {
+                within!(self, call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)))
+            })?;
+            Ok((least, greatest))
+        })?;
+        // SAFETY: the output is a local.
+        let stream: CUstream = unsafe {
+            within!(self, get!(cuStreamCreateWithPriority(CU_STREAM_NON_BLOCKING, priority)))
+        }?;
+        Ok(StreamHandle(stream.0))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(cuStreamDestroy(CUstream(stream.0)))) }
+    }
+
+    unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
+        // SAFETY: the handle is live.
+        self.is_done("cuStreamQuery", unsafe {
+            within!(self, status!(cuStreamQuery(CUstream(stream.0))))
+        }?)
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(cuStreamSynchronize(CUstream(stream.0)))) }
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe { within!(self, call!(cuStreamWaitEvent(CUstream(stream.0), CUevent(event.0), 0))) }
+    }
+
+    fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
+        let flags = match kind {
+            EventKind::Ordering => CU_EVENT_DISABLE_TIMING,
+            EventKind::Timing => CU_EVENT_DEFAULT,
+        };
+        // SAFETY: the output is a local.
+        unsafe { within!(self, get!(cuEventCreate(flags))) }
+            .map(|event: CUevent| EventHandle(event.0))
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(cuEventDestroy(CUevent(event.0)))) }
+    }
+
+    unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe { within!(self, call!(cuEventRecord(CUevent(event.0), CUstream(stream.0)))) }
+    }
+
+    unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the handle is live.
+        self.is_done("cuEventQuery", unsafe {
+            within!(self, status!(cuEventQuery(CUevent(event.0))))
+        }?)
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(cuEventSynchronize(CUevent(event.0)))) }
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        let (start, end) = (CUevent(start.0), CUevent(end.0));
+        // SAFETY: the handles are live. Drivers from 12.8 on export the second version too.
+        let milliseconds = unsafe {
+            match self.api.functions.cuEventElapsedTime_v2 {
+                Some(_) => within!(self, get!(cuEventElapsedTime_v2(start, end))),
+                None => within!(self, get!(cuEventElapsedTime(start, end))),
+            }
+        };
+        milliseconds.map(vendor::duration)
+    }
+}

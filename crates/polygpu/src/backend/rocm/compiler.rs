@@ -1,0 +1,140 @@
+//! hipRTC.
+
+use std::ffi::{c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::ptr::null;
+use std::sync::{Arc, OnceLock};
+
+use polygpu_sys::comgr;
+use polygpu_sys::hiprtc::*;
+use polygpu_sys::search::Library;
+
+use crate::backend::vendor::search::{Search, require_symbols};
+use crate::backend::vendor::{Table, call, get, rtc, text_at};
+use crate::backend::{CompileJob, Compiled, Compiler, prelude};
+use crate::{Error, Result};
+
+struct Hiprtc {
+    functions: Functions,
+    path: PathBuf,
+    /// The processors that it knows, if that can be found out.
+    processors: OnceLock<Option<Vec<String>>>,
+}
+
+impl Table for Hiprtc {
+    type Status = hiprtcResult;
+    const ABI: polygpu_sys::Abi = ABI;
+    const PRODUCT: &str = "hipRTC";
+
+    fn error(&self, call: &'static str, status: hiprtcResult) -> Error {
+        rtc::error(call, status.0, status.name())
+    }
+}
+
+/// Finds hipRTC, first of all beside the `runtime` library.
+pub(in crate::backend) fn open(runtime: Option<&Path>) -> Result<Arc<dyn Compiler>> {
+    let install = "install ROCm's HIP runtime, or set ROCM_PATH or POLYGPU_HIPRTC_LIB";
+    let search = Search { wanted: &LIBRARY, title: "hipRTC", companion: runtime, install };
+    let adopt = |library: Library, _: &mut _| {
+        let (functions, path) = (Functions::load(&library), library.path().to_owned());
+        require_symbols(functions.missing())?;
+        std::mem::forget(library);
+        Ok(Hiprtc { functions, path, processors: OnceLock::new() })
+    };
+    Ok(Arc::new(search.tool(adopt)?))
+}
+
+/// The processors of the comgr that `hiprtc` has loaded, or that lies beside it.
+fn known_processors(hiprtc: &Path) -> Option<Vec<String>> {
+    let search =
+        Search { wanted: &comgr::LIBRARY, title: "comgr", companion: Some(hiprtc), install: "" };
+    let adopt = |library: Library, _: &mut _| {
+        let functions = comgr::Functions::load(&library);
+        require_symbols(functions.missing())
+            .map(|()| (std::mem::ManuallyDrop::new(library), functions).1)
+    };
+    let functions = search.tool(adopt).ok()?;
+    let (mut count, name_of) = (0, functions.amd_comgr_get_isa_name?);
+    // SAFETY: the outputs are locals, and stay 0 and null on failure; the names are static.
+    let names = unsafe {
+        functions.amd_comgr_get_isa_count?(&mut count);
+        (0..count).filter_map(move |index| {
+            let mut name = null();
+            name_of(index, &mut name);
+            text_at(name)
+        })
+    };
+    let processors: Vec<_> =
+        names.filter_map(|name| Some(name.split_once("--")?.1.to_owned())).collect();
+    (!processors.is_empty()).then_some(processors)
+}
+
+impl Hiprtc {
+    /// Given a target that it does not know, 6.3 segfaults, and 7.2 fails with an empty log.
+    fn require_target(&self, architecture: &str) -> Result<()> {
+        let processor = architecture.split(':').next().unwrap_or_default();
+        match self.processors.get_or_init(|| known_processors(&self.path)) {
+            Some(known) if !known.iter().any(|name| name == processor) => Err(Error::unsupported(
+                format!("hipRTC at {} does not know {processor}", self.path.display()),
+            )
+            .with_advice(format!("install a newer ROCm; this one knows {}", known.join(", ")))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Compiler for Hiprtc {
+    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled> {
+        // Before 7.0 the `*_sync` warp operations are declared only on request.
+        let options = [
+            "-DPOLYGPU_ROCM=1",
+            "-DHIP_ENABLE_WARP_SYNC_BUILTINS",
+            &format!("--offload-arch={}", job.architecture),
+        ];
+        rtc::compile(job, prelude::ROCM, &options, |source, name| {
+            // SAFETY: both are C strings, and there are no headers.
+            let handle = unsafe {
+                get!(self, hiprtcCreateProgram(source.as_ptr(), name.as_ptr(), 0, null(), null()))
+            }?;
+            let program = Program { hiprtc: self, handle };
+            // Creating the first program is what makes hipRTC load its comgr.
+            self.require_target(job.architecture).map(|()| program)
+        })
+    }
+}
+
+struct Program<'a> {
+    hiprtc: &'a Hiprtc,
+    handle: hiprtcProgram,
+}
+
+impl rtc::Program for Program<'_> {
+    fn compile(&self, options: &[*const c_char]) -> Result<()> {
+        // SAFETY: the program is live, and the options are C strings.
+        unsafe {
+            call!(
+                self.hiprtc,
+                hiprtcCompileProgram(self.handle, options.len() as c_int, options.as_ptr())
+            )
+        }
+    }
+
+    fn log(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program is live.
+        unsafe {
+            rtc::output!(self.hiprtc, self.handle, hiprtcGetProgramLogSize, hiprtcGetProgramLog)
+        }
+    }
+
+    fn image(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program is live.
+        unsafe { rtc::output!(self.hiprtc, self.handle, hiprtcGetCodeSize, hiprtcGetCode) }
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program is live, and not used again.
+        let _ = unsafe { call!(self.hiprtc, hiprtcDestroyProgram(&mut self.handle)) };
+    }
+}

@@ -1,0 +1,46 @@
+//! HIP's notion of a context: the thread's current device.
+//!
+//! Its context calls are not used. They isolate nothing, and popping does not restore the device.
+
+use std::ffi::c_int;
+
+use super::api::Api;
+use crate::Result;
+use crate::backend::vendor::{call, get};
+
+pub(super) struct Context {
+    pub api: &'static Api,
+    pub device: c_int,
+}
+
+/// Puts the thread's previous device back when dropped.
+pub(super) struct Current<'a> {
+    api: &'a Api,
+    previous: Option<c_int>,
+}
+
+impl Context {
+    /// Makes the device current. With another one current, a launch fails in 7.2, and looking up
+    /// a function aborts the process in 6.4.
+    #[inline]
+    pub fn enter(&self) -> Result<Current<'_>> {
+        // SAFETY: the output is a local.
+        let found: c_int = unsafe { get!(self.api, hipGetDevice()) }?;
+        let previous = (found != self.device).then_some(found);
+        if previous.is_some() {
+            // SAFETY: the runtime counted this device.
+            unsafe { call!(self.api, hipSetDevice(self.device)) }?;
+        }
+        Ok(Current { api: self.api, previous })
+    }
+}
+
+impl Drop for Current<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous {
+            // SAFETY: it was current a moment ago.
+            let _ = unsafe { call!(self.api, hipSetDevice(previous)) };
+        }
+    }
+}

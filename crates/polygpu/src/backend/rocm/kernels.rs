@@ -1,0 +1,85 @@
+//! Modules and launches.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use polygpu_sys::hip::*;
+
+use super::context::Context;
+use crate::backend::vendor::{c_string, count, get, within};
+use crate::backend::{
+    FunctionHandle, FunctionInfo, KernelSignature, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+};
+use crate::{Result, image};
+
+impl Kernels for Context {
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)> {
+        // This also checks the bounds: the runtime reads past the end of a cut object, and dies.
+        let kernels = image::amdgpu::kernels(image)?;
+        let image = image::for_driver(image);
+        // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.
+        let module: hipModule_t =
+            unsafe { within!(self, get!(hipModuleLoadData(image.as_ptr().cast()))) }?;
+        Ok((ModuleHandle(module.0), kernels))
+    }
+
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: the module is live and unused.
+        unsafe { within!(self, call!(hipModuleUnload(hipModule_t(module.0)))) }
+    }
+
+    unsafe fn function(
+        &self,
+        module: ModuleHandle,
+        name: &str,
+    ) -> Result<(FunctionHandle, FunctionInfo)> {
+        let (_current, name) = (self.enter()?, c_string(name)?);
+        // SAFETY: the module is live, and so the function is. All shared memory is available
+        // without opting in.
+        unsafe {
+            let function: hipFunction_t =
+                get!(self.api, hipModuleGetFunction(hipModule_t(module.0), name.as_ptr()))?;
+            let read =
+                |attribute| get!(self.api, hipFuncGetAttribute(attribute, function)).map(count);
+            let info = FunctionInfo {
+                max_threads_per_block: read(HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+                static_shared_bytes: read(HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize,
+            };
+            Ok((FunctionHandle(function.0), info))
+        }
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+    ) -> Result<()> {
+        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = *shape;
+        let (function, stream, arguments) = (
+            hipFunction_t(function.0),
+            hipStream_t(stream.0),
+            arguments.as_ptr().cast_mut().cast(),
+        );
+        // SAFETY: the handles are live, and the runtime only reads the arguments.
+        unsafe {
+            within!(
+                self,
+                call!(hipModuleLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared_bytes,
+                    stream,
+                    arguments,
+                    null_mut()
+                ))
+            )
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! AMD GPUs, through the HIP runtime. `docs/vendor-differences.md` lists where it is not CUDA.
+
+#![allow(non_upper_case_globals, reason = "HIP's own names, in patterns")]
+
+mod api;
+mod compiler;
+mod context;
+mod device;
+mod kernels;
+mod memory;
+mod streams;
+
+use std::ffi::c_int;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use polygpu_sys::hip::*;
+use polygpu_sys::search::Library;
+
+use self::api::Api;
+use self::context::Context;
+use super::vendor::search::{Search, require_symbols, require_version};
+use super::vendor::{call, count, get};
+use super::{Compiler, DeviceInfo, Driver, DriverContext};
+use crate::{Attempt, Error, ErrorKind, Result, Version};
+
+const OLDEST: Version = Version::new(6, 0);
+
+struct Rocm {
+    api: &'static Api,
+    version: Version,
+    path: PathBuf,
+    devices: Vec<DeviceInfo>,
+    compiler: OnceLock<Result<Arc<dyn Compiler>>>,
+}
+
+pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
+    let install = "on a machine with an AMD GPU, install ROCm, or set ROCM_PATH or POLYGPU_HIP_LIB";
+    let search = Search { wanted: &LIBRARY, title: "the HIP runtime", companion: None, install };
+    Ok(Arc::new(search.driver("/dev/kfd", attempts, adopt)?))
+}
+
+fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
+    let (api, path) = (Api { functions: Functions::load(&library) }, library.path().to_owned());
+    // Any HIP call may start the runtime's threads, so even a rejected library stays open.
+    std::mem::forget(library);
+    // SAFETY: these calls may come first, and their outputs are locals.
+    let (number, initialise) = unsafe {
+        (get!(&api, hipRuntimeGetVersion()), || {
+            call!(&api, hipInit(0)).and_then(|()| get!(&api, hipGetDeviceCount()))
+        })
+    };
+    let number = count(number?);
+    let version = *reported.insert(Version::new(number / 10_000_000, number / 100_000 % 100));
+    require_version("HIP", version, OLDEST, || {
+        initialise().is_ok_and(|devices: c_int| devices > 0)
+    })?;
+    require_symbols(api.functions.missing())?;
+
+    let devices = (0..initialise()?)
+        .map(|ordinal| device::describe(&api, ordinal))
+        .collect::<Result<Vec<_>>>()?;
+    if devices.is_empty() {
+        return Err(Error::new(ErrorKind::NoDevice, "no device"));
+    }
+    Ok(Rocm { api: Box::leak(Box::new(api)), version, path, devices, compiler: OnceLock::new() })
+}
+
+impl Driver for Rocm {
+    fn version(&self) -> Version {
+        self.version
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
+        Ok(Box::new(Context { api: self.api, device: ordinal as c_int }))
+    }
+
+    fn create_context(&self, _: usize) -> Result<Box<dyn DriverContext>> {
+        Err(Error::unsupported(
+            "HIP has no separate contexts: hipCtxCreate returns the primary one",
+        ))
+    }
+
+    fn compiler(&self) -> Result<Arc<dyn Compiler>> {
+        self.compiler.get_or_init(|| compiler::open(Some(&self.path))).clone()
+    }
+}

@@ -1,0 +1,100 @@
+//! Streams and events.
+
+use std::time::Duration;
+
+use polygpu_sys::hip::*;
+
+use super::context::Context;
+use crate::Result;
+use crate::backend::vendor::{self, Table, if_supported, within};
+use crate::backend::{EventHandle, EventKind, Priority, StreamHandle, Streams};
+
+impl Context {
+    fn is_done(&self, call: &'static str, status: hipError_t) -> Result<bool> {
+        if status == hipErrorNotReady {
+            self.api.clear_last_error();
+            return Ok(false);
+        }
+        self.api.check(call, status).map(|()| true)
+    }
+}
+
+impl Streams for Context {
+    fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
+        let priority = vendor::priority_number(priority, || {
+            let (mut least, mut greatest) = (0, 0);
+            // SAFETY: the outputs are locals.
+            if_supported(unsafe {
+                within!(self, call!(hipDeviceGetStreamPriorityRange(&mut least, &mut greatest)))
+            })?;
+            Ok((least, greatest))
+        })?;
+        // SAFETY: the output is a local.
+        let stream: hipStream_t = unsafe {
+            within!(self, get!(hipStreamCreateWithPriority(hipStreamNonBlocking, priority)))
+        }?;
+        Ok(StreamHandle(stream.0))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(hipStreamDestroy(hipStream_t(stream.0)))) }
+    }
+
+    unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
+        // SAFETY: the handle is live.
+        self.is_done("hipStreamQuery", unsafe {
+            within!(self, status!(hipStreamQuery(hipStream_t(stream.0))))
+        }?)
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(hipStreamSynchronize(hipStream_t(stream.0)))) }
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe {
+            within!(self, call!(hipStreamWaitEvent(hipStream_t(stream.0), hipEvent_t(event.0), 0)))
+        }
+    }
+
+    fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
+        let flags = match kind {
+            EventKind::Ordering => hipEventDisableTiming,
+            EventKind::Timing => hipEventDefault,
+        };
+        // SAFETY: the output is a local.
+        unsafe { within!(self, get!(hipEventCreateWithFlags(flags))) }
+            .map(|event: hipEvent_t| EventHandle(event.0))
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(hipEventDestroy(hipEvent_t(event.0)))) }
+    }
+
+    unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe { within!(self, call!(hipEventRecord(hipEvent_t(event.0), hipStream_t(stream.0)))) }
+    }
+
+    unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the handle is live.
+        self.is_done("hipEventQuery", unsafe {
+            within!(self, status!(hipEventQuery(hipEvent_t(event.0))))
+        }?)
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { within!(self, call!(hipEventSynchronize(hipEvent_t(event.0)))) }
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        // SAFETY: the handles are live.
+        unsafe { within!(self, get!(hipEventElapsedTime(hipEvent_t(start.0), hipEvent_t(end.0)))) }
+            .map(vendor::duration)
+    }
+}
