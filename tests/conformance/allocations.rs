@@ -39,9 +39,10 @@ fn a_warm_launch_makes_no_heap_allocation(fx: &Fixture) -> Outcome {
     let (a, b, mut sum) = (stream.upload(&[1; 32])?, stream.upload(&[2; 32])?, stream.zeros(32)?);
     kernels.add(&stream, &a, &b, &mut sum)?;
 
+    let count = sized(5000, 10);
     let before = ALLOCATIONS.get();
     assert!(before > 0, "the counting allocator is not in use");
-    for _ in 0..sized(5000, 10) {
+    for _ in 0..count {
         kernels.add(&stream, &a, &b, &mut sum)?;
     }
     assert_eq!(ALLOCATIONS.get() - before, 0, "launches allocated");

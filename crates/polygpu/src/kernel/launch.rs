@@ -2,12 +2,9 @@
 
 use std::ffi::c_void;
 
-use smallvec::SmallVec;
-
 use super::function::Function;
-use super::parameters::{Argument, Value};
+use super::parameters::Argument;
 use super::{AcceptsAll, Kernel, Launch};
-use crate::order::Access;
 use crate::{Result, Stream};
 
 impl Stream {
@@ -30,36 +27,27 @@ impl Stream {
         launch: Launch,
         mut arguments: A,
     ) -> Result<()> {
-        // SAFETY: look-up checked the sizes of `P`, and the caller vouches for the kernel.
-        P::bind(&mut arguments, |arguments| unsafe {
-            self.launch_function(&kernel.function, &launch, arguments)
+        P::bind(&mut arguments, |arguments, pointers| {
+            // SAFETY: look-up checked the sizes of `P`, and the caller vouches for the kernel.
+            unsafe { self.launch_function(&kernel.function, &launch, arguments, pointers) }
         })
     }
 
     /// # Safety
-    /// As [`launch`](Self::launch), and `arguments` have the sizes that `function` takes.
+    /// As [`launch`](Self::launch), and `pointers` lead to values of the sizes that `function` takes.
     unsafe fn launch_function(
         &self,
         function: &Function,
         launch: &Launch,
         arguments: &[Argument<'_>],
+        pointers: &[*const c_void],
     ) -> Result<()> {
         self.context().expect_own(function.module.context(), "the kernel")?;
-        let mut pointers = SmallVec::<[*const c_void; 32]>::new();
-        let mut accesses = SmallVec::<[Access<'_>; 32]>::new();
-        for Argument(value) in arguments {
-            pointers.push(match value {
-                Value::Bytes(bytes) => bytes.as_ptr().cast(),
-                Value::Memory(address, access) => {
-                    accesses.push(*access);
-                    std::ptr::from_ref(address).cast()
-                }
-            });
-        }
-        let Some(shape) = launch.resolve(function)? else { return self.admit(&accesses) };
-        // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
-        self.submit(&mut accesses, |driver, stream| unsafe {
-            driver.launch(stream, function.handle, &shape, &pointers)
+        let accesses = arguments.iter().filter_map(Argument::access);
+        let Some(shape) = launch.resolve(function)? else { return self.admit(accesses) };
+        self.submit(accesses, |driver, stream| {
+            // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
+            unsafe { driver.launch(stream, function.handle, &shape, pointers) }
         })
         .map(drop)
     }

@@ -1,5 +1,6 @@
 //! The types that tie a launch's arguments to a kernel's parameters.
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
@@ -44,9 +45,9 @@ pub trait Signature: sealed::Signature {}
 pub trait AcceptsAll<A>: sealed::AcceptsAll<A> {}
 
 /// One argument, without its type.
-pub struct Argument<'a>(pub(super) Value<'a>);
+pub struct Argument<'a>(Value<'a>);
 
-pub(super) enum Value<'a> {
+enum Value<'a> {
     Bytes(&'a [u8]),
     Memory(Address, Access<'a>),
 }
@@ -56,10 +57,27 @@ impl<'a> Argument<'a> {
     fn memory(region: Region<'a>) -> Self {
         Self(Value::Memory(region.address, region.access))
     }
+
+    /// Where its bytes are, for as long as it does not move.
+    #[inline]
+    pub(super) fn pointer(&self) -> *const c_void {
+        match &self.0 {
+            Value::Bytes(bytes) => bytes.as_ptr().cast(),
+            Value::Memory(address, _) => std::ptr::from_ref(address).cast(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn access(&self) -> Option<Access<'a>> {
+        match self.0 {
+            Value::Bytes(_) => None,
+            Value::Memory(_, access) => Some(access),
+        }
+    }
 }
 
 pub(super) mod sealed {
-    use super::Argument;
+    use super::{Argument, c_void};
 
     pub trait Parameter {
         const SIZE: usize;
@@ -76,7 +94,10 @@ pub(super) mod sealed {
     }
 
     pub trait AcceptsAll<A> {
-        fn bind<R>(arguments: &mut A, then: impl FnOnce(&[Argument<'_>]) -> R) -> R;
+        fn bind<R>(
+            arguments: &mut A,
+            then: impl FnOnce(&[Argument<'_>], &[*const c_void]) -> R,
+        ) -> R;
     }
 }
 
@@ -146,8 +167,9 @@ macro_rules! tuple {
         impl<$($A, $P: Accepts<$A>),*> sealed::AcceptsAll<($($A,)*)> for ($($P,)*) {
             #[inline]
             #[allow(non_snake_case)]
-            fn bind<R>(($($A,)*): &mut ($($A,)*), then: impl FnOnce(&[Argument<'_>]) -> R) -> R {
-                then(&[$($P::bind($A)),*])
+            fn bind<R>(($($A,)*): &mut ($($A,)*), then: impl FnOnce(&[Argument<'_>], &[*const c_void]) -> R) -> R {
+                let bound = [$($P::bind($A)),*];
+                then(&bound, &bound.each_ref().map(Argument::pointer))
             }
         }
     };

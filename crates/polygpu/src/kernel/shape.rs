@@ -84,59 +84,99 @@ impl Launch {
     /// The shape to give the driver, or `None` for an empty grid.
     #[inline]
     pub(super) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
-        let (limits, kernel_threads) = (&function.limits, function.info.max_threads_per_block);
-        let (Dim3(grid), Dim3(block)) = match self.extent {
-            Extent::Blocks { grid, block } => (grid, block),
+        match self.extent {
+            Extent::Blocks { grid, block } => check(function, grid, block, self.shared_bytes),
+            // The usual case apart, so that the compiler folds its division and most checks.
+            Extent::Linear(threads) if function.info.max_threads_per_block >= LINEAR_BLOCK => {
+                check(
+                    function,
+                    threads.div_ceil(LINEAR_BLOCK as usize).into(),
+                    LINEAR_BLOCK.into(),
+                    self.shared_bytes,
+                )
+            }
             Extent::Linear(threads) => {
-                let block = kernel_threads.clamp(1, LINEAR_BLOCK);
-                (threads.div_ceil(block as usize).into(), block.into())
-            }
-        };
-        let refuse = |problem: std::fmt::Arguments<'_>| {
-            Err(Error::new(
-                ErrorKind::InvalidLaunch,
-                format!("cannot launch `{}`: {problem}", function.name),
-            ))
-        };
-        for (index, axis) in ['x', 'y', 'z'].into_iter().enumerate() {
-            let (grid, block) = (grid[index], block[index]);
-            let (max_grid, max_block) = (limits.max_grid[index], limits.max_block[index]);
-            if !(1..=max_block.into()).contains(&block) {
-                return refuse(format_args!(
-                    "block {axis} is {block}, but the device's limit is 1 to {max_block}"
-                ));
-            }
-            if !(0..=max_grid.into()).contains(&grid) {
-                return refuse(format_args!(
-                    "grid {axis} is {grid}, but the device's limit is 0 to {max_grid}"
-                ));
-            }
-            let (threads, max) = (grid as u64 * block as u64, limits.max_threads_per_axis);
-            if threads > max {
-                return refuse(format_args!(
-                    "grid × block is {threads} threads on {axis}, but the device's limit is {max}"
-                ));
+                let block = function.info.max_threads_per_block.max(1) as usize;
+                Self::new(threads.div_ceil(block), block)
+                    .shared_bytes(self.shared_bytes)
+                    .resolve(function)
             }
         }
-        let threads = block.iter().fold(1i64, |product, &extent| product.saturating_mul(extent));
-        for (whose, max) in [("device", limits.max_threads_per_block), ("kernel", kernel_threads)] {
-            if threads > max.into() {
-                return refuse(format_args!(
-                    "a block has {threads} threads, but the {whose}'s limit is {max}"
-                ));
-            }
-        }
-        let (shared, max) = (self.shared_bytes, function.max_dynamic_shared_bytes());
-        if shared > max {
-            return refuse(format_args!(
-                "it asks for {shared} bytes of dynamic shared memory, but the limit is {max}"
-            ));
-        }
-        let shape = LaunchShape {
-            grid: grid.map(|n| n as u32),
-            block: block.map(|n| n as u32),
-            shared_bytes: shared as u32,
-        };
-        Ok((!grid.contains(&0)).then_some(shape))
     }
+}
+
+#[inline(always)]
+fn check(
+    function: &Function,
+    Dim3(grid): Dim3,
+    Dim3(block): Dim3,
+    shared: usize,
+) -> Result<Option<LaunchShape>> {
+    let limits = &function.limits;
+    let within = |what, axis, value: i64, least: i64, whose, most: u64| {
+        if value >= least && value as u64 <= most {
+            Ok(())
+        } else {
+            Err(refusal(function, what, axis, value, least, whose, most))
+        }
+    };
+    for (index, axis) in [" x", " y", " z"].into_iter().enumerate() {
+        within("block", axis, block[index], 1, "device", limits.max_block[index].into())?;
+        within("grid", axis, grid[index], 0, "device", limits.max_grid[index].into())?;
+        within(
+            "grid × block on",
+            axis,
+            grid[index] * block[index],
+            0,
+            "device",
+            limits.max_threads_per_axis,
+        )?;
+    }
+    let threads = block[0] * block[1] * block[2];
+    within(
+        "the number of threads in a block",
+        "",
+        threads,
+        1,
+        "device",
+        limits.max_threads_per_block.into(),
+    )?;
+    within(
+        "the number of threads in a block",
+        "",
+        threads,
+        1,
+        "kernel",
+        function.info.max_threads_per_block.into(),
+    )?;
+    let shared = i64::try_from(shared).unwrap_or(i64::MAX);
+    within(
+        "dynamic shared memory",
+        "",
+        shared,
+        0,
+        "kernel",
+        function.max_dynamic_shared_bytes() as u64,
+    )?;
+    let narrow = |[x, y, z]: [i64; 3]| [x as u32, y as u32, z as u32];
+    let shape =
+        LaunchShape { grid: narrow(grid), block: narrow(block), shared_bytes: shared as u32 };
+    Ok((grid[0] != 0 && grid[1] != 0 && grid[2] != 0).then_some(shape))
+}
+
+#[cold]
+fn refusal(
+    function: &Function,
+    what: &str,
+    axis: &str,
+    value: i64,
+    least: i64,
+    whose: &str,
+    most: u64,
+) -> Error {
+    let name = &function.name;
+    let message = format!(
+        "cannot launch `{name}`: {what}{axis} is {value}, but the {whose}'s limit is {least} to {most}"
+    );
+    Error::new(ErrorKind::InvalidLaunch, message)
 }

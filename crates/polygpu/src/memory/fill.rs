@@ -30,12 +30,12 @@ impl Stream {
 
     fn fill_bytes(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
         if target.bytes == 0 {
-            return self.admit(&[target.access]);
+            return self.admit([target.access]);
         }
         if let Some((pattern, width)) = native_pattern(element, target.address) {
             let count = target.bytes / width;
             // SAFETY: the region is tracked, aligned to the pattern, and holds `count` of it.
-            let filled = self.submit(&mut [target.access], |driver, stream| unsafe {
+            let filled = self.submit([target.access], |driver, stream| unsafe {
                 driver.fill(stream, target.address, pattern, count)
             });
             return filled.map(drop);

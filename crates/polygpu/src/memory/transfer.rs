@@ -83,29 +83,29 @@ impl Stream {
 
     pub(super) fn upload_bytes(&self, source: &[u8], target: Region<'_>) -> Result<()> {
         if source.is_empty() {
-            return self.admit(&[target.access]);
+            return self.admit([target.access]);
         }
         // SAFETY: the region is as long as `source`, and the access keeps it alive.
         let upload = |driver: &dyn crate::backend::DriverContext, stream| unsafe {
             driver.upload(stream, target.address, source)
         };
         if source.len() <= PROMPT_UPLOAD_BYTES {
-            return self.submit(&mut [target.access], upload).map(drop);
+            return self.submit([target.access], upload).map(drop);
         }
         // This may wait for the stream, so it runs outside the lock: between an empty operation
         // that orders it, and one that stands for it.
-        self.submit(&mut [target.access], |_, _| Ok(()))?;
+        self.submit([target.access], |_, _| Ok(()))?;
         let uploaded =
             self.context().native().call(|driver| upload(driver, self.timeline().handle()));
-        let entered = self.submit(&mut [target.access], |_, _| Ok(()));
+        let entered = self.submit([target.access], |_, _| Ok(()));
         uploaded.and(entered.map(drop))
     }
 
     fn download_bytes(&self, source: Region<'_>, target: &mut [MaybeUninit<u8>]) -> Result<()> {
         if target.is_empty() {
-            return self.admit(&[source.access]);
+            return self.admit([source.access]);
         }
-        let ordered = self.submit(&mut [source.access], |_, _| Ok(()))?;
+        let ordered = self.submit([source.access], |_, _| Ok(()))?;
         let stream = self.timeline().handle();
         self.context()
             .native()
@@ -117,12 +117,12 @@ impl Stream {
     }
 
     pub(super) fn copy_bytes(&self, source: Region<'_>, target: Region<'_>) -> Result<()> {
-        let mut accesses = [source.access, target.access];
+        let accesses = [source.access, target.access];
         if source.bytes == 0 {
-            return self.admit(&accesses);
+            return self.admit(accesses);
         }
         // SAFETY: the regions are equally long and tracked, and a written one overlaps no other.
-        self.submit(&mut accesses, |driver, stream| unsafe {
+        self.submit(accesses, |driver, stream| unsafe {
             driver.copy(stream, target.address, source.address, source.bytes)
         })
         .map(drop)

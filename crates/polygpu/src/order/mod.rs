@@ -4,8 +4,8 @@
 //! that remembers, for every stream, the numbers of its last use and its last write there. An
 //! operation first waits for whatever conflicts on other streams, then enters its own number.
 //!
-//! Locks are taken in this order: one timeline's queue, trackers by address, then the leaves
-//! (marks, spare events, the retired list). No thread holds two queues.
+//! Locks are taken in this order: one timeline's queue, one tracker, then the leaves (marks,
+//! spare events, the retired list). No thread holds two queues, or two trackers.
 
 mod retired;
 mod streams;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use super::tracker::{self, Access};
+use super::tracker::{Access, Point};
 use crate::Result;
 use crate::backend::{DriverContext, EventKind, Priority, StreamHandle};
 use crate::native::{Native, PooledEvent};
@@ -32,13 +32,13 @@ pub(crate) struct Timeline {
 }
 
 #[derive(Default)]
-struct Queue {
+pub(super) struct Queue {
     /// How far this stream has waited for each other one.
     waited: Vec<(Weak<Timeline>, u64)>,
 }
 
 impl Queue {
-    fn has_waited(&self, other: &Timeline, sequence: u64) -> bool {
+    pub fn has_waited(&self, other: &Timeline, sequence: u64) -> bool {
         self.waited
             .iter()
             .any(|(known, through)| std::ptr::eq(known.as_ptr(), other) && *through >= sequence)
@@ -96,37 +96,33 @@ impl Timeline {
     /// `enqueue` runs under the queue's lock, so it must not wait for the device. The stream must
     /// be open, as it is while a `Stream` refers to it.
     #[inline]
-    pub fn submit(
+    pub fn submit<'a>(
         self: &Arc<Self>,
-        accesses: &mut [Access<'_>],
+        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
-        let (_queue, sequence) = self.begin(accesses)?;
-        let outcome = self.native.call(|driver| enqueue(driver, self.handle));
-        // The number is taken even if the call failed: the trackers hold it already.
-        self.submitted.store(sequence, Release);
-        outcome.map(|()| sequence)
-    }
-
-    /// Waits out the conflicts one by one, so that a failure changes no tracker.
-    fn begin(
-        self: &Arc<Self>,
-        accesses: &mut [Access<'_>],
-    ) -> Result<(MutexGuard<'_, Queue>, u64)> {
         self.native.check()?;
         loop {
             let queue = lock(&self.queue);
             let sequence = self.submitted() + 1;
-            let Some(conflict) =
-                tracker::claim(accesses, self, sequence, |other, at| queue.has_waited(other, at))
-            else {
-                return Ok((queue, sequence));
+            let claim = |access: Access<'_>| {
+                access.allocation.tracker.claim(access.writes, self, sequence, &queue)
             };
+            // Some trackers hold the number by now, so it is spent even on a conflict or a
+            // failure. It then stands for an empty operation, which harms nothing.
+            let Some(conflict) = accesses.clone().into_iter().find_map(claim) else {
+                let outcome = self.native.call(|driver| enqueue(driver, self.handle));
+                self.submitted.store(sequence, Release);
+                return outcome.map(|()| sequence);
+            };
+            self.submitted.store(sequence, Release);
             drop(queue);
-            if let Some(mark) = conflict.timeline.cover(conflict.sequence)? {
-                self.wait(&conflict.timeline, &mark)?;
-            }
+            self.wait_for(&conflict)?;
         }
+    }
+
+    fn wait_for(&self, Point { timeline, sequence }: &Point) -> Result<()> {
+        timeline.cover(*sequence)?.map_or(Ok(()), |mark| self.wait(timeline, &mark))
     }
 
     /// Makes later operations wait for `mark`, which is one of `other`'s.

@@ -1,10 +1,10 @@
 //! What is still to happen to an allocation.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
-use super::Timeline;
+use super::timeline::{Queue, Timeline};
 use crate::Result;
 use crate::memory::Allocation;
 use crate::sync::lock;
@@ -28,6 +28,16 @@ struct StreamUse {
     last_use: u64,
     /// 0 if this stream only reads.
     last_write: u64,
+}
+
+impl StreamUse {
+    #[inline]
+    fn enter(&mut self, sequence: u64, writes: bool) {
+        self.last_use = sequence;
+        if writes {
+            self.last_write = sequence;
+        }
+    }
 }
 
 /// The uses of something that may not have finished, one entry a stream.
@@ -54,37 +64,36 @@ impl Pending {
         self.0.iter().try_for_each(|entry| entry.timeline.synchronize_through(entry.last_use))
     }
 
-    #[inline]
-    fn conflict(
-        &self,
-        on: &Arc<Timeline>,
+    #[inline(never)]
+    fn claim(
+        &mut self,
         writes: bool,
-        waited: impl Fn(&Timeline, u64) -> bool,
+        on: &Arc<Timeline>,
+        sequence: u64,
+        queue: &Queue,
     ) -> Option<Point> {
-        self.0.iter().filter(|entry| !Arc::ptr_eq(&entry.timeline, on)).find_map(|entry| {
-            let sequence = if writes { entry.last_use } else { entry.last_write };
-            let ordered =
-                entry.timeline.has_finished(sequence) || waited(&entry.timeline, sequence);
-            (!ordered).then(|| Point { timeline: entry.timeline.clone(), sequence })
-        })
-    }
-
-    #[inline]
-    fn enter(&mut self, on: &Arc<Timeline>, sequence: u64, writes: bool) {
-        let is_own = |entry: &StreamUse| Arc::ptr_eq(&entry.timeline, on);
-        let own = self.0.iter().position(is_own).unwrap_or_else(|| {
-            self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
-            self.0.push(StreamUse { timeline: on.clone(), last_use: 0, last_write: 0 });
-            self.0.len() - 1
-        });
-        self.0[own].last_use = sequence;
-        if writes {
-            self.0[own].last_write = sequence;
-            // A write comes after every other use, so it stands for them all.
-            if self.0.len() > 1 {
-                self.0.retain(|entry| is_own(entry));
+        let mut own = None;
+        for (index, entry) in self.0.iter().enumerate() {
+            let conflicting = if writes { entry.last_use } else { entry.last_write };
+            if Arc::ptr_eq(&entry.timeline, on) {
+                own = Some(index);
+            } else if conflicting > 0
+                && !entry.timeline.has_finished(conflicting)
+                && !queue.has_waited(&entry.timeline, conflicting)
+            {
+                return Some(Point { timeline: entry.timeline.clone(), sequence: conflicting });
             }
         }
+        match own {
+            Some(index) if !writes => self.0[index].enter(sequence, writes),
+            _ => {
+                // A write comes after every other use, so it stands for them all.
+                self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
+                let last_write = if writes { sequence } else { 0 };
+                self.0.push(StreamUse { timeline: on.clone(), last_use: sequence, last_write });
+            }
+        }
+        None
     }
 }
 
@@ -96,31 +105,23 @@ impl Tracker {
     pub fn take(&mut self) -> Pending {
         std::mem::take(self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
-}
 
-/// Enters operation `sequence` of `on` in the tracker of every access, or in none: then the result
-/// is a use that `on` must wait for first.
-///
-/// All trackers are locked together, so operations have one order, and waits cannot form a cycle.
-#[inline]
-pub(super) fn claim(
-    accesses: &mut [Access<'_>],
-    on: &Arc<Timeline>,
-    sequence: u64,
-    waited: impl Fn(&Timeline, u64) -> bool,
-) -> Option<Point> {
-    accesses.sort_unstable_by_key(|access| Arc::as_ptr(access.allocation));
-    let mut held = SmallVec::<[(MutexGuard<'_, Pending>, bool); 32]>::new();
-    for same in accesses.chunk_by(|a, b| Arc::ptr_eq(a.allocation, b.allocation)) {
-        let writes = same.iter().any(|access| access.writes);
-        let pending = lock(&same[0].allocation.tracker.0);
-        if let Some(conflict) = pending.conflict(on, writes, &waited) {
-            return Some(conflict);
+    /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
+    #[inline]
+    pub(super) fn claim(
+        &self,
+        writes: bool,
+        on: &Arc<Timeline>,
+        sequence: u64,
+        queue: &Queue,
+    ) -> Option<Point> {
+        let mut pending = lock(&self.0);
+        match &mut pending.0[..] {
+            [only] if Arc::ptr_eq(&only.timeline, on) => {
+                only.enter(sequence, writes);
+                None
+            }
+            _ => pending.claim(writes, on, sequence, queue),
         }
-        held.push((pending, writes));
     }
-    for (pending, writes) in &mut held {
-        pending.enter(on, sequence, *writes);
-    }
-    None
 }

@@ -81,8 +81,8 @@ impl Stream {
 
     /// Fails unless this stream may touch the memory of `accesses`.
     #[inline]
-    pub(crate) fn admit(&self, accesses: &[Access<'_>]) -> Result<()> {
-        accesses.iter().try_for_each(|access| {
+    pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
+        accesses.into_iter().try_for_each(|access| {
             self.context().expect_own(&access.allocation.context, "the buffer")
         })
     }
@@ -90,12 +90,12 @@ impl Stream {
     /// Queues one operation, in order with the other uses of the memory of `accesses`.
     /// `enqueue` must not wait for the device.
     #[inline]
-    pub(crate) fn submit(
+    pub(crate) fn submit<'a>(
         &self,
-        accesses: &mut [Access<'_>],
+        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
-        self.admit(accesses)?;
+        self.admit(accesses.clone())?;
         self.timeline().submit(accesses, enqueue)
     }
 }
