@@ -20,12 +20,18 @@ struct Arguments {
     /// The commit to name in the JSON report.
     #[arg(long)]
     commit: Option<String>,
+    /// Take one sample of `probe_absent`.
+    #[arg(long, hide = true)]
+    probe: Option<polygpu::Backend>,
     /// Run only the cases whose names start with one of these.
     cases: Vec<String>,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if let Some(backend) = arguments.probe {
+        return cases::probe::sample(backend);
+    }
     let names: Vec<_> = cases::ALL.iter().map(|(name, _)| *name).collect();
     for prefix in &arguments.cases {
         ensure!(

@@ -121,8 +121,8 @@ impl Error {
         self
     }
 
-    /// The message and the vendor's status, on one line.
-    pub(crate) fn summary(&self) -> String {
+    /// The message and the vendor's status, without the log and the advice.
+    pub fn summary(&self) -> String {
         match &self.0.native {
             Some(Native { call, code, name }) => {
                 format!("{} ({call} returned {name}, {code})", self.0.message)

@@ -40,7 +40,6 @@
 mod backend;
 mod env;
 mod error;
-#[cfg(any(feature = "cuda", feature = "rocm"))]
 mod image;
 mod kernel;
 mod memory;
@@ -51,9 +50,10 @@ mod runtime;
 mod stream;
 mod sync;
 
-pub use backend::Priority;
+pub use backend::{KernelInfo, Priority};
 pub use bytemuck::{Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
+pub use image::{Image, Target};
 pub use kernel::{
     Accepts, AcceptsAll, Aliased, CompileOptions, Dim3, In, InOut, Kernel, Launch, Module,
     Parameter, Signature,

@@ -1,6 +1,7 @@
 //! The cases, one module a subject.
 
 mod launch;
+pub mod probe;
 
 use anyhow::Result;
 
@@ -10,5 +11,8 @@ use crate::rig::Rig;
 /// Takes the case's own name.
 type Case = fn(&Rig, &str) -> Result<Vec<Row>>;
 
-pub const ALL: &[(&str, Case)] =
-    &[("launch", launch::one_thread), ("launch_threads", launch::eight_threads)];
+pub const ALL: &[(&str, Case)] = &[
+    ("launch", launch::one_thread),
+    ("launch_threads", launch::eight_threads),
+    ("probe_absent", probe::absent),
+];

@@ -17,7 +17,7 @@ mod rocm;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
 
-pub(crate) use open::{open_host, open_vendor};
+pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};
 pub(crate) use traits::*;
-pub use types::Priority;
 pub(crate) use types::*;
+pub use types::{KernelInfo, Priority};

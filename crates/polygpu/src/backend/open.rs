@@ -1,8 +1,8 @@
 //! Which backends this build has.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::Driver;
+use super::{Compiler, Driver, KernelInfo};
 use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result};
 
 /// Searches for a vendor's library, noting each candidate. `None` for the host, which has none.
@@ -36,6 +36,35 @@ pub(crate) fn open_host(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         } else {
             Err(left_out(Backend::Host))
         }
+    }
+}
+
+/// A compiler for `backend` that is bound to no driver.
+pub(crate) fn offline_compiler(backend: Backend) -> Result<Arc<dyn Compiler>> {
+    static COMPILERS: [OnceLock<Result<Arc<dyn Compiler>>>; Backend::ALL.len()] =
+        [const { OnceLock::new() }; Backend::ALL.len()];
+    crate::process::check()?;
+    let open = || match backend {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => super::cuda::compiler::open(None),
+        #[cfg(feature = "rocm")]
+        Backend::Rocm => super::rocm::compiler::open(None),
+        absent => Err(Error::unsupported(left_out(absent).summary())),
+    };
+    COMPILERS[backend as usize].get_or_init(open).clone()
+}
+
+/// The kernels that one of `backend`'s images declares.
+#[allow(unused_variables, reason = "`image` is unused without a vendor's feature")]
+pub(crate) fn kernels_in(backend: Backend, image: &[u8]) -> Result<Vec<KernelInfo>> {
+    match backend {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda if crate::image::is_elf(image) => crate::image::cubin::kernels(image),
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => crate::image::ptx::kernels(image),
+        #[cfg(feature = "rocm")]
+        Backend::Rocm => crate::image::amdgpu::kernels(image),
+        absent => Err(Error::unsupported(left_out(absent).summary())),
     }
 }
 

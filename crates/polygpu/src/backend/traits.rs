@@ -105,7 +105,7 @@ pub(crate) trait Memory {
 /// Modules and launches.
 pub(crate) trait Kernels {
     /// Loads an image, and lists its kernels. The image's code is trusted.
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)>;
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)>;
     /// No queued work uses the module. This may wait for the whole device.
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()>;
     /// Looks up a kernel that `load_module` listed, ready to launch with as much dynamic shared

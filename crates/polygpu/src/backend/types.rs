@@ -88,11 +88,21 @@ pub(crate) struct LaunchShape {
 
 /// A kernel as its image declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct KernelSignature {
+pub struct KernelInfo {
+    pub(crate) name: String,
+    pub(crate) argument_sizes: Vec<usize>,
+}
+
+impl KernelInfo {
     /// The symbol: mangled, unless the kernel is `extern "C"`.
-    pub name: String,
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The size of each argument, in bytes.
-    pub argument_sizes: Vec<usize>,
+    pub fn argument_sizes(&self) -> &[usize] {
+        &self.argument_sizes
+    }
 }
 
 /// What a loaded kernel needs, and allows.

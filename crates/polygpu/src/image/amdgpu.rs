@@ -7,13 +7,13 @@ use rmpv::ValueRef;
 
 use super::{damaged, elf};
 use crate::Result;
-use crate::backend::KernelSignature;
+use crate::backend::KernelInfo;
 
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Real metadata is five levels deep, and the reader counts a few for each.
 const MAX_DEPTH: usize = 32;
 
-pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
+pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelInfo>> {
     let mut kernels = None::<Vec<_>>;
     for section in elf::parse(image, EM_AMDGPU, "an AMD code object")?.iter() {
         let Some(mut notes) = section.notes(LE, image).map_err(damaged)? else { continue };
@@ -33,7 +33,7 @@ pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
     kernels.ok_or_else(|| damaged("it has no metadata"))
 }
 
-fn signature(kernel: &ValueRef<'_>) -> Option<KernelSignature> {
+fn signature(kernel: &ValueRef<'_>) -> Option<KernelInfo> {
     // The runtime supplies the hidden arguments itself.
     let is_hidden = |argument| {
         field(argument, ".value_kind")
@@ -41,7 +41,7 @@ fn signature(kernel: &ValueRef<'_>) -> Option<KernelSignature> {
             .is_some_and(|kind| kind.starts_with("hidden_"))
     };
     let explicit = list(kernel, ".args").iter().filter(|&argument| !is_hidden(argument));
-    Some(KernelSignature {
+    Some(KernelInfo {
         name: text(field(kernel, ".name")?)?.into(),
         argument_sizes: explicit
             .map(|argument| field(argument, ".size")?.as_u64()?.try_into().ok())

@@ -8,7 +8,7 @@ use object::read::elf::{SectionHeader, Sym};
 
 use super::{damaged, elf};
 use crate::Result;
-use crate::backend::KernelSignature;
+use crate::backend::KernelInfo;
 
 /// In a symbol's `st_other`: it is a kernel.
 const ENTRY: u8 = 0x10;
@@ -19,7 +19,7 @@ const PARAMETER: u8 = 0x17;
 /// The same, for kernels with over 4 KiB of parameters. The size is the word's low 16 bits.
 const LARGE_PARAMETER: u8 = 0x45;
 
-pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
+pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelInfo>> {
     let sections = elf::parse(image, EM_CUDA, "a cubin")?;
     let infos: HashMap<_, _> = sections
         .iter()
@@ -37,7 +37,7 @@ pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
             let name = symbols.symbol_name(LE, symbol).map_err(damaged)?;
             let info = infos.get(name).ok_or_else(|| damaged("a kernel has no attributes"))?;
             let argument_sizes = argument_sizes(info.data(LE, image).map_err(damaged)?)?;
-            Ok(KernelSignature { name: String::from_utf8_lossy(name).into_owned(), argument_sizes })
+            Ok(KernelInfo { name: String::from_utf8_lossy(name).into_owned(), argument_sizes })
         })
         .collect()
 }

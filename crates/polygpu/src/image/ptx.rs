@@ -2,7 +2,7 @@
 
 use super::damaged;
 use crate::Result;
-use crate::backend::KernelSignature;
+use crate::backend::KernelInfo;
 
 /// Words and punctuation, without comments and strings.
 struct Tokens<'a>(&'a str);
@@ -34,7 +34,7 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
+pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelInfo>> {
     let text = String::from_utf8_lossy(image);
     let mut tokens = Tokens(&text).peekable();
     let mut kernels = Vec::new();
@@ -55,7 +55,7 @@ pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelSignature>> {
         }
         // A declaration without a body is not a kernel of this image.
         if tokens.find(|&token| matches!(token, "{" | ";")) == Some("{") {
-            kernels.push(KernelSignature { name, argument_sizes });
+            kernels.push(KernelInfo { name, argument_sizes });
         }
     }
     Ok(kernels)

@@ -1,7 +1,7 @@
 //! From source text to a loaded module.
 
 use super::Module;
-use crate::backend::CompileJob;
+use crate::backend::{CompileJob, Compiled, Compiler};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// How [`Context::compile_with`] treats the source.
@@ -36,6 +36,31 @@ impl CompileOptions {
         self
     }
 
+    pub(crate) fn compile(
+        &self,
+        compiler: &dyn Compiler,
+        source: &str,
+        architecture: &str,
+        warp_size: u32,
+    ) -> Result<Compiled> {
+        self.validate()?;
+        let source = source.trim_start_matches('\u{feff}');
+        if let Some(at) = source.find('\0') {
+            let line = source[..at].matches('\n').count() + 1;
+            return Err(Error::new(
+                ErrorKind::Compile,
+                format!("{}:{line}: the source has a NUL byte", self.name),
+            ));
+        }
+        compiler.compile(&CompileJob {
+            source,
+            name: &self.name,
+            architecture,
+            warp_size,
+            defines: &self.defines,
+        })
+    }
+
     fn validate(&self) -> Result<()> {
         for (name, value) in &self.defines {
             let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
@@ -65,23 +90,10 @@ impl Context {
     /// [`compile`](Self::compile), with options.
     pub fn compile_with(&self, source: &str, options: &CompileOptions) -> Result<Module> {
         self.native().check()?;
-        options.validate()?;
-        let source = source.trim_start_matches('\u{feff}');
-        if let Some(at) = source.find('\0') {
-            let line = source[..at].matches('\n').count() + 1;
-            return Err(Error::new(
-                ErrorKind::Compile,
-                format!("{}:{line}: the source has a NUL byte", options.name),
-            ));
-        }
         let device = self.device();
-        let compiled = device.runtime().driver().compiler()?.compile(&CompileJob {
-            source,
-            name: &options.name,
-            architecture: device.architecture(),
-            warp_size: device.warp_size(),
-            defines: &options.defines,
-        })?;
+        let compiler = device.runtime().driver().compiler()?;
+        let compiled =
+            options.compile(&*compiler, source, device.architecture(), device.warp_size())?;
         // SAFETY: the image is the compiler's own output, and loading it runs none of its code.
         unsafe { Module::load(self, &compiled.image, compiled.log) }
     }

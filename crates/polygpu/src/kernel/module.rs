@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{KernelSignature, ModuleHandle};
+use crate::backend::{KernelInfo, ModuleHandle};
 use crate::native::Native;
 use crate::{Context, Error, ErrorKind, Result, process};
 
@@ -15,7 +15,7 @@ pub struct Module(Arc<Shared>);
 
 struct Shared {
     handle: ModuleHandle,
-    kernels: Vec<KernelSignature>,
+    kernels: Vec<KernelInfo>,
     log: String,
     context: Context,
 }
@@ -62,7 +62,7 @@ impl Module {
     }
 
     /// The kernel with the symbol `name`, or else the only C++ kernel at file scope of that name.
-    pub(super) fn find(&self, name: &str) -> Result<&KernelSignature> {
+    pub(super) fn find(&self, name: &str) -> Result<&KernelInfo> {
         let kernels = &self.0.kernels;
         if let Ok(index) = kernels.binary_search_by(|kernel| kernel.name.as_str().cmp(name)) {
             return Ok(&kernels[index]);

@@ -9,17 +9,13 @@ use super::context::Context;
 use super::device;
 use crate::backend::vendor::{c_string, call, count, get, text, within};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, KernelSignature, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
 use crate::{Result, image};
 
 impl Kernels for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)> {
-        let kernels = if image::is_elf(image) {
-            image::cubin::kernels(image)?
-        } else {
-            image::ptx::kernels(image)?
-        };
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
+        let kernels = crate::backend::kernels_in(crate::Backend::Cuda, image)?;
         let image = image::for_driver(image);
         let mut log = vec![0 as c_char; 16 << 10];
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];

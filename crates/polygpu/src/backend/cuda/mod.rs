@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, through the CUDA driver API.
 
 mod api;
-mod compiler;
+pub(super) mod compiler;
 mod context;
 mod device;
 mod kernels;

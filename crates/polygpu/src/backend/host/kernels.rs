@@ -9,7 +9,7 @@ use super::operation::Operation;
 use super::pool::{Entry, Grid};
 use super::{HostContext, abi, library};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, KernelSignature, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -19,7 +19,7 @@ struct Module {
 }
 
 struct Function {
-    signature: KernelSignature,
+    signature: KernelInfo,
     info: FunctionInfo,
     entry: Entry,
 }
@@ -62,7 +62,7 @@ impl Module {
             };
             let static_shared_bytes = found.static_shared_bytes;
             Function {
-                signature: KernelSignature { name: found.name, argument_sizes: sizes.to_vec() },
+                signature: KernelInfo { name: found.name, argument_sizes: sizes.to_vec() },
                 info: FunctionInfo { max_threads_per_block, static_shared_bytes },
                 entry: Entry { run_blocks: module.run_blocks, kernel },
             }
@@ -72,7 +72,7 @@ impl Module {
 }
 
 impl Kernels for HostContext {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)> {
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
         // SAFETY: the caller trusts the image.
         let module = Box::new(unsafe { Module::load(image, self.warp_size)? });
         let kernels = module.functions.iter().map(|function| function.signature.clone()).collect();

@@ -8,12 +8,12 @@ use polygpu_sys::hip::*;
 use super::context::Context;
 use crate::backend::vendor::{c_string, count, get, within};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, KernelSignature, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
 use crate::{Result, image};
 
 impl Kernels for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelSignature>)> {
+    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
         // This also checks the bounds: the runtime reads past the end of a cut object, and dies.
         let kernels = image::amdgpu::kernels(image)?;
         let image = image::for_driver(image);

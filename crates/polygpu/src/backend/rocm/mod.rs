@@ -3,7 +3,7 @@
 #![allow(non_upper_case_globals, reason = "HIP's own names, in patterns")]
 
 mod api;
-mod compiler;
+pub(super) mod compiler;
 mod context;
 mod device;
 mod kernels;
