@@ -1,9 +1,9 @@
-//! `cargo xtask ci`: the quick checks first, then the tests.
+//! `cargo xtask ci`: the quick checks first, then the tests, then those that download.
 
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, test};
+use crate::{BACKENDS, abi, test};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
@@ -19,5 +19,6 @@ pub fn run() -> Result<()> {
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;
     shell::run(&mut cargo("run --example saxpy"))?;
-    test::run(&test::Options::default())
+    test::run(&test::Options::default())?;
+    abi::run(&abi::Options::default())
 }

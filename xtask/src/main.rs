@@ -1,14 +1,16 @@
 //! The repository's own commands, run as `cargo xtask COMMAND`.
 
+mod abi;
 mod bench;
 mod ci;
 mod pack;
-mod shell;
 mod test;
+mod windows;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use xtask::shell;
 
 /// The library's backends, each of which is also a cargo feature.
 const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
@@ -18,6 +20,10 @@ const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
 enum Task {
     /// Run the unit tests, the doc tests and the conformance suite.
     Test(test::Options),
+    /// Check the declarations and the compilers against the vendors' real headers and libraries.
+    Abi(abi::Options),
+    /// Type-check the published crates for Windows.
+    Windows,
     /// Run the benchmarks beside the raw driver and cudarc.
     Bench(bench::Options),
     /// Gather the suite, examples and benchmarks for a GPU machine without Rust.
@@ -29,6 +35,8 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(options) => test::run(&options),
+        Task::Abi(options) => abi::run(&options),
+        Task::Windows => windows::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Pack(options) => pack::run(&options),
         Task::Ci => ci::run(),

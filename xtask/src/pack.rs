@@ -21,8 +21,8 @@ pub fn run(Options { dir }: &Options) -> Result<()> {
         .with_context(|| format!("could not create {}", examples.display()))?;
 
     let messages = shell::output(&mut shell::cargo(
-        "build --release --workspace --exclude xtask --bins --examples --test conformance \
-         --message-format json-render-diagnostics",
+        "build --release --workspace --exclude xtask --exclude polygpu-abi --bins --examples \
+         --test conformance --message-format json-render-diagnostics",
     ))?;
     for line in messages.lines() {
         let message: Value = serde_json::from_str(line).context("cargo's output is not JSON")?;

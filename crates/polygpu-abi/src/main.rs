@@ -1,0 +1,26 @@
+//! Checks against the vendors' real headers, libraries and compilers. None needs a GPU.
+
+mod check;
+mod headers;
+mod libraries;
+mod vendor;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    if !xtask::package::AVAILABLE {
+        eprintln!("skipped: the vendors' packages are for Linux on x86-64");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let checks = [headers::checks(), libraries::checks()];
+    check::main(checks.into_iter().flatten().collect(), vendor::fetch)
+}

@@ -1,0 +1,119 @@
+//! The vendors' software that the checks use, and the packages it comes from.
+
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use anyhow::{Result, anyhow};
+use polygpu_sys::{Abi, comgr, cuda, hip, hiprtc, nvrtc};
+use xtask::package::{Package, Source};
+
+const fn wheel(
+    folder: &'static str,
+    requirement: &'static str,
+    files: &'static [&'static str],
+) -> Package {
+    Package { folder, source: Source::Wheel { requirement, files } }
+}
+
+const fn conda(
+    folder: &'static str,
+    specs: &'static [&'static str],
+    dependencies: bool,
+) -> Package {
+    Package { folder, source: Source::Conda { specs, dependencies } }
+}
+
+const CUDA_FILES: &[&str] = &["*/include/cuda.h"];
+const NVRTC_FILES: &[&str] = &["*/nvrtc.h", "*/libnvrtc.so.*", "*/libnvrtc-builtins.so.*"];
+// Triton ships AMD's headers, which neither PyPI nor conda-forge has by themselves.
+const HIP_FILES: &[&str] = &["triton/backends/amd/include/hip/*"];
+
+const CUDA_12_0: Package = wheel("cuda-12.0", "nvidia-cuda-runtime-cu12==12.0.146", CUDA_FILES);
+const CUDA_13_5: Package = wheel("cuda-13.5", "nvidia-cuda-runtime==13.5.76", CUDA_FILES);
+const NVRTC_12_0: Package = wheel("nvrtc-12.0", "nvidia-cuda-nvrtc-cu12==12.0.140", NVRTC_FILES);
+const NVRTC_12_9: Package = wheel("nvrtc-12.9", "nvidia-cuda-nvrtc-cu12==12.9.86", NVRTC_FILES);
+const NVRTC_13_5: Package = wheel("nvrtc-13.5", "nvidia-cuda-nvrtc==13.5.79", NVRTC_FILES);
+const STUB_12_0: Package = conda("stub-12.0", &["cuda-driver-dev_linux-64=12.0.107"], false);
+const STUB_13_2: Package = conda("stub-13.2", &["cuda-driver-dev_linux-64=13.2.75"], false);
+const HIP_6_1: Package = wheel("hip-6.1", "triton==3.0.0", HIP_FILES);
+const HIP_7_1: Package = wheel("hip-7.1", "triton==3.6.0", HIP_FILES);
+const ROCM_6_3: Package = conda("rocm-6.3", &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"], true);
+
+/// One file of one release: a folder of headers, or a library.
+pub struct Release {
+    /// The module of `polygpu-sys` that declares it.
+    pub module: &'static str,
+    pub abi: Abi,
+    pub version: (u32, u32),
+    package: &'static Package,
+    file: &'static str,
+}
+
+impl Release {
+    pub fn path(&self) -> PathBuf {
+        self.package.path(self.file)
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}-{}.{}", self.module, self.version.0, self.version.1)
+    }
+}
+
+macro_rules! release {
+    ($module:ident, $version:expr, $package:ident, $file:expr) => {
+        Release {
+            module: stringify!($module),
+            abi: $module::ABI,
+            version: $version,
+            package: &$package,
+            file: $file,
+        }
+    };
+}
+
+/// Both ends of the supported range, as far as there are packages. None has `hiprtc.h` of HIP 7.
+pub static HEADERS: [Release; 8] = [
+    release!(cuda, (12, 0), CUDA_12_0, "nvidia/cuda_runtime/include"),
+    release!(cuda, (13, 5), CUDA_13_5, "nvidia/cu13/include"),
+    release!(nvrtc, (12, 0), NVRTC_12_0, "nvidia/cuda_nvrtc/include"),
+    release!(nvrtc, (13, 5), NVRTC_13_5, "nvidia/cu13/include"),
+    release!(hip, (6, 1), HIP_6_1, "triton/backends/amd/include"),
+    release!(hip, (7, 1), HIP_7_1, "triton/backends/amd/include"),
+    release!(hiprtc, (6, 1), HIP_6_1, "triton/backends/amd/include"),
+    release!(comgr, (6, 3), ROCM_6_3, "include"),
+];
+
+const STUB_FILE: &str = "targets/x86_64-linux/lib/stubs/libcuda.so.1";
+
+pub static STUBS: [Release; 2] =
+    [release!(cuda, (12, 0), STUB_12_0, STUB_FILE), release!(cuda, (13, 2), STUB_13_2, STUB_FILE)];
+pub static NVRTC: [Release; 3] = [
+    release!(nvrtc, (12, 0), NVRTC_12_0, "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+    release!(nvrtc, (12, 9), NVRTC_12_9, "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+    release!(nvrtc, (13, 5), NVRTC_13_5, "nvidia/cu13/lib/libnvrtc.so.13"),
+];
+pub static HIP: Release = release!(hip, (6, 3), ROCM_6_3, "lib/libamdhip64.so.6");
+pub static HIPRTC: Release = release!(hiprtc, (6, 3), ROCM_6_3, "lib/libhiprtc.so.6");
+static COMGR: Release = release!(comgr, (6, 3), ROCM_6_3, "lib/libamd_comgr.so.2");
+
+pub fn libraries() -> impl Iterator<Item = &'static Release> {
+    STUBS.iter().chain(&NVRTC).chain([&HIP, &HIPRTC, &COMGR])
+}
+
+/// Fetches every package that is not there yet.
+pub fn fetch() -> Result<()> {
+    // Runs of micromamba lock their shared cache, so each registry gets one thread.
+    let (environments, wheels): (Vec<_>, Vec<_>) = (HEADERS.iter().chain(libraries()))
+        .map(|release| release.package)
+        .partition(|package| matches!(package.source, Source::Conda { .. }));
+    let fetch_all = |packages: Vec<&Package>| packages.into_iter().try_for_each(Package::fetch);
+    let conda = thread::spawn(move || fetch_all(environments));
+    let wheels = fetch_all(wheels);
+    conda.join().map_err(|_| anyhow!("fetching from conda-forge panicked"))?.and(wheels)?;
+
+    // The stub comes as `libcuda.so`. Build images link it under the driver's name.
+    for stub in STUBS.iter().map(Release::path).filter(|stub| !stub.exists()) {
+        fs::hard_link(stub.with_extension(""), stub)?;
+    }
+    Ok(())
+}
