@@ -17,6 +17,8 @@ struct Nvrtc {
     version: Version,
     /// The compute capabilities that it knows, as 90 for 9.0.
     architectures: Vec<c_int>,
+    /// It compiles for a driver at hand, which can finish PTX. Otherwise the user names the target.
+    has_driver: bool,
 }
 
 impl Table for Nvrtc {
@@ -38,6 +40,7 @@ pub(in crate::backend) fn open(driver: Option<Version>) -> Result<Arc<dyn Compil
             functions: Functions::load(&library),
             version: Version::new(0, 0),
             architectures: Vec::new(),
+            has_driver: driver.is_some(),
         };
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the outputs are locals.
@@ -74,7 +77,12 @@ impl Nvrtc {
         let number = architecture.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
         match self.architectures.iter().filter(|&&known| known <= number).max() {
             Some(&known) if known == number => Ok(architecture.into()),
-            Some(older) => Ok(format!("compute_{older}")),
+            Some(older) if self.has_driver => Ok(format!("compute_{older}")),
+            Some(older) => Err(Error::unsupported(format!(
+                "NVRTC {} does not know {architecture}",
+                self.version
+            ))
+            .with_advice(format!("install a newer NVRTC, or compile to PTX for compute_{older}"))),
             None => Err(Error::unsupported(format!(
                 "NVRTC {} cannot compile for {architecture}",
                 self.version
