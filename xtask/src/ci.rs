@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, test};
+use crate::{BACKENDS, abi, test, windows};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
@@ -20,5 +20,6 @@ pub fn run() -> Result<()> {
     )?;
     shell::run(&mut cargo("run --example saxpy"))?;
     test::run(&test::Options::default())?;
+    windows::run()?;
     abi::run(&abi::Options::default())
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use crate::{Error, ErrorKind, Result};
 
 const LIVE: u8 = 0;
+#[cfg(unix)]
 const FORKED: u8 = 1;
 const EXITING: u8 = 2;
 
