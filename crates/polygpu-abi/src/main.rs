@@ -1,8 +1,10 @@
 //! Checks against the vendors' real headers, libraries and compilers. None needs a GPU.
 
 mod check;
+mod compilers;
 mod headers;
 mod libraries;
+mod sources;
 mod vendor;
 
 use std::process::ExitCode;
@@ -21,6 +23,6 @@ fn run() -> Result<ExitCode> {
         eprintln!("skipped: the vendors' packages are for Linux on x86-64");
         return Ok(ExitCode::SUCCESS);
     }
-    let checks = [headers::checks(), libraries::checks()];
+    let checks = [headers::checks(), libraries::checks(), compilers::checks()?];
     check::main(checks.into_iter().flatten().collect(), vendor::fetch)
 }
