@@ -1,0 +1,108 @@
+//! Contexts, and what is current on each thread. A HIP device counts as its primary context.
+
+use std::collections::HashMap;
+
+use super::objects::new_handle;
+use super::{Done, Row, State, Stop, forbid, require};
+use crate::Gpu;
+
+/// The handle of device 0's primary context. The others follow.
+const PRIMARY: u64 = 0x1000;
+
+#[derive(Default)]
+pub(super) struct Thread {
+    stack: Vec<u64>,
+    pub last_error: i32,
+}
+
+#[derive(Default)]
+pub(super) struct Contexts {
+    /// The device and the reference count of each live CUDA context.
+    live: HashMap<u64, (i32, usize)>,
+    /// The status that a fault has left each dead context with.
+    pub faults: HashMap<u64, i32>,
+}
+
+impl Contexts {
+    pub fn kinds(&self) -> Vec<&'static str> {
+        vec!["context"; self.live.len()]
+    }
+
+    fn retain(&mut self, context: u64, device: i32) -> u64 {
+        self.live.entry(context).or_insert((device, 0)).1 += 1;
+        context
+    }
+
+    fn release(&mut self, context: u64) -> Done {
+        forbid(!self.live.contains_key(&context), "a dead or unknown context")?;
+        self.live.entry(context).and_modify(|(_, references)| *references -= 1);
+        self.live.retain(|_, (_, references)| *references > 0);
+        Ok(())
+    }
+}
+
+pub(super) const CALLS: &[Row] = &[
+    ("cuDevicePrimaryCtxRetain", |s, a| {
+        s.gpu(a.int(1))?;
+        a.put(0, s.contexts.retain(PRIMARY + a.int(1) as u64, a.int(1)))
+    }),
+    ("cuDevicePrimaryCtxRelease_v2", |s, a| s.contexts.release(PRIMARY + a.int(0) as u64)),
+    ("cuCtxCreate_v2", |s, a| {
+        s.gpu(a.int(2))?;
+        let context = s.contexts.retain(new_handle(), a.int(2));
+        s.thread().stack.push(context);
+        a.put(0, context)
+    }),
+    ("cuCtxDestroy_v2", |s, a| {
+        s.thread().stack.pop_if(|top| *top == a.word(0));
+        s.contexts.release(a.word(0))
+    }),
+    ("cuCtxPopCurrent_v2", |s, a| a.put(0, s.thread().stack.pop().ok_or(Stop::Status(201))?)),
+    ("cuCtxGetCurrent", |s, a| s.ready().and_then(|()| a.put(0, s.top()))),
+    ("cuCtxSetCurrent", |s, a| {
+        // A primary context's handle outlives its last reference.
+        let is_dead = a.word(0) > PRIMARY * 2 && !s.contexts.live.contains_key(&a.word(0));
+        forbid(is_dead, "a dead or unknown context").map(|()| s.set_top(a.word(0)))
+    }),
+    ("hipGetDevice", |s, a| s.ready().and_then(|()| a.put(0, (s.top() - PRIMARY) as i32))),
+    ("hipSetDevice", |s, a| s.gpu(a.int(0)).map(|_| s.set_top(PRIMARY + a.int(0) as u64))),
+];
+
+impl State {
+    pub(super) fn thread(&mut self) -> &mut Thread {
+        // SAFETY: it has no preconditions. Unlike `thread::current`, it works in exit handlers.
+        self.threads.entry(unsafe { libc::gettid() }).or_default()
+    }
+
+    /// A new thread has no CUDA context, and HIP's device 0.
+    fn top(&mut self) -> u64 {
+        let initial = self.spec.by_vendor(0, PRIMARY);
+        self.thread().stack.last().copied().unwrap_or(initial)
+    }
+
+    fn set_top(&mut self, context: u64) {
+        let stack = &mut self.thread().stack;
+        stack.pop();
+        stack.extend((context != 0).then_some(context));
+    }
+
+    /// The thread's context, even if a fault has killed it.
+    pub(super) fn current_or_dead(&mut self) -> Done<u64> {
+        self.ready()?;
+        let context = self.top();
+        let is_live = self.spec.is_hip() || self.contexts.live.contains_key(&context);
+        forbid(!is_live, "no live context is current").map(|()| context)
+    }
+
+    /// The thread's context, or the fault that has killed it.
+    pub(super) fn current(&mut self) -> Done<u64> {
+        let context = self.current_or_dead()?;
+        let fault = self.contexts.faults.get(&context).copied().unwrap_or(0);
+        require(fault == 0, fault).map(|()| context)
+    }
+
+    pub(super) fn current_gpu(&mut self) -> Done<Gpu> {
+        let context = self.current()?;
+        self.gpu(self.contexts.live.get(&context).map_or((context - PRIMARY) as i32, |live| live.0))
+    }
+}

@@ -1,0 +1,159 @@
+//! Initialisation, versions, error names and device properties.
+
+#![allow(non_upper_case_globals, reason = "HIP's own names, in patterns")]
+
+use std::ffi::{CString, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use polygpu_sys::cuda::*;
+use polygpu_sys::hip::*;
+
+use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
+use crate::Gpu;
+
+pub(super) const TOTAL_MEMORY: usize = 64 << 20;
+
+pub(super) const CALLS: &[Row] = &[
+    ("cuInit hipInit", |s, a| require(a.int(0) == 0, INVALID_VALUE).and_then(|()| initialise(s))),
+    ("cuDriverGetVersion", |s, a| a.put(0, s.spec.version.0 * 1000 + s.spec.version.1 * 10)),
+    ("hipRuntimeGetVersion", |s, a| {
+        a.put(0, s.spec.version.0 * 10_000_000 + s.spec.version.1 * 100_000 + 43_484)
+    }),
+    ("cuGetErrorName cuGetErrorString", |_, a| {
+        a.put(1, static_text(CUresult(a.int(0)).name().ok_or(Stop::Status(INVALID_VALUE))?))
+    }),
+    ("hipGetErrorName hipGetErrorString", |_, a| {
+        Err(Stop::Value(static_text(hipError_t(a.int(0)).name().unwrap_or("hipErrorUnknown"))))
+    }),
+    ("hipGetLastError", |s, _| Err(Stop::Value(std::mem::take(&mut s.thread().last_error) as u64))),
+    ("cuDeviceGetCount hipGetDeviceCount", |s, a| {
+        s.ready().and_then(|()| a.put(0, s.spec.gpus.len() as i32))
+    }),
+    ("cuDeviceGet", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, a.int(1)))),
+    ("cuDeviceGetName", |s, a| s.gpu(a.int(2)).and_then(|_| a.put_text(0, "Stand-in"))),
+    ("cuDeviceGetPCIBusId hipDeviceGetPCIBusId", |s, a| {
+        s.gpu(a.int(2)).and_then(|_| a.put_text(0, &format!("0000:{:02x}:00.0", 3 + a.int(2))))
+    }),
+    ("cuDeviceGetUuid_v2", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, [1 + a.int(1); 4]))),
+    ("cuDeviceTotalMem_v2", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, TOTAL_MEMORY))),
+    ("cuDeviceGetAttribute", cuda_attribute),
+    ("hipDeviceGetAttribute", hip_attribute),
+    ("hipGetDevicePropertiesR0600", hip_properties),
+];
+
+pub(super) fn static_text(text: &str) -> u64 {
+    CString::new(text).unwrap().into_raw() as u64
+}
+
+static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
+
+fn initialise(state: &mut State) -> Done {
+    extern "C" fn shut_down() {
+        SHUT_DOWN.store(true, Relaxed);
+    }
+    require(!state.spec.gpus.is_empty(), 100)?;
+    require(state.spec.init_status == 0, state.spec.init_status)?;
+    if state.initialised_in.replace(std::process::id()).is_none() {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::atexit(shut_down) };
+    }
+    Ok(())
+}
+
+/// The real libraries tear themselves down in an exit handler.
+pub(super) fn refuse_after_shutdown(state: &State) -> Done {
+    let is_down = SHUT_DOWN.load(Relaxed);
+    forbid(is_down && state.spec.is_hip(), "called after the runtime has shut down")?;
+    require(!is_down, CUDA_ERROR_DEINITIALIZED.0)
+}
+
+impl State {
+    /// HIP initialises itself on first use, and CUDA does not.
+    pub(super) fn ready(&mut self) -> Done {
+        if self.spec.is_hip() {
+            return initialise(self);
+        }
+        require(self.initialised_in.is_some(), CUDA_ERROR_NOT_INITIALIZED.0)
+    }
+
+    pub(super) fn gpu(&mut self, ordinal: i32) -> Done<Gpu> {
+        self.ready()?;
+        self.spec.gpus.get(ordinal as usize).copied().ok_or(Stop::Status(101))
+    }
+
+    pub(super) fn max_grid(&self) -> [u32; 3] {
+        let across = self.spec.by_vendor(65535, 65536);
+        [i32::MAX as u32, across, across]
+    }
+
+    pub(super) fn max_shared(&self) -> u32 {
+        self.spec.by_vendor(163 << 10, 64 << 10)
+    }
+}
+
+const MULTIPROCESSORS: u32 = 8;
+
+fn cuda_attribute(state: &mut State, args: &Args) -> Done {
+    let gpu = state.gpu(args.int(2))?;
+    let capability: u32 = gpu.architecture.trim_start_matches("sm_").parse().unwrap();
+    let value = match CUdevice_attribute(args.int(1)) {
+        CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        | CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
+        | CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y => 1024,
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => 64,
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X => state.max_grid()[0],
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y => state.max_grid()[1],
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => state.max_grid()[2],
+        CU_DEVICE_ATTRIBUTE_WARP_SIZE => gpu.lanes,
+        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => MULTIPROCESSORS,
+        CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => 2048,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => capability / 10,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => capability % 10,
+        CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED => 1,
+        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => state.max_shared() + 1024,
+        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => state.max_shared(),
+        CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES => 0,
+        other => return forbid(true, &format!("{other:?} is not modelled")),
+    };
+    args.put(0, value)
+}
+
+fn hip_attribute(state: &mut State, args: &Args) -> Done {
+    let gpu = state.gpu(args.int(2))?;
+    let value = match hipDeviceAttribute_t(args.int(1)) {
+        hipDeviceAttributeMaxThreadsPerBlock
+        | hipDeviceAttributeMaxBlockDimX
+        | hipDeviceAttributeMaxBlockDimY
+        | hipDeviceAttributeMaxBlockDimZ => 1024,
+        hipDeviceAttributeMaxGridDimX => state.max_grid()[0],
+        hipDeviceAttributeMaxGridDimY => state.max_grid()[1],
+        hipDeviceAttributeMaxGridDimZ => state.max_grid()[2],
+        hipDeviceAttributeMaxThreadsPerMultiProcessor => 2048,
+        hipDeviceAttributeMultiprocessorCount => MULTIPROCESSORS,
+        hipDeviceAttributeWarpSize => gpu.lanes,
+        hipDeviceAttributeSharedMemPerMultiprocessor if state.spec.version < (7, 0) => {
+            state.max_shared() * MULTIPROCESSORS
+        }
+        hipDeviceAttributeSharedMemPerMultiprocessor
+        | hipDeviceAttributeMaxSharedMemoryPerBlock
+        | hipDeviceAttributeMaxSharedMemoryPerMultiprocessor => state.max_shared(),
+        other => return forbid(true, &format!("{other:?} is not modelled")),
+    };
+    args.put(0, value)
+}
+
+fn hip_properties(state: &mut State, args: &Args) -> Done {
+    fn field<const N: usize>(text: &str) -> [c_char; N] {
+        std::array::from_fn(|at| text.as_bytes().get(at).map_or(0, |&byte| byte as c_char))
+    }
+    let gpu = state.gpu(args.int(1))?;
+    let properties = hipDeviceProp_tR0600 {
+        name: field("Stand-in"),
+        uuid: hipUUID { bytes: field("XX") },
+        totalGlobalMem: TOTAL_MEMORY,
+        warpSize: gpu.lanes as i32,
+        gcnArchName: field(gpu.architecture),
+        ..Default::default()
+    };
+    args.put(0, properties)
+}

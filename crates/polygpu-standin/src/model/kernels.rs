@@ -1,0 +1,63 @@
+//! The kernels that the compilers know. Each is chosen by its name, whatever its source says.
+
+use super::{Done, State, forbid};
+
+/// The size of a parameter that is a device address.
+pub(super) const POINTER: usize = 8;
+
+pub(super) struct Kernel {
+    pub name: &'static str,
+    pub parameter_sizes: &'static [usize],
+    pub run: fn(&mut State, &Launch) -> Done,
+}
+
+pub(super) struct Launch {
+    pub context: u64,
+    pub arguments: Vec<u64>,
+    /// Grid × block, on x.
+    pub threads: u64,
+    /// The warp size that the code was compiled for, and the device's.
+    pub lanes: (u32, u32),
+}
+
+pub(super) const KERNELS: &[Kernel] = &[
+    Kernel { name: "saxpy", parameter_sizes: &[4, POINTER, POINTER, 4], run: saxpy },
+    Kernel { name: "warp_sum", parameter_sizes: &[POINTER, POINTER], run: warp_sum },
+    Kernel { name: "trap", parameter_sizes: &[], run: trap },
+    Kernel { name: "nothing", parameter_sizes: &[], run: |_, _| Ok(()) },
+];
+
+fn load(state: &mut State, array: u64, index: u64) -> Done<f32> {
+    state.bytes(array + 4 * index, 4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
+}
+
+fn store(state: &mut State, array: u64, index: u64, value: f32) -> Done {
+    state.bytes(array + 4 * index, 4).map(|bytes| bytes.copy_from_slice(&value.to_le_bytes()))
+}
+
+/// `(float a, const float* x, float* y, unsigned n)`
+fn saxpy(state: &mut State, launch: &Launch) -> Done {
+    let [a, x, y, n] = launch.arguments[..] else { unreachable!() };
+    (0..n.min(launch.threads)).try_for_each(|i| {
+        let sum = load(state, y, i)? + f32::from_bits(a as u32) * load(state, x, i)?;
+        store(state, y, i, sum)
+    })
+}
+
+/// `(const float* values, float* sums)`, with a sum for each warp.
+fn warp_sum(state: &mut State, launch: &Launch) -> Done {
+    let [values, sums] = launch.arguments[..] else { unreachable!() };
+    forbid(launch.lanes.0 != launch.lanes.1, "the code was compiled for another warp size")?;
+    let lanes = u64::from(launch.lanes.0);
+    (0..launch.threads / lanes).try_for_each(|warp| {
+        let sum: Done<f32> = (0..lanes).map(|lane| load(state, values, warp * lanes + lane)).sum();
+        store(state, sums, warp, sum?)
+    })
+}
+
+fn trap(state: &mut State, launch: &Launch) -> Done {
+    let aborts = state.spec.is_hip() && state.spec.version < (7, 0);
+    forbid(aborts, "a kernel's exception aborts the process before HIP 7.0")?;
+    state.contexts.faults.insert(launch.context, 719);
+    Ok(())
+}

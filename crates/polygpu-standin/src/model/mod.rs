@@ -1,0 +1,182 @@
+//! What the libraries do. Each file has one concept, and a table of the calls on it.
+//!
+//! A row lists the symbols that share a signature, and a library exports those with its prefix.
+
+mod args;
+mod compiler;
+mod context;
+mod device;
+mod image;
+mod kernels;
+mod memory;
+mod module;
+mod objects;
+mod stream;
+
+use std::collections::HashMap;
+
+pub(crate) use args::Args;
+use objects::Objects;
+
+use crate::{Product, Spec};
+
+/// Symbols, separated by spaces, and what they do.
+type Row = (&'static str, fn(&mut State, &Args) -> Done);
+const TABLES: [&[Row]; 6] =
+    [device::CALLS, context::CALLS, stream::CALLS, memory::CALLS, module::CALLS, compiler::CALLS];
+
+/// How a call ends if it does not return success.
+enum Stop {
+    Status(i32),
+    /// It returns this in place of a status.
+    Value(u64),
+    /// The real library would crash, hang or corrupt something, at least in some release.
+    Violation(String),
+}
+
+type Done<T = ()> = Result<T, Stop>;
+
+const INVALID_VALUE: i32 = 1;
+const NOT_READY: i32 = 600;
+
+fn require(condition: bool, status: i32) -> Done {
+    if condition { Ok(()) } else { Err(Stop::Status(status)) }
+}
+
+fn forbid(condition: bool, what: &str) -> Done {
+    if condition { Err(Stop::Violation(what.into())) } else { Ok(()) }
+}
+
+/// Whether `symbol` destroys an object.
+pub(crate) fn gives_back(symbol: &str) -> bool {
+    ["Destroy", "Free", "Unload", "Release"].iter().any(|verb| symbol.contains(verb))
+}
+
+/// The entry point that `symbol` replaces, and that the real library still exports.
+fn replaced_by(symbol: &str) -> Option<&str> {
+    symbol.strip_suffix("_v2").or(symbol.strip_suffix("R0600"))
+}
+
+/// The symbols of the library `spec`.
+pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
+    let is_own = |symbol: &&str| match spec.product {
+        Product::Cuda => symbol.starts_with("cu"),
+        Product::Hip => symbol.starts_with("hip") && !symbol.starts_with("hiprtc"),
+        Product::Nvrtc => symbol.starts_with("nvrtc"),
+        Product::Hiprtc => symbol.starts_with("hiprtc"),
+        Product::Comgr => symbol.starts_with("amd_comgr"),
+    };
+    let is_released = |symbol: &&str| {
+        let declared = polygpu_sys::cuda::ABI.functions.iter().find(|row| row.symbol == *symbol);
+        let declared = declared.or(polygpu_sys::hip::ABI.function(symbol));
+        // A release too old to use keeps the basics, so that its version alone is against it.
+        declared.is_none_or(|row| row.required || row.since <= spec.version)
+    };
+    let rows = TABLES.into_iter().flatten();
+    let mut symbols: Vec<_> = (rows.flat_map(|row| row.0.split(' ')).filter(is_own))
+        .flat_map(|symbol| replaced_by(symbol).into_iter().chain([symbol]))
+        .filter(|symbol| is_released(symbol) && !spec.without.contains(symbol))
+        .collect();
+    symbols.sort_unstable();
+    symbols.dedup();
+    symbols
+}
+
+/// All that one library remembers.
+pub(crate) struct State {
+    pub spec: Spec,
+    pub calls: Vec<String>,
+    /// The index of the call to fail, and its status.
+    pub failure: Option<(usize, i32)>,
+    /// Collects violations, in place of ending the process.
+    pub tolerated: Option<Vec<String>>,
+    initialised_in: Option<u32>,
+    threads: HashMap<libc::pid_t, context::Thread>,
+    contexts: context::Contexts,
+    streams: Objects<stream::Stream>,
+    events: Objects<stream::Event>,
+    memory: Objects<memory::Allocation>,
+    modules: Objects<image::Code>,
+    functions: Objects<module::Function>,
+    programs: Objects<compiler::Program>,
+}
+
+impl State {
+    pub fn new(spec: Spec) -> Self {
+        Self {
+            spec,
+            calls: Vec::new(),
+            failure: None,
+            tolerated: None,
+            initialised_in: None,
+            threads: HashMap::new(),
+            contexts: context::Contexts::default(),
+            streams: Objects::new("stream"),
+            events: Objects::new("event"),
+            memory: Objects::new("allocation"),
+            modules: Objects::new("module"),
+            functions: Objects::new("function"),
+            programs: Objects::new("program"),
+        }
+    }
+
+    pub fn live_objects(&self) -> Vec<&'static str> {
+        let Self { contexts, streams, events, memory, modules, programs, .. } = self;
+        let kinds = [streams.kinds(), events.kinds(), memory.kinds(), modules.kinds()];
+        [contexts.kinds(), kinds.concat(), programs.kinds()].concat()
+    }
+
+    /// What `hipGetLastError` would still report, on any thread.
+    pub fn unread(&self) -> Vec<i32> {
+        self.threads.values().map(|thread| thread.last_error).filter(|&code| code != 0).collect()
+    }
+
+    pub fn call(&mut self, symbol: &str, args: &Args) -> u64 {
+        let injected = self.failure.filter(|&(index, _)| index == self.calls.len());
+        self.calls.push(symbol.into());
+        let outcome = match injected {
+            _ if self.spec.stub => Err(Stop::Status(34)),
+            Some((_, status)) if gives_back(symbol) => {
+                self.dispatch(symbol, args).and(Err(Stop::Status(status)))
+            }
+            // This one cannot fail: what it returns is the earlier error.
+            Some((_, status)) if symbol != "hipGetLastError" => Err(Stop::Status(status)),
+            _ => self.dispatch(symbol, args),
+        };
+        let status = match outcome {
+            Ok(()) => 0,
+            Err(Stop::Status(status)) => status,
+            Err(Stop::Value(value)) => return value,
+            Err(Stop::Violation(what)) => return self.violated(symbol, &what),
+        };
+        // From 7.0 an error stays until it is read, and "not ready" is none.
+        let is_kept = self.spec.version < (7, 0) || ![0, NOT_READY].contains(&status);
+        if self.spec.is_hip() && is_kept {
+            self.thread().last_error = status;
+        }
+        status as u64
+    }
+
+    fn dispatch(&mut self, symbol: &str, args: &Args) -> Done {
+        if let Some(process) = self.initialised_in {
+            forbid(process != std::process::id(), "called in a forked child")?;
+            device::refuse_after_shutdown(self)?;
+        }
+        let is_named = |row: &&Row| row.0.split(' ').any(|name| name == symbol);
+        match TABLES.into_iter().flatten().find(is_named) {
+            Some((_, run)) => run(self, args),
+            None => forbid(true, "an old entry point, with another signature"),
+        }
+    }
+
+    fn violated(&mut self, symbol: &str, what: &str) -> u64 {
+        let violation = format!("{}: {symbol}: {what}", self.spec);
+        let Some(tolerated) = &mut self.tolerated else {
+            eprintln!("violation: {violation}");
+            // SAFETY: it ends the process, without the exit handlers that may be running now.
+            unsafe { libc::_exit(1) }
+        };
+        tolerated.push(violation);
+        999
+    }
+}

@@ -1,0 +1,107 @@
+//! What a stand-in pretends to be.
+
+use std::fmt;
+
+/// A vendor's library.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    Cuda,
+    Hip,
+    Nvrtc,
+    Hiprtc,
+    Comgr,
+}
+
+/// A device.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    /// As the driver reports it.
+    pub architecture: &'static str,
+    /// Lanes in a warp.
+    pub lanes: u32,
+}
+
+#[allow(missing_docs)]
+impl Gpu {
+    pub const SM_80: Self = Self { architecture: "sm_80", lanes: 32 };
+    pub const SM_90: Self = Self { architecture: "sm_90", lanes: 32 };
+    pub const GFX942: Self = Self { architecture: "gfx942:sramecc+:xnack-", lanes: 64 };
+    pub const GFX1100: Self = Self { architecture: "gfx1100", lanes: 32 };
+}
+
+/// The description of one library.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    /// Which library it is.
+    pub product: Product,
+    /// The CUDA or HIP release.
+    pub version: (u32, u32),
+    /// Its devices.
+    pub gpus: &'static [Gpu],
+    /// Symbols that it does not export.
+    pub without: &'static [&'static str],
+    /// What initialising returns, if there is a device.
+    pub init_status: i32,
+    /// It is NVIDIA's stub, whose every call gives 34.
+    pub stub: bool,
+    /// The soname of a library that it needs, and that is nowhere.
+    pub missing_dependency: Option<&'static str>,
+}
+
+/// The releases that every driver test runs on.
+pub const DRIVERS: [Spec; 5] =
+    [Spec::cuda(12, 0), Spec::cuda(13, 0), Spec::hip(6, 4), Spec::hip(7, 0), Spec::hip(7, 2)];
+
+impl Spec {
+    /// A CUDA driver with one device.
+    pub const fn cuda(major: u32, minor: u32) -> Self {
+        Self {
+            product: Product::Cuda,
+            version: (major, minor),
+            gpus: &[Gpu::SM_90],
+            without: &[],
+            init_status: 0,
+            stub: false,
+            missing_dependency: None,
+        }
+    }
+
+    /// A HIP runtime with one device.
+    pub const fn hip(major: u32, minor: u32) -> Self {
+        Self { product: Product::Hip, gpus: &[Gpu::GFX942], ..Self::cuda(major, minor) }
+    }
+
+    /// The same driver with two devices of different architectures.
+    pub fn with_two_gpus(self) -> Self {
+        let gpus = self.by_vendor(&[Gpu::SM_90, Gpu::SM_80], &[Gpu::GFX942, Gpu::GFX1100]);
+        Self { gpus, ..self }
+    }
+
+    /// The first for one of NVIDIA's libraries, the second for one of AMD's.
+    pub fn by_vendor<T>(&self, nvidia: T, amd: T) -> T {
+        if matches!(self.product, Product::Cuda | Product::Nvrtc) { nvidia } else { amd }
+    }
+
+    /// Its soname, which is also its usual file name.
+    pub fn soname(&self) -> String {
+        let major = self.version.0;
+        match self.product {
+            Product::Cuda => "libcuda.so.1".into(),
+            Product::Hip => format!("libamdhip64.so.{major}"),
+            Product::Nvrtc => format!("libnvrtc.so.{major}"),
+            Product::Hiprtc => format!("libhiprtc.so.{major}"),
+            Product::Comgr => format!("libamd_comgr.so.{}", if major < 7 { 2 } else { 3 }),
+        }
+    }
+
+    pub(crate) fn is_hip(&self) -> bool {
+        self.product == Product::Hip
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}.{}", self.product, self.version.0, self.version.1)
+    }
+}

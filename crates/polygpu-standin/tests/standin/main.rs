@@ -1,0 +1,23 @@
+//! The loader and the CUDA and ROCm backends, against the stand-in libraries.
+
+mod advice;
+mod choice;
+mod devices;
+mod failures;
+mod jobs;
+mod process;
+mod raw;
+mod search;
+mod strictness;
+
+fn main() -> anyhow::Result<std::process::ExitCode> {
+    polygpu_standin::scenario::main(&[
+        search::SCENARIOS,
+        advice::SCENARIOS,
+        choice::SCENARIOS,
+        devices::SCENARIOS,
+        process::SCENARIOS,
+        failures::SCENARIOS,
+        strictness::SCENARIOS,
+    ])
+}
