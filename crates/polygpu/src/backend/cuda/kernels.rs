@@ -7,7 +7,7 @@ use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use super::device;
-use crate::backend::vendor::{c_string, call, count, get, text, within};
+use crate::backend::vendor::{c_string, call, count, get, release, text, within};
 use crate::backend::{
     FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
@@ -37,7 +37,7 @@ impl Kernels for Context {
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
         // SAFETY: the module is live and unused.
-        unsafe { within!(self, call!(cuModuleUnload(CUmodule(module.0)))) }
+        unsafe { release!(self, cuModuleUnload(CUmodule(module.0))) }
     }
 
     unsafe fn function(

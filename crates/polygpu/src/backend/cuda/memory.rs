@@ -7,7 +7,7 @@ use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, call, within};
+use crate::backend::vendor::{self, call, release, within};
 use crate::backend::{Address, Memory, Pattern, StreamHandle};
 
 impl Memory for Context {
@@ -23,7 +23,7 @@ impl Memory for Context {
 
     unsafe fn free(&self, address: Address, _: usize) -> Result<()> {
         // SAFETY: the allocation is live and unused.
-        unsafe { within!(self, call!(cuMemFree(address))) }
+        unsafe { release!(self, cuMemFree(address)) }
     }
 
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {

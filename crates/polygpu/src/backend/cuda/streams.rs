@@ -6,7 +6,7 @@ use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, Table, if_supported, within};
+use crate::backend::vendor::{self, Table, if_supported, release, within};
 use crate::backend::{EventHandle, EventKind, Priority, StreamHandle, Streams};
 
 impl Context {
@@ -38,7 +38,7 @@ impl Streams for Context {
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { within!(self, call!(cuStreamDestroy(CUstream(stream.0)))) }
+        unsafe { release!(self, cuStreamDestroy(CUstream(stream.0))) }
     }
 
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
@@ -70,7 +70,7 @@ impl Streams for Context {
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { within!(self, call!(cuEventDestroy(CUevent(event.0)))) }
+        unsafe { release!(self, cuEventDestroy(CUevent(event.0))) }
     }
 
     unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {

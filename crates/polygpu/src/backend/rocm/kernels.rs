@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
-use crate::backend::vendor::{c_string, count, get, within};
+use crate::backend::vendor::{c_string, count, get, release, within};
 use crate::backend::{
     FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
@@ -25,7 +25,7 @@ impl Kernels for Context {
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
         // SAFETY: the module is live and unused.
-        unsafe { within!(self, call!(hipModuleUnload(hipModule_t(module.0)))) }
+        unsafe { release!(self, hipModuleUnload(hipModule_t(module.0))) }
     }
 
     unsafe fn function(

@@ -7,7 +7,7 @@ use polygpu_sys::hip::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, call, get, within};
+use crate::backend::vendor::{self, call, get, release, within};
 use crate::backend::{Address, Memory, Pattern, StreamHandle};
 
 pub(super) fn pointer(address: Address) -> *mut c_void {
@@ -28,7 +28,7 @@ impl Memory for Context {
 
     unsafe fn free(&self, address: Address, _: usize) -> Result<()> {
         // SAFETY: the allocation is live and unused.
-        unsafe { within!(self, call!(hipFree(pointer(address)))) }
+        unsafe { release!(self, hipFree(pointer(address))) }
     }
 
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
