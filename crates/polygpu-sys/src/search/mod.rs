@@ -70,15 +70,12 @@ impl Wanted {
         let beside = companion.and_then(Path::parent).filter(|folder| folder.is_absolute());
         let beside =
             beside.into_iter().flat_map(|folder| self.files_in(folder, "beside its runtime"));
-        let (absolute, relative): (Vec<_>, Vec<_>) =
-            os::loader_path().into_iter().partition(|folder| folder.is_absolute());
-        // An empty or relative entry in the loader's path would make it open a file from here.
-        let names = self
-            .names
-            .iter()
-            .filter(|name| !relative.iter().any(|folder| folder.join(name).exists()));
+        let loader_path = os::loader_path();
+        let is_safe = |name: &&&str| !loader_path.iter().any(|folder| os::misleads(folder, name));
+        let names = self.names.iter().filter(is_safe);
+        let absolute = loader_path.iter().filter(|folder| folder.is_absolute());
         let system = names.map(|name| Candidate { path: name.into(), origin: "system loader" });
-        let hidden = absolute.iter().flat_map(|folder| self.files_in(folder, os::LOADER_PATH));
+        let hidden = absolute.flat_map(|folder| self.files_in(folder, os::LOADER_PATH));
         let known = self.folders.iter().flat_map(|pattern| {
             let (origin, found) = folders::expand(pattern);
             found.into_iter().flat_map(move |folder| self.files_in(&folder, origin))

@@ -17,6 +17,31 @@ pub(super) fn loader_path() -> Vec<PathBuf> {
     path.iter().flat_map(std::env::split_paths).collect()
 }
 
+/// Whether this folder of the loader's path makes it unsafe to ask the loader for `name`.
+///
+/// An empty or relative entry would make it open a file from the working directory, and it dies of
+/// a file that is cut short.
+pub(super) fn misleads(folder: &Path, name: &str) -> bool {
+    if folder.is_absolute() {
+        return matches!(check_header(&folder.join(name)), Err(OpenError::Unloadable(_)));
+    }
+    let levels = folder.join("glibc-hwcaps").read_dir().into_iter().flatten().flatten();
+    levels.map(|level| level.path().join(name)).any(|file| file.exists())
+        || holds(folder, name, &LEGACY_SUBFOLDERS)
+}
+
+/// Before 2.37, glibc also looks in these below each folder, nested in this order.
+const LEGACY_SUBFOLDERS: [&str; 8] =
+    ["tls", "haswell", "xeon_phi", "x86_64", "avx512_1", "x86_64", "aarch64", "atomics"];
+
+fn holds(folder: &Path, name: &str, subfolders: &[&str]) -> bool {
+    folder.join(name).exists()
+        || subfolders.iter().enumerate().any(|(index, subfolder)| {
+            let below = folder.join(subfolder);
+            below.is_dir() && holds(&below, name, &subfolders[index + 1..])
+        })
+}
+
 /// The copies of `wanted` that the process has mapped.
 pub(super) fn mapped(wanted: &Wanted) -> Vec<PathBuf> {
     unsafe extern "C" fn collect(

@@ -24,6 +24,11 @@ pub(super) fn loader_path() -> Vec<PathBuf> {
         .collect()
 }
 
+/// No folder makes it unsafe to ask the loader for a name: `open` keeps it out of `PATH`.
+pub(super) fn misleads(_folder: &Path, _name: &str) -> bool {
+    false
+}
+
 /// The names of `wanted` that the process has loaded. Opening such a name gives that copy.
 pub(super) fn mapped(wanted: &Wanted) -> Vec<PathBuf> {
     wanted
