@@ -58,14 +58,16 @@ fn known_processors(hiprtc: &Path) -> Option<Vec<String>> {
     // SAFETY: the outputs are locals, and stay 0 and null on failure; the names are static.
     let names = unsafe {
         functions.amd_comgr_get_isa_count?(&mut count);
-        (0..count).filter_map(move |index| {
+        (0..count).map(move |index| {
             let mut name = null();
             name_of(index, &mut name);
             text_at(name)
         })
     };
+    // A list with a gap would refuse a target that is known.
+    let names: Vec<_> = names.collect::<Option<_>>()?;
     let processors: Vec<_> =
-        names.filter_map(|name| Some(name.split_once("--")?.1.to_owned())).collect();
+        names.iter().filter_map(|name| Some(name.split_once("--")?.1.to_owned())).collect();
     (!processors.is_empty()).then_some(processors)
 }
 
