@@ -14,6 +14,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use polygpu_sys::search::{Library, OpenError};
+use polygpu_sys::{cuda, hip, hiprtc, nvrtc};
 
 use crate::{Spec, Standin, shim};
 
@@ -40,7 +41,7 @@ pub fn main(modules: &[&[Scenario]]) -> Result<ExitCode> {
     if let Ok(name) = env::var(NAME) {
         let (_, body) = scenarios.iter().find(|(path, _)| *path == name).context("no such test")?;
         shim::publish_entry();
-        finish(|| empty_sandbox().and_then(|()| audited(body)));
+        finish(|| audited(body));
     }
     let run = tempfile::tempdir()?;
     // A scenario may go on as another user.
@@ -57,6 +58,7 @@ fn spawn(name: &str, sandbox: &Path) -> Result<Completion, Failed> {
     // The loader never looks again at a folder that was missing when the program started.
     create_folders(sandbox)?;
     let output = Command::new(env::current_exe()?)
+        .current_dir(sandbox.join("cwd"))
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_BACKTRACE"))
         .env("LD_LIBRARY_PATH", format!("{0}/first:{0}/second:", sandbox.display()))
@@ -108,9 +110,10 @@ pub fn fork(body: impl FnOnce() -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-/// Runs `body` as a scenario of its own, in an emptied sandbox. Call it before polygpu is used.
+/// Runs `body` as a scenario of its own, and then empties the sandbox.
+/// Call it before polygpu is used.
 pub fn isolated(body: impl FnOnce() -> Result<()>) -> Result<()> {
-    fork(|| empty_sandbox().and_then(|()| audited(body)))
+    fork(|| audited(body)).and(empty_sandbox())
 }
 
 /// Runs `body`, [`isolated`], for each of `specs`.
@@ -124,9 +127,11 @@ pub fn skip(reason: impl std::fmt::Display) -> ! {
     exit(SKIPPED)
 }
 
-/// Skips the test if a search would find a real driver, or a real GPU's device file.
+/// Skips the test if a search would find a real vendor library, or a real GPU's device file.
 pub fn require_bare_machine() {
-    for wanted in [&polygpu_sys::cuda::LIBRARY, &polygpu_sys::hip::LIBRARY] {
+    let mut files = ["first", "second"].iter().flat_map(|name| sandbox().join(name).read_dir());
+    assert!(files.all(|mut files| files.next().is_none()), "call it before installing");
+    for wanted in [&cuda::LIBRARY, &hip::LIBRARY, &nvrtc::LIBRARY, &hiprtc::LIBRARY] {
         for candidate in wanted.candidates(None) {
             // SAFETY: these are the places where the system keeps the vendors' libraries.
             if unsafe { Library::open(wanted, &candidate) }.err() != Some(OpenError::NotFound) {

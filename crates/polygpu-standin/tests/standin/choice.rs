@@ -47,8 +47,12 @@ fn a_working_vendor_serves_beside_a_broken_one() -> Result<()> {
 }
 
 fn the_backend_variable_chooses_and_leaves_the_others_unopened() -> Result<()> {
-    let choices =
-        [("", Backend::Cuda), ("cuda", Backend::Cuda), ("rocm", Backend::Rocm), ("host", Backend::Host)];
+    let choices = [
+        ("", Backend::Cuda),
+        ("cuda", Backend::Cuda),
+        ("rocm", Backend::Rocm),
+        ("host", Backend::Host),
+    ];
     choices.into_iter().try_for_each(|(name, expected)| {
         isolated(|| {
             let drivers = [VENDORS[0].force()?.driver, VENDORS[1].force()?.driver];
@@ -69,7 +73,11 @@ fn the_backend_variable_fails_on_an_unusable_or_unknown_backend() -> Result<()> 
         let setting = format!("POLYGPU_BACKEND={}", backend(spec));
         refused(Context::gpu_or_host(), ErrorKind::Unavailable, &[&setting, "no device"]);
         set_variable("POLYGPU_BACKEND", "metal");
-        refused(Context::gpu_or_host(), ErrorKind::InvalidArgument, &["metal", "cuda, rocm or host"]);
+        refused(
+            Context::gpu_or_host(),
+            ErrorKind::InvalidArgument,
+            &["metal", "cuda, rocm or host"],
+        );
         Ok(())
     })
 }

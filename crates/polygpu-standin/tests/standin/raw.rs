@@ -35,7 +35,8 @@ impl Raw {
     pub unsafe fn get(&self, symbols: [&str; 2], arguments: &[u64]) -> u64 {
         let mut output = 0u64;
         // SAFETY: the output is a local, and the caller owes the rest.
-        let status = unsafe { self.call(symbols, &[&[&raw mut output as u64], arguments].concat()) };
+        let status =
+            unsafe { self.call(symbols, &[&[&raw mut output as u64], arguments].concat()) };
         assert_eq!(status, 0, "{symbols:?}");
         output
     }
@@ -53,8 +54,11 @@ impl Raw {
         unsafe {
             assert_eq!(self.call(["cuInit", "hipInit"], &[0]), 0);
             let previous = self.current();
-            let target =
-                if is_cuda { self.get(["cuDevicePrimaryCtxRetain", ""], &[device]) } else { device };
+            let target = if is_cuda {
+                self.get(["cuDevicePrimaryCtxRetain", ""], &[device])
+            } else {
+                device
+            };
             let set = |to| assert_eq!(self.call(["cuCtxSetCurrent", "hipSetDevice"], &[to]), 0);
             set(target);
             let outcome = action();

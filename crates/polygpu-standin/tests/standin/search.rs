@@ -52,7 +52,9 @@ fn with_nothing_installed_the_error_lists_every_attempt() -> Result<()> {
     set_variable("ROCM_PATH", folder("rocm")?);
     let expected = ["libcuda.so.1 (system loader)", "libamdhip64.so.6", "(ROCM_PATH)", "/opt/rocm"];
     let error = refused(Context::gpu(), ErrorKind::NoDevice, &expected).to_string();
-    for attempt in [Probe::of(Backend::Cuda)?.attempts(), Probe::of(Backend::Rocm)?.attempts()].concat() {
+    for attempt in
+        [Probe::of(Backend::Cuda)?.attempts(), Probe::of(Backend::Rocm)?.attempts()].concat()
+    {
         let line = format!("{} ({}): not found", attempt.path().display(), attempt.origin());
         assert!(error.contains(&line), "`{line}` is not in: {error}");
     }
@@ -86,7 +88,11 @@ fn the_search_goes_on_past_a_broken_candidate() -> Result<()> {
             let driver = spec.install_with_compiler("second")?.driver;
             let attempts = expect_in_use(driver, "LD_LIBRARY_PATH")?;
             let attempt = attempts.iter().find(|attempt| attempt.path() == broken.path()).unwrap();
-            refused::<()>(Err(attempt.rejection().unwrap().clone()), ErrorKind::Unavailable, &[reason]);
+            refused::<()>(
+                Err(attempt.rejection().unwrap().clone()),
+                ErrorKind::Unavailable,
+                &[reason],
+            );
             saxpy(&Context::gpu()?)
         })
         .context(reason)
@@ -196,7 +202,8 @@ fn the_wheels_of_a_virtual_environment_serve_nvrtc() -> Result<()> {
         spec.install("first")?;
         let wheel = if spec.version.0 == 12 { "cuda_nvrtc" } else { "cu13" };
         let below = format!("lib/python3.12/site-packages/nvidia/{wheel}/lib");
-        let nvrtc = Spec { product: Product::Nvrtc, ..spec }.install(&under("VIRTUAL_ENV", &below)?)?;
+        let nvrtc =
+            Spec { product: Product::Nvrtc, ..spec }.install(&under("VIRTUAL_ENV", &below)?)?;
         saxpy(&Context::gpu()?)?;
         assert!(nvrtc.is_mapped());
         Ok(())
@@ -206,18 +213,22 @@ fn the_wheels_of_a_virtual_environment_serve_nvrtc() -> Result<()> {
 /// Every scenario has an empty entry in `LD_LIBRARY_PATH`, which to glibc means this folder, and
 /// these below it.
 fn the_working_directory_is_never_searched() -> Result<()> {
-    ["", "lib", "lib64", "tls", "tls/x86_64", "glibc-hwcaps/x86-64-v2"].iter().try_for_each(|below| {
-        each_on_bare_machine(&VENDORS, |spec| {
-            let planted = spec.install(&format!("cwd/{below}"))?;
-            for (variable, value) in [("CUDA_HOME", "."), ("ROCM_PATH", "."), ("CONDA_PREFIX", "")] {
-                set_variable(variable, value);
-            }
-            refused(Context::gpu(), ErrorKind::NoDevice, &[]);
-            assert!(!planted.is_mapped() && planted.calls().is_empty());
-            Ok(())
-        })
-        .context(format!("in ./{below}"))
-    })
+    ["", "lib", "lib64", "tls", "tls/x86_64", "glibc-hwcaps/x86-64-v2"].iter().try_for_each(
+        |below| {
+            each_on_bare_machine(&VENDORS, |spec| {
+                let planted = spec.install(&format!("cwd/{below}"))?;
+                for (variable, value) in
+                    [("CUDA_HOME", "."), ("ROCM_PATH", "."), ("CONDA_PREFIX", "")]
+                {
+                    set_variable(variable, value);
+                }
+                refused(Context::gpu(), ErrorKind::NoDevice, &[]);
+                assert!(!planted.is_mapped() && planted.calls().is_empty());
+                Ok(())
+            })
+            .context(format!("in ./{below}"))
+        },
+    )
 }
 
 fn hip_5_on_the_path_gives_way_to_a_newer_one_elsewhere() -> Result<()> {
