@@ -49,18 +49,26 @@ mod process;
 mod runtime;
 mod stream;
 mod sync;
+mod transfer;
 
-pub use backend::{KernelInfo, Priority};
+pub use backend::{KernelInfo, MemoryKind, PointerInfo, Priority};
 pub use bytemuck::{Pod, Zeroable};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Rejected, Result};
+/// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
+#[cfg(feature = "half")]
+pub use half::{bf16, f16};
 pub use image::{Image, Target};
 pub use kernel::{
     Accepts, AcceptsAll, Aliased, CompileOptions, Dim3, In, InOut, Kernel, Launch, Module,
     Parameter, Signature,
 };
-pub use memory::{AsView, AsViewMut, Buffer, View, ViewMut};
+pub use memory::{
+    AsView, AsViewMut, Buffer, CacheStats, DevicePtr, HostBuffer, HostRead, HostWrite, View,
+    ViewMut,
+};
 pub use runtime::{
     Attempt, Backend, Capabilities, Context, Device, HostOptions, Limits, PciAddress, Probe,
     Runtime, Uuid, Version,
 };
-pub use stream::{Event, Stream};
+pub use stream::{Completion, Event, Stream};
+pub use transfer::{Copy2d, TransferOptions};

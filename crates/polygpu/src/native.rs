@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::backend::{DriverContext, EventHandle, EventKind};
+use crate::backend::{ContextHandle, DriverContext, EventHandle, EventKind};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, process};
 
@@ -36,6 +36,10 @@ impl Native {
             None => Ok(()),
             Some(fault) => Err(fault.clone().context("the context died of an earlier fault")),
         }
+    }
+
+    pub fn handle(&self) -> ContextHandle {
+        self.context.handle()
     }
 
     pub fn has_faulted(&self) -> bool {

@@ -10,7 +10,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[cfg(all(feature = "host", target_os = "linux"))]
 pub(crate) fn wait_while<'a, T>(
     condvar: &std::sync::Condvar,
     guard: MutexGuard<'a, T>,

@@ -40,6 +40,7 @@ functions! {
     required [12, 0] cuGetErrorName(error: CUresult, name: *mut *const c_char);
     required [12, 0] cuGetErrorString(error: CUresult, text: *mut *const c_char);
 
+    optional [12, 0] cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
     required [12, 0] cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     required [12, 0] cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     required [12, 0] cuDeviceGetCount(count: *mut c_int);
@@ -86,6 +87,18 @@ functions! {
     required [12, 0] cuPointerGetAttributes(
         count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr);
 
+    optional [12, 0] cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint);
+    optional [12, 0] cuMemFreeHost(host: *mut c_void);
+    optional [12, 0] cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
+    optional [12, 0] cuMemHostGetDevicePointer = cuMemHostGetDevicePointer_v2(
+        address: *mut CUdeviceptr, host: *mut c_void, flags: c_uint);
+    optional [12, 0] cuMemHostRegister = cuMemHostRegister_v2(host: *mut c_void, bytes: usize, flags: c_uint);
+    optional [12, 0] cuMemHostUnregister(host: *mut c_void);
+
+    optional [12, 0] cuMemcpy2DAsync = cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
+    optional [12, 0] cuMemcpyPeerAsync(
+        target: CUdeviceptr, target_context: CUcontext, source: CUdeviceptr, source_context: CUcontext,
+        bytes: usize, stream: CUstream);
     required [12, 0] cuMemcpyDtoDAsync = cuMemcpyDtoDAsync_v2(
         target: CUdeviceptr, source: CUdeviceptr, bytes: usize, stream: CUstream);
     optional [12, 0] cuMemcpyDtoH = cuMemcpyDtoH_v2(target: *mut c_void, source: CUdeviceptr, bytes: usize);

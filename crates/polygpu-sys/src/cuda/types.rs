@@ -11,6 +11,7 @@ types! {
         cuuint64_t = u64;
     }
     handles {
+        CUarray;
         CUcontext;
         CUevent;
         CUfunction;
@@ -82,7 +83,9 @@ types! {
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
             CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED = 78,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
+            CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+            CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
         }
         CUfunction_attribute {
@@ -119,6 +122,8 @@ types! {
         }
         CUpointer_attribute {
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
         }
         CUmemAccess_flags {
             CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
@@ -151,11 +156,34 @@ types! {
     constants {
         CU_EVENT_DEFAULT: c_uint = 0;
         CU_EVENT_DISABLE_TIMING: c_uint = 2;
+        CU_MEM_ATTACH_GLOBAL: c_uint = 1;
+        CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
+        CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
+        CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
+        CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
         CU_STREAM_NON_BLOCKING: c_uint = 1;
     }
     structs {
         CUuuid {
             bytes: [c_char; 16],
+        }
+        CUDA_MEMCPY2D {
+            srcXInBytes: usize,
+            srcY: usize,
+            srcMemoryType: CUmemorytype,
+            srcHost: *const c_void,
+            srcDevice: CUdeviceptr,
+            srcArray: CUarray,
+            srcPitch: usize,
+            dstXInBytes: usize,
+            dstY: usize,
+            dstMemoryType: CUmemorytype,
+            dstHost: *mut c_void,
+            dstDevice: CUdeviceptr,
+            dstArray: CUarray,
+            dstPitch: usize,
+            WidthInBytes: usize,
+            Height: usize,
         }
         CUlaunchAttribute {
             id: CUlaunchAttributeID,

@@ -43,6 +43,8 @@ functions! {
     required [6, 0] hipGetErrorString(error: hipError_t) -> *const c_char;
     required [6, 0] hipGetLastError();
 
+    optional [6, 0] hipDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
+    optional [6, 0] hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint);
     optional [6, 0] hipDeviceGet(device: *mut hipDevice_t, ordinal: c_int);
     required [6, 0] hipDeviceGetAttribute(value: *mut c_int, attribute: hipDeviceAttribute_t, device: c_int);
     optional [6, 0] hipDeviceGetName(name: *mut c_char, len: c_int, device: hipDevice_t);
@@ -86,6 +88,20 @@ functions! {
     optional [6, 0] hipPointerGetAttribute(value: *mut c_void, attribute: hipPointer_attribute, address: hipDeviceptr_t);
     required [6, 0] hipPointerGetAttributes(attributes: *mut hipPointerAttribute_t, address: *const c_void);
 
+    optional [6, 0] hipHostFree(host: *mut c_void);
+    optional [6, 0] hipHostGetDevicePointer(address: *mut *mut c_void, host: *mut c_void, flags: c_uint);
+    optional [6, 0] hipHostMalloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
+    optional [6, 0] hipHostRegister(host: *mut c_void, bytes: usize, flags: c_uint);
+    optional [6, 0] hipHostUnregister(host: *mut c_void);
+    optional [6, 0] hipMallocManaged(address: *mut *mut c_void, bytes: usize, flags: c_uint);
+    optional [6, 0] hipMemGetAddressRange(base: *mut hipDeviceptr_t, bytes: *mut usize, address: hipDeviceptr_t);
+
+    optional [6, 0] hipMemcpy2DAsync(
+        target: *mut c_void, target_pitch: usize, source: *const c_void, source_pitch: usize, width: usize,
+        height: usize, kind: hipMemcpyKind, stream: hipStream_t);
+    optional [6, 0] hipMemcpyPeerAsync(
+        target: *mut c_void, target_device: c_int, source: *const c_void, source_device: c_int, bytes: usize,
+        stream: hipStream_t);
     required [6, 0] hipMemcpyDtoDAsync(target: hipDeviceptr_t, source: hipDeviceptr_t, bytes: usize, stream: hipStream_t);
     optional [6, 0] hipMemcpyDtoH(target: *mut c_void, source: hipDeviceptr_t, bytes: usize);
     required [6, 0] hipMemcpyDtoHAsync(target: *mut c_void, source: hipDeviceptr_t, bytes: usize, stream: hipStream_t);

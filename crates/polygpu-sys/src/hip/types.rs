@@ -51,6 +51,7 @@ types! {
             hipErrorUnknown = 999,
         }
         hipDeviceAttribute_t {
+            hipDeviceAttributeManagedMemory = 24,
             hipDeviceAttributeMaxBlockDimX = 26,
             hipDeviceAttributeMaxBlockDimY = 27,
             hipDeviceAttributeMaxBlockDimZ = 28,
@@ -79,6 +80,11 @@ types! {
             hipGraphNodeTypeKernel = 0,
         }
         hipJitOption {}
+        hipMemcpyKind {
+            hipMemcpyHostToDevice = 1,
+            hipMemcpyDeviceToHost = 2,
+            hipMemcpyDeviceToDevice = 3,
+        }
         hipMemoryType {
             hipMemoryTypeUnregistered = 0,
             hipMemoryTypeHost = 1,
@@ -111,6 +117,11 @@ types! {
     constants {
         hipEventDefault: c_uint = 0;
         hipEventDisableTiming: c_uint = 2;
+        hipHostMallocMapped: c_uint = 2;
+        hipHostMallocPortable: c_uint = 1;
+        hipHostRegisterMapped: c_uint = 2;
+        hipHostRegisterPortable: c_uint = 1;
+        hipMemAttachGlobal: c_uint = 1;
         hipStreamNonBlocking: c_uint = 1;
     }
     structs {

@@ -20,4 +20,4 @@ mod vendor;
 pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};
 pub(crate) use traits::*;
 pub(crate) use types::*;
-pub use types::{KernelInfo, Priority};
+pub use types::{KernelInfo, MemoryKind, PointerInfo, Priority};

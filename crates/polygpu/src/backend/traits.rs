@@ -26,6 +26,8 @@ pub(crate) trait Driver: Send + Sync {
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
     /// Called only for devices with `Capabilities::SEPARATE_CONTEXTS`.
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
+    /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
+    fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
     /// A compiler whose output this driver loads. It is found on first use.
     fn compiler(&self) -> Result<Arc<dyn Compiler>>;
 }
@@ -37,9 +39,12 @@ pub(crate) trait Compiler: Send + Sync {
 }
 
 /// A context. Dropping it releases the vendor's; all its objects are destroyed before that.
-pub(crate) trait DriverContext: Streams + Memory + Kernels + Send + Sync {}
+pub(crate) trait DriverContext:
+    Streams + Memory + Copies + Peers + Kernels + Send + Sync
+{
+}
 
-impl<T: Streams + Memory + Kernels + Send + Sync> DriverContext for T {}
+impl<T: Streams + Memory + Copies + Peers + Kernels + Send + Sync> DriverContext for T {}
 
 /// Streams and events.
 pub(crate) trait Streams {
@@ -65,15 +70,40 @@ pub(crate) trait Streams {
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
 }
 
-/// Device memory and copies.
+/// Allocating and pinning.
 pub(crate) trait Memory {
     /// The device's free memory, in bytes.
     fn free_memory(&self) -> Result<usize>;
-    /// Aligned to 256 bytes. The contents are arbitrary, but initialised as Rust sees it.
-    fn allocate(&self, bytes: usize) -> Result<Address>;
+    /// Aligned to 256 bytes. The contents are arbitrary, but initialised as Rust sees it. The host
+    /// reaches pinned and managed memory at the same address.
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address>;
     /// No queued work uses the allocation. This may wait for the whole device.
-    unsafe fn free(&self, address: Address, bytes: usize) -> Result<()>;
+    unsafe fn free(&self, kind: MemoryKind, address: Address, bytes: usize) -> Result<()>;
+    /// Pins the process's own memory, and gives the address at which kernels reach it.
+    unsafe fn register(&self, host: Address, bytes: usize) -> Result<Address>;
+    /// No queued work uses the range. This may wait for the whole device.
+    unsafe fn unregister(&self, host: Address) -> Result<()>;
+    /// Takes any address. `None` if the driver does not know it.
+    fn pointer_info(&self, address: Address) -> Result<Option<PointerInfo>>;
+}
 
+/// Reaching other contexts of the same driver.
+pub(crate) trait Peers {
+    fn handle(&self) -> ContextHandle;
+    /// Lets this context's kernels use the memory of `peer`. It may be enabled already.
+    unsafe fn enable_peer_access(&self, peer: ContextHandle) -> Result<()>;
+    /// Queues a copy of device memory between two contexts, with or without peer access.
+    unsafe fn copy_peer(
+        &self,
+        stream: StreamHandle,
+        target: (ContextHandle, Address),
+        source: (ContextHandle, Address),
+        bytes: usize,
+    ) -> Result<()>;
+}
+
+/// Copies and fills.
+pub(crate) trait Copies {
     /// Copies in stream order, and is finished with `source` on return. Up to 64 KiB of ordinary
     /// memory it does not wait for the stream; otherwise it may.
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()>;
@@ -84,13 +114,21 @@ pub(crate) trait Memory {
         target: &mut [MaybeUninit<u8>],
         source: Address,
     ) -> Result<()>;
-    /// Queues a copy between device ranges that do not overlap.
+    /// Queues a copy between ranges that do not overlap, and are not both pinned.
     unsafe fn copy(
         &self,
         stream: StreamHandle,
-        target: Address,
-        source: Address,
+        target: Place,
+        source: Place,
         bytes: usize,
+    ) -> Result<()>;
+    /// The same, row by row.
+    unsafe fn copy_2d(
+        &self,
+        stream: StreamHandle,
+        target: Place,
+        source: Place,
+        shape: Rectangle,
     ) -> Result<()>;
     /// Queues `count` repeats of `pattern`, to whose size `target` is aligned.
     unsafe fn fill(

@@ -18,6 +18,8 @@ macro_rules! handles {
 }
 
 handles! {
+    /// `CUcontext`, or the ordinal of a HIP or host device.
+    ContextHandle;
     /// `CUstream`, `hipStream_t`, or a host queue.
     StreamHandle;
     /// `CUevent`, `hipEvent_t`, or a host event.
@@ -31,6 +33,14 @@ handles! {
 /// An address that kernels can use.
 pub(crate) type Address = u64;
 
+pub(crate) fn address<T>(pointer: *const T) -> Address {
+    pointer.expose_provenance() as Address
+}
+
+pub(crate) fn pointer<T>(address: Address) -> *mut T {
+    std::ptr::with_exposed_provenance_mut(address as usize)
+}
+
 /// Backends take an upload of this size without waiting for the stream.
 pub(crate) const PROMPT_UPLOAD_BYTES: usize = 64 << 10;
 
@@ -43,6 +53,8 @@ pub(crate) struct DeviceInfo {
     pub pci_address: Option<PciAddress>,
     pub uuid: Option<Uuid>,
     pub total_memory: usize,
+    /// Its memory is the process's own, so staging a copy gains nothing.
+    pub is_cpu: bool,
     pub warp_size: u32,
     pub limits: Limits,
     pub capabilities: Capabilities,
@@ -68,6 +80,62 @@ pub(crate) enum EventKind {
     Ordering,
     /// It also takes a time stamp.
     Timing,
+}
+
+/// Where memory lives, and who can reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On a device, out of the host's reach.
+    Device,
+    /// On the host, locked in place so that devices can reach it.
+    Pinned,
+    /// Moved by the driver to whichever side uses it.
+    Managed,
+}
+
+/// What a driver knows of an address, from [`Context::pointer_info`](crate::Context::pointer_info).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PointerInfo {
+    /// The kind of memory.
+    pub kind: MemoryKind,
+    /// The ordinal of the device that it was allocated on, or for.
+    pub device: usize,
+    /// The addresses of the driver's allocation, which may be more than a buffer asked for.
+    pub range: std::ops::Range<u64>,
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// Device or managed memory.
+    Device(Address),
+    /// Pinned memory, by the address that the host uses.
+    Pinned(Address),
+}
+
+impl Place {
+    pub fn address(self) -> Address {
+        let (Self::Device(address) | Self::Pinned(address)) = self;
+        address
+    }
+
+    pub fn offset(self, bytes: usize) -> Self {
+        match self {
+            Self::Device(address) => Self::Device(address + bytes as Address),
+            Self::Pinned(address) => Self::Pinned(address + bytes as Address),
+        }
+    }
+}
+
+/// The shape of a 2D copy, in bytes. Each pitch is at least the width, and below 2 GiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rectangle {
+    pub width: usize,
+    pub rows: usize,
+    pub source_pitch: usize,
+    pub target_pitch: usize,
 }
 
 /// The element that a fill repeats.

@@ -93,6 +93,7 @@ impl Drop for Shared {
         if process::is_live() {
             self.context.retire(
                 self.context.streams().pending(),
+                0,
                 Unload(self.context.native().clone(), self.handle),
             );
         }

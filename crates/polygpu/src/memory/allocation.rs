@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::backend::Address;
-use crate::native::Native;
-use crate::order::Tracker;
-use crate::{Context, Error, Result, process};
+use super::block::{Block, Pinned};
+use crate::backend::{Address, MemoryKind};
+use crate::order::{Pending, Tracker};
+use crate::{Context, Error, Result, Stream, process};
 
 /// Every allocation is aligned to this.
 const ALIGNMENT: usize = 256;
 
 /// The size of `len` elements.
+#[inline]
 pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
     let name = std::any::type_name::<T>();
     if align_of::<T>() > ALIGNMENT {
@@ -22,57 +23,90 @@ pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
     bytes.ok_or_else(|| Error::invalid(format!("the size of {len} elements of `{name}` overflows")))
 }
 
-/// One allocation of the driver's, freed when dropped.
-struct Block {
-    native: Arc<Native>,
-    address: Address,
-    bytes: usize,
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: a block is dropped only after its last use has finished.
-        self.native.release(|driver| unsafe { driver.free(self.address, self.bytes) });
-    }
+#[derive(Default)]
+pub(crate) enum Backing {
+    /// The drivers disagree on what allocating nothing means, so they are not asked.
+    #[default]
+    Empty,
+    Cached(Block),
+    Uncached(Block),
+    Pinned(Box<Pinned>),
 }
 
 /// Memory, and the unit in which its uses are ordered.
 pub(crate) struct Allocation {
     pub tracker: Tracker,
-    /// `None` when empty: the drivers disagree on what allocating nothing means.
-    block: Option<Block>,
+    pub kind: MemoryKind,
+    /// Where kernels reach it.
+    pub address: Address,
+    pub(super) backing: Backing,
     pub context: Context,
 }
 
 impl Allocation {
-    pub fn new(context: &Context, bytes: usize) -> Result<Arc<Self>> {
-        context.native().check()?;
-        let (device, total) = (context.device(), context.device().total_memory());
-        if bytes > total {
-            let message =
-                format!("could not allocate {bytes} bytes on {device}: it has {total} in all");
-            return Err(Error::new(crate::ErrorKind::OutOfMemory, message));
-        }
-        let block = if bytes == 0 {
-            None
-        } else {
-            let address = context.acquire(|driver| driver.allocate(bytes)).map_err(|error| {
-                error.context(format_args!("could not allocate {bytes} bytes on {device}"))
-            })?;
-            Some(Block { native: context.native().clone(), address, bytes })
+    #[inline]
+    pub(super) fn new(
+        context: &Context,
+        kind: MemoryKind,
+        backing: Backing,
+        pending: Pending,
+    ) -> Arc<Self> {
+        let address = match &backing {
+            Backing::Empty => 0,
+            Backing::Cached(block) | Backing::Uncached(block) => block.address,
+            Backing::Pinned(pinned) => pinned.device,
         };
-        Ok(Arc::new(Self { tracker: Tracker::default(), block, context: context.clone() }))
+        Arc::new(Self {
+            tracker: Tracker::new(pending),
+            kind,
+            address,
+            backing,
+            context: context.clone(),
+        })
     }
 
-    pub fn address(&self) -> Address {
-        self.block.as_ref().map_or(0, |block| block.address)
+    /// Device or pinned memory from the cache, for first use on `stream`.
+    #[inline]
+    pub fn cached(stream: &Stream, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
+        let context = stream.context();
+        if bytes == 0 {
+            return Self::uncached(context, kind, 0);
+        }
+        context.native().check()?;
+        let (block, pending) = context.cache(kind).take(context, stream.timeline(), bytes)?;
+        Ok(Self::new(context, kind, Backing::Cached(block), pending))
+    }
+
+    pub fn uncached(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
+        context.native().check()?;
+        let backing = match kind {
+            _ if bytes == 0 => Backing::Empty,
+            MemoryKind::Pinned => Backing::Pinned(Box::new(Pinned::new(context, bytes)?)),
+            _ => Backing::Uncached(Block::new(context, kind, bytes)?),
+        };
+        Ok(Self::new(context, kind, backing, Pending::default()))
+    }
+
+    /// Where the host reaches the byte that kernels reach at `address`, unless it is device memory.
+    pub fn host_address(&self, address: Address) -> Address {
+        match &self.backing {
+            Backing::Pinned(pinned) => address - pinned.device + pinned.host,
+            _ => address,
+        }
     }
 }
 
 impl Drop for Allocation {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(block) = self.block.take().filter(|_| process::is_live()) {
-            self.context.retire(self.tracker.take(), block);
+        let (backing, pending, context) =
+            (std::mem::take(&mut self.backing), self.tracker.take(), &self.context);
+        match backing {
+            _ if !process::is_live() => {}
+            Backing::Empty => {}
+            Backing::Cached(block) => context.cache(block.kind).put(context, block, pending),
+            Backing::Uncached(block) => context.retire(pending, block.bytes, block),
+            Backing::Pinned(pinned) => context.retire(pending, pinned.bytes, pinned),
         }
     }
 }

@@ -1,15 +1,14 @@
 //! Owned, typed device memory.
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::View;
 use super::allocation::{Allocation, byte_size};
-use super::{AsView, AsViewMut, View, ViewMut};
-use crate::backend::Address;
+use super::view::owner_methods;
+use crate::backend::MemoryKind;
 use crate::{Context, Result, Stream};
 
 /// An array of `T` in device memory. Any stream of its context can use it.
@@ -24,17 +23,28 @@ use crate::{Context, Result, Stream};
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 pub struct Buffer<T> {
-    allocation: Arc<Allocation>,
-    address: Address,
+    pub(super) allocation: Arc<Allocation>,
     len: usize,
     element: PhantomData<fn() -> T>,
 }
 
+impl<T> Buffer<T> {
+    /// `allocation` has room for `len` elements.
+    #[inline]
+    pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
+        Self { allocation, len, element: PhantomData }
+    }
+}
+
 impl Stream {
     /// A buffer of `len` elements with arbitrary contents.
+    ///
+    /// It comes from the context's [cache](Context::set_cache_limit), which prefers memory that this
+    /// stream can use without waiting. Before it reports [`OutOfMemory`](crate::ErrorKind::OutOfMemory),
+    /// it gives back all that is idle and tries again.
+    #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let allocation = Allocation::new(self.context(), byte_size::<T>(len)?)?;
-        Ok(Buffer { address: allocation.address(), allocation, len, element: PhantomData })
+        Ok(Buffer::new(Allocation::cached(self, MemoryKind::Device, byte_size::<T>(len)?)?, len))
     }
 
     /// A buffer of `len` zeroed elements.
@@ -45,51 +55,16 @@ impl Stream {
     }
 }
 
-impl<T: Pod> Buffer<T> {
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether it has no elements.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The context that it belongs to.
-    pub fn context(&self) -> &Context {
-        &self.allocation.context
-    }
-
-    /// The elements in `range`, for reading.
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
-        self.as_view().slice(range)
-    }
-
-    /// The elements in `range`, for writing.
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
-        self.slice(range).map(ViewMut)
+impl Context {
+    /// A buffer of `len` elements with arbitrary contents, straight from the driver and of exactly
+    /// that size. Dropped, it goes back to the driver and not into the cache.
+    pub fn alloc_uncached<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Ok(Buffer::new(Allocation::uncached(self, MemoryKind::Device, byte_size::<T>(len)?)?, len))
     }
 }
 
-impl<T: Pod> AsView for Buffer<T> {
-    type Element = T;
-
-    #[inline]
-    fn as_view(&self) -> View<'_, T> {
-        View::new(&self.allocation, self.address, self.len)
-    }
-}
-
-impl<T: Pod> AsViewMut for Buffer<T> {
-    #[inline]
-    fn as_view_mut(&mut self) -> ViewMut<'_, T> {
-        ViewMut(self.as_view())
-    }
-}
-
-impl<T: Pod> fmt::Debug for Buffer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_view().describe("Buffer", f)
-    }
-}
+owner_methods!(Buffer, |buffer| View::new(
+    &buffer.allocation,
+    buffer.allocation.address,
+    buffer.len
+));

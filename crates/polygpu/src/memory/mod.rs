@@ -1,12 +1,21 @@
-//! Buffers, views, and copies between them and the host.
+//! Buffers and views, and where their memory comes from.
 
 mod allocation;
+mod block;
 mod buffer;
-mod fill;
-mod transfer;
+mod cache;
+mod guard;
+mod host_buffer;
+mod pointer;
 mod view;
 
 pub(crate) use allocation::Allocation;
+pub(crate) use block::{Pinned, advise_huge_pages};
 pub use buffer::Buffer;
+pub(crate) use cache::Cache;
+pub use cache::CacheStats;
+pub use guard::{HostRead, HostWrite};
+pub use host_buffer::HostBuffer;
+pub use pointer::DevicePtr;
 pub(crate) use view::Region;
 pub use view::{AsView, AsViewMut, View, ViewMut};

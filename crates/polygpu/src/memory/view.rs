@@ -8,9 +8,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::Allocation;
-use crate::backend::Address;
+use crate::backend::{Address, MemoryKind, Place};
 use crate::order::Access;
-use crate::{Error, Result};
+use crate::{Context, DevicePtr, Error, Result};
 
 /// Memory that a device can read: a buffer, a view, or your own type around one.
 pub trait AsView {
@@ -49,7 +49,21 @@ pub(crate) struct Region<'a> {
     pub bytes: usize,
 }
 
-impl Region<'_> {
+impl<'a> Region<'a> {
+    /// The first `bytes` of `allocation`.
+    pub fn whole(allocation: &'a Arc<Allocation>, bytes: usize, writes: bool) -> Self {
+        Self { access: Access { allocation, writes }, address: allocation.address, bytes }
+    }
+
+    /// Its start, as one side of a copy.
+    #[inline]
+    pub fn place(&self) -> Place {
+        match self.access.allocation.kind {
+            MemoryKind::Pinned => Place::Pinned(self.access.allocation.host_address(self.address)),
+            _ => Place::Device(self.address),
+        }
+    }
+
     /// `bytes` from `offset` on, which must lie within the region.
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         debug_assert!(offset + bytes <= self.bytes);
@@ -71,6 +85,16 @@ impl<'a, T: Pod> View<'a, T> {
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// The context that its memory belongs to.
+    pub fn context(&self) -> &'a Context {
+        &self.allocation.context
+    }
+
+    /// The address of its first element.
+    pub fn device_ptr(&self) -> DevicePtr<T> {
+        DevicePtr::new(self.address)
     }
 
     /// The elements in `range`, counted from the start of this view.
@@ -196,3 +220,71 @@ impl<T: Pod> fmt::Debug for ViewMut<'_, T> {
         self.0.describe("ViewMut", f)
     }
 }
+
+/// Gives a type that owns device memory the methods and traits that all such types have.
+macro_rules! owner_methods {
+    ($owner:ident, |$this:ident| $view:expr) => {
+        impl<T: $crate::Pod> $owner<T> {
+            /// The number of elements.
+            pub fn len(&self) -> usize {
+                $crate::AsView::as_view(self).len()
+            }
+
+            /// Whether it has no elements.
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
+            }
+
+            /// The context that it belongs to.
+            pub fn context(&self) -> &$crate::Context {
+                $crate::AsView::as_view(self).context()
+            }
+
+            /// The address at which kernels reach its first element.
+            pub fn device_ptr(&self) -> $crate::DevicePtr<T> {
+                $crate::AsView::as_view(self).device_ptr()
+            }
+
+            /// The elements in `range`, for reading.
+            pub fn slice(
+                &self,
+                range: impl std::ops::RangeBounds<usize>,
+            ) -> $crate::Result<$crate::View<'_, T>> {
+                $crate::AsView::as_view(self).slice(range)
+            }
+
+            /// The elements in `range`, for writing.
+            pub fn slice_mut(
+                &mut self,
+                range: impl std::ops::RangeBounds<usize>,
+            ) -> $crate::Result<$crate::ViewMut<'_, T>> {
+                self.slice(range).map($crate::ViewMut)
+            }
+        }
+
+        impl<T: $crate::Pod> $crate::AsView for $owner<T> {
+            type Element = T;
+
+            #[inline]
+            fn as_view(&self) -> $crate::View<'_, T> {
+                let $this = self;
+                $view
+            }
+        }
+
+        impl<T: $crate::Pod> $crate::AsViewMut for $owner<T> {
+            #[inline]
+            fn as_view_mut(&mut self) -> $crate::ViewMut<'_, T> {
+                $crate::ViewMut($crate::AsView::as_view(self))
+            }
+        }
+
+        impl<T: $crate::Pod> std::fmt::Debug for $owner<T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                $crate::AsView::as_view(self).describe(stringify!($owner), f)
+            }
+        }
+    };
+}
+
+pub(crate) use owner_methods;

@@ -12,20 +12,27 @@ use crate::sync::lock;
 
 struct Retired {
     after: Pending,
+    bytes: usize,
     /// Dropping this gives the resource back.
     _resource: Box<dyn Send>,
 }
 
-#[derive(Default)]
+const CROWDED_ENTRIES: usize = 256;
+
 pub(crate) struct RetiredList {
+    crowded_bytes: usize,
     entries: Mutex<Vec<Retired>>,
     /// Lets a synchronize skip the lock.
     occupied: AtomicBool,
 }
 
 impl RetiredList {
-    pub fn push(&self, after: Pending, resource: impl Send + 'static) {
-        self.put_back([Retired { after, _resource: Box::new(resource) }]);
+    pub fn new(crowded_bytes: usize) -> Self {
+        Self { crowded_bytes, entries: Mutex::default(), occupied: AtomicBool::new(false) }
+    }
+
+    pub fn push(&self, after: Pending, bytes: usize, resource: impl Send + 'static) {
+        self.put_back([Retired { after, bytes, _resource: Box::new(resource) }]);
     }
 
     #[inline]
@@ -33,8 +40,11 @@ impl RetiredList {
         !self.occupied.load(Relaxed)
     }
 
-    pub fn len(&self) -> usize {
-        lock(&self.entries).len()
+    /// Whether so much has piled up that releasing it is worth a wait for a busy device.
+    pub fn is_crowded(&self) -> bool {
+        let entries = lock(&self.entries);
+        entries.len() >= CROWDED_ENTRIES
+            || entries.iter().map(|entry| entry.bytes).sum::<usize>() > self.crowded_bytes
     }
 
     /// Releases the entries whose uses have finished.
@@ -47,7 +57,7 @@ impl RetiredList {
     /// Waits for every entry's uses, and releases it.
     pub fn release_all(&self) -> Result<()> {
         let entries = self.take();
-        let waited = entries.iter().try_for_each(|entry| entry.after.synchronize());
+        let waited = entries.iter().try_for_each(|entry| entry.after.wait_out());
         if waited.is_err() {
             self.put_back(entries);
         }

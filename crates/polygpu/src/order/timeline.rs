@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::tracker::{Access, Point};
+use super::pending::Point;
+use super::tracker::{self, Access, Obstacle};
 use crate::Result;
 use crate::backend::{DriverContext, EventKind, Priority, StreamHandle};
 use crate::native::{Native, PooledEvent};
@@ -77,6 +78,10 @@ impl Timeline {
         self.handle
     }
 
+    pub fn has_faulted(&self) -> bool {
+        self.native.has_faulted()
+    }
+
     pub fn submitted(&self) -> u64 {
         self.submitted.load(Acquire)
     }
@@ -110,14 +115,17 @@ impl Timeline {
             };
             // Some trackers hold the number by now, so it is spent even on a conflict or a
             // failure. It then stands for an empty operation, which harms nothing.
-            let Some(conflict) = accesses.clone().into_iter().find_map(claim) else {
+            let Some(obstacle) = accesses.clone().into_iter().find_map(claim) else {
                 let outcome = self.native.call(|driver| enqueue(driver, self.handle));
                 self.submitted.store(sequence, Release);
                 return outcome.map(|()| sequence);
             };
             self.submitted.store(sequence, Release);
             drop(queue);
-            self.wait_for(&conflict)?;
+            match obstacle {
+                Obstacle::Use(point) => self.wait_for(&point)?,
+                Obstacle::Refused(why) => return Err(tracker::refusal(why)),
+            }
         }
     }
 
@@ -162,6 +170,11 @@ impl Timeline {
     }
 
     /// Sees to it that a mark covers the latest operation.
+    pub fn mark(&self) -> Result<()> {
+        self.native.check()?;
+        self.mark_latest(&lock(&self.queue))
+    }
+
     fn mark_latest(&self, queue: &Queue) -> Result<()> {
         self.cover_locked(queue, self.submitted()).map(drop)
     }

@@ -1,13 +1,12 @@
-//! What is still to happen to an allocation.
+//! Who may use an allocation next.
 
 use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
-
+use super::pending::{Pending, Point};
 use super::timeline::{Queue, Timeline};
-use crate::Result;
 use crate::memory::Allocation;
 use crate::sync::lock;
+use crate::{Error, ErrorKind, Result};
 
 /// An operation's claim on an allocation.
 #[derive(Clone, Copy)]
@@ -16,97 +15,54 @@ pub(crate) struct Access<'a> {
     pub writes: bool,
 }
 
-/// One operation of one stream.
-pub(super) struct Point {
-    pub timeline: Arc<Timeline>,
-    pub sequence: u64,
+/// Why an operation cannot be queued yet.
+pub(super) enum Obstacle {
+    /// Its stream must wait for this first.
+    Use(Point),
+    Refused(&'static str),
 }
 
-#[derive(Clone)]
-struct StreamUse {
-    timeline: Arc<Timeline>,
-    last_use: u64,
-    /// 0 if this stream only reads.
-    last_write: u64,
+#[cold]
+pub(super) fn refusal(why: &str) -> Error {
+    Error::new(ErrorKind::InvalidState, format!("the buffer cannot be used now: {why}"))
 }
 
-impl StreamUse {
+/// The pending uses of one allocation, and who else has it.
+pub(crate) struct Tracker(Mutex<State>);
+
+struct State {
+    pending: Pending,
+    host_readers: u32,
+    host_writer: bool,
+}
+
+impl State {
     #[inline]
-    fn enter(&mut self, sequence: u64, writes: bool) {
-        self.last_use = sequence;
-        if writes {
-            self.last_write = sequence;
+    fn refuses(&self, writes: bool) -> Option<&'static str> {
+        if self.host_writer {
+            Some("the host is writing it")
+        } else if writes && self.host_readers > 0 {
+            Some("the host is reading it")
+        } else {
+            None
         }
     }
 }
-
-/// The uses of something that may not have finished, one entry a stream.
-#[derive(Clone, Default)]
-pub(crate) struct Pending(SmallVec<[StreamUse; 2]>);
-
-impl Pending {
-    /// All that has been submitted to `timelines` so far.
-    pub(super) fn everything_on<'a>(timelines: impl Iterator<Item = &'a Arc<Timeline>>) -> Self {
-        let uses = timelines.map(|timeline| {
-            let latest = timeline.submitted();
-            StreamUse { timeline: timeline.clone(), last_use: latest, last_write: latest }
-        });
-        Self(uses.filter(|entry| !entry.timeline.has_finished(entry.last_use)).collect())
-    }
-
-    /// Whether every use has finished. It asks the driver, but never blocks.
-    pub fn poll(&self) -> Result<bool> {
-        self.0.iter().try_fold(true, |done, entry| Ok(done && entry.timeline.poll(entry.last_use)?))
-    }
-
-    /// Blocks until every use has finished.
-    pub fn synchronize(&self) -> Result<()> {
-        self.0.iter().try_for_each(|entry| entry.timeline.synchronize_through(entry.last_use))
-    }
-
-    #[inline(never)]
-    fn claim(
-        &mut self,
-        writes: bool,
-        on: &Arc<Timeline>,
-        sequence: u64,
-        queue: &Queue,
-    ) -> Option<Point> {
-        let mut own = None;
-        for (index, entry) in self.0.iter().enumerate() {
-            let conflicting = if writes { entry.last_use } else { entry.last_write };
-            if Arc::ptr_eq(&entry.timeline, on) {
-                own = Some(index);
-            } else if conflicting > 0
-                && !entry.timeline.has_finished(conflicting)
-                && !queue.has_waited(&entry.timeline, conflicting)
-            {
-                return Some(Point { timeline: entry.timeline.clone(), sequence: conflicting });
-            }
-        }
-        match own {
-            Some(index) if !writes => self.0[index].enter(sequence, writes),
-            _ => {
-                // A write comes after every other use, so it stands for them all.
-                self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
-                let last_write = if writes { sequence } else { 0 };
-                self.0.push(StreamUse { timeline: on.clone(), last_use: sequence, last_write });
-            }
-        }
-        None
-    }
-}
-
-/// The pending uses of one allocation.
-#[derive(Default)]
-pub(crate) struct Tracker(Mutex<Pending>);
 
 impl Tracker {
-    pub fn take(&mut self) -> Pending {
-        std::mem::take(self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner))
+    #[inline]
+    pub fn new(pending: Pending) -> Self {
+        Self(Mutex::new(State { pending, host_readers: 0, host_writer: false }))
     }
 
-    /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
+    #[inline]
+    pub fn take(&mut self) -> Pending {
+        std::mem::take(
+            &mut self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).pending,
+        )
+    }
+
+    /// Enters operation `sequence` of `on`, unless something is in its way.
     #[inline]
     pub(super) fn claim(
         &self,
@@ -114,14 +70,45 @@ impl Tracker {
         on: &Arc<Timeline>,
         sequence: u64,
         queue: &Queue,
-    ) -> Option<Point> {
-        let mut pending = lock(&self.0);
-        match &mut pending.0[..] {
-            [only] if Arc::ptr_eq(&only.timeline, on) => {
-                only.enter(sequence, writes);
-                None
+    ) -> Option<Obstacle> {
+        let mut state = lock(&self.0);
+        if let Some(why) = state.refuses(writes) {
+            return Some(Obstacle::Refused(why));
+        }
+        state.pending.claim(writes, on, sequence, queue).map(Obstacle::Use)
+    }
+
+    /// Gives the memory to the host: refuses conflicting uses from now on, and waits for the earlier ones.
+    pub fn hold(&self, writes: bool) -> Result<Hold<'_>> {
+        let mut state = lock(&self.0);
+        if let Some(why) = state.refuses(writes) {
+            return Err(refusal(why));
+        }
+        let earlier = if writes { state.pending.clone() } else { state.pending.writes_only() };
+        state.host_writer = writes;
+        // Forgotten guards can only run the count up to where it sticks.
+        state.host_readers = state.host_readers.saturating_add((!writes).into());
+        drop(state);
+        let hold = Hold { tracker: self, writes };
+        earlier.synchronize().map(|()| hold)
+    }
+}
+
+/// The host's turn at an allocation, until it is dropped.
+pub(crate) struct Hold<'a> {
+    tracker: &'a Tracker,
+    writes: bool,
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        if crate::process::is_live() {
+            let mut state = lock(&self.tracker.0);
+            if self.writes {
+                state.host_writer = false;
+            } else if state.host_readers < u32::MAX {
+                state.host_readers -= 1;
             }
-            _ => pending.claim(writes, on, sequence, queue),
         }
     }
 }

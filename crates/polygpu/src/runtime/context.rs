@@ -1,13 +1,15 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{Device, probe};
-use crate::backend::DriverContext;
+use crate::backend::{DriverContext, MemoryKind};
+use crate::memory::Cache;
 use crate::native::Native;
 use crate::order::{Pending, RetiredList, StreamSet};
-use crate::{Error, ErrorKind, Result, process};
+use crate::transfer::Pipeline;
+use crate::{Error, ErrorKind, Result, TransferOptions, env, process};
 
 /// The owner of streams, modules and memory on one device. Clones share it.
 ///
@@ -27,16 +29,30 @@ pub(super) struct Shared {
     native: Arc<Native>,
     streams: StreamSet,
     retired: RetiredList,
+    device_cache: Cache,
+    /// For the blocks that downloads bounce through.
+    pinned_cache: Cache,
+    pipeline: Pipeline,
+    pub(super) peers: Mutex<Vec<Weak<Shared>>>,
 }
 
-/// With this many resources retired, they are released even if that waits for a busy device.
-const RETIRED_BEFORE_FORCING: usize = 256;
+const PINNED_CACHE_BYTES: usize = 16 << 20;
 
 impl Context {
-    pub(super) fn new(device: Device, context: Box<dyn DriverContext>) -> Self {
-        let native = Native::new(context);
-        let streams = StreamSet::new(native.clone());
-        Self(Arc::new(Shared { device, native, streams, retired: RetiredList::default() }))
+    pub(super) fn new(device: Device, context: Box<dyn DriverContext>) -> Result<Self> {
+        let (native, total) = (Native::new(context), device.total_memory());
+        let cache_limit = env::parse("POLYGPU_MEMORY_CACHE_BYTES")?.unwrap_or(total / 4);
+        let pipeline = Pipeline::new(TransferOptions::from_env()?);
+        Ok(Self(Arc::new(Shared {
+            device,
+            streams: StreamSet::new(native.clone()),
+            native,
+            retired: RetiredList::new(total / 16),
+            device_cache: Cache::new(MemoryKind::Device, cache_limit),
+            pinned_cache: Cache::new(MemoryKind::Pinned, PINNED_CACHE_BYTES),
+            pipeline,
+            peers: Mutex::default(),
+        })))
     }
 
     /// The primary context of the first GPU: NVIDIA's if there is one, or else AMD's.
@@ -71,6 +87,30 @@ impl Context {
         Ok(())
     }
 
+    /// Gives the driver back all that no live object uses: cached blocks, dropped buffers and
+    /// modules, and the threads and staging memory of large copies. It waits for their last uses.
+    pub fn trim(&self) -> Result<()> {
+        self.native().check()?;
+        self.0.pipeline.stop();
+        self.release_idle()
+    }
+
+    fn release_idle(&self) -> Result<()> {
+        self.0.device_cache.shrink_to(self, 0);
+        self.0.pinned_cache.shrink_to(self, 0);
+        self.0.retired.release_all().and_then(|()| self.native().check())
+    }
+
+    /// The cache of pinned memory, or else of device memory.
+    #[inline]
+    pub(crate) fn cache(&self, kind: MemoryKind) -> &Cache {
+        if kind == MemoryKind::Pinned { &self.0.pinned_cache } else { &self.0.device_cache }
+    }
+
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        &self.0.pipeline
+    }
+
     #[inline]
     pub(crate) fn native(&self) -> &Arc<Native> {
         &self.0.native
@@ -80,9 +120,9 @@ impl Context {
         &self.0.streams
     }
 
-    /// Drops `resource` some time after `uses` have finished.
-    pub(crate) fn retire(&self, uses: Pending, resource: impl Send + 'static) {
-        self.0.retired.push(uses, resource);
+    /// Drops `resource`, which holds `bytes` of memory, some time after `uses` have finished.
+    pub(crate) fn retire(&self, uses: Pending, bytes: usize, resource: impl Send + 'static) {
+        self.0.retired.push(uses, bytes, resource);
     }
 
     /// Releases retired resources, if the streams are idle or too many have piled up.
@@ -90,8 +130,7 @@ impl Context {
     pub(crate) fn tidy(&self) {
         let retired = &self.0.retired;
         if !retired.is_empty()
-            && (retired.len() >= RETIRED_BEFORE_FORCING
-                || self.streams().pending().poll().unwrap_or(false))
+            && (retired.is_crowded() || self.streams().pending().poll().unwrap_or(false))
         {
             retired.release_finished();
         }
@@ -103,7 +142,7 @@ impl Context {
         self.tidy();
         match self.native().call(&call) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.0.retired.release_all()?;
+                self.release_idle()?;
                 self.native().call(&call)
             }
             outcome => outcome,
@@ -130,7 +169,8 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if process::is_live() {
             self.streams.close_all();
-            // If this fails the context is dead, and the list's own drop releases the rest.
+            self.device_cache.wait_out();
+            // If this fails, the list's own drop releases the rest.
             let _ = self.retired.release_all();
         }
     }

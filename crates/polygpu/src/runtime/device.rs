@@ -93,7 +93,7 @@ impl Device {
             return Ok(Context(shared));
         }
         let context =
-            Context::new(self.clone(), self.runtime.driver().primary_context(self.ordinal)?);
+            Context::new(self.clone(), self.runtime.driver().primary_context(self.ordinal)?)?;
         *slot = Arc::downgrade(&context.0);
         Ok(context)
     }
@@ -102,7 +102,11 @@ impl Device {
     pub fn create_context(&self) -> Result<Context> {
         process::check()?;
         self.require(Capabilities::SEPARATE_CONTEXTS)?;
-        Ok(Context::new(self.clone(), self.runtime.driver().create_context(self.ordinal)?))
+        Context::new(self.clone(), self.runtime.driver().create_context(self.ordinal)?)
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.info().is_cpu
     }
 
     pub(crate) fn require(&self, needed: Capabilities) -> Result<()> {

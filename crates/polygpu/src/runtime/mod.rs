@@ -3,6 +3,7 @@
 mod context;
 mod device;
 mod host_options;
+mod peers;
 mod probe;
 mod properties;
 

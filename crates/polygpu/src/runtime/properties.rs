@@ -163,6 +163,10 @@ bitflags::bitflags! {
         const SEPARATE_CONTEXTS = 1 << 0;
         /// Stream priorities affect scheduling.
         const STREAM_PRIORITIES = 1 << 1;
+        /// Pinning memory that the program already has.
+        const HOST_REGISTRATION = 1 << 2;
+        /// Managed memory that the host may use while kernels run.
+        const MANAGED_MEMORY = 1 << 3;
     }
 }
 
@@ -173,6 +177,13 @@ impl Capabilities {
             Self::SEPARATE_CONTEXTS => (
                 "separate contexts",
                 "CUDA and the host backend have them; HIP has only `Device::primary_context`",
+            ),
+            Self::HOST_REGISTRATION => {
+                ("registration of host memory", "`Context::alloc_pinned` works everywhere")
+            }
+            Self::MANAGED_MEMORY => (
+                "managed memory",
+                "it needs Linux, and sm_60 or an AMD device with HMM; `Context::alloc_pinned` works everywhere",
             ),
             _ => ("such capability", "see `Device::capabilities`"),
         }

@@ -22,8 +22,8 @@ use crate::{Context, Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Event {
-    mark: Arc<Mark>,
-    timeline: Arc<Timeline>,
+    pub(super) mark: Arc<Mark>,
+    pub(super) timeline: Arc<Timeline>,
     context: Context,
 }
 

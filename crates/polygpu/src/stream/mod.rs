@@ -1,11 +1,14 @@
 //! Streams and events.
 
 mod event;
+mod future;
+mod watcher;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use event::Event;
+pub use future::Completion;
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::order::{Access, Timeline};
@@ -82,9 +85,9 @@ impl Stream {
     /// Fails unless this stream may touch the memory of `accesses`.
     #[inline]
     pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
-        accesses.into_iter().try_for_each(|access| {
-            self.context().expect_own(&access.allocation.context, "the buffer")
-        })
+        accesses
+            .into_iter()
+            .try_for_each(|access| self.context().expect_reachable(&access.allocation.context))
     }
 
     /// Queues one operation, in order with the other uses of the memory of `accesses`.

@@ -12,7 +12,7 @@ pub(super) struct Context {
     pub device: CUdevice,
     /// The device shares the host's page tables, so it may read any memory late, as if pinned.
     pub reads_host_in_place: bool,
-    handle: CUcontext,
+    pub handle: CUcontext,
     primary: bool,
 }
 

@@ -36,6 +36,7 @@ pub(super) fn describe(api: &Api, device: CUdevice) -> Result<DeviceInfo> {
         pci_address: text(&bus_id).parse().ok(),
         uuid: uuid.map(|uuid| Uuid(bytemuck::cast(uuid.bytes))),
         total_memory,
+        is_cpu: false,
         warp_size: read(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         limits: Limits {
             max_threads_per_block: read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
@@ -77,6 +78,16 @@ fn capabilities(api: &Api, device: CUdevice) -> Result<Capabilities> {
             Capabilities::STREAM_PRIORITIES,
             exports(&["cuCtxGetStreamPriorityRange"])
                 && has(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)?,
+        ),
+        (
+            Capabilities::HOST_REGISTRATION,
+            exports(&["cuMemHostRegister", "cuMemHostUnregister", "cuMemHostGetDevicePointer"])
+                && has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)?,
+        ),
+        // Without concurrent access, the host faults on managed memory while any kernel runs.
+        (
+            Capabilities::MANAGED_MEMORY,
+            exports(&["cuMemAllocManaged"]) && has(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)?,
         ),
     ];
     Ok(table

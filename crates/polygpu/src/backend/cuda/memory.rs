@@ -1,14 +1,13 @@
-//! Device memory and copies.
+//! Allocating and pinning.
 
-use std::ffi::c_uint;
-use std::mem::MaybeUninit;
+use std::ffi::{c_int, c_uint, c_void};
 
 use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, call, release, within};
-use crate::backend::{Address, Memory, Pattern, StreamHandle};
+use crate::backend::vendor::{call, count, get, release, within};
+use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
 
 impl Memory for Context {
     fn free_memory(&self) -> Result<usize> {
@@ -16,97 +15,79 @@ impl Memory for Context {
         unsafe { within!(self, get!(cuMemGetInfo(&mut 0))) }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Address> {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {
+        let pinned = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the output is a local.
-        unsafe { within!(self, get!(cuMemAlloc(bytes))) }
+        unsafe {
+            match kind {
+                MemoryKind::Device => within!(self, get!(cuMemAlloc(bytes))),
+                MemoryKind::Managed => {
+                    within!(self, get!(cuMemAllocManaged(bytes, CU_MEM_ATTACH_GLOBAL)))
+                }
+                MemoryKind::Pinned => within!(self, get!(cuMemHostAlloc(bytes, pinned)))
+                    .map(|host: *mut c_void| address(host)),
+            }
+        }
     }
 
-    unsafe fn free(&self, address: Address, _: usize) -> Result<()> {
-        // SAFETY: the allocation is live and unused.
-        unsafe { release!(self, cuMemFree(address)) }
+    unsafe fn free(&self, kind: MemoryKind, address: Address, _: usize) -> Result<()> {
+        // SAFETY: the allocation is live, unused, and of that kind.
+        unsafe {
+            match kind {
+                MemoryKind::Device | MemoryKind::Managed => {
+                    release!(self, cuMemFree(address))
+                }
+                MemoryKind::Pinned => release!(self, cuMemFreeHost(pointer(address))),
+            }
+        }
     }
 
-    unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
-        let (_current, stream) = (self.enter()?, CUstream(stream.0));
-        let (mut attribute, mut memory_type) = (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0 as c_uint);
-        let mut value = (&raw mut memory_type).cast();
-        // SAFETY: the plural query takes any address, and gives 0 for ordinary memory. The copy's
-        // ranges are live, and its source is finished with before the return.
+    unsafe fn register(&self, host: Address, bytes: usize) -> Result<Address> {
+        let (_current, flags) =
+            (self.enter()?, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+        // SAFETY: the range is live, and is left unpinned on failure.
+        unsafe {
+            call!(self.api, cuMemHostRegister(pointer(host), bytes, flags))?;
+            get!(self.api, cuMemHostGetDevicePointer(pointer(host), 0))
+                .inspect_err(|_| _ = self.unregister(host))
+        }
+    }
+
+    unsafe fn unregister(&self, host: Address) -> Result<()> {
+        // SAFETY: the range is registered and unused.
+        unsafe { release!(self, cuMemHostUnregister(pointer(host))) }
+    }
+
+    fn pointer_info(&self, address: Address) -> Result<Option<PointerInfo>> {
+        let _current = self.enter()?;
+        let (mut memory_type, mut managed, mut device) = (CUmemorytype(0), 0 as c_uint, 0 as c_int);
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ];
+        let mut values =
+            [(&raw mut memory_type).cast(), (&raw mut managed).cast(), (&raw mut device).cast()];
+        // SAFETY: each output has its attribute's type. An unknown address leaves the type 0.
         unsafe {
             call!(
                 self.api,
-                cuPointerGetAttributes(
-                    1,
-                    &mut attribute,
-                    &mut value,
-                    source.as_ptr() as CUdeviceptr
-                )
-            )?;
-            let enqueue = |bytes: &[u8]| {
-                call!(
-                    self.api,
-                    cuMemcpyHtoDAsync(target, bytes.as_ptr().cast(), bytes.len(), stream)
-                )
-            };
-            let synchronize = || call!(self.api, cuStreamSynchronize(stream));
-            if self.reads_host_in_place {
-                return enqueue(source).and_then(|()| synchronize());
-            }
-            vendor::upload_borrowed(source, memory_type != 0, enqueue, synchronize)
-        }
-    }
-
-    unsafe fn download(
-        &self,
-        stream: StreamHandle,
-        target: &mut [MaybeUninit<u8>],
-        source: Address,
-    ) -> Result<()> {
-        let (_current, stream) = (self.enter()?, CUstream(stream.0));
-        // SAFETY: the ranges are live, and the copy has finished before the return.
-        unsafe {
-            call!(
-                self.api,
-                cuMemcpyDtoHAsync(target.as_mut_ptr().cast(), source, target.len(), stream)
-            )?;
-            call!(self.api, cuStreamSynchronize(stream))
-        }
-    }
-
-    unsafe fn copy(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        source: Address,
-        bytes: usize,
-    ) -> Result<()> {
-        // SAFETY: the ranges are live.
-        unsafe {
-            within!(self, call!(cuMemcpyDtoDAsync(target, source, bytes, CUstream(stream.0))))
-        }
-    }
-
-    unsafe fn fill(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        pattern: Pattern,
-        count: usize,
-    ) -> Result<()> {
-        let stream = CUstream(stream.0);
-        // SAFETY: the range is live and aligned.
-        unsafe {
-            match pattern {
-                Pattern::U8(value) => {
-                    within!(self, call!(cuMemsetD8Async(target, value, count, stream)))
-                }
-                Pattern::U16(value) => {
-                    within!(self, call!(cuMemsetD16Async(target, value, count, stream)))
-                }
-                Pattern::U32(value) => {
-                    within!(self, call!(cuMemsetD32Async(target, value, count, stream)))
-                }
-            }
-        }
+                cuPointerGetAttributes(3, attributes.as_mut_ptr(), values.as_mut_ptr(), address)
+            )
+        }?;
+        let kind = match memory_type {
+            CUmemorytype(0) => return Ok(None),
+            _ if managed != 0 => MemoryKind::Managed,
+            CU_MEMORYTYPE_HOST => MemoryKind::Pinned,
+            _ => MemoryKind::Device,
+        };
+        let (mut base, mut bytes) = (0, 0);
+        // SAFETY: the outputs are locals.
+        unsafe { call!(self.api, cuMemGetAddressRange(&mut base, &mut bytes, address)) }?;
+        Ok(Some(PointerInfo {
+            kind,
+            device: count(device) as usize,
+            range: base..base + bytes as u64,
+        }))
     }
 }

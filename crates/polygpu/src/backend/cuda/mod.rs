@@ -3,9 +3,11 @@
 mod api;
 pub(super) mod compiler;
 mod context;
+mod copies;
 mod device;
 mod kernels;
 mod memory;
+mod peers;
 mod streams;
 
 use std::sync::{Arc, OnceLock};
@@ -83,6 +85,12 @@ impl Driver for Cuda {
 
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
         Ok(Box::new(Context::create(self.api, self.handles[ordinal])?))
+    }
+
+    fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool> {
+        // SAFETY: both devices are the driver's.
+        unsafe { get!(self.api, cuDeviceCanAccessPeer(self.handles[ordinal], self.handles[peer])) }
+            .map(|can| count(can) > 0)
     }
 
     fn compiler(&self) -> Result<Arc<dyn Compiler>> {

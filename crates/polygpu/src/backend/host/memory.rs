@@ -1,18 +1,45 @@
 //! Device memory, which is the process's own, counted against each device's capacity.
 
 use std::alloc::{self, Layout};
-use std::mem::MaybeUninit;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::HostContext;
 use super::mapping::Mapping;
-use super::operation::{self, Operation, address, pointer};
-use crate::backend::{Address, Memory, PROMPT_UPLOAD_BYTES, Pattern, StreamHandle};
+use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 const ALIGNMENT: usize = 256;
 /// From this size on an allocation is mapped, so that only the pages in use take RAM.
 const MAPPED_BYTES: usize = 256 << 10;
+
+/// Every allocation and registration of one runtime, by its start.
+#[derive(Default)]
+pub(super) struct Ranges(Mutex<BTreeMap<Address, PointerInfo>>);
+
+impl Ranges {
+    /// Fails if the range overlaps a known one.
+    pub(super) fn insert(
+        &self,
+        kind: MemoryKind,
+        device: usize,
+        start: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        let (mut ranges, end) = (lock(&self.0), start + bytes as Address);
+        if ranges.range(..end).next_back().is_some_and(|(_, known)| known.range.end > start) {
+            return Err(Error::invalid("the memory is pinned already"));
+        }
+        ranges.insert(start, PointerInfo { kind, device, range: start..end });
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, start: Address) {
+        lock(&self.0).remove(&start);
+    }
+}
 
 /// The free bytes of one device, shared by its contexts.
 pub(super) struct Budget(AtomicUsize);
@@ -22,13 +49,13 @@ impl Budget {
         Self(AtomicUsize::new(capacity))
     }
 
-    fn take(&self, bytes: usize) -> Result<()> {
+    pub(super) fn take(&self, bytes: usize) -> Result<()> {
         let take = |free: usize| free.checked_sub(bytes);
         let taken = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
         taken.map(drop).map_err(|free| out_of_memory(bytes, &format!("the device has {free} free")))
     }
 
-    fn give_back(&self, bytes: usize) {
+    pub(super) fn give_back(&self, bytes: usize) {
         self.0.fetch_add(bytes, Ordering::Relaxed);
     }
 }
@@ -42,22 +69,9 @@ fn heap_layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes.max(1), ALIGNMENT).ok().filter(|_| bytes < MAPPED_BYTES)
 }
 
-impl HostContext {
-    /// Makes a small copy at once if the stream is idle, which saves two thread switches.
-    ///
-    /// # Safety
-    ///
-    /// The stream and both ranges are live, and the ranges do not overlap.
-    unsafe fn copy_now(
-        stream: StreamHandle,
-        target: Address,
-        source: Address,
-        bytes: usize,
-    ) -> bool {
-        // SAFETY: as the caller promises.
-        bytes <= PROMPT_UPLOAD_BYTES
-            && unsafe { Self::queue(stream).run_if_idle(|| operation::copy(target, source, bytes)) }
-    }
+/// What an allocation takes of its device's capacity.
+fn charge(kind: MemoryKind, bytes: usize) -> usize {
+    if kind == MemoryKind::Pinned { 0 } else { bytes }
 }
 
 impl Memory for HostContext {
@@ -65,21 +79,23 @@ impl Memory for HostContext {
         Ok(self.budget.0.load(Ordering::Relaxed))
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Address> {
-        self.budget.take(bytes)?;
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {
+        self.budget.take(charge(kind, bytes))?;
         let start = match heap_layout(bytes) {
             // SAFETY: the layout's size is not zero.
             Some(layout) => unsafe { alloc::alloc_zeroed(layout) },
             None => Mapping::new(bytes).map_or(std::ptr::null_mut(), Mapping::into_raw),
         };
         if start.is_null() {
-            self.budget.give_back(bytes);
+            self.budget.give_back(charge(kind, bytes));
             return Err(out_of_memory(bytes, "the system refused"));
         }
+        self.ranges.insert(kind, self.ordinal, address(start), bytes)?;
         Ok(address(start))
     }
 
-    unsafe fn free(&self, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn free(&self, kind: MemoryKind, address: Address, bytes: usize) -> Result<()> {
+        self.ranges.remove(address);
         // SAFETY: `allocate` made it with this size, so in the same way, and nothing uses it.
         unsafe {
             match heap_layout(bytes) {
@@ -87,62 +103,22 @@ impl Memory for HostContext {
                 None => drop(Mapping::from_raw(pointer(address), bytes)),
             }
         }
-        self.budget.give_back(bytes);
+        self.budget.give_back(charge(kind, bytes));
         Ok(())
     }
 
-    unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
-        let (from, bytes) = (address(source.as_ptr()), source.len());
-        // SAFETY: the caller keeps the target alive. The source is copied, or waited for.
-        unsafe {
-            let queue = Self::queue(stream);
-            if bytes > PROMPT_UPLOAD_BYTES {
-                queue.submit(Operation::Copy { target, source: from, bytes }).wait();
-            } else if !Self::copy_now(stream, target, from, bytes) {
-                queue.submit(Operation::Write { target, bytes: source.into() });
-            }
-        }
+    unsafe fn register(&self, host: Address, bytes: usize) -> Result<Address> {
+        self.ranges.insert(MemoryKind::Pinned, self.ordinal, host, bytes).map(|()| host)
+    }
+
+    unsafe fn unregister(&self, host: Address) -> Result<()> {
+        self.ranges.remove(host);
         Ok(())
     }
 
-    unsafe fn download(
-        &self,
-        stream: StreamHandle,
-        target: &mut [MaybeUninit<u8>],
-        source: Address,
-    ) -> Result<()> {
-        let bytes = target.len();
-        let target = address(target.as_mut_ptr());
-        // SAFETY: the source is live, and the target stays borrowed until the copy has finished.
-        unsafe {
-            if !Self::copy_now(stream, target, source, bytes) {
-                Self::queue(stream).submit(Operation::Copy { target, source, bytes }).wait();
-            }
-        }
-        Ok(())
-    }
-
-    unsafe fn copy(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        source: Address,
-        bytes: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller keeps the stream and both ranges alive.
-        unsafe { Self::queue(stream).submit(Operation::Copy { target, source, bytes }) };
-        Ok(())
-    }
-
-    unsafe fn fill(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        pattern: Pattern,
-        count: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller keeps the stream and the range alive.
-        unsafe { Self::queue(stream).submit(Operation::Fill { target, pattern, count }) };
-        Ok(())
+    fn pointer_info(&self, address: Address) -> Result<Option<PointerInfo>> {
+        let ranges = lock(&self.ranges.0);
+        let below = ranges.range(..=address).next_back().map(|(_, known)| known);
+        Ok(below.filter(|known| known.range.contains(&address)).cloned())
     }
 }

@@ -6,12 +6,14 @@
 
 mod abi;
 mod compile;
+mod copies;
 mod image;
 mod kernels;
 mod library;
 mod mapping;
 mod memory;
 mod operation;
+mod peers;
 mod pool;
 mod queue;
 mod streams;
@@ -20,7 +22,7 @@ mod workspace;
 use std::sync::{Arc, OnceLock};
 
 use self::compile::HostCompiler;
-use self::memory::Budget;
+use self::memory::{Budget, Ranges};
 use super::{Compiler, DeviceInfo, Driver, DriverContext};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};
 
@@ -36,13 +38,17 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         pci_address: None,
         uuid: Some(uuid(ordinal)),
         total_memory: memory,
+        is_cpu: true,
         warp_size: options.warp_size,
         limits: limits(options.warp_size),
-        capabilities: Capabilities::SEPARATE_CONTEXTS,
+        capabilities: Capabilities::SEPARATE_CONTEXTS
+            | Capabilities::HOST_REGISTRATION
+            | Capabilities::MANAGED_MEMORY,
     };
     Ok(Arc::new(HostDriver {
         devices: (0..options.devices).map(device).collect(),
         budgets: (0..options.devices).map(|_| Arc::new(Budget::new(memory))).collect(),
+        ranges: Arc::default(),
         compiler: OnceLock::new(),
     }))
 }
@@ -50,12 +56,15 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
 struct HostDriver {
     devices: Vec<DeviceInfo>,
     budgets: Vec<Arc<Budget>>,
+    ranges: Arc<Ranges>,
     compiler: OnceLock<Arc<HostCompiler>>,
 }
 
 /// Its objects own their own state, so the primary context is like any other.
 struct HostContext {
+    ordinal: usize,
     budget: Arc<Budget>,
+    ranges: Arc<Ranges>,
     warp_size: u32,
 }
 
@@ -79,7 +88,16 @@ impl Driver for HostDriver {
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
         let (device, budget) = (self.devices.iter().zip(&self.budgets).nth(ordinal))
             .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("no host device {ordinal}")))?;
-        Ok(Box::new(HostContext { budget: Arc::clone(budget), warp_size: device.warp_size }))
+        Ok(Box::new(HostContext {
+            ordinal,
+            budget: Arc::clone(budget),
+            ranges: Arc::clone(&self.ranges),
+            warp_size: device.warp_size,
+        }))
+    }
+
+    fn can_access_peer(&self, _: usize, _: usize) -> Result<bool> {
+        Ok(true)
     }
 
     fn compiler(&self) -> Result<Arc<dyn Compiler>> {

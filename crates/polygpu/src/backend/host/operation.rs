@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::pool::{self, Grid};
 use super::queue::Position;
 use super::workspace::Workspace;
-use crate::backend::{Address, Pattern};
+use crate::backend::{Address, Pattern, Rectangle, address, pointer};
 
 #[derive(Clone)]
 pub(super) enum Operation {
@@ -16,6 +16,11 @@ pub(super) enum Operation {
         target: Address,
         source: Address,
         bytes: usize,
+    },
+    Copy2d {
+        target: Address,
+        source: Address,
+        shape: Rectangle,
     },
     /// Stores bytes that were taken when it was queued.
     Write {
@@ -44,6 +49,10 @@ impl Operation {
             match *self {
                 Self::Launch(ref grid) => pool::run(grid, workspace),
                 Self::Copy { target, source, bytes } => copy(target, source, bytes),
+                Self::Copy2d { target, source, shape } => (0..shape.rows).for_each(|row| {
+                    let (to, from) = (row * shape.target_pitch, row * shape.source_pitch);
+                    copy(target + to as Address, source + from as Address, shape.width);
+                }),
                 Self::Write { target, ref bytes } => {
                     copy(target, address(bytes.as_ptr()), bytes.len());
                 }
@@ -59,20 +68,12 @@ impl Operation {
     }
 }
 
-pub(super) fn address<T>(pointer: *const T) -> Address {
-    pointer.expose_provenance() as Address
-}
-
-pub(super) fn pointer(address: Address) -> *mut u8 {
-    ptr::with_exposed_provenance_mut(address as usize)
-}
-
 /// # Safety
 ///
 /// Both ranges are live, and do not overlap.
 pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
     // SAFETY: as the caller promises.
-    unsafe { ptr::copy_nonoverlapping(pointer(source), pointer(target), bytes) }
+    unsafe { ptr::copy_nonoverlapping::<u8>(pointer(source), pointer(target), bytes) }
 }
 
 /// Fills by `memset` or `memcpy`, so that it is fast in a debug build too.
@@ -86,7 +87,7 @@ unsafe fn fill(target: Address, element: &[u8], count: usize) {
     // SAFETY: every write is within `total`, and each copy reads only what is already filled.
     unsafe {
         if element.iter().all(|&byte| byte == element[0]) {
-            return pointer(target).write_bytes(element[0], total);
+            return pointer::<u8>(target).write_bytes(element[0], total);
         }
         copy(target, address(element.as_ptr()), element.len());
         let mut done = element.len();

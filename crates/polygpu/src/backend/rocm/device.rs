@@ -34,6 +34,7 @@ pub(super) fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
         pci_address: text(&bus_id).parse().ok(),
         uuid: (uuid != [0; 16] && !uuid.starts_with(b"XX")).then_some(Uuid(uuid)),
         total_memory: properties.totalGlobalMem,
+        is_cpu: false,
         warp_size: count(properties.warpSize),
         limits: Limits {
             max_threads_per_block: read(hipDeviceAttributeMaxThreadsPerBlock)?,
@@ -56,13 +57,27 @@ pub(super) fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
             max_threads_per_multiprocessor: read(hipDeviceAttributeMaxThreadsPerMultiProcessor)?,
             multiprocessors: read(hipDeviceAttributeMultiprocessorCount)?,
         },
-        capabilities: capabilities(api),
+        capabilities: capabilities(api, device)?,
     })
 }
 
-fn capabilities(api: &Api) -> Capabilities {
+fn capabilities(api: &Api, device: c_int) -> Result<Capabilities> {
+    let has = |name| attribute(api, device, name).map(|value| value != 0);
     let exports =
         |names: &[&str]| !api.functions.missing().any(|function| names.contains(&function.name));
-    let table = [(Capabilities::STREAM_PRIORITIES, exports(&["hipDeviceGetStreamPriorityRange"]))];
-    table.into_iter().filter_map(|(capability, present)| present.then_some(capability)).collect()
+    let table = [
+        (Capabilities::STREAM_PRIORITIES, exports(&["hipDeviceGetStreamPriorityRange"])),
+        (
+            Capabilities::HOST_REGISTRATION,
+            exports(&["hipHostRegister", "hipHostUnregister", "hipHostGetDevicePointer"]),
+        ),
+        (
+            Capabilities::MANAGED_MEMORY,
+            exports(&["hipMallocManaged"]) && has(hipDeviceAttributeManagedMemory)?,
+        ),
+    ];
+    Ok(table
+        .into_iter()
+        .filter_map(|(capability, present)| present.then_some(capability))
+        .collect())
 }

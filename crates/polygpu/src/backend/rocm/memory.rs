@@ -1,18 +1,14 @@
-//! Device memory and copies.
+//! Allocating and pinning.
 
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use polygpu_sys::hip::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, call, get, release, within};
-use crate::backend::{Address, Memory, Pattern, StreamHandle};
-
-pub(super) fn pointer(address: Address) -> *mut c_void {
-    address as usize as *mut c_void
-}
+use crate::backend::vendor::{call, count, get, release, within};
+use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
 
 impl Memory for Context {
     fn free_memory(&self) -> Result<usize> {
@@ -20,107 +16,65 @@ impl Memory for Context {
         unsafe { within!(self, get!(hipMemGetInfo(&mut 0))) }
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Address> {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {
+        let pinned = hipHostMallocPortable | hipHostMallocMapped;
         // SAFETY: the output is a local.
-        unsafe { within!(self, get!(hipMalloc(bytes))) }
-            .map(|address: *mut c_void| address as Address)
-    }
-
-    unsafe fn free(&self, address: Address, _: usize) -> Result<()> {
-        // SAFETY: the allocation is live and unused.
-        unsafe { release!(self, hipFree(pointer(address))) }
-    }
-
-    unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
-        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
-        // SAFETY: the plural query takes any address, where the singular one fails on ordinary
-        // memory. The copy's ranges are live, and its source is finished with before the return.
-        unsafe {
-            let found: hipPointerAttribute_t =
-                get!(self.api, hipPointerGetAttributes(source.as_ptr().cast()))?;
-            vendor::upload_borrowed(
-                source,
-                found.kind != hipMemoryTypeUnregistered,
-                |bytes| {
-                    call!(
-                        self.api,
-                        hipMemcpyHtoDAsync(
-                            pointer(target),
-                            bytes.as_ptr().cast(),
-                            bytes.len(),
-                            stream
-                        )
-                    )
-                },
-                || call!(self.api, hipStreamSynchronize(stream)),
-            )
-        }
-    }
-
-    unsafe fn download(
-        &self,
-        stream: StreamHandle,
-        target: &mut [MaybeUninit<u8>],
-        source: Address,
-    ) -> Result<()> {
-        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
-        // SAFETY: the ranges are live, and the copy has finished before the return.
-        unsafe {
-            call!(
-                self.api,
-                hipMemcpyDtoHAsync(
-                    target.as_mut_ptr().cast(),
-                    pointer(source),
-                    target.len(),
-                    stream
-                )
-            )?;
-            call!(self.api, hipStreamSynchronize(stream))
-        }
-    }
-
-    unsafe fn copy(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        source: Address,
-        bytes: usize,
-    ) -> Result<()> {
-        // SAFETY: the ranges are live.
-        unsafe {
-            within!(
-                self,
-                call!(hipMemcpyDtoDAsync(
-                    pointer(target),
-                    pointer(source),
-                    bytes,
-                    hipStream_t(stream.0)
-                ))
-            )
-        }
-    }
-
-    unsafe fn fill(
-        &self,
-        stream: StreamHandle,
-        target: Address,
-        pattern: Pattern,
-        count: usize,
-    ) -> Result<()> {
-        let (target, stream) = (pointer(target), hipStream_t(stream.0));
-        // SAFETY: the range is live and aligned.
-        unsafe {
-            match pattern {
-                Pattern::U8(value) => {
-                    within!(self, call!(hipMemsetD8Async(target, value, count, stream)))
+        let start: *mut c_void = unsafe {
+            match kind {
+                MemoryKind::Device => within!(self, get!(hipMalloc(bytes))),
+                MemoryKind::Managed => {
+                    within!(self, get!(hipMallocManaged(bytes, hipMemAttachGlobal)))
                 }
-                Pattern::U16(value) => {
-                    within!(self, call!(hipMemsetD16Async(target, value, count, stream)))
+                MemoryKind::Pinned => within!(self, get!(hipHostMalloc(bytes, pinned))),
+            }
+        }?;
+        Ok(address(start))
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, address: Address, _: usize) -> Result<()> {
+        // SAFETY: the allocation is live, unused, and of that kind.
+        unsafe {
+            match kind {
+                MemoryKind::Device | MemoryKind::Managed => {
+                    release!(self, hipFree(pointer(address)))
                 }
-                Pattern::U32(value) => {
-                    within!(self, call!(hipMemsetD32Async(target, value as c_int, count, stream)))
-                }
+                MemoryKind::Pinned => release!(self, hipHostFree(pointer(address))),
             }
         }
+    }
+
+    unsafe fn register(&self, host: Address, bytes: usize) -> Result<Address> {
+        let (_current, flags) = (self.enter()?, hipHostRegisterPortable | hipHostRegisterMapped);
+        // SAFETY: the range is live, and is left unpinned on failure.
+        let mapped: *mut c_void = unsafe {
+            call!(self.api, hipHostRegister(pointer(host), bytes, flags))?;
+            get!(self.api, hipHostGetDevicePointer(pointer(host), 0))
+                .inspect_err(|_| _ = self.unregister(host))?
+        };
+        Ok(address(mapped))
+    }
+
+    unsafe fn unregister(&self, host: Address) -> Result<()> {
+        // SAFETY: the range is registered and unused.
+        unsafe { release!(self, hipHostUnregister(pointer(host))) }
+    }
+
+    fn pointer_info(&self, at: Address) -> Result<Option<PointerInfo>> {
+        let _current = self.enter()?;
+        // SAFETY: it takes any address, and the output is a local.
+        let found: hipPointerAttribute_t =
+            unsafe { get!(self.api, hipPointerGetAttributes(pointer(at))) }?;
+        let kind = match found.kind {
+            hipMemoryTypeUnregistered => return Ok(None),
+            _ if found.isManaged != 0 => MemoryKind::Managed,
+            hipMemoryTypeManaged => MemoryKind::Managed,
+            hipMemoryTypeHost => MemoryKind::Pinned,
+            _ => MemoryKind::Device,
+        };
+        let (mut base, mut bytes) = (null_mut(), 0);
+        // SAFETY: both outputs are locals. Before 7.13 a null one is written through.
+        unsafe { call!(self.api, hipMemGetAddressRange(&mut base, &mut bytes, pointer(at))) }?;
+        let range = address(base)..address(base) + bytes as u64;
+        Ok(Some(PointerInfo { kind, device: count(found.device) as usize, range }))
     }
 }

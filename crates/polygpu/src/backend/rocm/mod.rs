@@ -5,9 +5,11 @@
 mod api;
 pub(super) mod compiler;
 mod context;
+mod copies;
 mod device;
 mod kernels;
 mod memory;
+mod peers;
 mod streams;
 
 use std::ffi::c_int;
@@ -83,6 +85,12 @@ impl Driver for Rocm {
         Err(Error::unsupported(
             "HIP has no separate contexts: hipCtxCreate returns the primary one",
         ))
+    }
+
+    fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool> {
+        // SAFETY: the runtime counted both devices.
+        unsafe { get!(self.api, hipDeviceCanAccessPeer(ordinal as c_int, peer as c_int)) }
+            .map(|can| count(can) > 0)
     }
 
     fn compiler(&self) -> Result<Arc<dyn Compiler>> {

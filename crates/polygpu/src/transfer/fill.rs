@@ -2,8 +2,9 @@
 
 use bytemuck::Pod;
 
-use super::{AsViewMut, Region};
+use crate::AsViewMut;
 use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern};
+use crate::memory::Region;
 use crate::{Result, Stream};
 
 /// The pattern, and its width, that the drivers' own fills can repeat to make `element`s at `address`.

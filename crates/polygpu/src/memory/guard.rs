@@ -1,0 +1,111 @@
+//! The host's turn at memory that a device can reach too.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{NonNull, slice_from_raw_parts_mut};
+
+use bytemuck::Pod;
+
+use super::Region;
+use crate::Result;
+use crate::backend::pointer;
+use crate::order::Hold;
+
+/// The elements of a [`HostBuffer`](crate::HostBuffer), for reading. While it is out, work that
+/// would write them is refused.
+pub struct HostRead<'a, T> {
+    /// Not a reference, which would count as live while dropping the hold lets a writer in.
+    elements: *const [T],
+    _hold: Hold<'a>,
+}
+
+/// The elements of a [`HostBuffer`](crate::HostBuffer), for writing. While it is out, work that
+/// would use them is refused.
+pub struct HostWrite<'a, T> {
+    elements: *mut [T],
+    _hold: Hold<'a>,
+}
+
+impl<'a> Region<'a> {
+    /// Waits for the uses that conflict with this region's, and keeps further ones off.
+    pub(crate) fn hold(&self) -> Result<Hold<'a>> {
+        let allocation = self.access.allocation;
+        allocation.context.native().check()?;
+        allocation.tracker.hold(self.access.writes)
+    }
+
+    /// Where the host reaches the region, which must not be device memory.
+    pub(crate) fn host_start<T>(&self) -> *mut T {
+        if self.bytes == 0 {
+            NonNull::dangling().as_ptr()
+        } else {
+            pointer(self.access.allocation.host_address(self.address))
+        }
+    }
+}
+
+// SAFETY: it stands for a `&[T]`.
+unsafe impl<T: Sync> Send for HostRead<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for HostRead<'_, T> {}
+// SAFETY: it stands for a `&mut [T]`.
+unsafe impl<T: Send> Send for HostWrite<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for HostWrite<'_, T> {}
+
+impl<'a, T: Pod> HostRead<'a, T> {
+    /// `region` is `len` elements that the host can reach.
+    pub(crate) fn new(region: Region<'a>, len: usize) -> Result<Self> {
+        Ok(Self {
+            elements: slice_from_raw_parts_mut(region.host_start(), len),
+            _hold: region.hold()?,
+        })
+    }
+}
+
+impl<'a, T: Pod> HostWrite<'a, T> {
+    /// `region` is `len` elements that the host can reach, and is one that writes.
+    pub(crate) fn new(region: Region<'a>, len: usize) -> Result<Self> {
+        Ok(Self {
+            elements: slice_from_raw_parts_mut(region.host_start(), len),
+            _hold: region.hold()?,
+        })
+    }
+}
+
+impl<T> Deref for HostRead<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the hold borrows the memory, and keeps every writer off it.
+        unsafe { &*self.elements }
+    }
+}
+
+impl<T> Deref for HostWrite<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the hold borrows the memory, and keeps every other user off it.
+        unsafe { &*self.elements }
+    }
+}
+
+impl<T> DerefMut for HostWrite<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`.
+        unsafe { &mut *self.elements }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for HostRead<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for HostWrite<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

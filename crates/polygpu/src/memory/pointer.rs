@@ -1,0 +1,60 @@
+//! Device addresses as plain values.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::backend::{Address, PointerInfo};
+use crate::{Context, Result};
+
+/// The address of a `T` as kernels see it. It owns nothing, and orders nothing.
+#[repr(transparent)]
+pub struct DevicePtr<T>(Address, PhantomData<fn() -> T>);
+
+impl<T> DevicePtr<T> {
+    /// The null pointer.
+    pub const NULL: Self = Self::new(0);
+
+    /// The pointer with this address.
+    pub const fn new(address: u64) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// Its address.
+    pub const fn address(self) -> u64 {
+        self.0
+    }
+}
+
+// SAFETY: it is transparently an integer.
+unsafe impl<T> bytemuck::Zeroable for DevicePtr<T> {}
+// SAFETY: as above.
+unsafe impl<T: 'static> bytemuck::Pod for DevicePtr<T> {}
+
+impl<T> Clone for DevicePtr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for DevicePtr<T> {}
+
+impl<T> PartialEq for DevicePtr<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Eq for DevicePtr<T> {}
+
+impl<T> fmt::Debug for DevicePtr<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DevicePtr({:#x})", self.0)
+    }
+}
+
+impl Context {
+    /// What the driver knows of `address`, whoever allocated it. `None` for ordinary host memory.
+    pub fn pointer_info(&self, address: u64) -> Result<Option<PointerInfo>> {
+        self.native().call(|driver| driver.pointer_info(address))
+    }
+}

@@ -1,0 +1,24 @@
+//! Moving bytes: between ordinary memory and a device, and between buffers.
+
+mod copy;
+mod cpu;
+mod crew;
+mod fill;
+mod future;
+mod options;
+mod ordinary;
+mod peer;
+mod pipeline;
+
+pub use copy::Copy2d;
+pub use options::TransferOptions;
+pub(crate) use pipeline::Pipeline;
+
+use crate::{Error, Result};
+
+fn same_length(source: usize, target: usize) -> Result<()> {
+    if source == target {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the source has {source} elements, but the target has {target}")))
+}

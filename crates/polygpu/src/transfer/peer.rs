@@ -1,0 +1,79 @@
+//! Copies between contexts.
+
+use bytemuck::Pod;
+
+use super::same_length;
+use crate::backend::{Place, pointer};
+use crate::memory::Region;
+use crate::{AsView, AsViewMut, Context, Result, Stream};
+
+/// How much passes through the host at a time.
+const RELAY_BYTES: usize = 64 << 20;
+
+impl Stream {
+    /// Copies `source` over `target`, which has the same length and may be of any other context.
+    /// This stream must belong to the context of one of them.
+    ///
+    /// Between device buffers of one [`Runtime`](crate::Runtime) the copy is queued, and needs no
+    /// peer access. Otherwise, as between vendors, it passes through the host and the call waits.
+    pub fn copy_across<T: Pod>(
+        &self,
+        source: &impl AsView<Element = T>,
+        target: &mut impl AsViewMut<Element = T>,
+    ) -> Result<()> {
+        let (source, target) = (source.as_view(), target.as_view_mut());
+        same_length(source.len(), target.len())?;
+        let (source, target) = (source.region(false), target.region());
+        let (from, to) = (&source.access.allocation.context, &target.access.allocation.context);
+        if from != self.context() {
+            self.context().expect_own(to, "the target, like the source,")?;
+        }
+        from.native().check().and(to.native().check())?;
+        match (source.place(), target.place()) {
+            _ if from == to => self.copy_bytes(source, target),
+            _ if source.bytes == 0 => Ok(()),
+            (Place::Device(_), Place::Device(_))
+                if from.device().runtime() == to.device().runtime() =>
+            {
+                let (from, to) = (
+                    (from.native().handle(), source.address),
+                    (to.native().handle(), target.address),
+                );
+                // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
+                self.submit_marked(source, target, |driver, stream| unsafe {
+                    driver.copy_peer(stream, to, from, source.bytes)
+                })
+            }
+            _ => {
+                let stream_of = |context: &Context| {
+                    if context == self.context() { Ok(self.clone()) } else { context.stream() }
+                };
+                relay(&stream_of(from)?, source, &stream_of(to)?, target)
+            }
+        }
+    }
+}
+
+fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> Result<()> {
+    if let Place::Pinned(host) = source.place() {
+        let _hold = source.hold()?;
+        // SAFETY: the hold keeps writers off the region.
+        return up.upload_bytes(
+            unsafe { std::slice::from_raw_parts(pointer(host), source.bytes) },
+            target,
+        );
+    }
+    let mut passing = Vec::<u8>::with_capacity(source.bytes.min(RELAY_BYTES));
+    for offset in (0..source.bytes).step_by(RELAY_BYTES) {
+        let bytes = RELAY_BYTES.min(source.bytes - offset);
+        passing.clear();
+        down.download_bytes(
+            source.part(offset, bytes),
+            &mut passing.spare_capacity_mut()[..bytes],
+        )?;
+        // SAFETY: the download filled that many.
+        unsafe { passing.set_len(bytes) };
+        up.upload_bytes(&passing, target.part(offset, bytes))?;
+    }
+    Ok(())
+}
