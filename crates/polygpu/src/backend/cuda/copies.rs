@@ -17,8 +17,10 @@ impl Copies for Context {
         // ranges are live, and its source is finished with before the return.
         unsafe {
             let is_pinned = || {
-                let (mut attribute, mut memory_type) = (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0 as c_uint);
-                let (mut value, start) = ((&raw mut memory_type).cast(), source.as_ptr() as CUdeviceptr);
+                let (mut attribute, mut memory_type) =
+                    (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0 as c_uint);
+                let (mut value, start) =
+                    ((&raw mut memory_type).cast(), source.as_ptr() as CUdeviceptr);
                 call!(self.api, cuPointerGetAttributes(1, &mut attribute, &mut value, start))?;
                 Ok(memory_type != 0)
             };

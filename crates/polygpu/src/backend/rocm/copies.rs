@@ -18,7 +18,10 @@ impl Copies for Context {
         unsafe {
             vendor::upload_borrowed(
                 source,
-                || get!(self.api, hipPointerGetAttributes(source.as_ptr().cast())).map(|found: hipPointerAttribute_t| found.kind != hipMemoryTypeUnregistered),
+                || {
+                    get!(self.api, hipPointerGetAttributes(source.as_ptr().cast()))
+                        .map(|found: hipPointerAttribute_t| found.kind != hipMemoryTypeUnregistered)
+                },
                 |bytes| {
                     call!(
                         self.api,
