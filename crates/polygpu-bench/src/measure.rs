@@ -43,6 +43,16 @@ pub fn time(count: usize, mut operation: impl FnMut() -> Result<()>) -> Result<C
     Ok(Cost { wall_ns: each(wall), cpu_ns: each(cpu) })
 }
 
+/// [`time`], and then `finish` outside the time.
+pub fn time_then(
+    count: usize,
+    operation: impl FnMut() -> Result<()>,
+    finish: impl FnOnce() -> Result<()>,
+) -> Result<Cost> {
+    let cost = time(count, operation)?;
+    finish().map(|()| cost)
+}
+
 fn cpu_time() -> Duration {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the output is a local.
@@ -84,6 +94,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Makes its figures rates, of an operation that moves `bytes`.
+    pub fn moving(self, bytes: usize) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
     fn of(&self, role: Role) -> Option<&[Cost]> {
         self.samples.iter().find(|(whose, _)| *whose == role).map(|(_, costs)| &costs[..])
     }

@@ -28,7 +28,7 @@ macro_rules! cu_get {
     }};
 }
 
-pub(crate) use cu;
+pub(crate) use {cu, cu_get};
 
 pub struct Raw {
     pub functions: Functions,
@@ -65,6 +65,20 @@ impl Raw {
 
     pub fn alloc(&self, bytes: usize) -> Result<Owned<'_, CUdeviceptr>> {
         Ok(Owned { handle: cu_get!(self, cuMemAlloc(bytes)), release: &self.functions.cuMemFree })
+    }
+
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<Owned<'_, *mut c_void>> {
+        Ok(Owned {
+            handle: cu_get!(self, cuMemHostAlloc(bytes, 0)),
+            release: &self.functions.cuMemFreeHost,
+        })
+    }
+
+    pub fn event(&self) -> Result<Owned<'_, CUevent>> {
+        Ok(Owned {
+            handle: cu_get!(self, cuEventCreate(CU_EVENT_DISABLE_TIMING)),
+            release: &self.functions.cuEventDestroy,
+        })
     }
 
     pub fn synchronize(&self, stream: CUstream) -> Result<()> {

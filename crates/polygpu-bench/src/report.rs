@@ -20,14 +20,17 @@ pub fn print_row(row: &Row) {
     let cell = |value: Option<f64>, decimals| {
         value.map_or("-".into(), |value| format!("{value:.decimals$}"))
     };
-    let figures: String =
-        Role::ALL.iter().map(|&(role, _)| format!("{:>12}", cell(row.figure(role), 1))).collect();
+    let decimals = if row.bytes.is_some() { 3 } else { 0 };
+    let figures: String = Role::ALL
+        .iter()
+        .map(|&(role, _)| format!("{:>12}", cell(row.figure(role), decimals)))
+        .collect();
     let ratios: String = Role::ALL[1..]
         .iter()
         .map(|&(role, _)| format!("{:>9}", cell(row.time_ratio(role), 3)))
         .collect();
     println!("{:<26}{:<5}{figures}{ratios}", row.name, row.unit());
-    if row.bytes.is_some() {
+    if row.bytes.is_some_and(|bytes| bytes >= 1 << 30) {
         let milliseconds = |role| cell(row.cpu_ns(role).map(|ns| ns / 1e6), 1);
         let cpu: String =
             Role::ALL.iter().map(|&(role, _)| format!("{:>12}", milliseconds(role))).collect();

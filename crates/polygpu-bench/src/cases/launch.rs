@@ -26,7 +26,7 @@ pub fn cudarc_launch(
     inputs: [&CudaSlice<f32>; 2],
     output: &mut CudaSlice<f32>,
 ) -> Result<()> {
-    let count = output.len() as u32;
+    let count = inputs[0].len() as u32;
     let config = LaunchConfig {
         grid_dim: (count.div_ceil(256), 1, 1),
         block_dim: (256, 1, 1),

@@ -1,6 +1,9 @@
 //! The cases, one module a subject.
 
+mod alloc;
+mod copy;
 mod launch;
+mod overlap;
 pub mod probe;
 
 use anyhow::Result;
@@ -15,4 +18,14 @@ pub const ALL: &[(&str, Case)] = &[
     ("launch", launch::one_thread),
     ("launch_threads", launch::eight_threads),
     ("probe_absent", probe::absent),
+    ("alloc_free", alloc::free),
+    ("alloc_launch_free", alloc::launch_and_free),
+    ("alloc_free_sync", alloc::free_and_synchronize),
+    ("upload", copy::upload),
+    ("download", copy::download),
+    ("download_new", copy::download_new),
+    ("copy", copy::sizes),
+    ("copy_2cores", copy::sizes_on_two_cores),
+    ("pipeline", overlap::pipeline),
+    ("await_launch", overlap::await_launch),
 ];

@@ -87,6 +87,8 @@ functions! {
     required [12, 0] cuPointerGetAttributes(
         count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr);
 
+    optional [12, 0] cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream);
+    optional [12, 0] cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
     optional [12, 0] cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint);
     optional [12, 0] cuMemFreeHost(host: *mut c_void);
     optional [12, 0] cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
