@@ -31,8 +31,10 @@ impl Stream {
         if region.bytes == 0 {
             return self.download(source);
         }
-        if region.bytes < PARALLEL_BYTES && matches!(region.place(), Place::Device(_)) {
-            let bounce = Allocation::cached(self, MemoryKind::Pinned, region.bytes)?;
+        if region.bytes < PARALLEL_BYTES
+            && matches!(region.place(), Place::Device(_))
+            && let Ok(bounce) = Allocation::cached(self, MemoryKind::Pinned, region.bytes)
+        {
             self.enqueue_copy(region, Region::whole(&bounce, region.bytes, true))?;
             self.await?;
             let bounced = crate::backend::pointer(bounce.address);
