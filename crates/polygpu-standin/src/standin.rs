@@ -109,6 +109,11 @@ impl Standin {
         self.state().failure = Some((index, status));
     }
 
+    /// Makes every call of `symbols` return `status` and do nothing, until this is called again.
+    pub fn fail_every(&self, symbols: &[&'static str], status: i32) {
+        self.state().refused = (symbols.into(), status);
+    }
+
     /// The kind of each object that has been created and not given back.
     pub fn live_objects(&self) -> Vec<&'static str> {
         self.state().live_objects()

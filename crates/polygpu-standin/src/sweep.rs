@@ -12,7 +12,8 @@ use crate::{Product, Spec, Standin, model};
 ///
 /// `job` panics on a wrong result. Each run has to leak nothing, and to give an error that names
 /// the failed call, unless only a drop or a best-effort poll made that call.
-pub fn fail_each_call(spec: Spec, job: impl Fn() -> Result<()>) -> Result<()> {
+/// `fallbacks` are the symbols for which this job has another route, and may still succeed.
+pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<()>) -> Result<()> {
     spec.force()?;
     let record = folder("sweep")?.join("calls");
     for standin in Standin::all() {
@@ -26,7 +27,9 @@ pub fn fail_each_call(spec: Spec, job: impl Fn() -> Result<()>) -> Result<()> {
             let run = || {
                 standin.fail_call(index, status);
                 match job() {
-                    Ok(()) => ensure!(may_go_unreported(&calls, index), "the failure was lost"),
+                    Ok(()) => {
+                        ensure!(may_go_unreported(&calls, index, fallbacks), "the failure was lost")
+                    }
                     Err(error) => ensure!(error.to_string().contains(stem(call)), error),
                 }
                 ensure!(standin.calls().get(index).is_some_and(|made| made == call), "not reached");
@@ -43,8 +46,9 @@ fn stem(symbol: &str) -> &str {
     symbol.trim_end_matches("_v2").trim_end_matches("R0600")
 }
 
-/// Whether `calls[index]` is made for a drop or a poll, which have nobody to tell.
-fn may_go_unreported(calls: &[&str], index: usize) -> bool {
+/// Whether `calls[index]` is made for a drop or a poll, which have nobody to tell, or has a
+/// fallback.
+fn may_go_unreported(calls: &[&str], index: usize, fallbacks: &[&str]) -> bool {
     let is_work = |call: &&str| {
         !["Current", "etDevice", "GetLastError"].iter().any(|suffix| call.ends_with(suffix))
     };
@@ -53,7 +57,12 @@ fn may_go_unreported(calls: &[&str], index: usize) -> bool {
     let (call, next) = (ahead.next().unwrap_or_default(), ahead.next().unwrap_or_default());
     let marks = |call: &&str| call.contains("EventCreate") || call.ends_with("EventRecord");
     let previous = calls[..index].iter().copied().filter(is_work).rfind(|call| !marks(call));
+    // A switch that does not follow a query puts back what was current, in a drop.
+    let restores = ["cuCtxSetCurrent", "hipSetDevice"].contains(&calls[index])
+        && !["cuCtxGetCurrent", "hipGetDevice"].contains(&calls[index - 1]);
     model::gives_back(call)
+        || restores
+        || fallbacks.contains(&call)
         || calls[index] == "hipGetLastError"
         || call.starts_with("amd_comgr")
         || call.ends_with("Query")

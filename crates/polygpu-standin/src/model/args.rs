@@ -34,8 +34,13 @@ impl Args {
     /// The array at a host address that the arguments lead to.
     pub(super) fn read<T: Copy>(&self, address: u64, len: usize) -> Done<Vec<T>> {
         forbid(address == 0 && len > 0, "read through a null pointer")?;
-        // SAFETY: by the contract of `new`.
-        Ok((0..len).map(|at| unsafe { (address as *const T).add(at).read_unaligned() }).collect())
+        let mut values = Vec::<T>::with_capacity(len);
+        // SAFETY: the array is there by the contract of `new`, and the vector has room for it.
+        unsafe {
+            values.as_mut_ptr().cast::<u8>().copy_from(address as *const u8, len * size_of::<T>());
+            values.set_len(len);
+        }
+        Ok(values)
     }
 
     /// The C string at a host address that the arguments lead to.

@@ -1,9 +1,9 @@
 //! Contexts, and what is current on each thread. A HIP device counts as its primary context.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::objects::new_handle;
-use super::{Done, Row, State, Stop, forbid, require};
+use super::{Args, Done, Row, State, Stop, forbid, require};
 use crate::Gpu;
 
 /// The handle of device 0's primary context. The others follow.
@@ -21,11 +21,17 @@ pub(super) struct Contexts {
     live: HashMap<u64, (i32, usize)>,
     /// The status that a fault has left each dead context with.
     pub faults: HashMap<u64, i32>,
+    /// The first context of each pair may use the memory of the second.
+    pub peers: HashSet<(u64, u64)>,
 }
 
 impl Contexts {
     pub fn kinds(&self) -> Vec<&'static str> {
         vec!["context"; self.live.len()]
+    }
+
+    pub fn device_of(&self, context: u64) -> i32 {
+        self.live.get(&context).map_or((context - PRIMARY) as i32, |live| live.0)
     }
 
     fn retain(&mut self, context: u64, device: i32) -> u64 {
@@ -37,6 +43,7 @@ impl Contexts {
         forbid(!self.live.contains_key(&context), "a dead or unknown context")?;
         self.live.entry(context).and_modify(|(_, references)| *references -= 1);
         self.live.retain(|_, (_, references)| *references > 0);
+        self.peers.retain(|(a, b)| self.live.contains_key(a) && self.live.contains_key(b));
         Ok(())
     }
 }
@@ -66,9 +73,29 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("hipGetDevice", |s, a| s.ready().and_then(|()| a.put(0, (s.top() - PRIMARY) as i32))),
     ("hipSetDevice", |s, a| s.gpu(a.int(0)).map(|_| s.set_top(PRIMARY + a.int(0) as u64))),
+    ("cuDeviceCanAccessPeer hipDeviceCanAccessPeer", |s, a| {
+        s.gpu(a.int(1)).and(s.gpu(a.int(2)))?;
+        a.put(0, i32::from(a.int(1) != a.int(2)))
+    }),
+    ("cuCtxEnablePeerAccess hipDeviceEnablePeerAccess", |s, a| {
+        let (context, peer) = (s.current()?, s.named(a, 0)?);
+        require(a.int(1) == 0, super::INVALID_VALUE)?;
+        require(s.contexts.device_of(context) != s.contexts.device_of(peer), 101)?;
+        require(s.contexts.peers.insert((context, peer)), 704)
+    }),
 ];
 
 impl State {
+    /// The context that an argument names: by its handle for CUDA, and by its device for HIP.
+    pub(super) fn named(&mut self, args: &Args, index: usize) -> Done<u64> {
+        if self.spec.is_hip() {
+            return self.gpu(args.int(index)).map(|_| PRIMARY + args.int(index) as u64);
+        }
+        let context = args.word(index);
+        forbid(!self.contexts.live.contains_key(&context), "a dead or unknown context")?;
+        Ok(context)
+    }
+
     pub(super) fn thread(&mut self) -> &mut Thread {
         // SAFETY: it has no preconditions. Unlike `thread::current`, it works in exit handlers.
         self.threads.entry(unsafe { libc::gettid() }).or_default()
@@ -103,6 +130,6 @@ impl State {
 
     pub(super) fn current_gpu(&mut self) -> Done<Gpu> {
         let context = self.current()?;
-        self.gpu(self.contexts.live.get(&context).map_or((context - PRIMARY) as i32, |live| live.0))
+        self.gpu(self.contexts.device_of(context))
     }
 }

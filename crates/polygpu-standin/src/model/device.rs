@@ -109,7 +109,9 @@ fn cuda_attribute(state: &mut State, args: &Args) -> Done {
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => 2048,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => capability / 10,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => capability % 10,
-        CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED => 1,
+        CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
+        | CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
+        | CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED => 1,
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => state.max_shared() + 1024,
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => state.max_shared(),
         CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES => 0,
@@ -130,6 +132,7 @@ fn hip_attribute(state: &mut State, args: &Args) -> Done {
         hipDeviceAttributeMaxGridDimZ => state.max_grid()[2],
         hipDeviceAttributeMaxThreadsPerMultiProcessor => 2048,
         hipDeviceAttributeMultiprocessorCount => MULTIPROCESSORS,
+        hipDeviceAttributeManagedMemory => 1,
         hipDeviceAttributeWarpSize => gpu.lanes,
         hipDeviceAttributeSharedMemPerMultiprocessor if state.spec.version < (7, 0) => {
             state.max_shared() * MULTIPROCESSORS

@@ -1,111 +1,183 @@
-//! Device memory and copies. All host memory is pageable.
+//! Device, managed, pinned and registered memory, and what the driver knows of an address.
 
-use polygpu_sys::hip::hipPointerAttribute_t;
+use polygpu_sys::cuda::*;
+use polygpu_sys::hip::*;
 
 use super::device::TOTAL_MEMORY;
 use super::{Args, Done, Row, State, Stop, forbid, require};
 
-/// Its bytes start as `0xcd`, and its handle is their aligned address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Device,
+    Managed,
+    Pinned,
+    Registered,
+}
+
+impl Kind {
+    fn is_host(self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered)
+    }
+}
+
+/// Its handle is the address at which a device reaches it. New bytes are `0xcd`.
 pub(super) struct Allocation {
-    storage: Vec<u8>,
+    kind: Kind,
+    /// Where its bytes are: in `_storage`, or the caller's own if it is registered.
+    host: u64,
     len: usize,
+    _storage: Vec<u8>,
 }
 
 const ALIGNMENT: usize = 256;
+/// The flags for portable and mapped, the same for both vendors.
+const PORTABLE_AND_MAPPED: i32 = 3;
+/// What HIP adds to registered memory's address for the device. The host cannot use the sum.
+const HIP_MAPPING_OFFSET: u64 = 1 << 52;
 
 pub(super) const CALLS: &[Row] = &[
-    ("cuMemAlloc_v2 hipMalloc", allocate),
-    ("cuMemFree_v2 hipFree", |s, a| {
-        let context = s.current_or_dead()?;
-        s.forbid_in_use(a.word(0))?;
-        s.memory.remove(a.word(0), context).and(s.current().map(drop))
+    ("cuMemAlloc_v2 hipMalloc", |s, a| allocate(s, a, Kind::Device)),
+    ("cuMemAllocManaged hipMallocManaged", |s, a| {
+        forbid(a.int(2) != 1, "only global attachment is modelled")?;
+        allocate(s, a, Kind::Managed)
+    }),
+    ("cuMemHostAlloc hipHostMalloc", |s, a| allocate(s, a, Kind::Pinned)),
+    ("cuMemHostRegister_v2 hipHostRegister", register),
+    ("cuMemFree_v2 hipFree", |s, a| s.free(a.word(0), &[Kind::Device, Kind::Managed])),
+    ("cuMemFreeHost hipHostFree", |s, a| s.free(a.word(0), &[Kind::Pinned])),
+    ("cuMemHostUnregister hipHostUnregister", |s, a| {
+        s.free(a.word(0) + s.mapping_offset(), &[Kind::Registered])
+    }),
+    ("cuMemHostGetDevicePointer_v2 hipHostGetDevicePointer", |s, a| {
+        s.current()?;
+        a.put(0, s.mapped(a.word(1)).ok_or(Stop::Status(super::INVALID_VALUE))?)
     }),
     ("cuMemGetInfo_v2 hipMemGetInfo", |s, a| a.put(0, s.free_bytes()?).and(a.put(1, TOTAL_MEMORY))),
-    ("cuPointerGetAttributes", |s, a| {
-        forbid(a.list::<i32>(1, a.int(0) as usize)? != [2], "only the memory type is modelled")?;
-        a.write(a.list(2, 1)?[0], &[s.memory_type(a.word(3))])
+    ("cuMemGetAddressRange_v2 hipMemGetAddressRange", |s, a| {
+        s.current()?;
+        let start = s.known(a.word(2)).ok_or(Stop::Status(500))?;
+        a.put(0, start).and(a.put(1, s.memory.any(start)?.1.len))
     }),
-    ("hipPointerGetAttributes", |s, a| {
-        let mut attributes = hipPointerAttribute_t { device: -2, ..Default::default() };
-        attributes.kind.0 = s.memory_type(a.word(1));
-        a.put(0, attributes)
-    }),
-    ("cuMemcpyHtoDAsync_v2 hipMemcpyHtoDAsync", |s, a| {
-        store(s, a.word(0), a.list(1, a.size(2))?, a.word(3))
-    }),
-    ("cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync", |s, a| {
-        s.own_allocation(a.word(1), a.size(2))?;
-        s.synchronize(a.word(3))?;
-        a.write(a.word(0), s.bytes(a.word(1), a.size(2))?)
-    }),
-    ("cuMemcpyDtoDAsync_v2 hipMemcpyDtoDAsync", |s, a| {
-        let (target, source, len) = (a.word(0), a.word(1), a.size(2));
-        let uses = vec![s.own_allocation(target, len)?, s.own_allocation(source, len)?];
-        s.enqueue(a.word(3), uses, move |s| {
-            let bytes = s.bytes(source, len)?.to_vec();
-            s.bytes(target, len).map(|target| target.copy_from_slice(&bytes))
-        })
-    }),
-    ("cuMemsetD8Async hipMemsetD8Async", fill::<1>),
-    ("cuMemsetD16Async hipMemsetD16Async", fill::<2>),
-    ("cuMemsetD32Async hipMemsetD32Async", fill::<4>),
+    ("cuPointerGetAttributes", cuda_attributes),
+    ("hipPointerGetAttributes", hip_attributes),
 ];
 
-fn allocate(state: &mut State, args: &Args) -> Done {
-    let (context, len) = (state.current()?, args.size(1));
-    if len == 0 {
-        return require(state.spec.is_hip(), super::INVALID_VALUE).and_then(|()| args.put(0, 0u64));
+fn check_request(state: &mut State, args: &Args, kind: Kind) -> Done<(u64, usize)> {
+    let is_modelled = !kind.is_host() || args.int(2) == PORTABLE_AND_MAPPED;
+    forbid(!is_modelled, "only portable, mapped host memory is modelled")?;
+    forbid(args.size(1) == 0, "0 bytes, which gives null or an error, by vendor and call")?;
+    Ok((state.current()?, args.size(1)))
+}
+
+fn allocate(state: &mut State, args: &Args, kind: Kind) -> Done {
+    let (context, len) = check_request(state, args, kind)?;
+    require(len <= if kind == Kind::Device { state.free_bytes()? } else { TOTAL_MEMORY }, 2)?;
+    let mut _storage = vec![0xcd; len + ALIGNMENT];
+    let host = (_storage.as_mut_ptr() as usize).next_multiple_of(ALIGNMENT) as u64;
+    state.memory.live.insert(host, (context, Allocation { kind, host, len, _storage }));
+    args.put(0, host)
+}
+
+fn register(state: &mut State, args: &Args) -> Done {
+    let (kind, host) = (Kind::Registered, args.word(0));
+    let (context, len) = check_request(state, args, kind)?;
+    let overlaps = |it: &Allocation| it.host < host + len as u64 && host < it.host + it.len as u64;
+    require(!state.memory.live.values().any(|(_, it)| overlaps(it)), 712)?;
+    let allocation = Allocation { kind, host, len, _storage: Vec::new() };
+    state.memory.live.insert(host + state.mapping_offset(), (context, allocation));
+    Ok(())
+}
+
+fn cuda_attributes(state: &mut State, args: &Args) -> Done {
+    let (found, count) = (state.describe(args.word(3)), args.int(0) as usize);
+    for (attribute, output) in args.list(1, count)?.into_iter().zip(args.list(2, count)?) {
+        let value = match (CUpointer_attribute(attribute), found) {
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, Some((kind, _))) => 2 - i32::from(kind.is_host()),
+            (CU_POINTER_ATTRIBUTE_IS_MANAGED, Some((kind, _))) => (kind == Kind::Managed).into(),
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE | CU_POINTER_ATTRIBUTE_IS_MANAGED, None) => 0,
+            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, _) => found.map_or(-2, |(_, device)| device),
+            (other, _) => return forbid(true, &format!("{other:?} is not modelled")),
+        };
+        args.write(output, &[value])?;
     }
-    require(len <= state.free_bytes()?, 2)?;
-    let storage = vec![0xcd; len + ALIGNMENT];
-    let address = (storage.as_ptr() as usize).next_multiple_of(ALIGNMENT) as u64;
-    state.memory.live.insert(address, (context, Allocation { storage, len }));
-    args.put(0, address)
+    Ok(())
 }
 
-fn fill<const WIDTH: usize>(state: &mut State, args: &Args) -> Done {
-    forbid(!args.size(0).is_multiple_of(WIDTH), "a misaligned address")?;
-    let bytes = args.int(1).to_le_bytes()[..WIDTH].repeat(args.size(2));
-    store(state, args.word(0), bytes, args.word(3))
-}
-
-fn store(state: &mut State, target: u64, bytes: Vec<u8>, stream: u64) -> Done {
-    let uses = vec![state.own_allocation(target, bytes.len())?];
-    state.enqueue(stream, uses, move |state| {
-        state.bytes(target, bytes.len()).map(|target| target.copy_from_slice(&bytes))
-    })
+fn hip_attributes(state: &mut State, args: &Args) -> Done {
+    let mut attributes = hipPointerAttribute_t { device: -2, ..Default::default() };
+    if let Some((kind, device)) = state.describe(args.word(1)) {
+        (attributes.device, attributes.isManaged) = (device, (kind == Kind::Managed).into());
+        attributes.kind = match kind {
+            Kind::Device => hipMemoryType(2),
+            Kind::Managed => hipMemoryTypeManaged,
+            Kind::Pinned | Kind::Registered => hipMemoryTypeHost,
+        };
+    }
+    args.put(0, attributes)
 }
 
 impl State {
+    fn mapping_offset(&self) -> u64 {
+        self.spec.by_vendor(0, HIP_MAPPING_OFFSET)
+    }
+
+    fn free(&mut self, start: u64, kinds: &[Kind]) -> Done {
+        let context = self.current_or_dead()?;
+        self.forbid_in_use(start)?;
+        let kind = self.memory.get(start, context)?.kind;
+        forbid(!kinds.contains(&kind), "memory of another kind")?;
+        self.memory.remove(start, context).and(self.current().map(drop))
+    }
+
     fn free_bytes(&mut self) -> Done<usize> {
         let context = self.current()?;
-        let own = self.memory.live.values().filter(|(owner, _)| *owner == context);
+        let all = self.memory.live.values();
+        let own = all.filter(|(owner, it)| *owner == context && it.kind == Kind::Device);
         Ok(TOTAL_MEMORY - own.map(|(_, allocation)| allocation.len).sum::<usize>())
     }
 
-    /// Both vendors give 2 for device memory, and 0 for ordinary memory.
-    fn memory_type(&self, address: u64) -> i32 {
-        self.allocation(address, 1).map_or(0, |_| 2)
+    /// Where a device reaches the host's byte at `host`, unless that is pageable.
+    pub(super) fn mapped(&self, host: u64) -> Option<u64> {
+        self.memory.live.iter().find_map(|(start, (_, it))| {
+            let offset = host.checked_sub(it.host).filter(|&offset| offset < it.len as u64)?;
+            (it.kind != Kind::Device).then_some(start + offset)
+        })
     }
 
-    /// The start of the allocation that holds the range.
-    fn allocation(&self, address: u64, len: usize) -> Done<u64> {
+    /// The allocation that holds a byte, given by either side's address.
+    fn known(&self, address: u64) -> Option<u64> {
+        self.allocation(self.mapped(address).unwrap_or(address), 1).ok()
+    }
+
+    /// The kind and the device of the memory at `address`.
+    fn describe(&self, address: u64) -> Option<(Kind, i32)> {
+        let (owner, allocation) = &self.memory.live[&self.known(address)?];
+        Some((allocation.kind, self.contexts.device_of(*owner)))
+    }
+
+    /// The start of the allocation that holds a range of device addresses.
+    pub(super) fn allocation(&self, address: u64, len: usize) -> Done<u64> {
         let below = self.memory.live.range(..=address).next_back();
         let holder = below.filter(|(start, (_, it))| (address - **start) as usize + len <= it.len);
         let outside = || Stop::Violation("a range outside every live allocation".into());
         holder.map(|(&start, _)| start).ok_or_else(outside)
     }
 
-    /// The same, for an allocation that has to be the current context's.
-    pub(super) fn own_allocation(&mut self, address: u64, len: usize) -> Done<u64> {
+    /// The same, for an allocation that the current context has to be able to reach.
+    pub(super) fn reachable(&mut self, address: u64, len: usize) -> Done<u64> {
         let (context, start) = (self.current()?, self.allocation(address, len)?);
+        let (owner, allocation) = &self.memory.live[&start];
+        if allocation.kind != Kind::Device || self.contexts.peers.contains(&(context, *owner)) {
+            return Ok(start);
+        }
         self.memory.get(start, context).map(|_| start)
     }
 
     pub(super) fn bytes(&mut self, address: u64, len: usize) -> Done<&mut [u8]> {
         let start = self.allocation(address, len)?;
-        let storage = &mut self.memory.any(start)?.1.storage;
-        let offset = address as usize - storage.as_ptr() as usize;
-        Ok(&mut storage[offset..][..len])
+        let host = self.memory.any(start)?.1.host + (address - start);
+        // SAFETY: the range is within a live allocation's storage, or within memory that its
+        // caller keeps alive while it is registered.
+        Ok(unsafe { std::slice::from_raw_parts_mut(host as *mut u8, len) })
     }
 }

@@ -5,6 +5,7 @@
 mod args;
 mod compiler;
 mod context;
+mod copies;
 mod device;
 mod image;
 mod kernels;
@@ -22,8 +23,15 @@ use crate::{Product, Spec};
 
 /// Symbols, separated by spaces, and what they do.
 type Row = (&'static str, fn(&mut State, &Args) -> Done);
-const TABLES: [&[Row]; 6] =
-    [device::CALLS, context::CALLS, stream::CALLS, memory::CALLS, module::CALLS, compiler::CALLS];
+const TABLES: [&[Row]; 7] = [
+    device::CALLS,
+    context::CALLS,
+    stream::CALLS,
+    memory::CALLS,
+    copies::CALLS,
+    module::CALLS,
+    compiler::CALLS,
+];
 
 /// How a call ends if it does not return success.
 enum Stop {
@@ -49,7 +57,7 @@ fn forbid(condition: bool, what: &str) -> Done {
 
 /// Whether `symbol` destroys an object.
 pub(crate) fn gives_back(symbol: &str) -> bool {
-    ["Destroy", "Free", "Unload", "Release"].iter().any(|verb| symbol.contains(verb))
+    ["Destroy", "Free", "Unload", "Release", "Unregister"].iter().any(|verb| symbol.contains(verb))
 }
 
 /// The entry point that `symbol` replaces, and that the real library still exports.
@@ -88,6 +96,8 @@ pub(crate) struct State {
     pub calls: Vec<String>,
     /// The index of the call to fail, and its status.
     pub failure: Option<(usize, i32)>,
+    /// Symbols whose every call fails, and their status.
+    pub refused: (Vec<&'static str>, i32),
     /// Collects violations, in place of ending the process.
     pub tolerated: Option<Vec<String>>,
     initialised_in: Option<u32>,
@@ -107,6 +117,7 @@ impl State {
             spec,
             calls: Vec::new(),
             failure: None,
+            refused: (Vec::new(), 0),
             tolerated: None,
             initialised_in: None,
             threads: HashMap::new(),
@@ -136,6 +147,7 @@ impl State {
         self.calls.push(symbol.into());
         let outcome = match injected {
             _ if self.spec.stub => Err(Stop::Status(34)),
+            _ if self.refused.0.contains(&symbol) => Err(Stop::Status(self.refused.1)),
             Some((_, status)) if gives_back(symbol) => {
                 self.dispatch(symbol, args).and(Err(Stop::Status(status)))
             }

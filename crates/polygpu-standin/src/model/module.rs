@@ -71,7 +71,7 @@ fn launch(state: &mut State, args: &Args) -> Done {
         let bytes = args.read::<u8>(address, size)?;
         let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
         if size == POINTER && value != 0 {
-            uses.push(state.own_allocation(value, 0)?);
+            uses.push(state.reachable(value, 0)?);
         }
         arguments.push(value);
     }

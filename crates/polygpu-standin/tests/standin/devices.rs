@@ -22,11 +22,6 @@ scenarios![
     one_program_is_right_on_32_and_64_lanes,
 ];
 
-fn both_contexts(spec: Spec) -> Result<[Context; 2]> {
-    let runtime = Runtime::load(backend(spec))?;
-    Ok([runtime.device(0)?.primary_context()?, runtime.device(1)?.primary_context()?])
-}
-
 fn a_missing_symbol_makes_only_its_feature_unsupported() -> Result<()> {
     let without = &[
         "cuMemGetInfo_v2",

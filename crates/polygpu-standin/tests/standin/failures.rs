@@ -18,7 +18,9 @@ scenarios![
 ];
 
 fn failing_each_call_of_the_main_job_gives_an_error_and_leaks_nothing() -> Result<()> {
-    each(&DRIVERS, |spec| fail_each_call(spec, || saxpy(&Context::gpu_or_host()?)))
+    each(&DRIVERS, |spec| {
+        fail_each_call(spec, PINNED_ALLOCATION, || saxpy(&Context::gpu_or_host()?))
+    })
 }
 
 fn failing_each_call_of_a_two_stream_job_gives_an_error_and_leaks_nothing() -> Result<()> {
@@ -38,13 +40,11 @@ fn failing_each_call_of_a_two_stream_job_gives_an_error_and_leaks_nothing() -> R
         assert!(!end.elapsed_since(&start)?.is_zero());
         Ok(())
     };
-    each(&DRIVERS, |spec| fail_each_call(spec, job))
+    each(&DRIVERS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
 }
 
 fn a_trap_is_one_error_that_later_calls_name_and_drops_are_quiet() -> Result<()> {
-    // Before 7.0, HIP aborts the process instead.
-    let survivors: Vec<_> = DRIVERS.into_iter().filter(|spec| spec.version >= (7, 0)).collect();
-    each(&survivors, |spec| {
+    each(&fault_survivors(), |spec| {
         spec.force()?;
         let context = Context::gpu()?;
         let mut job = Saxpy::new(&context)?;

@@ -1,23 +1,50 @@
 //! What the scenarios run, and how they look at errors.
 
 use anyhow::Result;
-use polygpu::{Backend, Buffer, Context, Error, ErrorKind, In, InOut, Kernel, Launch, Stream};
+use polygpu::{
+    AsView, AsViewMut, Backend, Buffer, Context, Error, ErrorKind, In, InOut, Kernel, Launch,
+    Runtime, Stream, View, ViewMut,
+};
 use polygpu_standin::scenario::{each, require_bare_machine};
-use polygpu_standin::{Spec, Standin};
+use polygpu_standin::{DRIVERS, Spec, Standin};
 
 pub const SOURCE: &str = include_str!("kernels.cu");
 pub const LEN: usize = 300;
 /// One release of each vendor.
 pub const VENDORS: [Spec; 2] = [Spec::cuda(13, 0), Spec::hip(7, 2)];
+/// Without these, a small download goes straight to its target.
+pub const PINNED_ALLOCATION: &[&str] = &["cuMemHostAlloc", "hipHostMalloc"];
+
+pub type SaxpyKernel = Kernel<(f32, In<f32>, InOut<f32>, u32)>;
+
+/// The releases that report a kernel's fault. Before 7.0, HIP aborts the process instead.
+pub fn fault_survivors() -> Vec<Spec> {
+    DRIVERS.into_iter().filter(|spec| spec.version >= (7, 0)).collect()
+}
 
 pub fn backend(spec: Spec) -> Backend {
     spec.by_vendor(Backend::Cuda, Backend::Rocm)
 }
 
+pub fn both_contexts(spec: Spec) -> Result<[Context; 2]> {
+    let runtime = Runtime::load(backend(spec))?;
+    Ok([runtime.device(0)?.primary_context()?, runtime.device(1)?.primary_context()?])
+}
+
+/// Elements that all differ, so that a misplaced one shows.
+pub fn numbers(len: usize) -> Vec<u32> {
+    (1..=len as u32).collect()
+}
+
+/// How many of `calls` contain `part`.
+pub fn count(calls: &[String], part: &str) -> usize {
+    calls.iter().filter(|call| call.contains(part)).count()
+}
+
 /// All that a launch needs. `x` holds ones, and `y` starts as twos.
 pub struct Saxpy {
     pub stream: Stream,
-    pub kernel: Kernel<(f32, In<f32>, InOut<f32>, u32)>,
+    pub kernel: SaxpyKernel,
     pub x: Buffer<f32>,
     pub y: Buffer<f32>,
 }
@@ -30,9 +57,7 @@ impl Saxpy {
 
     /// Queues adding 3 to each element of `y`.
     pub fn launch(&mut self) -> polygpu::Result<()> {
-        let arguments = (3.0, &self.x, &mut self.y, LEN as u32);
-        // SAFETY: the kernel touches only the first `n` elements of `x` and `y`.
-        unsafe { self.stream.launch(&self.kernel, Launch::linear(LEN), arguments) }
+        add_thrice(&self.stream, &self.kernel, self.x.as_view(), self.y.as_view_mut())
     }
 
     #[track_caller]
@@ -40,6 +65,18 @@ impl Saxpy {
         assert_eq!(self.stream.download(&self.y)?, [value; LEN]);
         Ok(())
     }
+}
+
+/// Queues `y += 3 * x`.
+pub fn add_thrice(
+    stream: &Stream,
+    kernel: &SaxpyKernel,
+    x: View<'_, f32>,
+    mut y: ViewMut<'_, f32>,
+) -> polygpu::Result<()> {
+    let len = x.len().min(y.len());
+    // SAFETY: the kernel touches only the first `n` elements of `x` and `y`.
+    unsafe { stream.launch(kernel, Launch::linear(len), (3.0, &x, &mut y, len as u32)) }
 }
 
 pub fn saxpy(context: &Context) -> Result<()> {

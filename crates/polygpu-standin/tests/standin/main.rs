@@ -4,7 +4,11 @@ mod advice;
 mod choice;
 mod devices;
 mod failures;
+mod futures;
 mod jobs;
+mod large_copies;
+mod memory;
+mod peers;
 mod process;
 mod raw;
 mod search;
@@ -18,6 +22,10 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         devices::SCENARIOS,
         process::SCENARIOS,
         failures::SCENARIOS,
+        memory::SCENARIOS,
+        large_copies::SCENARIOS,
+        peers::SCENARIOS,
+        futures::SCENARIOS,
         strictness::SCENARIOS,
     ])
 }

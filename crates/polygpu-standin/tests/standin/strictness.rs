@@ -12,6 +12,7 @@ scenarios![
     misuse_is_a_violation,
     a_violation_or_a_leak_fails_a_scenario,
     a_missing_wait_reads_stale_memory,
+    pinned_memory_is_read_only_when_the_stream_gets_there,
     an_unread_hip_error_is_kept_as_each_release_keeps_it,
     a_trap_before_hip_7_is_a_violation,
     the_sweep_notices_a_lost_error_and_a_leak,
@@ -50,6 +51,7 @@ fn misuse_is_a_violation() -> Result<()> {
         violates(FREE, &[memory + 1], "dead or unknown allocation");
         violates(DESTROY, &[memory], "dead or unknown stream");
         violates(FILL, &[memory, 1, 9, stream], "outside every live allocation");
+        violates(ALLOCATE, &[0, 0], "0 bytes");
         violates(["cuMemAlloc", "hipGetDeviceProperties"], &[], "old entry point");
         violates(["cuDeviceGetCount", "hipGetDeviceCount"], &[0], "null pointer");
         raw.on_device(1, || violates(FILL, &[memory, 1, 8, stream], "is not current"));
@@ -95,6 +97,20 @@ fn a_missing_wait_reads_stale_memory() -> Result<()> {
     })
 }
 
+fn pinned_memory_is_read_only_when_the_stream_gets_there() -> Result<()> {
+    // SAFETY: the host addresses are the output of `get` and the pinned block, of 8 bytes each.
+    with_queued_fill(|driver, raw, stream, memory| unsafe {
+        let pinned = raw.get(["cuMemHostAlloc", "hipHostMalloc"], &[8, 3]);
+        raw.call(["cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync"], &[memory, pinned, 8, stream]);
+        (pinned as *mut u64).write(7);
+        let free = || _ = raw.call(["cuMemFreeHost", "hipHostFree"], &[pinned]);
+        assert!(driver.violations_during(free).concat().contains("queued work still uses it"));
+        let read = ["cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync"];
+        assert_eq!(raw.get(read, &[memory, 8, stream]), 7);
+        free();
+    })
+}
+
 fn an_unread_hip_error_is_kept_as_each_release_keeps_it() -> Result<()> {
     each(&[Spec::hip(6, 4), Spec::hip(7, 2)], |spec| {
         let driver = spec.install("first")?;
@@ -124,7 +140,7 @@ fn the_sweep_notices_a_lost_error_and_a_leak() -> Result<()> {
             let context = Context::gpu()?;
             context.compile(SOURCE).map(drop).or_else(|error| on_failure(context, error))
         };
-        isolated(|| fail_each_call(VENDORS[0], job)).is_ok()
+        isolated(|| fail_each_call(VENDORS[0], &[], job)).is_ok()
     };
     assert!(passes(|_, error| Err(error.into())));
     assert!(!passes(|_, _| Ok(())));

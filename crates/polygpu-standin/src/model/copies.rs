@@ -1,0 +1,110 @@
+//! Copies and fills. Pageable memory is dealt with during the call, and any other only when the
+//! stream gets there.
+
+use polygpu_sys::cuda::{CU_MEMORYTYPE_HOST, CUDA_MEMCPY2D};
+use polygpu_sys::hip::{hipMemcpyDeviceToHost, hipMemcpyHostToDevice, hipMemcpyKind};
+
+use super::{Args, Done, Row, State, Stop, forbid, require};
+
+pub(super) const CALLS: &[Row] = &[
+    ("cuMemcpyHtoDAsync_v2 hipMemcpyHtoDAsync", |s, a| match s.mapped(a.word(1)) {
+        Some(source) => copy(s, a.word(0), source, a.size(2), a.word(3)),
+        None => store(s, a.word(0), a.list(1, a.size(2))?, a.word(3)),
+    }),
+    ("cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync", |s, a| {
+        if let Some(target) = s.mapped(a.word(0)) {
+            return copy(s, target, a.word(1), a.size(2), a.word(3));
+        }
+        forbid(s.allocation(a.word(0), 1).is_ok(), "a device address for the host's side")?;
+        s.reachable(a.word(1), a.size(2))?;
+        s.synchronize(a.word(3))?;
+        a.write(a.word(0), s.bytes(a.word(1), a.size(2))?)
+    }),
+    ("cuMemcpyDtoDAsync_v2 hipMemcpyDtoDAsync", |s, a| {
+        copy(s, a.word(0), a.word(1), a.size(2), a.word(3))
+    }),
+    ("cuMemcpy2DAsync_v2", |s, a| {
+        let it = a.list::<CUDA_MEMCPY2D>(0, 1)?[0];
+        let corner = [it.srcXInBytes, it.srcY, it.dstXInBytes, it.dstY];
+        forbid(corner != [0; 4], "offsets are not modelled")?;
+        let side = |kind, host, device| match kind {
+            CU_MEMORYTYPE_HOST => pinned(s, host),
+            _ => Ok(device),
+        };
+        let target = (side(it.dstMemoryType, it.dstHost as u64, it.dstDevice)?, it.dstPitch);
+        let source = (side(it.srcMemoryType, it.srcHost as u64, it.srcDevice)?, it.srcPitch);
+        copy_rows(s, target, source, (it.WidthInBytes, it.Height), a.word(1))
+    }),
+    ("hipMemcpy2DAsync", |s, a| {
+        let side = |index, host_kind| match hipMemcpyKind(a.int(6)) == host_kind {
+            true => pinned(s, a.word(index)),
+            false => Ok(a.word(index)),
+        };
+        let target = (side(0, hipMemcpyDeviceToHost)?, a.size(1));
+        let source = (side(2, hipMemcpyHostToDevice)?, a.size(3));
+        copy_rows(s, target, source, (a.size(4), a.size(5)), a.word(7))
+    }),
+    ("cuMemcpyPeerAsync hipMemcpyPeerAsync", |s, a| {
+        let mut uses = Vec::new();
+        for side in [0, 2] {
+            let (start, owner) = (s.allocation(a.word(side), a.size(4))?, s.named(a, side + 1)?);
+            forbid(s.memory.any(start)?.0 != owner, "the memory is not that peer's")?;
+            uses.push(start);
+        }
+        let (target, source, len) = (a.word(0), a.word(2), a.size(4));
+        s.enqueue(a.word(5), uses, move |s| s.move_bytes(target, source, len))
+    }),
+    ("cuMemsetD8Async hipMemsetD8Async", fill::<1>),
+    ("cuMemsetD16Async hipMemsetD16Async", fill::<2>),
+    ("cuMemsetD32Async hipMemsetD32Async", fill::<4>),
+];
+
+fn pinned(state: &State, host: u64) -> Done<u64> {
+    state.mapped(host).ok_or_else(|| Stop::Violation("the host's side is not pinned".into()))
+}
+
+fn copy(state: &mut State, target: u64, source: u64, len: usize, stream: u64) -> Done {
+    copy_rows(state, (target, len), (source, len), (len, 1), stream)
+}
+
+/// Each side is a device address and a pitch.
+fn copy_rows(
+    state: &mut State,
+    target: (u64, usize),
+    source: (u64, usize),
+    (width, rows): (usize, usize),
+    stream: u64,
+) -> Done {
+    forbid(width == 0 || rows == 0, "an empty copy")?;
+    let mut uses = Vec::new();
+    for (start, pitch) in [target, source] {
+        require(pitch >= width, state.spec.by_vendor(super::INVALID_VALUE, 12))?;
+        uses.push(state.reachable(start, (rows - 1) * pitch + width)?);
+    }
+    state.enqueue(stream, uses, move |state| {
+        (0..rows).try_for_each(|row| {
+            let [target, source] = [target, source].map(|(at, pitch)| at + (row * pitch) as u64);
+            state.move_bytes(target, source, width)
+        })
+    })
+}
+
+fn fill<const WIDTH: usize>(state: &mut State, args: &Args) -> Done {
+    forbid(!args.size(0).is_multiple_of(WIDTH), "a misaligned address")?;
+    let bytes = args.int(1).to_le_bytes()[..WIDTH].repeat(args.size(2));
+    store(state, args.word(0), bytes, args.word(3))
+}
+
+fn store(state: &mut State, target: u64, bytes: Vec<u8>, stream: u64) -> Done {
+    let uses = vec![state.reachable(target, bytes.len())?];
+    state.enqueue(stream, uses, move |state| {
+        state.bytes(target, bytes.len()).map(|target| target.copy_from_slice(&bytes))
+    })
+}
+
+impl State {
+    fn move_bytes(&mut self, target: u64, source: u64, len: usize) -> Done {
+        let bytes = self.bytes(source, len)?.to_vec();
+        self.bytes(target, len).map(|target| target.copy_from_slice(&bytes))
+    }
+}

@@ -1,0 +1,67 @@
+//! Awaiting.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::task::{self, Poll, Wake, Waker};
+use std::time::Duration;
+
+use anyhow::Result;
+use polygpu::{Context, ErrorKind, Launch};
+use polygpu_standin::scenario::each;
+use polygpu_standin::{DRIVERS, scenarios};
+
+use crate::jobs::*;
+
+scenarios![
+    a_fault_wakes_a_sleeping_future_with_the_error,
+    an_awaited_download_is_right_with_or_without_pinned_memory,
+];
+
+struct Signal(Sender<()>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.send(());
+    }
+}
+
+/// Polls again only after a wake, so a lost one is a timeout.
+fn block_on<F: IntoFuture>(future: F) -> Result<F::Output> {
+    let (mut future, (sender, woken)) = (pin!(future.into_future()), channel());
+    let waker = Waker::from(Arc::new(Signal(sender)));
+    loop {
+        // After this long a future no longer wakes itself, and depends on the watcher.
+        std::thread::sleep(Duration::from_millis(1));
+        if let Poll::Ready(output) = future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
+            return Ok(output);
+        }
+        woken.recv_timeout(Duration::from_secs(30))?;
+    }
+}
+
+fn a_fault_wakes_a_sleeping_future_with_the_error() -> Result<()> {
+    each(&fault_survivors(), |spec| {
+        let driver = spec.force()?.driver;
+        let job = Saxpy::new(&Context::gpu()?)?;
+        launch_bare(&job.stream, &job.kernel.module().kernel("trap")?, Launch::linear(1))?;
+        let (outcome, calls) = driver.calls_during(|| block_on(&job.stream));
+        refused(outcome?, ErrorKind::DeviceFault, &["719"]);
+        assert_eq!(count(&calls, "Synchronize"), 0);
+        refused(block_on(job.stream.download_async(&job.y))?, ErrorKind::DeviceFault, &[]);
+        Ok(())
+    })
+}
+
+fn an_awaited_download_is_right_with_or_without_pinned_memory() -> Result<()> {
+    each(&DRIVERS, |spec| {
+        let driver = spec.force()?.driver;
+        let mut job = Saxpy::new(&Context::gpu()?)?;
+        for (failing, value) in [(PINNED_ALLOCATION, 5.0), (&[], 8.0)] {
+            driver.fail_every(failing, 2);
+            job.launch()?;
+            assert_eq!(block_on(job.stream.download_async(&job.y))??, [value; LEN]);
+        }
+        Ok(())
+    })
+}
