@@ -56,7 +56,9 @@ pub(super) const CALLS: &[Row] = &[
     ("cuMemGetAddressRange_v2 hipMemGetAddressRange", |s, a| {
         s.current()?;
         let start = s.known(a.word(2)).ok_or(Stop::Status(500))?;
-        a.put(0, start).and(a.put(1, s.memory.any(start)?.1.len))
+        let Allocation { kind, len, .. } = s.memory.any(start)?.1;
+        let has_base = !(s.spec.is_hip() && kind == Kind::Registered);
+        a.put(0, if has_base { start } else { 0 }).and(a.put(1, len))
     }),
     ("cuPointerGetAttributes", cuda_attributes),
     ("hipPointerGetAttributes", hip_attributes),

@@ -166,7 +166,8 @@ fn a_pointer_query_gives_the_kind_device_and_range() -> Result<()> {
         ] {
             let start = pointer.address();
             let info = asker.pointer_info(start + 98)?.expect("the driver knows it");
-            assert_eq!((info.kind, info.device, info.range), (kind, 1, start..start + 99));
+            let hidden = if pointer == registered.device_ptr() { spec.by_vendor(0, 98) } else { 0 };
+            assert_eq!((info.kind, info.device, info.range), (kind, 1, start + hidden..start + 99));
         }
         assert!(asker.pointer_info(SOURCE.as_ptr() as u64)?.is_none());
         Ok(())

@@ -103,6 +103,7 @@ pub struct PointerInfo {
     /// The ordinal of the device that it was allocated on, or for.
     pub device: usize,
     /// The addresses of the driver's allocation, which may be more than a buffer asked for.
+    /// For registered memory ROCm gives no start, and this is only the byte that was asked about.
     pub range: std::ops::Range<u64>,
 }
 

@@ -74,7 +74,9 @@ impl Memory for Context {
         let (mut base, mut bytes) = (null_mut(), 0);
         // SAFETY: both outputs are locals. Before 7.13 a null one is written through.
         unsafe { call!(self.api, hipMemGetAddressRange(&mut base, &mut bytes, pointer(at))) }?;
-        let range = address(base)..address(base) + bytes as u64;
+        // By AMD's source, only what HIP allocated has a base: registered memory gives null.
+        let range =
+            if base.is_null() { at..at + 1 } else { address(base)..address(base) + bytes as u64 };
         Ok(Some(PointerInfo { kind, device: count(found.device) as usize, range }))
     }
 }
