@@ -1,21 +1,26 @@
 //! Downloading without blocking an executor.
 
+use std::slice::from_raw_parts_mut;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use bytemuck::Pod;
 
-use super::ordinary::filled_vec;
+use super::ordinary::{empty_vec, filled_vec};
 use super::pipeline::PARALLEL_BYTES;
 use crate::backend::{MemoryKind, Place};
 use crate::memory::{Allocation, Region};
 use crate::sync::lock;
-use crate::{AsView, Error, Result, Stream, View};
+use crate::{AsView, Error, Result, Stream};
+
+/// The most device memory that a large download borrows.
+const SNAPSHOT_BYTES: usize = 64 << 20;
 
 impl Stream {
     /// [`download`](Self::download), as a future for any executor.
     ///
     /// It does nothing until it is first polled, and dropping it at any time is harmless.
+    /// From 2 MiB on, or from pinned memory, it passes through up to 64 MiB of device memory.
     ///
     /// ```
     /// # async fn example(stream: polygpu::Stream) -> polygpu::Result<()> {
@@ -46,12 +51,30 @@ impl Stream {
                 })
             };
         }
-        // Wait here, where it takes no thread. The rest is the CPU's work, and too long for a poll.
-        self.submit([region.access], |_, _| Ok(()))?;
-        self.await?;
-        let (stream, allocation, address) =
-            (self.clone(), region.access.allocation.clone(), region.address);
-        on_a_thread(move || stream.download(&View::<T>::new(&allocation, address, len))).await?
+        // The rest is the CPU's work, and too long for a poll. The thread that does it may outlive
+        // this future and its borrow, so it reads a snapshot and never `source`.
+        let piece_len = (SNAPSHOT_BYTES / size_of::<T>()).clamp(1, len);
+        let (mut elements, mut snapshot) = (empty_vec::<T>(len)?, self.alloc::<T>(piece_len)?);
+        while elements.len() < len {
+            let (start, count) = (elements.len(), piece_len.min(len - elements.len()));
+            let piece = source.as_view().slice(start..start + count)?;
+            self.copy(&piece, &mut snapshot.slice_mut(..count)?)?;
+            // Wait here, where it takes no thread.
+            self.await?;
+            let stream = self.clone();
+            let append = move || -> Result<_> {
+                let piece = snapshot.slice(..count)?.region(false);
+                let room = elements.spare_capacity_mut().as_mut_ptr();
+                // SAFETY: there is room for `count` more, and a download fills its target.
+                unsafe {
+                    stream.download_bytes(piece, from_raw_parts_mut(room.cast(), piece.bytes))?;
+                    elements.set_len(start + count);
+                }
+                Ok((elements, snapshot))
+            };
+            (elements, snapshot) = on_a_thread(append).await??;
+        }
+        Ok(elements)
     }
 }
 

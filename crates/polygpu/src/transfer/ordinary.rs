@@ -14,14 +14,8 @@ use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
 /// Up to this size, a download through a pinned block of our own beats the driver's staging.
 const BOUNCED_BYTES: usize = 256 << 10;
 
-/// A new vector of `len` elements, whose bytes `fill` writes.
-///
-/// # Safety
-/// If `fill` succeeds, it has initialised them all.
-pub(super) unsafe fn filled_vec<T: Pod>(
-    len: usize,
-    fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<()>,
-) -> Result<Vec<T>> {
+/// A vector with room for `len` elements.
+pub(super) fn empty_vec<T>(len: usize) -> Result<Vec<T>> {
     let (mut elements, bytes) = (Vec::<T>::new(), len * size_of::<T>());
     let too_large = |_| {
         Error::new(
@@ -31,6 +25,18 @@ pub(super) unsafe fn filled_vec<T: Pod>(
     };
     elements.try_reserve_exact(len).map_err(too_large)?;
     advise_huge_pages(elements.as_mut_ptr().cast(), bytes);
+    Ok(elements)
+}
+
+/// A new vector of `len` elements, whose bytes `fill` writes.
+///
+/// # Safety
+/// If `fill` succeeds, it has initialised them all.
+pub(super) unsafe fn filled_vec<T: Pod>(
+    len: usize,
+    fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<()>,
+) -> Result<Vec<T>> {
+    let (mut elements, bytes) = (empty_vec::<T>(len)?, len * size_of::<T>());
     // SAFETY: the vector has room for these bytes, and any bytes make a `Pod`.
     unsafe {
         fill(std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), bytes))?;
