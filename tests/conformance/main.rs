@@ -14,14 +14,21 @@ mod harness;
 
 mod allocations;
 mod blocks;
+mod cache;
 mod compile;
 mod devices;
+mod futures;
+mod host_buffers;
 mod launches;
 mod lifetimes;
 mod memory;
 mod numbers;
 mod ordering;
+mod peers;
+mod programs;
+mod rectangles;
 mod streams;
+mod transfers;
 mod warps;
 
 fn main() -> std::process::ExitCode {
@@ -36,6 +43,13 @@ fn main() -> std::process::ExitCode {
         numbers::TESTS,
         ordering::TESTS,
         lifetimes::TESTS,
+        cache::TESTS,
+        transfers::TESTS,
+        host_buffers::TESTS,
+        rectangles::TESTS,
+        peers::TESTS,
+        futures::TESTS,
+        programs::TESTS,
         allocations::TESTS,
     ])
 }

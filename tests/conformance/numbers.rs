@@ -1,7 +1,6 @@
 //! Device maths, bit operations and the 16-bit floats.
 
-use half::{bf16, f16};
-use polygpu::{In, InOut, Launch};
+use polygpu::{In, InOut, Launch, bf16, f16};
 
 use crate::harness::*;
 
@@ -10,6 +9,7 @@ tests![
     bit_operations_match_the_cpu,
     half_rounds_to_nearest_even,
     bfloat16_rounds_to_nearest_even,
+    half_types_are_elements_of_buffers_and_kernels,
 ];
 
 fn maths_matches_the_cpu(fx: &Fixture) -> Outcome {
@@ -107,5 +107,29 @@ fn check_format(
     let narrowed: Vec<f32> = stream.download(&out)?.into_iter().map(widen).collect();
     assert_same(&exact(&narrowed), &exact(&expected));
     assert_same(&exact(&stream.download(&wide)?), &exact(&expected));
+    Ok(())
+}
+
+fn half_types_are_elements_of_buffers_and_kernels(fx: &Fixture) -> Outcome {
+    check_element(fx, "halves", f16::from_f32)?;
+    check_element(fx, "bfloats", bf16::from_f32)
+}
+
+fn check_element<T: polygpu::Pod + PartialEq + std::fmt::Debug>(
+    fx: &Fixture,
+    name: &str,
+    narrow: fn(f32) -> T,
+) -> Outcome {
+    let kernel = fx.module(NUMBERS)?.kernel::<(In<f32>, InOut<T>, InOut<f32>, u32)>(name)?;
+    let stream = fx.stream()?;
+    let (pair, mut wide) = (stream.upload(&[1.5, 2.0])?, stream.zeros(7)?);
+    let mut out = stream.upload(&[narrow(9.0); 9])?;
+    stream.fill(&mut out.slice_mut(8..)?, narrow(0.25))?;
+    // SAFETY: the one pair has seven results of each type.
+    unsafe { stream.launch(&kernel, Launch::linear(1), (&pair, &mut out, &mut wide, 1))? };
+    assert_same(
+        &stream.download(&out)?,
+        &[1.5, 2.0, 3.5, -0.5, 3.0, 2.25, -1.5, 9.0, 0.25].map(narrow),
+    );
     Ok(())
 }

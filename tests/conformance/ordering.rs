@@ -1,7 +1,5 @@
 //! Automatic ordering between streams. The first use is slow, so each test fails without the wait.
 
-use std::thread;
-
 use polygpu::{Aliased, Buffer, Launch, Stream};
 
 use crate::harness::*;
@@ -158,15 +156,6 @@ fn a_buffer_passes_round_many_streams(fx: &Fixture) -> Outcome {
         race.kernels.increment(&streams[next], &mut race.to)?;
     }
     race.check(&race.to, &race.data_plus(steps as u32))
-}
-
-/// Runs `body` on several threads at once.
-fn on_threads(body: impl Fn(u32) -> Outcome + Sync) -> Outcome {
-    thread::scope(|scope| {
-        let body = &body;
-        let threads: Vec<_> = (0..sized(8, 3)).map(|id| scope.spawn(move || body(id))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
-    })
 }
 
 fn threads_with_a_stream_each_share_an_input(fx: &Fixture) -> Outcome {

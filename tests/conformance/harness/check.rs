@@ -18,6 +18,10 @@ pub fn words(seed: u64, count: usize) -> Vec<u32> {
 /// Like `assert_eq!`, but shows only the first difference.
 #[track_caller]
 pub fn assert_same<T: PartialEq + Debug>(actual: &[T], expected: &[T]) {
+    // For integers this is one `memcmp`, also in a debug build.
+    if actual == expected {
+        return;
+    }
     assert_eq!(actual.len(), expected.len(), "the lengths differ");
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert_eq!(actual, expected, "element {index} differs");

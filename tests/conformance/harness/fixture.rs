@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use polygpu::{
-    Backend, Buffer, Capabilities, Context, Device, ErrorKind, In, InOut, Kernel, Launch, Module,
-    Runtime, Stream,
+    AsView, AsViewMut, Backend, Buffer, Capabilities, Context, Device, DevicePtr, ErrorKind,
+    HostOptions, In, InOut, Kernel, Launch, Module, Runtime, Stream,
 };
 
-use super::{Outcome, Stop, sized};
+use super::{Outcome, Stop, require, sized};
 
 pub const BASIC: &str = include_str!("../../kernels/basic.cu");
 pub const BLOCK: &str = include_str!("../../kernels/block.cu");
@@ -93,10 +93,41 @@ impl Fixture {
         Ok(second.ok_or(Stop::Skipped(reason.into()))?.primary_context()?)
     }
 
+    /// Skips the test unless the device has `capability`.
+    pub fn require(&self, capability: Capabilities) -> Outcome {
+        require(
+            self.device().capabilities().contains(capability),
+            &format!("the device lacks {capability:?}"),
+        )
+    }
+
+    /// Empties the shared context's cache and caps it at `bytes`, until the result is dropped.
+    pub fn cache_limit(&self, bytes: usize) -> Outcome<CacheLimit> {
+        let restore = CacheLimit(self.context.clone(), self.context.cache_stats()?.limit_bytes);
+        self.context.trim()?;
+        self.context.set_cache_limit(bytes)?;
+        Ok(restore)
+    }
+
     /// The context still allocates, launches and copies.
     pub fn check_usable(&self) -> Outcome {
         self.basic()?.check(&self.stream()?)
     }
+}
+
+/// Puts a context's earlier cache limit back.
+pub struct CacheLimit(Context, usize);
+
+impl Drop for CacheLimit {
+    fn drop(&mut self) {
+        // Only a dead context refuses, and the test has reported that.
+        let _ = self.0.set_cache_limit(self.1);
+    }
+}
+
+/// The first context of a new host runtime.
+pub fn host_context(options: &HostOptions) -> Outcome<Context> {
+    Ok(Runtime::host(options)?.device(0)?.primary_context()?)
 }
 
 /// Safe launches of the kernels in `basic.cu`.
@@ -104,12 +135,14 @@ pub struct Basic {
     add: Kernel<Add>,
     increment: Kernel<(InOut<u32>, u32)>,
     slow_copy: Kernel<SlowCopy>,
+    hidden_slow_copy: Kernel<HiddenSlowCopy>,
     stall: Buffer<u32>,
     rounds: u32,
 }
 
 type Add = (In<u32>, In<u32>, InOut<u32>, u32);
 type SlowCopy = (In<u32>, u32, In<u32>, InOut<u32>, u32);
+type HiddenSlowCopy = (In<u32>, u32, DevicePtr<u32>, DevicePtr<u32>, u32);
 
 impl Basic {
     pub fn new(module: &Module) -> Outcome<Self> {
@@ -122,6 +155,7 @@ impl Basic {
             add: module.kernel("add")?,
             increment: module.kernel("increment")?,
             slow_copy: module.kernel("slow_copy")?,
+            hidden_slow_copy: module.kernel("slow_copy")?,
             stall,
             rounds: if on_host { 20_000_000 } else { sized(100_000, 2_000) },
         })
@@ -130,17 +164,21 @@ impl Basic {
     pub fn add(
         &self,
         stream: &Stream,
-        a: &Buffer<u32>,
-        b: &Buffer<u32>,
-        sum: &mut Buffer<u32>,
+        a: &impl AsView<Element = u32>,
+        b: &impl AsView<Element = u32>,
+        sum: &mut impl AsViewMut<Element = u32>,
     ) -> polygpu::Result<()> {
-        let n = a.len().min(b.len()).min(sum.len());
+        let n = a.as_view().len().min(b.as_view().len()).min(sum.as_view().len());
         // SAFETY: every buffer has the first `n` elements.
         unsafe { stream.launch(&self.add, Launch::linear(n), (a, b, sum, n as u32)) }
     }
 
-    pub fn increment(&self, stream: &Stream, values: &mut Buffer<u32>) -> polygpu::Result<()> {
-        let n = values.len();
+    pub fn increment(
+        &self,
+        stream: &Stream,
+        values: &mut impl AsViewMut<Element = u32>,
+    ) -> polygpu::Result<()> {
+        let n = values.as_view().len();
         // SAFETY: `n` is the buffer's length.
         unsafe { stream.launch(&self.increment, Launch::linear(n), (values, n as u32)) }
     }
@@ -149,13 +187,39 @@ impl Basic {
     pub fn slow_copy(
         &self,
         stream: &Stream,
-        from: &Buffer<u32>,
-        to: &mut Buffer<u32>,
+        from: &impl AsView<Element = u32>,
+        to: &mut impl AsViewMut<Element = u32>,
     ) -> polygpu::Result<()> {
-        let n = from.len().min(to.len()) as u32;
+        let n = from.as_view().len().min(to.as_view().len()) as u32;
         let arguments = (&self.stall, self.rounds, from, to, n);
         // SAFETY: `stall` holds a zero, and both buffers have the first `n` elements.
         unsafe { stream.launch(&self.slow_copy, Launch::new(1, 1), arguments) }
+    }
+
+    /// Keeps `stream` busy for as long as a slow copy takes.
+    pub fn delay(&self, stream: &Stream) -> polygpu::Result<()> {
+        self.slow_copy(stream, &self.stall, &mut stream.alloc(0)?)
+    }
+
+    /// Makes slow copies take a `fraction`th of their time.
+    pub fn hurried(self, fraction: u32) -> Self {
+        Self { rounds: self.rounds / fraction, ..self }
+    }
+
+    /// A slow copy of `n` elements that polygpu cannot order, since it sees only addresses.
+    ///
+    /// # Safety
+    /// Both sides have `n` elements, and live until the copy has finished.
+    pub unsafe fn hidden_slow_copy(
+        &self,
+        stream: &Stream,
+        from: DevicePtr<u32>,
+        to: DevicePtr<u32>,
+        n: usize,
+    ) -> polygpu::Result<()> {
+        let arguments = (&self.stall, self.rounds, from, to, n as u32);
+        // SAFETY: `stall` holds a zero, and the caller vouches for the rest.
+        unsafe { stream.launch(&self.hidden_slow_copy, Launch::new(1, 1), arguments) }
     }
 
     /// An upload, a launch and a download work on `stream`.

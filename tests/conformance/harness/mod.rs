@@ -6,7 +6,7 @@ mod fixture;
 
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -68,6 +68,25 @@ pub fn flag(name: &str) -> bool {
 /// `normal`, or `small` on a very slow device.
 pub fn sized<T>(normal: T, small: T) -> T {
     if flag("POLYGPU_TEST_SMALL") { small } else { normal }
+}
+
+/// Runs `body` on several threads at once.
+pub fn on_threads(body: impl Fn(u32) -> Outcome + Sync) -> Outcome {
+    thread::scope(|scope| {
+        let body = &body;
+        let threads: Vec<_> = (0..sized(8, 3)).map(|id| scope.spawn(move || body(id))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })
+}
+
+/// Waits until `condition` holds, which `what` describes.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + timeout() / 4;
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 fn timeout() -> Duration {

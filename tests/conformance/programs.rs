@@ -1,0 +1,229 @@
+//! Seeded random programs on several streams and threads, against a sequential model.
+
+use std::sync::Mutex;
+use std::thread;
+
+use fastrand::Rng;
+use polygpu::{Buffer, HostBuffer, Stream};
+
+use crate::harness::*;
+
+tests![
+    random_programs_match_the_model,
+    random_programs_match_the_model_with_a_tiny_cache,
+    the_model_notices_a_missing_wait,
+];
+
+const STREAMS: usize = 3;
+const THREADS: usize = 3;
+const SLOTS: usize = 4;
+/// After each round, a thread's buffers pass to a new thread with their work still in flight.
+const ROUNDS: usize = 3;
+const STEPS: usize = 40;
+/// Mostly one size, so that blocks are reused; the others take other routes to and from the host.
+const LENS: [usize; 8] = [64, 64, 64, 64, 64, 301, 17_001, 66_001];
+/// The most that a slow copy or the pinned buffer takes.
+const SHORT: usize = 64;
+
+/// A buffer, and what it would hold if each call had finished before the next.
+struct Slot<B = Buffer<u32>> {
+    buffer: B,
+    model: Vec<u32>,
+}
+
+/// What all threads of a program share.
+struct World<'a> {
+    kernels: &'a Basic,
+    streams: Vec<Stream>,
+    constant: Slot,
+    /// `Some` hides the slow copies' buffers from polygpu, which then must not free them.
+    kept: Option<Mutex<Vec<Buffer<u32>>>>,
+}
+
+/// One thread's part of a program.
+struct Worker {
+    generator: Rng,
+    slots: Vec<Slot>,
+    pinned: Slot<HostBuffer<u32>>,
+    mismatches: Vec<String>,
+}
+
+fn compare(mismatches: &mut Vec<String>, actual: &[u32], model: &[u32]) {
+    if actual != model {
+        let first =
+            actual.iter().zip(model).enumerate().find(|(_, (actual, model))| actual != model);
+        mismatches.push(format!("(index, (actual, model)) = {first:?} among {}", model.len()));
+    }
+}
+
+fn data(generator: &mut Rng, len: usize) -> Vec<u32> {
+    let mut data = words(generator.u64(..), len.min(61)).repeat(len.div_ceil(61));
+    data.truncate(len);
+    data
+}
+
+fn new_slot(generator: &mut Rng, stream: &Stream) -> Outcome<Slot> {
+    let len = LENS[generator.usize(..LENS.len())];
+    if generator.bool() {
+        return Ok(Slot { buffer: stream.zeros(len)?, model: vec![0; len] });
+    }
+    let model = data(generator, len);
+    Ok(Slot { buffer: stream.upload(&model)?, model })
+}
+
+impl Worker {
+    fn new(seed: u64, stream: &Stream) -> Outcome<Self> {
+        let mut generator = Rng::with_seed(seed);
+        let slots = (0..SLOTS).map(|_| new_slot(&mut generator, stream)).collect::<Outcome<_>>()?;
+        let pinned = Slot { buffer: stream.context().alloc_pinned(SHORT)?, model: vec![0; SHORT] };
+        Ok(Self { generator, slots, pinned, mismatches: Vec::new() })
+    }
+
+    fn step(&mut self, world: &World<'_>) -> Outcome {
+        let Self { generator, slots, pinned, mismatches } = self;
+        let (kernels, constant) = (world.kernels, &world.constant);
+        // Now and then a stream of its own, which is dropped with its work in flight.
+        let stream = &match world.streams.get(generator.usize(..STREAMS)) {
+            Some(shared) if generator.u8(..20) > 0 => shared.clone(),
+            _ => constant.buffer.context().stream()?,
+        };
+        generator.shuffle(slots);
+        let [target, source, ..] = &mut slots[..] else { unreachable!("there are several slots") };
+        let len = target.model.len().min(source.model.len());
+        match generator.u8(..16) {
+            0..=2 => {
+                let old = std::mem::replace(target, new_slot(generator, stream)?);
+                if let Some(kept) = &world.kept {
+                    kept.lock().expect("no holder panics").push(old.buffer);
+                }
+            }
+            3..=5 => {
+                let (from, to) = (source.buffer.slice(..SHORT)?, &mut target.buffer);
+                match world.kept {
+                    None => kernels.slow_copy(stream, &from, to)?,
+                    // SAFETY: every buffer is that long, and is kept until the context is idle.
+                    // The race that follows is the point, and can spoil only these plain words.
+                    Some(_) => unsafe {
+                        kernels.hidden_slow_copy(
+                            stream,
+                            from.device_ptr(),
+                            to.device_ptr(),
+                            SHORT,
+                        )?
+                    },
+                }
+                target.model[..SHORT].copy_from_slice(&source.model[..SHORT]);
+            }
+            6 => {
+                let len = target.model.len().min(500);
+                kernels.increment(stream, &mut target.buffer.slice_mut(..len)?)?;
+                target.model[..len].iter_mut().for_each(|word| *word = word.wrapping_add(1));
+            }
+            7 => {
+                kernels.add(stream, &source.buffer, &constant.buffer, &mut target.buffer)?;
+                for (sum, (a, b)) in
+                    target.model.iter_mut().zip(source.model.iter().zip(&constant.model))
+                {
+                    *sum = a.wrapping_add(*b);
+                }
+            }
+            8 | 9 => {
+                let start = generator.usize(..SHORT / 2);
+                stream.copy(
+                    &source.buffer.slice(..len - start)?,
+                    &mut target.buffer.slice_mut(start..len)?,
+                )?;
+                target.model[start..len].copy_from_slice(&source.model[..len - start]);
+            }
+            10 => {
+                let (value, end) = (generator.u32(..), generator.usize(..SHORT));
+                stream.fill(&mut target.buffer.slice_mut(..end)?, value)?;
+                target.model[..end].fill(value);
+            }
+            11 => {
+                target.model = data(generator, target.model.len());
+                stream.upload_into(&target.model, &mut target.buffer)?;
+            }
+            12 => {
+                stream.copy(&pinned.buffer, &mut target.buffer.slice_mut(..SHORT)?)?;
+                target.model[..SHORT].copy_from_slice(&pinned.model);
+            }
+            13 => {
+                stream.copy(&source.buffer.slice(..SHORT)?, &mut pinned.buffer)?;
+                pinned.model.copy_from_slice(&source.model[..SHORT]);
+            }
+            14 => {
+                compare(mismatches, &pinned.buffer.read()?, &pinned.model);
+                pinned.model = data(generator, SHORT);
+                pinned.buffer.write()?.copy_from_slice(&pinned.model);
+            }
+            _ => compare(mismatches, &stream.download(&source.buffer)?, &source.model),
+        }
+        Ok(())
+    }
+}
+
+/// Runs the program of `seed`, and lists where it left the model.
+fn run(fx: &Fixture, kernels: &Basic, seed: u64, hides_uses: bool) -> Outcome<Vec<String>> {
+    let streams = (0..STREAMS).map(|_| fx.stream()).collect::<Outcome<Vec<_>>>()?;
+    let (stream, model) = (streams[0].clone(), words(seed, 200));
+    let constant = Slot { buffer: stream.upload(&model)?, model };
+    let world = World { kernels, streams, constant, kept: hides_uses.then(Mutex::default) };
+    let worker = |id| Worker::new(seed * THREADS as u64 + id, &stream);
+    let mut workers = (0..THREADS as u64).map(worker).collect::<Outcome<Vec<_>>>()?;
+    let ran = (0..ROUNDS).try_for_each(|_| {
+        thread::scope(|scope| {
+            let threads: Vec<_> = workers
+                .iter_mut()
+                .map(|worker| scope.spawn(|| (0..STEPS).try_for_each(|_| worker.step(&world))))
+                .collect();
+            threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+        })
+    });
+    if hides_uses {
+        fx.context.synchronize()?;
+    }
+    ran?;
+    let mut mismatches = Vec::new();
+    for mut worker in workers {
+        mismatches.append(&mut worker.mismatches);
+        for slot in &worker.slots {
+            compare(&mut mismatches, &stream.download(&slot.buffer)?, &slot.model);
+        }
+    }
+    Ok(mismatches)
+}
+
+fn kernels(fx: &Fixture) -> Outcome<Basic> {
+    Ok(fx.basic()?.hurried(50))
+}
+
+fn check_seeds(fx: &Fixture, seeds: std::ops::Range<u64>) -> Outcome {
+    let kernels = kernels(fx)?;
+    for seed in seeds {
+        let mismatches = run(fx, &kernels, seed, false)?;
+        assert!(mismatches.is_empty(), "seed {seed} left the model: {mismatches:#?}");
+    }
+    Ok(())
+}
+
+fn random_programs_match_the_model(fx: &Fixture) -> Outcome {
+    let _limit = fx.cache_limit(64 << 20)?;
+    check_seeds(fx, 0..sized(16, 1))
+}
+
+fn random_programs_match_the_model_with_a_tiny_cache(fx: &Fixture) -> Outcome {
+    let _limit = fx.cache_limit(1024)?;
+    check_seeds(fx, 100..sized(106, 101))
+}
+
+fn the_model_notices_a_missing_wait(fx: &Fixture) -> Outcome {
+    require(sized(true, false), "a sanitizer may run one kernel at a time")?;
+    let (_limit, kernels) = (fx.cache_limit(64 << 20)?, kernels(fx)?);
+    for seed in 0..16 {
+        if !run(fx, &kernels, seed, true)?.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(Stop::Failed("no program showed the waits that were left out".into()))
+}
