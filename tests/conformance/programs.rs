@@ -62,19 +62,24 @@ fn data(generator: &mut Rng, len: usize) -> Vec<u32> {
     data
 }
 
-fn new_slot(generator: &mut Rng, stream: &Stream) -> Outcome<Slot> {
+/// Allocates for `owner`, and makes the first write on `writer`.
+fn new_slot(generator: &mut Rng, owner: &Stream, writer: &Stream) -> Outcome<Slot> {
     let len = LENS[generator.usize(..LENS.len())];
+    let mut slot = Slot { buffer: owner.alloc(len)?, model: vec![0; len] };
     if generator.bool() {
-        return Ok(Slot { buffer: stream.zeros(len)?, model: vec![0; len] });
+        writer.fill(&mut slot.buffer, 0)?;
+    } else {
+        slot.model = data(generator, len);
+        writer.upload_into(&slot.model, &mut slot.buffer)?;
     }
-    let model = data(generator, len);
-    Ok(Slot { buffer: stream.upload(&model)?, model })
+    Ok(slot)
 }
 
 impl Worker {
     fn new(seed: u64, stream: &Stream) -> Outcome<Self> {
         let mut generator = Rng::with_seed(seed);
-        let slots = (0..SLOTS).map(|_| new_slot(&mut generator, stream)).collect::<Outcome<_>>()?;
+        let slots =
+            (0..SLOTS).map(|_| new_slot(&mut generator, stream, stream)).collect::<Outcome<_>>()?;
         let pinned = Slot { buffer: stream.context().alloc_pinned(SHORT)?, model: vec![0; SHORT] };
         Ok(Self { generator, slots, pinned, mismatches: Vec::new() })
     }
@@ -92,7 +97,8 @@ impl Worker {
         let len = target.model.len().min(source.model.len());
         match generator.u8(..16) {
             0..=2 => {
-                let old = std::mem::replace(target, new_slot(generator, stream)?);
+                let owner = &world.streams[generator.usize(..STREAMS)];
+                let old = std::mem::replace(target, new_slot(generator, owner, stream)?);
                 if let Some(kept) = &world.kept {
                     kept.lock().expect("no holder panics").push(old.buffer);
                 }
