@@ -133,6 +133,13 @@ functions! {
     optional [12, 0] cuMemSetAccess(address: CUdeviceptr, bytes: usize, access: *const CUmemAccessDesc, count: usize);
     optional [12, 0] cuMemUnmap(address: CUdeviceptr, bytes: usize);
 
+    optional [12, 0] cuIpcCloseMemHandle(address: CUdeviceptr);
+    optional [12, 0] cuIpcGetEventHandle(handle: *mut CUipcEventHandle, event: CUevent);
+    optional [12, 0] cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: CUdeviceptr);
+    optional [12, 0] cuIpcOpenEventHandle(event: *mut CUevent, handle: CUipcEventHandle);
+    optional [12, 0] cuIpcOpenMemHandle = cuIpcOpenMemHandle_v2(
+        address: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);
+
     required [12, 0] cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     optional [12, 0] cuModuleGetGlobal = cuModuleGetGlobal_v2(
         address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);

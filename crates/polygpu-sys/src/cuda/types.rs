@@ -87,6 +87,12 @@ types! {
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
             CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
+            CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
+            CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS = 122,
+            CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED = 125,
+            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED [12, 3] = 128,
+            CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID [12, 2] = 134,
         }
         CUfunction_attribute {
             CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
@@ -156,16 +162,26 @@ types! {
     constants {
         CU_EVENT_DEFAULT: c_uint = 0;
         CU_EVENT_DISABLE_TIMING: c_uint = 2;
+        CU_EVENT_INTERPROCESS: c_uint = 4;
+        CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
         CU_MEM_ATTACH_GLOBAL: c_uint = 1;
         CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
         CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
         CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
         CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
         CU_STREAM_NON_BLOCKING: c_uint = 1;
+        CU_STREAM_WAIT_VALUE_EQ: c_uint = 1;
+        CU_STREAM_WAIT_VALUE_GEQ: c_uint = 0;
     }
     structs {
         CUuuid {
             bytes: [c_char; 16],
+        }
+        CUipcEventHandle {
+            reserved: [c_char; 64],
+        }
+        CUipcMemHandle {
+            reserved: [c_char; 64],
         }
         CUDA_MEMCPY2D {
             srcXInBytes: usize,

@@ -73,6 +73,12 @@ functions! {
     required [6, 0] hipStreamQuery(stream: hipStream_t);
     required [6, 0] hipStreamSynchronize(stream: hipStream_t);
     required [6, 0] hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
+    optional [6, 0] hipStreamWaitValue32(
+        stream: hipStream_t, word: *mut c_void, value: u32, flags: c_uint, mask: u32);
+    optional [6, 0] hipStreamWaitValue64(
+        stream: hipStream_t, word: *mut c_void, value: u64, flags: c_uint, mask: u64);
+    optional [6, 0] hipStreamWriteValue32(stream: hipStream_t, word: *mut c_void, value: u32, flags: c_uint);
+    optional [6, 0] hipStreamWriteValue64(stream: hipStream_t, word: *mut c_void, value: u64, flags: c_uint);
 
     optional [6, 0] hipEventCreate(event: *mut hipEvent_t);
     required [6, 0] hipEventCreateWithFlags(event: *mut hipEvent_t, flags: c_uint);
@@ -117,6 +123,11 @@ functions! {
     optional [6, 0] hipMemCreate(
         handle: *mut hipMemGenericAllocationHandle_t, bytes: usize, properties: *const hipMemAllocationProp,
         flags: c_ulonglong);
+    optional [6, 0] hipMemExportToShareableHandle(
+        exported: *mut c_void, handle: hipMemGenericAllocationHandle_t, kind: hipMemAllocationHandleType,
+        flags: c_ulonglong);
+    optional [6, 0] hipMemImportFromShareableHandle(
+        handle: *mut hipMemGenericAllocationHandle_t, exported: *mut c_void, kind: hipMemAllocationHandleType);
     optional [6, 0] hipMemGetAllocationGranularity(
         granularity: *mut usize, properties: *const hipMemAllocationProp, option: hipMemAllocationGranularity_flags);
     optional [6, 0] hipMemMap(
@@ -124,6 +135,12 @@ functions! {
     optional [6, 0] hipMemRelease(handle: hipMemGenericAllocationHandle_t);
     optional [6, 0] hipMemSetAccess(address: *mut c_void, bytes: usize, access: *const hipMemAccessDesc, count: usize);
     optional [6, 0] hipMemUnmap(address: *mut c_void, bytes: usize);
+
+    optional [6, 0] hipIpcCloseMemHandle(address: *mut c_void);
+    optional [6, 0] hipIpcGetEventHandle(handle: *mut hipIpcEventHandle_t, event: hipEvent_t);
+    optional [6, 0] hipIpcGetMemHandle(handle: *mut hipIpcMemHandle_t, address: *mut c_void);
+    optional [6, 0] hipIpcOpenEventHandle(event: *mut hipEvent_t, handle: hipIpcEventHandle_t);
+    optional [6, 0] hipIpcOpenMemHandle(address: *mut *mut c_void, handle: hipIpcMemHandle_t, flags: c_uint);
 
     required [6, 0] hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
     optional [6, 0] hipModuleGetGlobal(

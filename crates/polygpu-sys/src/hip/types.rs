@@ -64,7 +64,9 @@ types! {
             hipDeviceAttributeMaxSharedMemoryPerBlock = 74,
             hipDeviceAttributeSharedMemPerMultiprocessor = 76,
             hipDeviceAttributeWarpSize = 87,
+            hipDeviceAttributeVirtualMemoryManagementSupported = 89,
             hipDeviceAttributeMaxSharedMemoryPerMultiprocessor = 10002,
+            hipDeviceAttributeCanUseStreamWaitValue = 10013,
         }
         hipFunction_attribute {
             HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
@@ -112,17 +114,22 @@ types! {
         }
         hipMemLocationType {
             hipMemLocationTypeDevice = 1,
+            hipMemLocationTypeHost [7, 2] = 2,
         }
     }
     constants {
         hipEventDefault: c_uint = 0;
         hipEventDisableTiming: c_uint = 2;
+        hipEventInterprocess: c_uint = 4;
         hipHostMallocMapped: c_uint = 2;
         hipHostMallocPortable: c_uint = 1;
         hipHostRegisterMapped: c_uint = 2;
         hipHostRegisterPortable: c_uint = 1;
+        hipIpcMemLazyEnablePeerAccess: c_uint = 1;
         hipMemAttachGlobal: c_uint = 1;
         hipStreamNonBlocking: c_uint = 1;
+        hipStreamWaitValueEq: c_uint = 1;
+        hipStreamWaitValueGte: c_uint = 0;
     }
     structs {
         dim3 {
@@ -143,6 +150,12 @@ types! {
             _limits: [c_char; 848],
             gcnArchName: [c_char; 256],
             _rest: [c_char; 56],
+        }
+        hipIpcEventHandle_t {
+            reserved: [c_char; 64],
+        }
+        hipIpcMemHandle_t {
+            reserved: [c_char; 64],
         }
         hipFuncAttributes {
             binaryVersion: c_int,

@@ -7,6 +7,7 @@
 mod host;
 mod open;
 pub(crate) mod prelude;
+mod sharing;
 mod traits;
 mod types;
 
@@ -18,6 +19,8 @@ mod rocm;
 mod vendor;
 
 pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};
+pub(crate) use sharing::*;
+pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;
 pub(crate) use types::*;
 pub use types::{KernelInfo, MemoryKind, PointerInfo, Priority};

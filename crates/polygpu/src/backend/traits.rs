@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::types::*;
+use super::{Ipc, Signalling, VirtualMemory};
 use crate::{Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
@@ -40,11 +41,15 @@ pub(crate) trait Compiler: Send + Sync {
 
 /// A context. Dropping it releases the vendor's; all its objects are destroyed before that.
 pub(crate) trait DriverContext:
-    Streams + Memory + Copies + Peers + Kernels + Send + Sync
+    Streams + Memory + Copies + Peers + VirtualMemory + Ipc + Signalling + Kernels + Send + Sync
 {
 }
 
-impl<T: Streams + Memory + Copies + Peers + Kernels + Send + Sync> DriverContext for T {}
+impl<
+    T: Streams + Memory + Copies + Peers + VirtualMemory + Ipc + Signalling + Kernels + Send + Sync,
+> DriverContext for T
+{
+}
 
 /// Streams and events.
 pub(crate) trait Streams {

@@ -167,6 +167,18 @@ bitflags::bitflags! {
         const HOST_REGISTRATION = 1 << 2;
         /// Managed memory that the host may use while kernels run.
         const MANAGED_MEMORY = 1 << 3;
+        /// Reserving addresses, and mapping physical memory at them.
+        const VIRTUAL_MEMORY = 1 << 4;
+        /// Physical memory in the host's RAM.
+        const HOST_PHYSICAL_MEMORY = 1 << 5;
+        /// Sharing physical memory as a file descriptor.
+        const FD_SHARING = 1 << 6;
+        /// Sharing physical memory as a fabric handle. Creating it may still not be permitted.
+        const FABRIC_SHARING = 1 << 7;
+        /// Plain IPC handles for memory and events.
+        const IPC = 1 << 8;
+        /// Streams that write and wait for 32- and 64-bit words.
+        const SIGNALS = 1 << 9;
     }
 }
 
@@ -184,6 +196,21 @@ impl Capabilities {
             Self::MANAGED_MEMORY => (
                 "managed memory",
                 "it needs Linux, and sm_60 or an AMD device with HMM; `Context::alloc_pinned` works everywhere",
+            ),
+            Self::VIRTUAL_MEMORY => {
+                ("virtual memory", "CUDA 12.0 and HIP 6.0 have it, on the devices that report it")
+            }
+            Self::HOST_PHYSICAL_MEMORY => {
+                ("physical memory on the host", "it comes with CUDA 12.2 and HIP 7.2")
+            }
+            Self::FD_SHARING => ("sharing by file descriptor", "it needs Linux and virtual memory"),
+            Self::FABRIC_SHARING => {
+                ("sharing by fabric handle", "it comes with CUDA 12.3, on devices with NVLink")
+            }
+            Self::IPC => ("IPC handles", "CUDA 12.0 and HIP 6.0 have them, on Linux"),
+            Self::SIGNALS => (
+                "stream signals",
+                "CUDA 12.0 and HIP 6.0 have them, on the devices that report them",
             ),
             _ => ("such capability", "see `Device::capabilities`"),
         }

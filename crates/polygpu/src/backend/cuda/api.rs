@@ -94,6 +94,9 @@ fn advice(status: CUresult) -> Option<&'static str> {
         CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => {
             "this GPU cannot use the forward-compatibility libcuda; take its `compat` folder out of the loader's path"
         }
+        CUDA_ERROR_NOT_PERMITTED => {
+            "fabric handles need access to a channel in /dev/nvidia-caps-imex-channels"
+        }
         CUDA_ERROR_SYSTEM_NOT_READY => "on a machine with NVSwitch, start nvidia-fabricmanager",
         CUDA_ERROR_DEVICE_UNAVAILABLE => "another process may hold the device in exclusive mode",
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => {

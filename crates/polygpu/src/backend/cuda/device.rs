@@ -7,14 +7,14 @@ use polygpu_sys::cuda::*;
 use super::api::Api;
 use crate::backend::DeviceInfo;
 use crate::backend::vendor::{call, count, get, if_supported, text};
-use crate::{Capabilities, Limits, Result, Uuid};
+use crate::{Capabilities, Limits, Result, Uuid, Version};
 
 pub(super) fn attribute(api: &Api, device: CUdevice, attribute: CUdevice_attribute) -> Result<u32> {
     // SAFETY: the driver checks the device and the attribute.
     unsafe { get!(api, cuDeviceGetAttribute(attribute, device)) }.map(count)
 }
 
-pub(super) fn describe(api: &Api, device: CUdevice) -> Result<DeviceInfo> {
+pub(super) fn describe(api: &Api, version: Version, device: CUdevice) -> Result<DeviceInfo> {
     let read = |name| attribute(api, device, name);
     let (mut name, mut bus_id) = ([0 as c_char; 256], [0 as c_char; 32]);
     // SAFETY: each buffer is as long as the driver is told.
@@ -61,15 +61,54 @@ pub(super) fn describe(api: &Api, device: CUdevice) -> Result<DeviceInfo> {
             )?,
             multiprocessors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         },
-        capabilities: capabilities(api, device)?,
+        capabilities: capabilities(api, version, device)?,
     })
 }
 
-fn capabilities(api: &Api, device: CUdevice) -> Result<Capabilities> {
+fn capabilities(api: &Api, version: Version, device: CUdevice) -> Result<Capabilities> {
     let has = |name| attribute(api, device, name).map(|value| value != 0);
     let exports =
         |names: &[&str]| !api.functions.missing().any(|function| names.contains(&function.name));
+    let vmm = exports(&[
+        "cuMemAddressReserve",
+        "cuMemAddressFree",
+        "cuMemCreate",
+        "cuMemRelease",
+        "cuMemMap",
+        "cuMemUnmap",
+        "cuMemSetAccess",
+        "cuMemGetAllocationGranularity",
+    ]) && has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)?;
+    let sharing =
+        vmm && exports(&["cuMemExportToShareableHandle", "cuMemImportFromShareableHandle"]);
+    let ipc = exports(&[
+        "cuIpcGetMemHandle",
+        "cuIpcOpenMemHandle",
+        "cuIpcCloseMemHandle",
+        "cuIpcGetEventHandle",
+        "cuIpcOpenEventHandle",
+    ]);
     let table = [
+        (Capabilities::VIRTUAL_MEMORY, vmm),
+        (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(12, 2)),
+        (
+            Capabilities::FD_SHARING,
+            cfg!(unix)
+                && sharing
+                && has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)?,
+        ),
+        (
+            Capabilities::FABRIC_SHARING,
+            sharing
+                && version >= Version::new(12, 3)
+                && has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)?,
+        ),
+        (Capabilities::IPC, ipc && has(CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED)?),
+        (
+            Capabilities::SIGNALS,
+            exports(&["cuStreamBatchMemOp"])
+                && has(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)?,
+        ),
         (
             Capabilities::SEPARATE_CONTEXTS,
             exports(&["cuCtxCreate", "cuCtxDestroy", "cuCtxPopCurrent"]),

@@ -8,7 +8,9 @@ mod device;
 mod kernels;
 mod memory;
 mod peers;
+mod sharing;
 mod streams;
+mod vmm;
 
 use std::sync::{Arc, OnceLock};
 
@@ -65,8 +67,10 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Cuda> {
     if handles.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, "no device"));
     }
-    let devices =
-        handles.iter().map(|&handle| device::describe(&api, handle)).collect::<Result<_>>()?;
+    let devices = handles
+        .iter()
+        .map(|&handle| device::describe(&api, version, handle))
+        .collect::<Result<_>>()?;
     Ok(Cuda { api: Box::leak(Box::new(api)), version, handles, devices, compiler: OnceLock::new() })
 }
 

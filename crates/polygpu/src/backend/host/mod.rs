@@ -8,15 +8,19 @@ mod abi;
 mod compile;
 mod copies;
 mod image;
+mod ipc;
 mod kernels;
 mod library;
 mod mapping;
+mod memfd;
 mod memory;
 mod operation;
 mod peers;
 mod pool;
 mod queue;
+mod signal;
 mod streams;
+mod vmm;
 mod workspace;
 
 use std::sync::{Arc, OnceLock};
@@ -41,9 +45,9 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         is_cpu: true,
         warp_size: options.warp_size,
         limits: limits(options.warp_size),
-        capabilities: Capabilities::SEPARATE_CONTEXTS
-            | Capabilities::HOST_REGISTRATION
-            | Capabilities::MANAGED_MEMORY,
+        capabilities: Capabilities::all()
+            - Capabilities::STREAM_PRIORITIES
+            - Capabilities::FABRIC_SHARING,
     };
     Ok(Arc::new(HostDriver {
         devices: (0..options.devices).map(device).collect(),

@@ -4,10 +4,12 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::ipc::Segment;
 use super::pool::{self, Grid};
 use super::queue::Position;
+use super::signal;
 use super::workspace::Workspace;
-use crate::backend::{Address, Pattern, Rectangle, address, pointer};
+use crate::backend::{Address, Pattern, Rectangle, SignalStep, address, pointer};
 
 #[derive(Clone)]
 pub(super) enum Operation {
@@ -34,6 +36,10 @@ pub(super) enum Operation {
     },
     /// Holds the stream until another gets that far.
     Wait(Position),
+    Signal(SignalStep),
+    /// Tells other processes that an event's record is reached.
+    Reach(Arc<Segment>, u64),
+    WaitReached(Arc<Segment>, u64),
     /// Notes the time.
     Stamp(Arc<OnceLock<Instant>>),
 }
@@ -62,6 +68,9 @@ impl Operation {
                     Pattern::U32(value) => fill(target, &value.to_ne_bytes(), count),
                 },
                 Self::Wait(ref position) => position.wait(),
+                Self::Signal(step) => signal::run(step),
+                Self::Reach(ref event, record) => event.reach(record),
+                Self::WaitReached(ref event, record) => signal::watch(|| event.has_reached(record)),
                 Self::Stamp(ref time) => drop(time.set(Instant::now())),
             }
         }

@@ -11,6 +11,8 @@ use crate::backend::vendor::{call, get};
 pub(super) struct Context {
     pub api: &'static Api,
     pub device: c_int,
+    /// Through 7.0 an import takes a pointer to the descriptor, and crashes on the number itself.
+    pub imports_fd_by_value: bool,
 }
 
 /// Puts the thread's previous device back when dropped.

@@ -7,14 +7,14 @@ use polygpu_sys::hip::*;
 use super::api::Api;
 use crate::backend::DeviceInfo;
 use crate::backend::vendor::{call, count, get, if_supported, text};
-use crate::{Capabilities, Limits, Result, Uuid};
+use crate::{Capabilities, Limits, Result, Uuid, Version};
 
 fn attribute(api: &Api, device: c_int, attribute: hipDeviceAttribute_t) -> Result<u32> {
     // SAFETY: the runtime checks the device and the attribute.
     unsafe { get!(api, hipDeviceGetAttribute(attribute, device)) }.map(count)
 }
 
-pub(super) fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
+pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<DeviceInfo> {
     let read = |name| attribute(api, device, name);
     let mut bus_id = [0 as c_char; 32];
     // SAFETY: the buffer is as long as the runtime is told, and the table holds the `R0600`
@@ -57,15 +57,45 @@ pub(super) fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
             max_threads_per_multiprocessor: read(hipDeviceAttributeMaxThreadsPerMultiProcessor)?,
             multiprocessors: read(hipDeviceAttributeMultiprocessorCount)?,
         },
-        capabilities: capabilities(api, device)?,
+        capabilities: capabilities(api, version, device)?,
     })
 }
 
-fn capabilities(api: &Api, device: c_int) -> Result<Capabilities> {
+fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabilities> {
     let has = |name| attribute(api, device, name).map(|value| value != 0);
     let exports =
         |names: &[&str]| !api.functions.missing().any(|function| names.contains(&function.name));
+    let vmm = exports(&[
+        "hipMemAddressReserve",
+        "hipMemAddressFree",
+        "hipMemCreate",
+        "hipMemRelease",
+        "hipMemMap",
+        "hipMemUnmap",
+        "hipMemSetAccess",
+        "hipMemGetAllocationGranularity",
+    ]) && has(hipDeviceAttributeVirtualMemoryManagementSupported)?;
+    let sharing =
+        vmm && exports(&["hipMemExportToShareableHandle", "hipMemImportFromShareableHandle"]);
+    let ipc = exports(&[
+        "hipIpcGetMemHandle",
+        "hipIpcOpenMemHandle",
+        "hipIpcCloseMemHandle",
+        "hipIpcGetEventHandle",
+        "hipIpcOpenEventHandle",
+    ]);
+    let signals = exports(&[
+        "hipStreamWaitValue32",
+        "hipStreamWaitValue64",
+        "hipStreamWriteValue32",
+        "hipStreamWriteValue64",
+    ]);
     let table = [
+        (Capabilities::VIRTUAL_MEMORY, vmm),
+        (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(7, 2)),
+        (Capabilities::FD_SHARING, cfg!(unix) && sharing),
+        (Capabilities::IPC, cfg!(unix) && ipc),
+        (Capabilities::SIGNALS, signals && has(hipDeviceAttributeCanUseStreamWaitValue)?),
         (Capabilities::STREAM_PRIORITIES, exports(&["hipDeviceGetStreamPriorityRange"])),
         (
             Capabilities::HOST_REGISTRATION,

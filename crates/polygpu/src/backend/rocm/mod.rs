@@ -10,7 +10,9 @@ mod device;
 mod kernels;
 mod memory;
 mod peers;
+mod sharing;
 mod streams;
+mod vmm;
 
 use std::ffi::c_int;
 use std::path::PathBuf;
@@ -60,7 +62,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
     require_symbols(api.functions.missing())?;
 
     let devices = (0..initialise()?)
-        .map(|ordinal| device::describe(&api, ordinal))
+        .map(|ordinal| device::describe(&api, version, ordinal))
         .collect::<Result<Vec<_>>>()?;
     if devices.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, "no device"));
@@ -78,7 +80,11 @@ impl Driver for Rocm {
     }
 
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
-        Ok(Box::new(Context { api: self.api, device: ordinal as c_int }))
+        Ok(Box::new(Context {
+            api: self.api,
+            device: ordinal as c_int,
+            imports_fd_by_value: self.version >= Version::new(7, 1),
+        }))
     }
 
     fn create_context(&self, _: usize) -> Result<Box<dyn DriverContext>> {

@@ -1,0 +1,48 @@
+//! Signals, as atomics that a stream's thread stores to or watches.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::HostContext;
+use super::operation::Operation;
+use crate::Result;
+use crate::backend::{SignalAction, SignalStep, Signalling, StreamHandle, pointer};
+
+/// Returns once `is_met`. A kernel or another process may be the cause, so nothing can wake it.
+pub(super) fn watch(is_met: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_met() {
+        match start.elapsed() {
+            waited if waited < Duration::from_micros(200) => std::thread::yield_now(),
+            waited => std::thread::sleep((waited / 8).min(Duration::from_millis(1))),
+        }
+    }
+}
+
+/// # Safety
+/// The word is live and aligned.
+pub(super) unsafe fn run(SignalStep { action, address, wide, value }: SignalStep) {
+    // SAFETY: as the caller promises. Only the one of the right width is ever made.
+    let (narrow, broad) = unsafe {
+        (|| AtomicU32::from_ptr(pointer(address)), || AtomicU64::from_ptr(pointer(address)))
+    };
+    let load = || {
+        if wide { broad().load(Ordering::Acquire) } else { narrow().load(Ordering::Acquire).into() }
+    };
+    match action {
+        SignalAction::Write if wide => broad().store(value, Ordering::Release),
+        SignalAction::Write => narrow().store(value as u32, Ordering::Release),
+        SignalAction::WaitEqual => watch(|| load() == value),
+        SignalAction::WaitAtLeast => watch(|| load() >= value),
+    }
+}
+
+impl Signalling for HostContext {
+    unsafe fn signal(&self, stream: StreamHandle, steps: &[SignalStep]) -> Result<()> {
+        for &step in steps {
+            // SAFETY: the caller keeps the stream and the word alive.
+            unsafe { Self::queue(stream).submit(Operation::Signal(step)) };
+        }
+        Ok(())
+    }
+}

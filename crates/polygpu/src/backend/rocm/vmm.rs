@@ -1,0 +1,197 @@
+//! Virtual memory.
+
+use std::ffi::{c_int, c_void};
+
+use polygpu_sys::hip::*;
+
+use super::context::Context;
+use crate::backend::vendor::{self, release, within};
+use crate::backend::{
+    Address, ExportedHandle, Grant, Location, PhysicalHandle, Protection, Transport, VirtualMemory,
+    address, pointer,
+};
+use crate::{Error, Result};
+
+/// HIP reports 4 KiB, but pages that small are slow to map and to translate.
+const MIN_GRANULARITY: usize = 2 << 20;
+
+fn native(physical: PhysicalHandle) -> hipMemGenericAllocationHandle_t {
+    hipMemGenericAllocationHandle_t(pointer(physical.0))
+}
+
+fn neutral(physical: hipMemGenericAllocationHandle_t) -> PhysicalHandle {
+    PhysicalHandle(address(physical.0))
+}
+
+impl Context {
+    fn properties(&self, location: Location, transport: Option<Transport>) -> hipMemAllocationProp {
+        let location = match location {
+            Location::Device => hipMemLocation { kind: hipMemLocationTypeDevice, id: self.device },
+            Location::Host => hipMemLocation { kind: hipMemLocationTypeHost, id: 0 },
+        };
+        let handle_type =
+            transport.map_or(hipMemHandleTypeNone, |_| hipMemHandleTypePosixFileDescriptor);
+        hipMemAllocationProp {
+            kind: hipMemAllocationTypePinned,
+            requestedHandleType: handle_type,
+            location,
+            ..Default::default()
+        }
+    }
+}
+
+/// HIP takes an import's size on trust. A dma-buf tells its own by seeking.
+#[cfg(unix)]
+fn could_hold(mut file: &std::fs::File, bytes: usize) -> bool {
+    use std::io::{Seek, SeekFrom};
+    use std::os::unix::fs::FileTypeExt;
+    let is_other = |kind: std::fs::FileType| {
+        kind.is_dir() || kind.is_fifo() || kind.is_socket() || kind.is_char_device()
+    };
+    let size = file.seek(SeekFrom::End(0));
+    let _ = file.rewind();
+    file.metadata().is_ok_and(|about| !is_other(about.file_type()))
+        && size.ok().is_none_or(|size| size >= bytes as u64)
+}
+
+impl VirtualMemory for Context {
+    fn granularity(&self, location: Location) -> Result<usize> {
+        let properties = self.properties(location, None);
+        // SAFETY: both pointers are to locals.
+        let reported: usize = unsafe {
+            within!(
+                self,
+                get!(hipMemGetAllocationGranularity(
+                    &properties,
+                    hipMemAllocationGranularityMinimum
+                ))
+            )
+        }?;
+        Ok(reported.max(MIN_GRANULARITY))
+    }
+
+    fn reserve(&self, bytes: usize, alignment: usize, hint: Address) -> Result<Address> {
+        // SAFETY: the output is a local, and a hint displaces nothing.
+        unsafe { within!(self, get!(hipMemAddressReserve(bytes, alignment, pointer(hint), 0))) }
+            .map(|start: *mut c_void| address(start))
+    }
+
+    unsafe fn unreserve(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the reservation is live and empty.
+        unsafe { release!(self, hipMemAddressFree(pointer(address), bytes)) }
+    }
+
+    fn holds_memory_until_unreserved(&self) -> bool {
+        true
+    }
+
+    fn create_physical(
+        &self,
+        bytes: usize,
+        location: Location,
+        transport: Option<Transport>,
+    ) -> Result<PhysicalHandle> {
+        let properties = self.properties(location, transport);
+        // SAFETY: both pointers are to locals.
+        unsafe { within!(self, get!(hipMemCreate(bytes, &properties, 0))) }.map(neutral)
+    }
+
+    unsafe fn release_physical(&self, physical: PhysicalHandle) -> Result<()> {
+        // SAFETY: the handle is live, and was never retained, so this is its one release.
+        unsafe { release!(self, hipMemRelease(native(physical))) }
+    }
+
+    unsafe fn export_physical(
+        &self,
+        physical: PhysicalHandle,
+        _: Transport,
+    ) -> Result<ExportedHandle> {
+        let (mut number, kind) = (-1 as c_int, hipMemHandleTypePosixFileDescriptor);
+        // SAFETY: the handle is live, and the output is a new descriptor of ours.
+        unsafe {
+            within!(
+                self,
+                call!(hipMemExportToShareableHandle(
+                    (&raw mut number).cast(),
+                    native(physical),
+                    kind,
+                    0
+                ))
+            )?;
+            vendor::adopt_fd(number)
+        }
+    }
+
+    #[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix has descriptors"))]
+    fn import_physical(&self, exported: &ExportedHandle, bytes: usize) -> Result<PhysicalHandle> {
+        let mut number: c_int = match exported {
+            #[cfg(unix)]
+            ExportedHandle::Fd(fd) => vendor::checked_fd(fd, |file| could_hold(file, bytes)),
+            ExportedHandle::Fabric(_) => {
+                Err(Error::unsupported("polygpu has no fabric handles on HIP"))
+            }
+        }?;
+        let token = if self.imports_fd_by_value {
+            std::ptr::without_provenance_mut(number as usize)
+        } else {
+            (&raw mut number).cast()
+        };
+        // SAFETY: the token has the form that this version takes.
+        unsafe {
+            within!(
+                self,
+                get!(hipMemImportFromShareableHandle(token, hipMemHandleTypePosixFileDescriptor))
+            )
+        }
+        .map(neutral)
+    }
+
+    unsafe fn map(&self, address: Address, bytes: usize, physical: PhysicalHandle) -> Result<()> {
+        // SAFETY: the range is reserved and free, and the handle is live. A failure may show only
+        // when access is set.
+        unsafe { within!(self, call!(hipMemMap(pointer(address), bytes, 0, native(physical), 0))) }
+    }
+
+    unsafe fn set_access(
+        &self,
+        address: Address,
+        bytes: usize,
+        grants: &[Grant],
+        alike_from: Address,
+    ) -> Result<()> {
+        let describe = |&(ordinal, protection): &Grant| hipMemAccessDesc {
+            location: hipMemLocation { kind: hipMemLocationTypeDevice, id: ordinal as c_int },
+            flags: match protection {
+                Protection::NoAccess => hipMemAccessFlagsProtNone,
+                Protection::ReadOnly => hipMemAccessFlagsProtRead,
+                Protection::ReadWrite => hipMemAccessFlagsProtReadWrite,
+            },
+        };
+        let access: Vec<_> = grants.iter().map(describe).collect();
+        let set_from = |start: Address| {
+            let bytes = (address - start) as usize + bytes;
+            // SAFETY: the range is whole mappings, and the list is as long as the runtime is told.
+            unsafe {
+                within!(
+                    self,
+                    call!(hipMemSetAccess(pointer(start), bytes, access.as_ptr(), access.len()))
+                )
+            }
+        };
+        // 7.2 refuses a later mapping whose size differs from the earlier ones', but takes the
+        // range from their start.
+        match set_from(address) {
+            Err(error)
+                if error.native_code() == Some(hipErrorInvalidValue.0) && alike_from < address =>
+            {
+                set_from(alike_from)
+            }
+            outcome => outcome,
+        }
+    }
+
+    unsafe fn unmap(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the range is exactly one unused mapping. Across two, 6.4 unmaps only part.
+        unsafe { release!(self, hipMemUnmap(pointer(address), bytes)) }
+    }
+}
