@@ -115,7 +115,6 @@ impl Error {
         self
     }
 
-    #[cfg(any(feature = "cuda", feature = "rocm"))]
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         Arc::make_mut(&mut self.0).kind = kind;
         self

@@ -47,9 +47,11 @@ mod native;
 mod order;
 mod process;
 mod runtime;
+pub mod share;
 mod stream;
 mod sync;
 mod transfer;
+pub mod vmm;
 
 pub use backend::{KernelInfo, MemoryKind, PointerInfo, Priority};
 pub use bytemuck::{Pod, Zeroable};
@@ -70,5 +72,7 @@ pub use runtime::{
     Attempt, Backend, Capabilities, Context, Device, HostOptions, Limits, PciAddress, Probe,
     Runtime, Uuid, Version,
 };
-pub use stream::{Completion, Event, Stream};
+pub use stream::{Completion, Event, SignalOp, Signals, Stream, Word};
 pub use transfer::{Copy2d, TransferOptions};
+pub use vmm::growable::{GrowOptions, GrowableBuffer};
+pub use vmm::pool::{PoolStats, SleepingPool};

@@ -119,3 +119,18 @@ impl Drop for PooledEvent {
         self.native.release(|driver| unsafe { driver.destroy_event(self.handle) });
     }
 }
+
+/// Makes a call that gives a resource back, when dropped.
+pub(crate) struct OnDrop<F: Fn(&dyn DriverContext) -> Result<()>>(Arc<Native>, F);
+
+impl<F: Fn(&dyn DriverContext) -> Result<()>> OnDrop<F> {
+    pub fn new(native: &Arc<Native>, release: F) -> Self {
+        Self(native.clone(), release)
+    }
+}
+
+impl<F: Fn(&dyn DriverContext) -> Result<()>> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0.release(&self.1);
+    }
+}

@@ -72,7 +72,7 @@ pub(crate) type Grant = (usize, Protection);
 pub(crate) trait VirtualMemory {
     /// A power of two.
     fn granularity(&self, location: Location) -> Result<usize>;
-    /// `hint` is where it should be, or 0. The result may be elsewhere.
+    /// `hint` is where it should be, or 0. The result may be elsewhere. With a hint, `alignment` may be 0.
     fn reserve(&self, bytes: usize, alignment: usize, hint: Address) -> Result<Address>;
     /// Nothing is mapped in the reservation.
     unsafe fn unreserve(&self, address: Address, bytes: usize) -> Result<()>;
@@ -100,14 +100,14 @@ pub(crate) trait VirtualMemory {
 
     /// Maps all of `physical` at a free part of a reservation. `set_access` must follow.
     unsafe fn map(&self, address: Address, bytes: usize, physical: PhysicalHandle) -> Result<()>;
-    /// Sets all the grants of one whole mapping. The mappings from `alike_from` up to `address`
+    /// Sets all the grants of one whole mapping. The mappings from `alike_from()` up to `address`
     /// adjoin it and have the same grants, so they may be set again.
     unsafe fn set_access(
         &self,
         address: Address,
         bytes: usize,
         grants: &[Grant],
-        alike_from: Address,
+        alike_from: &dyn Fn() -> Address,
     ) -> Result<()>;
     /// Unmaps one whole mapping, which no queued work uses.
     unsafe fn unmap(&self, address: Address, bytes: usize) -> Result<()>;

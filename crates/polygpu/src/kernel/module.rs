@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::{KernelInfo, ModuleHandle};
-use crate::native::Native;
-use crate::{Context, Error, ErrorKind, Result, process};
+use crate::native::OnDrop;
+use crate::{Context, Error, ErrorKind, Result};
 
 /// Kernels loaded into a context. Clones share them.
 ///
@@ -18,16 +18,6 @@ struct Shared {
     kernels: Vec<KernelInfo>,
     log: String,
     context: Context,
-}
-
-/// Unloads a module when dropped.
-struct Unload(Arc<Native>, ModuleHandle);
-
-impl Drop for Unload {
-    fn drop(&mut self) {
-        // SAFETY: this is dropped only after the module's last launch has finished.
-        self.0.release(|driver| unsafe { driver.unload_module(self.1) });
-    }
 }
 
 impl Module {
@@ -90,13 +80,12 @@ impl Module {
 impl Drop for Shared {
     fn drop(&mut self) {
         // Waiting for everything queued so far spares each launch the tracking of its module.
-        if process::is_live() {
-            self.context.retire(
-                self.context.streams().pending(),
-                0,
-                Unload(self.context.native().clone(), self.handle),
-            );
-        }
+        let handle = self.handle;
+        // SAFETY: this is dropped only after the module's last launch has finished.
+        let unload = OnDrop::new(self.context.native(), move |driver| unsafe {
+            driver.unload_module(handle)
+        });
+        self.context.retire_after_all(0, unload);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The untyped memory behind a buffer.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::block::{Block, Pinned};
 use crate::backend::{Address, MemoryKind};
@@ -31,11 +31,19 @@ pub(crate) enum Backing {
     Cached(Block),
     Uncached(Block),
     Pinned(Box<Pinned>),
+    /// Device memory that `keep` holds, `bytes` of it.
+    Other {
+        address: Address,
+        bytes: usize,
+        keep: Box<dyn Send + Sync>,
+    },
 }
 
 /// Memory, and the unit in which its uses are ordered.
 pub(crate) struct Allocation {
     pub tracker: Tracker,
+    /// Read-locked by a copy that runs outside a stream's lock, which the tracker does not cover.
+    copying: RwLock<()>,
     pub kind: MemoryKind,
     /// Where kernels reach it.
     pub address: Address,
@@ -55,9 +63,11 @@ impl Allocation {
             Backing::Empty => 0,
             Backing::Cached(block) | Backing::Uncached(block) => block.address,
             Backing::Pinned(pinned) => pinned.device,
+            Backing::Other { address, .. } => *address,
         };
         Arc::new(Self {
             tracker: Tracker::new(pending),
+            copying: RwLock::new(()),
             kind,
             address,
             backing,
@@ -87,6 +97,33 @@ impl Allocation {
         Ok(Self::new(context, kind, backing, Pending::default()))
     }
 
+    /// Device memory at `address`, which `keep` holds until it is dropped, after the last use.
+    pub fn over(
+        context: &Context,
+        address: Address,
+        bytes: usize,
+        keep: impl Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Self::new(
+            context,
+            MemoryKind::Device,
+            Backing::Other { address, bytes, keep: Box::new(keep) },
+            Pending::default(),
+        )
+    }
+
+    /// Holds [`bar`](Self::bar) off while a blocking copy runs.
+    pub fn begin_copy(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        self.context.native().check()?;
+        Ok(self.copying.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Refuses every use from now on, for this reason, and waits for the earlier ones.
+    pub fn bar(&self, why: &'static str) -> Result<()> {
+        let _no_copy = self.copying.write().unwrap_or_else(PoisonError::into_inner);
+        self.tracker.bar(why).synchronize()
+    }
+
     /// Where the host reaches the byte that kernels reach at `address`, unless it is device memory.
     pub fn host_address(&self, address: Address) -> Address {
         match &self.backing {
@@ -107,6 +144,7 @@ impl Drop for Allocation {
             Backing::Cached(block) => context.cache(block.kind).put(context, block, pending),
             Backing::Uncached(block) => context.retire(pending, block.bytes, block),
             Backing::Pinned(pinned) => context.retire(pending, pinned.bytes, pinned),
+            Backing::Other { bytes, keep, .. } => context.retire(pending, bytes, keep),
         }
     }
 }

@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 
 use crate::backend::{Address, MemoryKind, address};
 use crate::native::Native;
-use crate::{Capabilities, Context, Error, ErrorKind, Result};
+use crate::{Capabilities, Context, Error, Result};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -22,14 +22,11 @@ pub(crate) struct Block {
 
 impl Block {
     pub fn new(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        let (device, total) = (context.device(), context.device().total_memory());
-        let address = if kind != MemoryKind::Pinned && bytes > total {
-            Err(Error::new(ErrorKind::OutOfMemory, format!("it has {total} in all")))
-        } else {
-            context.acquire(|driver| driver.allocate(kind, bytes))
-        };
-        let address = address.map_err(|error| {
-            error.context(format_args!("could not allocate {bytes} bytes on {device}"))
+        if kind != MemoryKind::Pinned {
+            context.expect_fits(bytes)?;
+        }
+        let address = context.acquire(|driver| driver.allocate(kind, bytes)).map_err(|error| {
+            error.context(format_args!("could not allocate {bytes} bytes on {}", context.device()))
         })?;
         Ok(Self { native: context.native().clone(), kind, address, bytes })
     }
@@ -91,6 +88,11 @@ impl Pinned {
             Error::io(format_args!("allocate {bytes} bytes of host memory"), error)
         })?;
         advise_huge_pages(pages.as_mut_ptr(), bytes);
+        // The driver would fault them in too, but under a lock that keeps other threads from pinning.
+        // SAFETY: each byte is within the pages.
+        (0..bytes)
+            .step_by(4096)
+            .for_each(|at| unsafe { pages.as_mut_ptr().add(at).write_volatile(0) });
         let mut pinned = Self::unpinned(address(pages.as_mut_ptr()), bytes, Box::new(pages));
         // SAFETY: the pages are the owner's.
         unsafe { pinned.pin(context) }.map(|()| pinned)

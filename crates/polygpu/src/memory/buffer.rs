@@ -23,7 +23,7 @@ use crate::{Context, Result, Stream};
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 pub struct Buffer<T> {
-    pub(super) allocation: Arc<Allocation>,
+    pub(crate) allocation: Arc<Allocation>,
     len: usize,
     element: PhantomData<fn() -> T>,
 }

@@ -135,7 +135,8 @@ impl Cache {
         let mut state = lock(&self.state);
         let oldest_if_worthwhile = |bin: &VecDeque<Idle>| {
             let finished = bin.front()?.pending.poll().ok()?;
-            (finished || bin.len() >= BUSY_BEFORE_WAITING).then_some(0)
+            (finished || bin.len() >= BUSY_BEFORE_WAITING && context.may_wait_unasked())
+                .then_some(0)
         };
         if let Some(reused) = state.reuse(bytes, oldest_if_worthwhile) {
             return Ok(reused);

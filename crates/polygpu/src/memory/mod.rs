@@ -9,7 +9,7 @@ mod host_buffer;
 mod pointer;
 mod view;
 
-pub(crate) use allocation::Allocation;
+pub(crate) use allocation::{Allocation, byte_size};
 pub(crate) use block::{Pinned, advise_huge_pages};
 pub use buffer::Buffer;
 pub(crate) use cache::Cache;
@@ -17,5 +17,5 @@ pub use cache::CacheStats;
 pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;
 pub use pointer::DevicePtr;
-pub(crate) use view::Region;
 pub use view::{AsView, AsViewMut, View, ViewMut};
+pub(crate) use view::{Region, owner_methods};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Pending;
 use crate::Result;
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 
 struct Retired {
     after: Pending,
@@ -21,6 +21,8 @@ const CROWDED_ENTRIES: usize = 256;
 
 pub(crate) struct RetiredList {
     crowded_bytes: usize,
+    /// Held while entries are out of the list, so that `release_all` covers those too.
+    releasing: Mutex<()>,
     entries: Mutex<Vec<Retired>>,
     /// Lets a synchronize skip the lock.
     occupied: AtomicBool,
@@ -28,7 +30,12 @@ pub(crate) struct RetiredList {
 
 impl RetiredList {
     pub fn new(crowded_bytes: usize) -> Self {
-        Self { crowded_bytes, entries: Mutex::default(), occupied: AtomicBool::new(false) }
+        Self {
+            crowded_bytes,
+            releasing: Mutex::default(),
+            entries: Mutex::default(),
+            occupied: AtomicBool::new(false),
+        }
     }
 
     pub fn push(&self, after: Pending, bytes: usize, resource: impl Send + 'static) {
@@ -49,6 +56,7 @@ impl RetiredList {
 
     /// Releases the entries whose uses have finished.
     pub fn release_finished(&self) {
+        let Some(_releasing) = try_lock(&self.releasing) else { return };
         let mut entries = self.take();
         entries.retain(|entry| !entry.after.poll().unwrap_or(false));
         self.put_back(entries);
@@ -56,6 +64,7 @@ impl RetiredList {
 
     /// Waits for every entry's uses, and releases it.
     pub fn release_all(&self) -> Result<()> {
+        let _releasing = lock(&self.releasing);
         let entries = self.take();
         let waited = entries.iter().try_for_each(|entry| entry.after.wait_out());
         if waited.is_err() {

@@ -129,6 +129,22 @@ impl Timeline {
         }
     }
 
+    /// Queues an operation on no tracked memory. If it `waits` for something, an event goes first.
+    pub fn submit_untracked(
+        &self,
+        waits: bool,
+        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        self.native.check()?;
+        let queue = lock(&self.queue);
+        if waits {
+            self.mark_latest(&queue)?;
+        }
+        let outcome = self.native.call(|driver| enqueue(driver, self.handle));
+        self.submitted.store(self.submitted() + 1, Release);
+        outcome
+    }
+
     fn wait_for(&self, Point { timeline, sequence }: &Point) -> Result<()> {
         timeline.cover(*sequence)?.map_or(Ok(()), |mark| self.wait(timeline, &mark))
     }

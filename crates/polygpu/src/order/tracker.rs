@@ -34,6 +34,7 @@ struct State {
     pending: Pending,
     host_readers: u32,
     host_writer: bool,
+    barred: Option<&'static str>,
 }
 
 impl State {
@@ -44,7 +45,7 @@ impl State {
         } else if writes && self.host_readers > 0 {
             Some("the host is reading it")
         } else {
-            None
+            self.barred
         }
     }
 }
@@ -52,7 +53,7 @@ impl State {
 impl Tracker {
     #[inline]
     pub fn new(pending: Pending) -> Self {
-        Self(Mutex::new(State { pending, host_readers: 0, host_writer: false }))
+        Self(Mutex::new(State { pending, host_readers: 0, host_writer: false, barred: None }))
     }
 
     #[inline]
@@ -76,6 +77,17 @@ impl Tracker {
             return Some(Obstacle::Refused(why));
         }
         state.pending.claim(writes, on, sequence, queue).map(Obstacle::Use)
+    }
+
+    /// Refuses every use from now on, and gives the earlier ones.
+    pub fn bar(&self, why: &'static str) -> Pending {
+        let mut state = lock(&self.0);
+        state.barred = Some(why);
+        state.pending.clone()
+    }
+
+    pub fn unbar(&self) {
+        lock(&self.0).barred = None;
     }
 
     /// Gives the memory to the host: refuses conflicting uses from now on, and waits for the earlier ones.

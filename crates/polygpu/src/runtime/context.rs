@@ -1,14 +1,17 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Device, probe};
 use crate::backend::{DriverContext, MemoryKind};
 use crate::memory::Cache;
 use crate::native::Native;
-use crate::order::{Pending, RetiredList, StreamSet};
+use crate::order::{RetiredList, StreamSet};
 use crate::transfer::Pipeline;
+use crate::vmm::Mapper;
+use crate::vmm::space::Space;
 use crate::{Error, ErrorKind, Result, TransferOptions, env, process};
 
 /// The owner of streams, modules and memory on one device. Clones share it.
@@ -28,11 +31,17 @@ pub(super) struct Shared {
     device: Device,
     native: Arc<Native>,
     streams: StreamSet,
-    retired: RetiredList,
+    pub(super) retired: RetiredList,
     device_cache: Cache,
     /// For the blocks that downloads bounce through.
     pinned_cache: Cache,
     pipeline: Pipeline,
+    space: Arc<Space>,
+    /// By `Location`.
+    granularities: [OnceLock<usize>; 2],
+    mapper: Mapper,
+    /// A stream has waited for a signal or for another process.
+    pub(super) has_open_ended_waits: AtomicBool,
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
 }
 
@@ -44,6 +53,10 @@ impl Context {
         let cache_limit = env::parse("POLYGPU_MEMORY_CACHE_BYTES")?.unwrap_or(total / 4);
         let pipeline = Pipeline::new(TransferOptions::from_env()?);
         Ok(Self(Arc::new(Shared {
+            space: Space::new(native.clone(), device.ordinal()),
+            granularities: Default::default(),
+            mapper: Mapper::default(),
+            has_open_ended_waits: AtomicBool::new(false),
             device,
             streams: StreamSet::new(native.clone()),
             native,
@@ -87,20 +100,6 @@ impl Context {
         Ok(())
     }
 
-    /// Gives the driver back all that no live object uses: cached blocks, dropped buffers and
-    /// modules, and the threads and staging memory of large copies. It waits for their last uses.
-    pub fn trim(&self) -> Result<()> {
-        self.native().check()?;
-        self.0.pipeline.stop();
-        self.release_idle()
-    }
-
-    fn release_idle(&self) -> Result<()> {
-        self.0.device_cache.shrink_to(self, 0);
-        self.0.pinned_cache.shrink_to(self, 0);
-        self.0.retired.release_all().and_then(|()| self.native().check())
-    }
-
     /// The cache of pinned memory, or else of device memory.
     #[inline]
     pub(crate) fn cache(&self, kind: MemoryKind) -> &Cache {
@@ -120,33 +119,16 @@ impl Context {
         &self.0.streams
     }
 
-    /// Drops `resource`, which holds `bytes` of memory, some time after `uses` have finished.
-    pub(crate) fn retire(&self, uses: Pending, bytes: usize, resource: impl Send + 'static) {
-        self.0.retired.push(uses, bytes, resource);
+    pub(crate) fn space(&self) -> &Arc<Space> {
+        &self.0.space
     }
 
-    /// Releases retired resources, if the streams are idle or too many have piled up.
-    #[inline]
-    pub(crate) fn tidy(&self) {
-        let retired = &self.0.retired;
-        if !retired.is_empty()
-            && (retired.is_crowded() || self.streams().pending().poll().unwrap_or(false))
-        {
-            retired.release_finished();
-        }
+    pub(crate) fn granularities(&self) -> &[OnceLock<usize>; 2] {
+        &self.0.granularities
     }
 
-    /// Makes a call that takes device memory. If there is none, releases what it can and retries.
-    pub(crate) fn acquire<T>(&self, call: impl Fn(&dyn DriverContext) -> Result<T>) -> Result<T> {
-        self.native().check()?;
-        self.tidy();
-        match self.native().call(&call) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.release_idle()?;
-                self.native().call(&call)
-            }
-            outcome => outcome,
-        }
+    pub(crate) fn mapper(&self) -> &Mapper {
+        &self.0.mapper
     }
 
     /// Fails unless `owner`, the context of `what`, is this one.

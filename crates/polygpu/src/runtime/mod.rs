@@ -6,6 +6,7 @@ mod host_options;
 mod peers;
 mod probe;
 mod properties;
+mod reclaim;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};

@@ -29,6 +29,7 @@ impl Context {
         let handle = peer.native().handle();
         // SAFETY: the peer is live, and of the same driver.
         self.native().call(|driver| unsafe { driver.enable_peer_access(handle) })?;
+        peer.space().admit_peer(ours.ordinal())?;
         let mut peers = lock(&self.0.peers);
         peers.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(&peer.0));
         peers.push(Arc::downgrade(&peer.0));

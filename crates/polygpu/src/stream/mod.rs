@@ -2,6 +2,7 @@
 
 mod event;
 mod future;
+mod signal;
 mod watcher;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use event::Event;
 pub use future::Completion;
+pub use signal::{SignalOp, Signals, Word};
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::order::{Access, Timeline};

@@ -112,6 +112,7 @@ impl Stream {
         }
         // This may wait for the stream, so it runs outside the lock: between an empty operation
         // that orders it, and one that stands for it.
+        let _copying = target.access.allocation.begin_copy()?;
         self.order(target.access)?;
         let transfer = Transfer {
             direction: Direction::Upload,
@@ -151,6 +152,7 @@ impl Stream {
             self.enqueue_copy(source, Region::whole(&bounce, bytes, true))?;
             return self.synchronize().map(|()| take_from(bounce.address));
         }
+        let _copying = source.access.allocation.begin_copy()?;
         let ordered = self.order(source.access)?;
         let transfer = Transfer {
             direction: Direction::Download,

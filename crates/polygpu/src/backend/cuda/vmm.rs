@@ -139,7 +139,7 @@ impl VirtualMemory for Context {
         address: Address,
         bytes: usize,
         grants: &[Grant],
-        _: Address,
+        _: &dyn Fn() -> Address,
     ) -> Result<()> {
         let describe = |&(ordinal, protection): &Grant| CUmemAccessDesc {
             location: CUmemLocation { kind: CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal as c_int },

@@ -116,7 +116,7 @@ impl VirtualMemory for HostContext {
         unsafe {
             match physical(handle).pages {
                 Pages::Shareable(ref file) => {
-                    drop(memfd::map(Some(at), bytes, libc::PROT_NONE, Some(file))?)
+                    memfd::map(Some(at), bytes, libc::PROT_NONE, Some(file))?;
                 }
                 Pages::Private(start, _) => {
                     let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
@@ -140,7 +140,7 @@ impl VirtualMemory for HostContext {
         address: Address,
         bytes: usize,
         grants: &[Grant],
-        _: Address,
+        _: &dyn Fn() -> Address,
     ) -> Result<()> {
         let protection = match grants.iter().map(|&(_, protection)| protection).max() {
             Some(Protection::ReadWrite) => libc::PROT_READ | libc::PROT_WRITE,

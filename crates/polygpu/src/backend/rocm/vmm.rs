@@ -157,7 +157,7 @@ impl VirtualMemory for Context {
         address: Address,
         bytes: usize,
         grants: &[Grant],
-        alike_from: Address,
+        alike_from: &dyn Fn() -> Address,
     ) -> Result<()> {
         let describe = |&(ordinal, protection): &Grant| hipMemAccessDesc {
             location: hipMemLocation { kind: hipMemLocationTypeDevice, id: ordinal as c_int },
@@ -182,9 +182,10 @@ impl VirtualMemory for Context {
         // range from their start.
         match set_from(address) {
             Err(error)
-                if error.native_code() == Some(hipErrorInvalidValue.0) && alike_from < address =>
+                if error.native_code() == Some(hipErrorInvalidValue.0)
+                    && alike_from() < address =>
             {
-                set_from(alike_from)
+                set_from(alike_from())
             }
             outcome => outcome,
         }

@@ -1,0 +1,74 @@
+//! What another process needs to import a shared buffer.
+
+use super::wire::{Kind, Record, malformed};
+use crate::vmm::{ExportedHandle, Location, Transport};
+use crate::{Backend, Result};
+
+/// A [`SharedBuffer`](super::SharedBuffer) on its way to another process: its vendor, device, size
+/// and location, and the handle of its memory.
+///
+/// One that was received is untrusted, and [importing](crate::Context::import_shared) checks it.
+#[derive(Debug)]
+pub struct SharedDescriptor {
+    pub(super) record: Record,
+    pub(super) handle: ExportedHandle,
+}
+
+impl SharedDescriptor {
+    /// The backend that made it.
+    pub fn backend(&self) -> Backend {
+        self.record.backend
+    }
+
+    /// The exporter's device: its PCI address, or else its UUID.
+    pub fn device(&self) -> String {
+        self.record.device_name()
+    }
+
+    /// The size of the memory, with its signals and padding.
+    pub fn bytes(&self) -> u64 {
+        self.record.bytes
+    }
+
+    /// Where the memory is.
+    pub fn location(&self) -> Location {
+        if self.record.on_host { Location::Host } else { Location::Device }
+    }
+
+    /// How the memory travels.
+    pub fn transport(&self) -> Transport {
+        self.handle.transport()
+    }
+
+    /// All of it but a file descriptor, for a channel of your own.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.record.encode()
+    }
+
+    /// Reads [`to_bytes`](Self::to_bytes) of a descriptor with [`Transport::Fabric`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let record = Record::decode(bytes)?;
+        match record.kind {
+            Kind::SharedFabric => Ok(Self { handle: ExportedHandle::Fabric(record.token), record }),
+            Kind::SharedFd => Err(malformed("its file descriptor is missing")),
+            _ => Err(malformed("it is a plain IPC handle")),
+        }
+    }
+
+    /// The file descriptor that must travel with the bytes, with [`Transport::Fd`].
+    #[cfg(unix)]
+    pub fn fd(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        let ExportedHandle::Fd(fd) = &self.handle else { return None };
+        Some(std::os::fd::AsFd::as_fd(fd))
+    }
+
+    /// Puts [`to_bytes`](Self::to_bytes) and [`fd`](Self::fd) together again.
+    #[cfg(unix)]
+    pub fn from_bytes_and_fd(bytes: &[u8], fd: std::os::fd::OwnedFd) -> Result<Self> {
+        let record = Record::decode(bytes)?;
+        if record.kind != Kind::SharedFd {
+            return Err(malformed("it came with a file descriptor, and takes none"));
+        }
+        Ok(Self { record, handle: ExportedHandle::Fd(fd) })
+    }
+}

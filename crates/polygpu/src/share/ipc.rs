@@ -1,0 +1,178 @@
+//! The drivers' plain IPC handles.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::wire::{Kind, Record, malformed};
+use crate::backend::EventHandle;
+use crate::memory::{Allocation, byte_size, owner_methods};
+use crate::native::OnDrop;
+use crate::{Buffer, Capabilities, Context, Result, Stream};
+
+/// Names an [`IpcBuffer`] or an [`IpcEvent`] to another process on the same machine, as plain bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IpcHandle(Record);
+
+impl IpcHandle {
+    /// Its bytes, to send any way you like.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.encode()
+    }
+
+    /// Reads [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let record = Record::decode(bytes)?;
+        if matches!(record.kind, Kind::IpcMemory | Kind::IpcEvent) {
+            Ok(Self(record))
+        } else {
+            Err(malformed("it is a shared buffer's"))
+        }
+    }
+
+    fn record_for(&self, kind: Kind, context: &Context) -> Result<&Record> {
+        context.device().require(Capabilities::IPC)?;
+        if self.0.kind != kind {
+            return Err(malformed(if kind == Kind::IpcEvent {
+                "it is a buffer's, not an event's"
+            } else {
+                "it is an event's, not a buffer's"
+            }));
+        }
+        self.0.expect_usable_by(context).map(|()| &self.0)
+    }
+}
+
+/// A buffer that other processes open by its [`IpcHandle`]. Its creator must keep it while they do.
+pub struct IpcBuffer<T> {
+    buffer: Buffer<T>,
+    handle: IpcHandle,
+}
+
+/// An event that other processes open by its [`IpcHandle`]. Unlike an [`Event`](crate::Event), it
+/// is recorded again and again.
+pub struct IpcEvent {
+    event: EventHandle,
+    destroy: Arc<dyn Send + Sync>,
+    handle: IpcHandle,
+    context: Context,
+}
+
+impl Context {
+    /// A buffer of `len` elements with arbitrary contents. It needs [`Capabilities::IPC`].
+    pub fn alloc_ipc<T: Pod>(&self, len: usize) -> Result<IpcBuffer<T>> {
+        self.device().require(Capabilities::IPC)?;
+        // CUDA shares whole blocks of 2 MiB, and would put other buffers in the rest of one.
+        let bytes = byte_size::<T>(len)?.max(1).next_multiple_of(2 << 20);
+        self.expect_fits(bytes)?;
+        let (address, token) = self.acquire(|driver| driver.allocate_ipc(bytes))?;
+        // SAFETY: an allocation's memory is dropped only after its last use has finished.
+        let free =
+            OnDrop::new(self.native(), move |driver| unsafe { driver.free_ipc(address, bytes) });
+        let handle = IpcHandle(Record {
+            token,
+            ..Record::new::<T>(Kind::IpcMemory, self.device(), len, bytes)
+        });
+        Ok(IpcBuffer {
+            buffer: Buffer::new(Allocation::over(self, address, bytes, free), len),
+            handle,
+        })
+    }
+
+    /// Opens another process's [`IpcBuffer`]. `T` must have the size of its elements.
+    ///
+    /// # Safety
+    /// The handle is unaltered, and its creator keeps the buffer until all work on this one has finished.
+    pub unsafe fn open_ipc<T: Pod>(&self, handle: &IpcHandle) -> Result<IpcBuffer<T>> {
+        let record = handle.record_for(Kind::IpcMemory, self)?;
+        let (len, bytes) =
+            (record.len_of::<T>(record.bytes)?, usize::try_from(record.bytes).map_err(malformed)?);
+        // SAFETY: the caller vouches for the handle.
+        let address = self.acquire(|driver| unsafe { driver.open_ipc(&record.token, bytes) })?;
+        // SAFETY: an allocation's memory is dropped only after its last use has finished.
+        let close =
+            OnDrop::new(self.native(), move |driver| unsafe { driver.close_ipc(address, bytes) });
+        Ok(IpcBuffer {
+            buffer: Buffer::new(Allocation::over(self, address, 0, close), len),
+            handle: handle.clone(),
+        })
+    }
+
+    /// An event that other processes can open. It needs [`Capabilities::IPC`].
+    pub fn create_ipc_event(&self) -> Result<IpcEvent> {
+        self.device().require(Capabilities::IPC)?;
+        let (event, token) = self.native().call(|driver| driver.create_ipc_event())?;
+        Ok(IpcEvent::new(
+            self,
+            event,
+            IpcHandle(Record { token, ..Record::new::<()>(Kind::IpcEvent, self.device(), 0, 0) }),
+        ))
+    }
+
+    /// Opens another process's [`IpcEvent`].
+    ///
+    /// # Safety
+    /// The handle is unaltered, and its creator keeps the event as long as this one is used.
+    pub unsafe fn open_ipc_event(&self, handle: &IpcHandle) -> Result<IpcEvent> {
+        let token = &handle.record_for(Kind::IpcEvent, self)?.token;
+        // SAFETY: the caller vouches for the handle.
+        let event = self.native().call(|driver| unsafe { driver.open_ipc_event(token) })?;
+        Ok(IpcEvent::new(self, event, handle.clone()))
+    }
+}
+
+impl<T> IpcBuffer<T> {
+    /// What [`Context::open_ipc`] takes.
+    pub fn handle(&self) -> &IpcHandle {
+        &self.handle
+    }
+}
+
+owner_methods!(IpcBuffer, |ipc| crate::AsView::as_view(&ipc.buffer));
+
+impl IpcEvent {
+    fn new(context: &Context, event: EventHandle, handle: IpcHandle) -> Self {
+        // SAFETY: this is dropped only after the work that was queued with the event.
+        let destroy =
+            OnDrop::new(context.native(), move |driver| unsafe { driver.destroy_ipc_event(event) });
+        Self { event, destroy: Arc::new(destroy), handle, context: context.clone() }
+    }
+
+    /// What [`Context::open_ipc_event`] takes.
+    pub fn handle(&self) -> &IpcHandle {
+        &self.handle
+    }
+
+    /// Puts it behind the work queued on `stream` so far.
+    pub fn record(&self, stream: &Stream) -> Result<()> {
+        stream.context().expect_own(&self.context, "the event")?;
+        // SAFETY: both handles are live.
+        stream.timeline().submit_untracked(false, |driver, stream| unsafe {
+            driver.record_ipc_event(self.event, stream)
+        })
+    }
+
+    /// Makes the later work of `stream` wait for the latest [`record`](Self::record) in any
+    /// process. That call must have returned already, so tell this process when it has.
+    pub fn wait_on(&self, stream: &Stream) -> Result<()> {
+        stream.context().expect_own(&self.context, "the event")?;
+        self.context.note_open_ended_wait();
+        // SAFETY: both handles are live.
+        stream.timeline().submit_untracked(true, |driver, stream| unsafe {
+            driver.wait_ipc_event(stream, self.event)
+        })
+    }
+}
+
+impl Drop for IpcEvent {
+    fn drop(&mut self) {
+        self.context.retire_after_all(0, self.destroy.clone());
+    }
+}
+
+impl fmt::Debug for IpcEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "IpcEvent({})", self.context.device())
+    }
+}

@@ -1,0 +1,236 @@
+//! Words that streams write and wait for.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::Stream;
+use crate::backend::{Address, SignalAction, SignalStep, pointer};
+use crate::memory::{Allocation, Pinned, byte_size};
+use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Result};
+
+/// The type of a signal: `u32` or `u64`.
+pub trait Word: Pod + Into<u64> + sealed::Sealed {}
+
+impl Word for u32 {}
+impl Word for u64 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u32 {}
+    impl Sealed for u64 {}
+}
+
+/// Words that streams, kernels, the host and other processes write and wait for. They start at 0,
+/// and clones share them.
+///
+/// Unlike a buffer's, their uses are not ordered for you: waiting for a write that is queued later
+/// is what they are for. A wait that nothing ends holds its stream for good.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
+/// stream.signal(&[flags.wait_at_least(0, 1), flags.write(1, 7)])?;
+/// assert_eq!(flags.load(1)?, 0);
+/// flags.store(0, 1)?;
+/// stream.synchronize()?;
+/// assert_eq!(flags.load(1)?, 7);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Signals<T> {
+    words: Arc<Words>,
+    len: usize,
+    word: PhantomData<fn() -> T>,
+}
+
+struct Words {
+    address: Address,
+    /// Where the host reaches them, unless they are in a shared buffer.
+    host: Option<Address>,
+    memory: Arc<dyn Send + Sync>,
+    context: Context,
+}
+
+/// One write or wait, for [`Stream::signal`].
+#[derive(Clone)]
+#[must_use = "it does nothing until it is given to `Stream::signal`"]
+pub struct SignalOp<'a> {
+    context: &'a Context,
+    step: Result<SignalStep>,
+}
+
+impl Context {
+    /// `len` signals for use within this process. It needs [`Capabilities::SIGNALS`].
+    pub fn signals<T: Word>(&self, len: usize) -> Result<Signals<T>> {
+        self.device().require(Capabilities::SIGNALS)?;
+        let memory = Arc::new(Pinned::new(self, byte_size::<T>(len)?.max(size_of::<T>()))?);
+        Ok(Signals::new(self, memory.device, Some(memory.host), len, memory))
+    }
+}
+
+impl<T: Word> Signals<T> {
+    /// `memory` keeps `len` aligned words at `address` alive.
+    pub(crate) fn new(
+        context: &Context,
+        address: Address,
+        host: Option<Address>,
+        len: usize,
+        memory: Arc<dyn Send + Sync>,
+    ) -> Self {
+        Self {
+            words: Arc::new(Words { address, host, memory, context: context.clone() }),
+            len,
+            word: PhantomData,
+        }
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The address of the first, for a kernel to use with volatile accesses and `__threadfence_system`.
+    pub fn device_ptr(&self) -> DevicePtr<T> {
+        DevicePtr::new(self.words.address)
+    }
+
+    /// Sets word `index` to `value`. Whoever sees that also sees the stream's earlier work.
+    pub fn write(&self, index: usize, value: T) -> SignalOp<'_> {
+        self.operation(SignalAction::Write, index, value.into())
+    }
+
+    /// Holds the stream until word `index` is `value`. A value that passes quickly may be missed.
+    pub fn wait_equal(&self, index: usize, value: T) -> SignalOp<'_> {
+        self.operation(SignalAction::WaitEqual, index, value.into())
+    }
+
+    /// Holds the stream until word `index` is `value` or more.
+    ///
+    /// Both must keep their top bit clear: the vendors disagree on what happens past that, so such
+    /// a `value` is refused. Use `u64` for a counter that could reach 2³¹.
+    pub fn wait_at_least(&self, index: usize, value: T) -> SignalOp<'_> {
+        let (value, bits) = (value.into(), 8 * size_of::<T>() - 1);
+        let mut operation = self.operation(SignalAction::WaitAtLeast, index, value);
+        if value >> bits != 0 {
+            operation.step = Err(Error::invalid(format!(
+                "a wait for at least {value} is not portable: it must be below 2^{bits}"
+            )));
+        }
+        operation
+    }
+
+    fn offset(&self, index: usize) -> Result<Address> {
+        if index >= self.len {
+            return Err(Error::invalid(format!(
+                "there is no signal {index}; there are {}",
+                self.len
+            )));
+        }
+        Ok((index * size_of::<T>()) as Address)
+    }
+
+    fn operation(&self, action: SignalAction, index: usize, value: u64) -> SignalOp<'_> {
+        let step = |offset| SignalStep {
+            action,
+            address: self.words.address + offset,
+            wide: size_of::<T>() == 8,
+            value,
+        };
+        SignalOp { context: &self.words.context, step: self.offset(index).map(step) }
+    }
+
+    /// Word `index` as it is now. It waits for no stream.
+    pub fn load(&self, index: usize) -> Result<T> {
+        let (Words { address, host, memory, context }, offset) =
+            (&*self.words, self.offset(index)?);
+        context.native().check()?;
+        let Some(word) = host.map(|host| host + offset) else {
+            let word =
+                Buffer::<T>::new(Allocation::over(context, address + offset, 0, memory.clone()), 1);
+            return Ok(context.stream()?.download(&word)?[0]);
+        };
+        // SAFETY: the word is live and aligned, and the host touches it only atomically.
+        Ok(unsafe {
+            match size_of::<T>() {
+                4 => bytemuck::cast(AtomicU32::from_ptr(pointer(word)).load(SeqCst)),
+                _ => bytemuck::cast(AtomicU64::from_ptr(pointer(word)).load(SeqCst)),
+            }
+        })
+    }
+
+    /// Sets word `index` now. It waits for no stream.
+    pub fn store(&self, index: usize, value: T) -> Result<()> {
+        let (Words { host, context, .. }, offset) = (&*self.words, self.offset(index)?);
+        context.native().check()?;
+        let Some(word) = host.map(|host| host + offset) else {
+            let stream = context.stream()?;
+            return stream.signal(&[self.write(index, value)]).and_then(|()| stream.synchronize());
+        };
+        // SAFETY: as in `load`.
+        unsafe {
+            match size_of::<T>() {
+                4 => AtomicU32::from_ptr(pointer(word)).store(bytemuck::cast(value), SeqCst),
+                _ => AtomicU64::from_ptr(pointer(word)).store(bytemuck::cast(value), SeqCst),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stream {
+    /// Queues writes of and waits for [`Signals`]. Each takes effect after the one before it, and
+    /// later work after them all. If one is refused, none is queued.
+    pub fn signal(&self, operations: &[SignalOp<'_>]) -> Result<()> {
+        let context = self.context();
+        let step = |operation: &SignalOp<'_>| {
+            context
+                .expect_own(operation.context, "the signal")
+                .and_then(|()| operation.step.clone())
+        };
+        let steps = operations.iter().map(step).collect::<Result<SmallVec<[_; 4]>>>()?;
+        if steps.is_empty() {
+            return Ok(());
+        }
+        let waits = steps.iter().any(|step| step.action != SignalAction::Write);
+        if waits {
+            context.note_open_ended_wait();
+        }
+        // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
+        self.timeline()
+            .submit_untracked(waits, |driver, stream| unsafe { driver.signal(stream, &steps) })
+    }
+}
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        self.context.retire_after_all(0, self.memory.clone());
+    }
+}
+
+impl<T> fmt::Debug for Signals<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Signals([{}; {}] at {:#x})",
+            std::any::type_name::<T>(),
+            self.len,
+            self.words.address
+        )
+    }
+}
+
+impl fmt::Debug for SignalOp<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SignalOp").field(&self.step).finish()
+    }
+}

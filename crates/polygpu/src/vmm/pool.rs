@@ -1,0 +1,302 @@
+//! A pool whose memory can be given up and taken back, at the same addresses.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+
+use bytemuck::Pod;
+
+use super::Location;
+use super::sleeper::{Sleeper, State};
+use crate::memory::{Allocation, byte_size};
+use crate::sync::lock;
+use crate::{Buffer, Context, Error, ErrorKind, Result, Stream};
+
+/// Threads that fault in and pin host memory for a first sleep.
+const MAX_PINNING_THREADS: usize = 16;
+
+/// Buffers that can give their device memory back for a while, and keep their addresses.
+/// Clones share the pool, and its buffers outlive it.
+///
+/// Each buffer has a tag. [`sleep`](Self::sleep) saves the buffers of some tags to the host, and
+/// discards the contents of the rest. Using a buffer while it is asleep is
+/// [`ErrorKind::InvalidState`].
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (stream, pool) = (context.stream()?, context.sleeping_pool()?);
+/// let (mut weights, _cache) = (pool.alloc::<f32>("weights", 3)?, pool.alloc::<f32>("cache", 1 << 20)?);
+/// stream.upload_into(&[1.0, 2.0, 3.0], &mut weights)?;
+/// pool.sleep(&["weights"])?;
+/// assert!(stream.download(&weights).is_err());
+/// pool.wake_all()?;
+/// assert_eq!(stream.download(&weights)?, [1.0, 2.0, 3.0]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct SleepingPool(Arc<Shared>);
+
+struct Shared {
+    /// Held throughout a sleep or a wake. Nothing but the pool's own calls takes it.
+    roster: Mutex<Roster>,
+    stream: Stream,
+}
+
+#[derive(Default)]
+struct Roster {
+    members: Vec<(Weak<Allocation>, Weak<Sleeper>)>,
+    tags: BTreeSet<Arc<str>>,
+    keep_host_copies: bool,
+}
+
+/// A live buffer of the pool.
+struct Member {
+    sleeper: Arc<Sleeper>,
+    allocation: Arc<Allocation>,
+}
+
+/// What a pool holds, from [`SleepingPool::stats`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Buffers that are awake.
+    pub awake: usize,
+    /// Buffers that are asleep.
+    pub asleep: usize,
+    /// Device memory, in bytes.
+    pub device_bytes: usize,
+    /// Pinned host memory, in bytes.
+    pub host_bytes: usize,
+}
+
+impl Roster {
+    fn live(&self) -> Vec<Member> {
+        let member = |(allocation, sleeper): &(Weak<_>, Weak<_>)| {
+            Some(Member { allocation: allocation.upgrade()?, sleeper: sleeper.upgrade()? })
+        };
+        self.members.iter().filter_map(member).collect()
+    }
+
+    /// A misspelt tag would otherwise discard what it was meant to save.
+    fn expect_known(&self, tags: &[&str]) -> Result<()> {
+        match tags.iter().find(|&&tag| !self.tags.contains(tag)) {
+            None => Ok(()),
+            Some(tag) => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("the pool has never had the tag `{tag}`; its tags are {:?}", self.tags),
+            )),
+        }
+    }
+}
+
+impl Member {
+    fn is(&self, state: State) -> bool {
+        *self.sleeper.state() == state
+    }
+
+    fn has_tag_in(&self, tags: &[&str]) -> bool {
+        tags.contains(&&*self.sleeper.tag)
+    }
+}
+
+impl Context {
+    /// An empty pool.
+    pub fn sleeping_pool(&self) -> Result<SleepingPool> {
+        self.granularity(Location::Device)?;
+        Ok(SleepingPool(Arc::new(Shared { roster: Mutex::default(), stream: self.stream()? })))
+    }
+}
+
+impl SleepingPool {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.0.stream.context()
+    }
+
+    fn roster(&self) -> Result<MutexGuard<'_, Roster>> {
+        self.context().native().check()?;
+        Ok(lock(&self.0.roster))
+    }
+
+    /// A buffer of `len` elements with arbitrary contents. It is awake, whatever the others are.
+    ///
+    /// Each takes a multiple of the [granularity](Context::granularity), so slice small tensors
+    /// out of a large buffer.
+    pub fn alloc<T: Pod>(&self, tag: &str, len: usize) -> Result<Buffer<T>> {
+        let (context, bytes) = (self.context(), byte_size::<T>(len)?);
+        context.expect_fits(bytes)?;
+        let range = context
+            .reserve_range(bytes.max(1).next_multiple_of(context.granularity(Location::Device)?))?;
+        let sleeper = Arc::new(Sleeper::new(tag.into(), bytes, range));
+        sleeper.pieces.iter().try_for_each(|piece| sleeper.map(context, piece))?;
+        let allocation = Allocation::over(context, sleeper.range.address, bytes, sleeper.clone());
+
+        let mut roster = self.roster()?;
+        if roster.members.len() == roster.members.capacity() {
+            roster.members.retain(|(allocation, _)| allocation.strong_count() > 0);
+            let live = roster.members.len();
+            roster.members.reserve(live);
+        }
+        roster.members.push((Arc::downgrade(&allocation), Arc::downgrade(&sleeper)));
+        roster.tags.insert(sleeper.tag.clone());
+        Ok(Buffer::new(allocation, len))
+    }
+
+    /// Whether host copies are kept after a wake. That makes the next sleep as fast as the link,
+    /// and holds the host memory meanwhile. It is off at first, and turning it off frees them.
+    pub fn keep_host_copies(&self, keep: bool) -> Result<()> {
+        let mut roster = self.roster()?;
+        roster.keep_host_copies = keep;
+        Self::drop_spare_copies(&roster);
+        Ok(())
+    }
+
+    fn drop_spare_copies(roster: &Roster) {
+        if !roster.keep_host_copies {
+            roster
+                .live()
+                .iter()
+                .filter(|member| !member.is(State::Saved))
+                .for_each(|member| member.sleeper.drop_copies());
+        }
+    }
+
+    /// What it holds. This waits for a sleep or a wake that is under way.
+    pub fn stats(&self) -> Result<PoolStats> {
+        let mut stats = PoolStats::default();
+        for member in self.roster()?.live() {
+            *if member.is(State::Awake) { &mut stats.awake } else { &mut stats.asleep } += 1;
+            stats.device_bytes += member.sleeper.mapped_bytes();
+            stats.host_bytes += member.sleeper.host_bytes();
+        }
+        Ok(stats)
+    }
+
+    /// Waits for the work on every buffer, saves those with a tag in `save`, and gives all their
+    /// device memory back. Buffers that are asleep already stay as they are.
+    ///
+    /// If saving fails, all stay awake and whole. If giving memory back fails, all are asleep and
+    /// whole, and calling this again finishes the job.
+    pub fn sleep(&self, save: &[&str]) -> Result<()> {
+        let roster = self.roster()?;
+        roster.expect_known(save)?;
+        let members = roster.live();
+        let awake: Vec<_> = members.iter().filter(|member| member.is(State::Awake)).collect();
+        let saved = awake
+            .iter()
+            .try_for_each(|member| member.allocation.bar("its pool is asleep"))
+            .and_then(|()| {
+                self.save(
+                    &awake
+                        .iter()
+                        .filter(|member| member.has_tag_in(save))
+                        .map(|member| &*member.sleeper)
+                        .collect::<Vec<_>>(),
+                )
+            });
+        if saved.is_err() {
+            awake.iter().for_each(|member| member.allocation.tracker.unbar());
+            Self::drop_spare_copies(&roster);
+            return saved;
+        }
+        for member in awake {
+            *member.sleeper.state() =
+                if member.has_tag_in(save) { State::Saved } else { State::Discarded };
+        }
+        // SAFETY: every member is barred, and its earlier uses and its saving have finished.
+        members.iter().try_for_each(|member| unsafe { member.sleeper.unmap() })?;
+        // Dropped buffers hold memory too.
+        self.context().release_retired()
+    }
+
+    fn save(&self, sleepers: &[&Sleeper]) -> Result<()> {
+        let pieces: Vec<_> = sleepers
+            .iter()
+            .flat_map(|&sleeper| sleeper.pieces.iter().map(move |piece| (sleeper, piece)))
+            .collect();
+        let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
+        let work = || {
+            while let Some((sleeper, piece)) =
+                pieces.get(next.fetch_add(1, Relaxed)).filter(|_| failure.get().is_none())
+            {
+                // SAFETY: the buffers are barred and idle, and the stream is drained below.
+                let _ = unsafe { sleeper.save(&self.0.stream, piece) }
+                    .map_err(|error| failure.set(error));
+            }
+        };
+        // Faulting new pages in is the slow part, and several threads can do it side by side.
+        let unpinned = pieces.iter().filter(|(sleeper, piece)| !sleeper.has_copy(piece)).count();
+        let threads = std::thread::available_parallelism()
+            .map_or(1, NonZero::get)
+            .min(MAX_PINNING_THREADS)
+            .min(unpinned);
+        std::thread::scope(|scope| {
+            for _ in 1..threads {
+                // With fewer threads it is only slower.
+                let _ = std::thread::Builder::new()
+                    .name("polygpu-sleep".into())
+                    .spawn_scoped(scope, work);
+            }
+            work();
+        });
+        self.drain(failure.into_inner().map_or(Ok(()), Err))
+    }
+
+    /// Waits for the pool's copies, which must end before their memory goes, whatever the `outcome`.
+    fn drain(&self, outcome: Result<()>) -> Result<()> {
+        let timeline = self.0.stream.timeline();
+        outcome.and(timeline.synchronize().inspect_err(|_| _ = timeline.synchronize()))
+    }
+
+    /// Maps memory for the buffers with these tags, at their old addresses, and restores what was
+    /// saved. Discarded buffers get arbitrary contents.
+    ///
+    /// If it fails, they all stay asleep with nothing lost, and it can be called again.
+    pub fn wake(&self, tags: &[&str]) -> Result<()> {
+        let roster = self.roster()?;
+        roster.expect_known(tags)?;
+        self.wake_where(&roster, |member| member.has_tag_in(tags))
+    }
+
+    /// [`wake`](Self::wake), for every tag.
+    pub fn wake_all(&self) -> Result<()> {
+        self.wake_where(&*self.roster()?, |_| true)
+    }
+
+    fn wake_where(&self, roster: &Roster, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {
+        let mut members = roster.live();
+        members.retain(|member| !member.is(State::Awake) && is_chosen(member));
+        // Saved ones first, so that their copies overlap the mapping of the rest.
+        members.sort_by_key(|member| !member.is(State::Saved));
+        let restored = self.drain(members.iter().try_for_each(|member| {
+            member.sleeper.pieces.iter().try_for_each(|piece| {
+                member.sleeper.map(self.context(), piece)?;
+                if member.is(State::Saved) {
+                    // SAFETY: the buffer is still barred, and the stream is drained around this.
+                    unsafe { member.sleeper.restore(&self.0.stream, piece) }
+                } else {
+                    Ok(())
+                }
+            })
+        }));
+        for member in &members {
+            if restored.is_ok() {
+                *member.sleeper.state() = State::Awake;
+                member.allocation.tracker.unbar();
+            } else {
+                // SAFETY: it is still barred, and the copies are drained. The first error is the one to tell.
+                let _ = unsafe { member.sleeper.unmap() };
+            }
+        }
+        Self::drop_spare_copies(roster);
+        restored
+    }
+}
+
+impl fmt::Debug for SleepingPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SleepingPool({})", self.context().device())
+    }
+}

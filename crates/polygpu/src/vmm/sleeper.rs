@@ -1,0 +1,140 @@
+//! One allocation of a sleeping pool, and the steps of its sleep.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::space::{Mapped, Range};
+use crate::backend::{Address, Place};
+use crate::memory::Pinned;
+use crate::sync::lock;
+use crate::{Context, Result, Stream};
+
+/// Mapped, saved and restored in pieces of at most this, so that the steps overlap.
+const PIECE_BYTES: usize = 256 << 20;
+
+pub(super) struct Sleeper {
+    pub tag: Arc<str>,
+    /// What the buffer uses of the range.
+    pub bytes: usize,
+    pub range: Arc<Range>,
+    pub pieces: Vec<Piece>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Awake,
+    /// Its contents are in its pieces' host copies.
+    Saved,
+    Discarded,
+}
+
+pub(super) struct Piece {
+    offset: usize,
+    mapped: Mutex<Option<Arc<Mapped>>>,
+    copy: Mutex<Option<Pinned>>,
+}
+
+impl Sleeper {
+    /// With nothing mapped yet.
+    pub fn new(tag: Arc<str>, bytes: usize, range: Arc<Range>) -> Self {
+        let piece = |offset| Piece { offset, mapped: Mutex::default(), copy: Mutex::default() };
+        Self {
+            tag,
+            bytes,
+            pieces: (0..bytes).step_by(PIECE_BYTES).map(piece).collect(),
+            range,
+            state: Mutex::new(State::Awake),
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn mapped_bytes(&self) -> usize {
+        self.pieces
+            .iter()
+            .filter_map(|piece| Some(lock(&piece.mapped).as_ref()?.physical.bytes))
+            .sum()
+    }
+
+    pub fn host_bytes(&self) -> usize {
+        self.pieces.iter().filter_map(|piece| Some(lock(&piece.copy).as_ref()?.bytes)).sum()
+    }
+
+    pub fn map(&self, context: &Context, piece: &Piece) -> Result<()> {
+        if lock(&piece.mapped).is_none() {
+            let bytes = PIECE_BYTES.min(self.range.bytes - piece.offset);
+            let mapped = context.retrying(|| self.range.map_new(piece.offset, bytes))?;
+            *lock(&piece.mapped) = Some(mapped);
+        }
+        Ok(())
+    }
+
+    /// Gives the device memory back.
+    ///
+    /// # Safety
+    /// No queued work uses it, and none will.
+    pub unsafe fn unmap(&self) -> Result<()> {
+        for piece in &self.pieces {
+            let mut mapped = lock(&piece.mapped);
+            // SAFETY: as the caller promises.
+            mapped.iter().try_for_each(|mapped| unsafe { mapped.unmap() })?;
+            *mapped = None;
+        }
+        self.range.flush()
+    }
+
+    pub fn has_copy(&self, piece: &Piece) -> bool {
+        lock(&piece.copy).is_some()
+    }
+
+    /// Queues the copy of a mapped piece to the host, first pinning memory for it if need be.
+    ///
+    /// # Safety
+    /// Nothing else uses the piece, and the stream is drained before it changes.
+    pub unsafe fn save(&self, stream: &Stream, piece: &Piece) -> Result<()> {
+        if !self.has_copy(piece) {
+            let copy = Pinned::new(stream.context(), PIECE_BYTES.min(self.bytes - piece.offset))?;
+            *lock(&piece.copy) = Some(copy);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.transfer(stream, piece, |device, host| (host, device)) }
+    }
+
+    /// Queues the copy of a mapped piece from the host.
+    ///
+    /// # Safety
+    /// As for [`save`](Self::save).
+    pub unsafe fn restore(&self, stream: &Stream, piece: &Piece) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.transfer(stream, piece, |device, host| (device, host)) }
+    }
+
+    unsafe fn transfer(
+        &self,
+        stream: &Stream,
+        piece: &Piece,
+        target_and_source: fn(Place, Place) -> (Place, Place),
+    ) -> Result<()> {
+        let Some((host, bytes)) = lock(&piece.copy).as_ref().map(|copy| (copy.host, copy.bytes))
+        else {
+            return Ok(());
+        };
+        let (target, source) = target_and_source(
+            Place::Device(self.range.address + piece.offset as Address),
+            Place::Pinned(host),
+        );
+        // SAFETY: both sides have that many bytes, and the caller keeps them.
+        stream
+            .submit([], |driver, stream| unsafe { driver.copy(stream, target, source, bytes) })
+            .map(drop)
+    }
+
+    /// No copy may be in flight.
+    pub fn drop_copies(&self) {
+        for piece in &self.pieces {
+            let _copy = lock(&piece.copy).take();
+        }
+    }
+}
