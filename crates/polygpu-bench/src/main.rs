@@ -47,9 +47,14 @@ fn main() -> Result<()> {
     let rig = rig::Rig::new()?;
     let device = rig.context.device();
     report::print_heading(device);
-    let mut rows = Vec::new();
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for (name, case) in cases::ALL.iter().filter(|(name, _)| is_chosen(name)) {
-        let measured = case(&rig, name).with_context(|| format!("case {name}"))?;
+        // One failure should not cost the figures of the other cases.
+        let measured = case(&rig, name).unwrap_or_else(|error| {
+            eprintln!("{name} failed: {error:#}");
+            failed.push(*name);
+            Vec::new()
+        });
         measured.iter().for_each(report::print_row);
         rows.extend(measured);
     }
@@ -58,5 +63,6 @@ fn main() -> Result<()> {
         std::fs::write(path, format!("{json:#}\n"))
             .with_context(|| format!("writing {}", path.display()))?;
     }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::rig::Rig;
 const GIB: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Direction {
+pub enum Direction {
     Upload,
     Download,
 }
@@ -27,7 +27,7 @@ fn ordinary_memory() -> RefCell<Vec<u8>> {
     RefCell::new(bytes)
 }
 
-fn raw_copy(
+pub fn raw_copy(
     raw: &Raw,
     direction: Direction,
     host: *mut c_void,

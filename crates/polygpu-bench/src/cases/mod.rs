@@ -5,6 +5,8 @@ mod copy;
 mod launch;
 mod overlap;
 pub mod probe;
+mod sleep;
+mod vmm;
 
 use anyhow::Result;
 
@@ -28,4 +30,9 @@ pub const ALL: &[(&str, Case)] = &[
     ("copy_2cores", copy::sizes_on_two_cores),
     ("pipeline", overlap::pipeline),
     ("await_launch", overlap::await_launch),
+    ("vmm_map", vmm::map),
+    ("grow", vmm::grow),
+    ("sleep_first", sleep::first),
+    ("sleep_again", sleep::again),
+    ("wake", sleep::wake),
 ];
