@@ -55,6 +55,7 @@ const BUSY_BEFORE_WAITING: usize = 8;
 const SEARCH_DEPTH: usize = 64;
 
 /// Four sizes between one power of two and the next, until the steps reach the driver's own 2 MiB.
+#[inline]
 fn round_up(bytes: usize) -> usize {
     let step = (1 << (bytes.max(8).ilog2() - 2)).clamp(256, 2 << 20);
     (bytes + step - 1) & !(step - 1)
@@ -75,7 +76,10 @@ impl State {
         choose: impl Fn(&VecDeque<Idle>) -> Option<usize>,
     ) -> Option<(Block, Pending)> {
         let size = round_up(bytes);
-        let pick = |bin: &mut VecDeque<Idle>| choose(bin).and_then(|index| bin.remove(index));
+        let pick = |bin: &mut VecDeque<Idle>| match choose(bin)? {
+            newest if newest + 1 == bin.len() => bin.pop_back(),
+            index => bin.remove(index),
+        };
         let idle = match self.bins.get_mut(&size).and_then(pick) {
             Some(idle) => idle,
             None => self
