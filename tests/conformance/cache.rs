@@ -17,8 +17,6 @@ tests![
     a_block_in_use_on_a_slow_stream_is_reused_without_damage,
 ];
 
-const MIB: usize = 1 << 20;
-
 fn a_dropped_block_is_reused_and_counted(fx: &Fixture) -> Outcome {
     let (_limit, stream) = (fx.cache_limit(16 * MIB)?, fx.stream()?);
     let before = fx.context.cache_stats()?;

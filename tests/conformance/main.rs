@@ -16,17 +16,23 @@ mod allocations;
 mod blocks;
 mod cache;
 mod compile;
+mod descriptors;
 mod devices;
 mod futures;
+mod growable;
 mod host_buffers;
 mod launches;
 mod lifetimes;
+mod mappings;
 mod memory;
 mod numbers;
 mod ordering;
 mod peers;
 mod programs;
 mod rectangles;
+mod sharing;
+mod signals;
+mod sleep;
 mod streams;
 mod transfers;
 mod warps;
@@ -51,5 +57,11 @@ fn main() -> std::process::ExitCode {
         futures::TESTS,
         programs::TESTS,
         allocations::TESTS,
+        mappings::TESTS,
+        growable::TESTS,
+        sleep::TESTS,
+        signals::TESTS,
+        sharing::TESTS,
+        descriptors::TESTS,
     ])
 }

@@ -1,6 +1,6 @@
 //! Peer access, and copies between contexts.
 
-use polygpu::{Backend, Context, ErrorKind, HostOptions, Runtime};
+use polygpu::{Context, ErrorKind, HostOptions};
 
 use crate::harness::*;
 
@@ -16,15 +16,6 @@ tests![
 ];
 
 const LEN: usize = 1001;
-
-fn two_devices(fx: &Fixture) -> Outcome<(Context, Context)> {
-    let runtime = match fx.backend {
-        Backend::Host => Runtime::host(&HostOptions::new().devices(2))?,
-        _ => fx.device().runtime().clone(),
-    };
-    require(runtime.devices().len() > 1, "there is one device")?;
-    Ok((runtime.device(0)?.primary_context()?, runtime.device(1)?.primary_context()?))
-}
 
 fn another_runtime() -> Outcome<Context> {
     host_context(&HostOptions::new())

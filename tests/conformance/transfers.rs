@@ -21,7 +21,6 @@ tests![
 ];
 
 const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
 /// Bytes on each side of a copy that must stay as they are.
 const MARGIN: usize = 4099;
 const UNTOUCHED: u8 = 0xA5;

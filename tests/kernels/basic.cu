@@ -61,3 +61,10 @@ extern "C" __global__ void slow_copy(const volatile unsigned* stall, unsigned ro
 }
 
 extern "C" __global__ void trap() { __trap(); }
+
+// One thread writes a value, and then raises a signal.
+extern "C" __global__ void publish(unsigned value, unsigned* out, volatile unsigned* flag) {
+    *out = value;
+    __threadfence_system();
+    *flag = 1;
+}

@@ -15,6 +15,13 @@ pub fn words(seed: u64, count: usize) -> Vec<u32> {
     random(seed, count, |generator| generator.u32(..))
 }
 
+/// `count` words, quickly made, in a pattern whose period divides no power of two.
+pub fn pattern(seed: u64, count: usize) -> Vec<u32> {
+    let mut values = words(seed, 1001).repeat(count.div_ceil(1001));
+    values.truncate(count);
+    values
+}
+
 /// Like `assert_eq!`, but shows only the first difference.
 #[track_caller]
 pub fn assert_same<T: PartialEq + Debug>(actual: &[T], expected: &[T]) {

@@ -1,15 +1,21 @@
-//! Running a test in a process of its own: for faults, and for a changed environment.
+//! Running a test in a process of its own: for faults, waits, sharing and a changed environment.
 
 use std::env::{self, consts};
 use std::fs;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Fixture, Outcome, Stop, timeout};
+use tempfile::NamedTempFile;
+
+use super::{Fixture, Outcome, Stop, sized, timeout};
 
 /// Names the one test that a child runs.
 pub const VARIABLE: &str = "POLYGPU_TEST_CHILD";
+const RANK: &str = "POLYGPU_TEST_RANK";
 const SKIPPED: u8 = 77;
 
 /// How a child ended.
@@ -38,32 +44,139 @@ impl Fixture {
         variables: &[(&str, &str)],
         body: impl FnOnce() -> Outcome,
     ) -> Outcome<Ended> {
+        self.start_child(variables, Stdio::null(), body)?.wait()
+    }
+
+    /// Runs `body`, in which streams wait for signals, in a child process. A wait that never ends
+    /// then costs seconds, and holds up no later test.
+    pub fn isolated(&self, body: impl FnOnce() -> Outcome) -> Outcome {
+        self.in_child(&[], || watched(body))?.outcome()
+    }
+
+    /// Starts `body` in a child process, with the other end of the socket that this returns.
+    pub fn beside(&self, body: impl FnOnce(&Link) -> Outcome) -> Outcome<(Running, Link)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        Ok((self.start_linked(&[], theirs, body)?, Link::new(ours)?))
+    }
+
+    /// Runs `body` in two linked child processes, as ranks 0 and 1.
+    pub fn on_two_ranks(&self, body: impl Fn(usize, &Link) -> Outcome) -> Outcome {
+        let (first, second) = UnixStream::pair()?;
+        let body = |link: &Link| body(env::var(RANK)?.parse()?, link);
+        let first = self.start_linked(&[(RANK, "0")], first, body)?;
+        let second = self.start_linked(&[(RANK, "1")], second, body)?;
+        match (first.wait()?.outcome(), second.wait()?.outcome()) {
+            (Err(Stop::Failed(first)), Err(Stop::Failed(second))) => {
+                Err(Stop::Failed(format!("rank 0: {first}\nrank 1: {second}")))
+            }
+            (_, failed @ Err(Stop::Failed(_))) => failed,
+            (first, second) => first.and(second),
+        }
+    }
+
+    fn start_linked(
+        &self,
+        variables: &[(&str, &str)],
+        socket: UnixStream,
+        body: impl FnOnce(&Link) -> Outcome,
+    ) -> Outcome<Running> {
+        self.start_child(variables, OwnedFd::from(socket).into(), || {
+            watched(|| body(&Link::new(io::stdin().as_fd().try_clone_to_owned()?.into())?))
+        })
+    }
+
+    fn start_child(
+        &self,
+        variables: &[(&str, &str)],
+        input: Stdio,
+        body: impl FnOnce() -> Outcome,
+    ) -> Outcome<Running> {
         if env::var_os(VARIABLE).is_some() {
             std::process::exit(report(body()).into());
         }
-        let log = tempfile::NamedTempFile::new()?;
-        let mut child = this_program()?
+        let log = NamedTempFile::new()?;
+        let child = this_program()?
             .env(VARIABLE, &self.name)
             .env("POLYGPU_BACKEND", self.backend.name())
             .envs(variables.iter().copied())
+            .stdin(input)
             .stdout(log.as_file().try_clone()?)
             .stderr(log.as_file().try_clone()?)
             .spawn()?;
+        Ok(Running { child, log })
+    }
+}
+
+/// A child process, which is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Running {
+    pub fn wait(mut self) -> Outcome<Ended> {
         // Earlier than the test's own timeout, so that the child is not left behind.
         let deadline = Instant::now() + timeout() * 3 / 4;
         let status = loop {
-            if let Some(status) = child.try_wait()? {
+            if let Some(status) = self.child.try_wait()? {
                 break status;
             }
             if Instant::now() > deadline {
-                child.kill()?;
-                child.wait()?;
                 return Err(Stop::Failed("the child process timed out".into()));
             }
             thread::sleep(Duration::from_millis(5));
         };
-        Ok(Ended { status, output: String::from_utf8_lossy(&fs::read(log.path())?).into_owned() })
+        let output = String::from_utf8_lossy(&fs::read(self.log.path())?).into_owned();
+        Ok(Ended { status, output })
     }
+
+    pub fn kill(mut self) -> Outcome<Ended> {
+        self.child.kill()?;
+        self.wait()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// A socket to another process.
+pub struct Link(pub UnixStream);
+
+impl Link {
+    fn new(socket: UnixStream) -> Outcome<Self> {
+        socket.set_read_timeout(Some(patience()))?;
+        Ok(Self(socket))
+    }
+
+    /// Sends `bytes`, and returns as many from the other side.
+    pub fn swap(&self, mut bytes: Vec<u8>) -> Outcome<Vec<u8>> {
+        (&self.0).write_all(&bytes)?;
+        (&self.0).read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Returns once the other side has called this too.
+    pub fn meet(&self) -> Outcome {
+        self.swap(vec![0]).map(drop)
+    }
+}
+
+fn patience() -> Duration {
+    Duration::from_secs(sized(20, 90))
+}
+
+/// Runs `body`, and aborts the process if that, or the exit after it, hangs.
+fn watched(body: impl FnOnce() -> Outcome) -> Outcome {
+    thread::spawn(|| {
+        thread::sleep(patience());
+        eprintln!("still running after {:?}", patience());
+        std::process::abort();
+    });
+    body()
 }
 
 /// Ends a child whose test stopped before it reached its body.

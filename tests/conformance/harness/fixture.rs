@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use polygpu::vmm::Location;
 use polygpu::{
     AsView, AsViewMut, Backend, Buffer, Capabilities, Context, Device, DevicePtr, ErrorKind,
     HostOptions, In, InOut, Kernel, Launch, Module, Runtime, Stream,
 };
 
 use super::{Outcome, Stop, require, sized};
+
+pub const MIB: usize = 1 << 20;
 
 pub const BASIC: &str = include_str!("../../kernels/basic.cu");
 pub const BLOCK: &str = include_str!("../../kernels/block.cu");
@@ -109,6 +112,26 @@ impl Fixture {
         Ok(restore)
     }
 
+    /// The granularity of device memory. Without virtual memory the test is skipped.
+    pub fn page(&self) -> Outcome<usize> {
+        self.require(Capabilities::VIRTUAL_MEMORY)?;
+        Ok(self.context.granularity(Location::Device)?)
+    }
+
+    /// Free device memory, once all that was dropped has gone back.
+    pub fn settled_memory(&self) -> Outcome<usize> {
+        self.context.trim()?;
+        Ok(self.context.free_memory()?)
+    }
+
+    /// Free device memory is `expected` now: on a GPU, but for what its driver keeps for itself.
+    #[track_caller]
+    pub fn assert_free(&self, expected: usize) {
+        let margin = if self.backend == Backend::Host { 0 } else { 16 * MIB };
+        let free = self.context.free_memory().expect("the device tells its free memory");
+        assert!(free.abs_diff(expected) <= margin, "{free} bytes are free, not {expected}");
+    }
+
     /// The context still allocates, launches and copies.
     pub fn check_usable(&self) -> Outcome {
         self.basic()?.check(&self.stream()?)
@@ -128,6 +151,16 @@ impl Drop for CacheLimit {
 /// The first context of a new host runtime.
 pub fn host_context(options: &HostOptions) -> Outcome<Context> {
     Ok(Runtime::host(options)?.device(0)?.primary_context()?)
+}
+
+/// Contexts on two devices of one runtime. Without a second device the test is skipped.
+pub fn two_devices(fx: &Fixture) -> Outcome<(Context, Context)> {
+    let runtime = match fx.backend {
+        Backend::Host => Runtime::host(&HostOptions::new().devices(2))?,
+        _ => fx.device().runtime().clone(),
+    };
+    require(runtime.devices().len() > 1, "there is one device")?;
+    Ok((runtime.device(0)?.primary_context()?, runtime.device(1)?.primary_context()?))
 }
 
 /// Safe launches of the kernels in `basic.cu`.

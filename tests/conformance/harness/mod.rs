@@ -13,7 +13,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use polygpu::Backend;
 
 pub use check::*;
-pub use child::target_runner;
+pub use child::{Link, target_runner};
 pub use fixture::*;
 
 /// Lists a module's tests, as its `TESTS`.

@@ -1,0 +1,193 @@
+//! Words that streams write and wait for.
+//!
+//! A test that waits is isolated. It allocates and runs each kernel before its first wait, since a
+//! driver may wait for every stream when it allocates or loads code.
+
+use std::fmt::Debug;
+use std::thread;
+use std::time::Duration;
+
+use polygpu::{Capabilities, DevicePtr, ErrorKind, HostOptions, Launch, Signals, Word};
+
+use crate::harness::*;
+
+tests![
+    a_write_follows_earlier_work_and_fits_its_word,
+    a_refused_batch_queues_nothing,
+    signals_dropped_in_flight_are_still_written,
+    a_wait_holds_its_stream_at_either_width,
+    a_long_batch_runs_in_order,
+    two_streams_each_write_then_wait_in_one_batch,
+    a_kernel_can_end_a_wait,
+    ordering_a_buffer_does_not_wait_behind_a_later_signal,
+];
+
+const LEN: usize = 64;
+
+fn signals<T: Word>(fx: &Fixture, len: usize) -> Outcome<Signals<T>> {
+    fx.require(Capabilities::SIGNALS)?;
+    Ok(fx.context.signals(len)?)
+}
+
+fn all<T: Word>(signals: &Signals<T>) -> polygpu::Result<Vec<T>> {
+    (0..signals.len()).map(|index| signals.load(index)).collect()
+}
+
+/// Lets a stream that is wrongly running get ahead.
+fn pause() {
+    thread::sleep(Duration::from_millis(20));
+}
+
+fn a_write_follows_earlier_work_and_fits_its_word(fx: &Fixture) -> Outcome {
+    let (narrow, wide) = (signals::<u32>(fx, 3)?, signals::<u64>(fx, 3)?);
+    assert_eq!((all(&narrow)?, all(&wide)?), (vec![0; 3], vec![0; 3]));
+    narrow.store(2, 5)?;
+    wide.store(2, 5 << 40)?;
+    let (kernels, stream) = (fx.basic()?, fx.stream()?);
+    let from = stream.upload(&[7, 8])?;
+    // SAFETY: both sides have two words, and outlive the synchronize.
+    unsafe { kernels.hidden_slow_copy(&stream, from.device_ptr(), narrow.device_ptr(), 2)? };
+    stream.signal(&[narrow.write(1, u32::MAX), wide.write(1, u64::MAX - 1)])?;
+    stream.synchronize()?;
+    assert_eq!(all(&narrow)?, [7, u32::MAX, 5]);
+    assert_eq!(all(&wide)?, [0, u64::MAX - 1, 5 << 40]);
+    Ok(())
+}
+
+fn a_refused_batch_queues_nothing(fx: &Fixture) -> Outcome {
+    let (narrow, wide, stream) = (signals::<u32>(fx, 2)?, signals::<u64>(fx, 1)?, fx.stream()?);
+    let foreign = host_context(&HostOptions::new())?.signals::<u32>(1)?;
+    // Were these waits queued after all, they would not hang.
+    narrow.store(1, 1 << 31)?;
+    wide.store(0, 1 << 63)?;
+    for (bad, kind, problem) in [
+        (narrow.write(2, 1), ErrorKind::InvalidArgument, "no signal 2"),
+        (narrow.wait_at_least(1, 1 << 31), ErrorKind::InvalidArgument, "2^31"),
+        (wide.wait_at_least(0, 1 << 63), ErrorKind::InvalidArgument, "2^63"),
+        (foreign.write(0, 1), ErrorKind::WrongContext, "signal"),
+    ] {
+        assert_error(stream.signal(&[narrow.write(0, 1), bad]), kind, &[problem]);
+    }
+    assert_error(narrow.load(2), ErrorKind::InvalidArgument, &["no signal 2"]);
+    assert_error(narrow.store(usize::MAX, 1), ErrorKind::InvalidArgument, &["no signal"]);
+    stream.signal(&[])?;
+    stream.synchronize()?;
+    assert_eq!(narrow.load(0)?, 0);
+    Ok(())
+}
+
+fn signals_dropped_in_flight_are_still_written(fx: &Fixture) -> Outcome {
+    let (flags, kernels, stream) = (signals::<u32>(fx, MIB)?, fx.basic()?, fx.stream()?);
+    kernels.delay(&stream)?;
+    stream.signal(&[flags.write(0, 1)])?;
+    drop(flags);
+    fx.context.trim()?;
+    // An early free would fault, or give these the same memory.
+    let later = signals::<u32>(fx, MIB)?;
+    stream.synchronize()?;
+    assert_eq!(later.load(0)?, 0);
+    Ok(())
+}
+
+/// The values ascend.
+fn check_waits<T: Word + PartialEq + Debug>(fx: &Fixture, [low, goal, high]: [T; 3]) -> Outcome {
+    let (flags, passed, stream) = (signals::<T>(fx, 1)?, signals::<u32>(fx, 1)?, fx.stream()?);
+    for (round, wait, holds, releases) in [
+        (1, flags.wait_at_least(0, goal), low, goal),
+        (2, flags.wait_at_least(0, goal), low, high),
+        (3, flags.wait_equal(0, goal), high, goal),
+    ] {
+        flags.store(0, holds)?;
+        stream.signal(&[wait])?;
+        stream.signal(&[passed.write(0, round)])?;
+        pause();
+        let early = passed.load(0)?;
+        flags.store(0, releases)?;
+        stream.synchronize()?;
+        assert_eq!((early, passed.load(0)?), (round - 1, round), "{holds:?}, then {releases:?}");
+    }
+    Ok(())
+}
+
+fn a_wait_holds_its_stream_at_either_width(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        check_waits(fx, [4, 5, u32::MAX >> 1])?;
+        // These differ only in their upper halves.
+        check_waits(fx, [1u64 << 32, 2 << 32, 3 << 32])
+    })
+}
+
+fn a_long_batch_runs_in_order(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (flags, stream) = (signals::<u32>(fx, 2)?, fx.stream()?);
+        // More than CUDA takes in one call, with a gate in the second call's part.
+        let step = |count| [flags.write(0, count), flags.wait_equal(0, count)];
+        let mut batch: Vec<_> = (1..=150).flat_map(step).collect();
+        batch.insert(280, flags.wait_equal(1, 1));
+        stream.signal(&batch)?;
+        eventually("the gate is reached", || flags.load(0).is_ok_and(|count| count >= 140));
+        pause();
+        let early = flags.load(0)?;
+        flags.store(1, 1)?;
+        stream.synchronize()?;
+        assert_eq!((early, flags.load(0)?), (140, 150));
+        Ok(())
+    })
+}
+
+fn two_streams_each_write_then_wait_in_one_batch(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (flags, streams) = (signals::<u64>(fx, 2)?, [fx.stream()?, fx.stream()?]);
+        for round in 1..=20 {
+            for (rank, stream) in streams.iter().enumerate() {
+                stream.signal(&[flags.write(1 - rank, round), flags.wait_at_least(rank, round)])?;
+            }
+        }
+        fx.context.synchronize()?;
+        assert_eq!(all(&flags)?, [20, 20]);
+        Ok(())
+    })
+}
+
+fn a_kernel_can_end_a_wait(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (flags, writer, reader) = (signals::<u32>(fx, 1)?, fx.stream()?, fx.stream()?);
+        let publish =
+            fx.module(BASIC)?.kernel::<(u32, DevicePtr<u32>, DevicePtr<u32>)>("publish")?;
+        let (word, mut seen) = (reader.zeros::<u32>(1)?, reader.zeros(1)?);
+        let launch = |value| {
+            let arguments = (value, word.device_ptr(), flags.device_ptr());
+            // SAFETY: each address has a word, which outlives the last download.
+            unsafe { writer.launch(&publish, Launch::new(1, 1), arguments) }
+        };
+        reader.copy(&word, &mut seen)?;
+        reader.synchronize()?;
+        launch(1)?;
+        writer.synchronize()?;
+        flags.store(0, 0)?;
+
+        reader.signal(&[flags.wait_equal(0, 1)])?;
+        reader.copy(&word, &mut seen)?;
+        pause();
+        launch(42)?;
+        assert_eq!(reader.download(&seen)?, [42]);
+        Ok(())
+    })
+}
+
+fn ordering_a_buffer_does_not_wait_behind_a_later_signal(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (flags, a, b) = (signals::<u32>(fx, 1)?, fx.stream()?, fx.stream()?);
+        let (kernels, data) = (fx.basic()?, words(140, LEN));
+        let (from, mut x, mut y) = (a.upload(&data)?, a.zeros(LEN)?, b.zeros(LEN)?);
+        kernels.slow_copy(&b, &x, &mut y)?;
+        fx.context.synchronize()?;
+
+        kernels.slow_copy(&a, &from, &mut x)?;
+        a.signal(&[flags.wait_equal(0, 1)])?;
+        kernels.slow_copy(&b, &x, &mut y)?;
+        b.signal(&[flags.write(0, 1)])?;
+        assert_same(&a.download(&y)?, &data);
+        Ok(())
+    })
+}
