@@ -110,7 +110,7 @@ pub(crate) trait Peers {
 /// Copies and fills.
 pub(crate) trait Copies {
     /// Copies in stream order, and is finished with `source` on return. Up to 64 KiB of ordinary
-    /// memory it does not wait for the stream; otherwise it may.
+    /// memory it does not wait for the stream, unless the device reads the host in place.
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()>;
     /// Copies in stream order, and returns when `target` is filled.
     unsafe fn download(

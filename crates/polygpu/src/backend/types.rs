@@ -55,6 +55,9 @@ pub(crate) struct DeviceInfo {
     pub total_memory: usize,
     /// Its memory is the process's own, so staging a copy gains nothing.
     pub is_cpu: bool,
+    /// It shares the host's page tables, so it may read any memory late, as if it were pinned.
+    /// Then even a small upload waits for the stream.
+    pub reads_host_in_place: bool,
     pub warp_size: u32,
     pub limits: Limits,
     pub capabilities: Capabilities,

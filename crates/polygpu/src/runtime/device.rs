@@ -20,7 +20,7 @@ impl Device {
         Self { runtime, ordinal }
     }
 
-    fn info(&self) -> &DeviceInfo {
+    pub(crate) fn info(&self) -> &DeviceInfo {
         &self.runtime.driver().devices()[self.ordinal]
     }
 
@@ -103,10 +103,6 @@ impl Device {
         process::check()?;
         self.require(Capabilities::SEPARATE_CONTEXTS)?;
         Context::new(self.clone(), self.runtime.driver().create_context(self.ordinal)?)
-    }
-
-    pub(crate) fn is_cpu(&self) -> bool {
-        self.info().is_cpu
     }
 
     pub(crate) fn require(&self, needed: Capabilities) -> Result<()> {

@@ -55,7 +55,8 @@ impl Stream {
 
     /// Copies `source` over `target`, which has the same length.
     ///
-    /// `source` is finished with when the call returns. Up to 64 KiB it is only queued. A larger
+    /// `source` is finished with when the call returns. Up to 64 KiB it is only queued, except on
+    /// a GPU that shares the host's page tables, such as Grace Hopper. A larger
     /// one may wait for the stream, and from 2 MiB on is copied by [several threads](crate::TransferOptions).
     pub fn upload_into<T: Pod>(
         &self,
@@ -107,7 +108,9 @@ impl Stream {
         let upload = |driver: &dyn DriverContext, stream| unsafe {
             driver.upload(stream, target.address, source)
         };
-        if source.len() <= PROMPT_UPLOAD_BYTES {
+        if source.len() <= PROMPT_UPLOAD_BYTES
+            && !self.context().device().info().reads_host_in_place
+        {
             return self.submit([target.access], upload).map(drop);
         }
         // This may wait for the stream, so it runs outside the lock: between an empty operation

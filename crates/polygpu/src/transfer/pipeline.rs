@@ -116,8 +116,9 @@ impl Engine {
         let cores = || {
             std::thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_MAX_THREADS)
         };
-        let threads =
-            options.threads.unwrap_or_else(|| if context.device().is_cpu() { 1 } else { cores() });
+        let threads = options
+            .threads
+            .unwrap_or_else(|| if context.device().info().is_cpu { 1 } else { cores() });
         let threads = Some(threads.min(options.staging_bytes / (2 * MIN_CHUNK_BYTES)))
             .filter(|&threads| threads > 1);
         let mut engine =

@@ -3,14 +3,14 @@
 use polygpu_sys::cuda::*;
 
 use super::api::Api;
-use super::device;
 use crate::Result;
+use crate::backend::DeviceInfo;
 use crate::backend::vendor::{call, get};
 
 pub(super) struct Context {
     pub api: &'static Api,
     pub device: CUdevice,
-    /// The device shares the host's page tables, so it may read any memory late, as if pinned.
+    /// As in [`DeviceInfo`].
     pub reads_host_in_place: bool,
     pub handle: CUcontext,
     primary: bool,
@@ -23,26 +23,30 @@ pub(super) struct Current<'a> {
 }
 
 impl Context {
-    pub fn primary(api: &'static Api, device: CUdevice) -> Result<Self> {
+    pub fn primary(api: &'static Api, device: CUdevice, info: &DeviceInfo) -> Result<Self> {
         // SAFETY: the device is the driver's.
-        Self::new(api, device, unsafe { get!(api, cuDevicePrimaryCtxRetain(device)) }?, true)
-    }
-
-    pub fn create(api: &'static Api, device: CUdevice) -> Result<Self> {
-        // SAFETY: the device is the driver's.
-        let context = Self::new(api, device, unsafe { get!(api, cuCtxCreate(0, device)) }?, false)?;
-        // SAFETY: creating it pushed it onto this thread's stack.
-        unsafe { get!(api, cuCtxPopCurrent()) }.map(|_: CUcontext| context)
-    }
-
-    fn new(api: &'static Api, device: CUdevice, handle: CUcontext, primary: bool) -> Result<Self> {
-        let mut context = Self { api, device, reads_host_in_place: false, handle, primary };
-        context.reads_host_in_place = device::attribute(
+        let handle = unsafe { get!(api, cuDevicePrimaryCtxRetain(device)) }?;
+        Ok(Self {
             api,
             device,
-            CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
-        )? != 0;
-        Ok(context)
+            reads_host_in_place: info.reads_host_in_place,
+            handle,
+            primary: true,
+        })
+    }
+
+    pub fn create(api: &'static Api, device: CUdevice, info: &DeviceInfo) -> Result<Self> {
+        // SAFETY: the device is the driver's.
+        let handle = unsafe { get!(api, cuCtxCreate(0, device)) }?;
+        let context = Self {
+            api,
+            device,
+            reads_host_in_place: info.reads_host_in_place,
+            handle,
+            primary: false,
+        };
+        // SAFETY: creating it pushed it onto this thread's stack.
+        unsafe { get!(api, cuCtxPopCurrent()) }.map(|_: CUcontext| context)
     }
 
     /// Makes the context current. On a thread that had none, a primary context stays current, so

@@ -37,6 +37,9 @@ pub(super) fn describe(api: &Api, version: Version, device: CUdevice) -> Result<
         uuid: uuid.map(|uuid| Uuid(bytemuck::cast(uuid.bytes))),
         total_memory,
         is_cpu: false,
+        reads_host_in_place: read(
+            CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
+        )? != 0,
         warp_size: read(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         limits: Limits {
             max_threads_per_block: read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,

@@ -84,11 +84,11 @@ impl Driver for Cuda {
     }
 
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
-        Ok(Box::new(Context::primary(self.api, self.handles[ordinal])?))
+        Ok(Box::new(Context::primary(self.api, self.handles[ordinal], &self.devices[ordinal])?))
     }
 
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
-        Ok(Box::new(Context::create(self.api, self.handles[ordinal])?))
+        Ok(Box::new(Context::create(self.api, self.handles[ordinal], &self.devices[ordinal])?))
     }
 
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool> {

@@ -43,6 +43,7 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         uuid: Some(uuid(ordinal)),
         total_memory: memory,
         is_cpu: true,
+        reads_host_in_place: false,
         warp_size: options.warp_size,
         limits: limits(options.warp_size),
         capabilities: Capabilities::all()

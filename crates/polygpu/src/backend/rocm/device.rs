@@ -35,6 +35,7 @@ pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<Dev
         uuid: (uuid != [0; 16] && !uuid.starts_with(b"XX")).then_some(Uuid(uuid)),
         total_memory: properties.totalGlobalMem,
         is_cpu: false,
+        reads_host_in_place: false,
         warp_size: count(properties.warpSize),
         limits: Limits {
             max_threads_per_block: read(hipDeviceAttributeMaxThreadsPerBlock)?,
