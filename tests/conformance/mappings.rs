@@ -1,6 +1,8 @@
 //! The parts of virtual memory: reservations, physical memory and mappings.
 
 use std::any::Any;
+use std::sync::Barrier;
+use std::thread;
 
 use polygpu::vmm::{Location, Mapping, PhysicalMemory, Protection, Reservation, Transport};
 use polygpu::{Capabilities, Context, ErrorKind, HostOptions};
@@ -19,6 +21,7 @@ tests![
     exported_memory_is_the_same_memory,
     the_parts_drop_in_every_order_with_work_in_flight,
     unmapping_waits_for_work_and_refuses_a_live_buffer,
+    unmapping_never_leaves_a_racing_buffer_without_memory,
     a_dropped_mappings_addresses_can_be_mapped_again,
     a_bad_size_is_refused,
     a_bad_mapping_changes_nothing,
@@ -252,6 +255,21 @@ fn unmapping_waits_for_work_and_refuses_a_live_buffer(fx: &Fixture) -> Outcome {
     rejected.into_inner().unmap()?;
     assert_same(&stream.download(&to)?, &data);
     assert_error(range.buffer::<u32>(0, 1), ErrorKind::InvalidArgument, &["nothing is mapped"]);
+    Ok(())
+}
+
+fn unmapping_never_leaves_a_racing_buffer_without_memory(fx: &Fixture) -> Outcome {
+    let page = fx.page()?;
+    let (range, memory) = (fx.context.reserve(page)?, physical(&fx.context, page)?);
+    for _ in 0..sized(200, 10) {
+        let (mapping, start) = (map(&range, 0, &memory)?, Barrier::new(2));
+        let (unmapped, buffer) = thread::scope(|scope| {
+            let rival = scope.spawn(|| (start.wait(), range.buffer::<u32>(0, 1)).1);
+            start.wait();
+            (mapping.unmap(), rival.join().expect("the rival panicked"))
+        });
+        assert_ne!(unmapped.is_ok(), buffer.is_ok(), "exactly one of the two wins");
+    }
     Ok(())
 }
 

@@ -103,14 +103,8 @@ impl Mapping {
             if Arc::strong_count(&self.mapped) > 1 {
                 self.context.release_retired()?;
             }
-            if Arc::strong_count(&self.mapped) > 1 {
-                return Err(Error::new(
-                    ErrorKind::InvalidState,
-                    "a buffer over the mapping is still alive",
-                ));
-            }
-            // SAFETY: the queued work has finished, and no buffer is left to queue more.
-            unsafe { self.mapped.unmap() }
+            // SAFETY: the untracked work has finished, and a buffer's work holds the mapping.
+            unsafe { self.mapped.unmap_if_sole() }
         };
         attempt().map_err(|error| Rejected::new(error, self))
     }

@@ -292,9 +292,28 @@ impl Mapped {
     /// # Safety
     /// No queued work uses it, and none will.
     pub unsafe fn unmap(&self) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.unmap_from(&mut lock(&self.range.space.table)) }
+    }
+
+    /// The same, but refused while anything else holds it.
+    ///
+    /// # Safety
+    /// No queued work uses it, except through another holder.
+    pub unsafe fn unmap_if_sole(self: &Arc<Self>) -> Result<()> {
+        // New holders come from `find`, which this lock keeps out until the entry is gone.
+        let mut table = lock(&self.range.space.table);
+        if Arc::strong_count(self) > 1 {
+            let message = "a buffer over the mapping is still alive";
+            return Err(Error::new(ErrorKind::InvalidState, message));
+        }
+        // SAFETY: there is no other holder, and the caller vouches for the rest.
+        unsafe { self.unmap_from(&mut table) }
+    }
+
+    unsafe fn unmap_from(&self, table: &mut Table) -> Result<()> {
         let space = &self.range.space;
-        let mut table = lock(&space.table);
-        if self.is_in(&table) {
+        if self.is_in(table) {
             space
                 .native
                 // SAFETY: it is one whole mapping, and the caller says that it is unused.
