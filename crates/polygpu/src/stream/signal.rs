@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::Stream;
 use crate::backend::{Address, SignalAction, SignalStep, pointer};
 use crate::memory::{Allocation, Pinned, byte_size};
-use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Result};
+use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result};
 
 /// The type of a signal: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + sealed::Sealed {}
@@ -33,7 +33,7 @@ mod sealed {
 ///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
-/// let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
+/// let (stream, flags) = (self.words.stream()?, context.signals::<u32>(2)?);
 /// stream.signal(&[flags.wait_at_least(0, 1), flags.write(1, 7)])?;
 /// assert_eq!(flags.load(1)?, 0);
 /// flags.store(0, 1)?;
@@ -53,7 +53,21 @@ struct Words {
     /// Where the host reaches them, unless they are in a shared buffer.
     host: Option<Address>,
     memory: Arc<dyn Send + Sync>,
+    /// How the host reaches them otherwise.
+    stream: OnceLock<Stream>,
     context: Context,
+}
+
+impl Words {
+    /// CUDA spreads streams of one priority over a few hardware queues. At the usual priority this
+    /// one could land behind the very wait that it is to end.
+    fn stream(&self) -> Result<&Stream> {
+        if let Some(stream) = self.stream.get() {
+            return Ok(stream);
+        }
+        let stream = self.context.stream_with_priority(Priority::High)?;
+        Ok(self.stream.get_or_init(|| stream))
+    }
 }
 
 /// One write or wait, for [`Stream::signal`].
@@ -83,7 +97,13 @@ impl<T: Word> Signals<T> {
         memory: Arc<dyn Send + Sync>,
     ) -> Self {
         Self {
-            words: Arc::new(Words { address, host, memory, context: context.clone() }),
+            words: Arc::new(Words {
+                address,
+                host,
+                memory,
+                stream: OnceLock::new(),
+                context: context.clone(),
+            }),
             len,
             word: PhantomData,
         }
@@ -151,13 +171,13 @@ impl<T: Word> Signals<T> {
 
     /// Word `index` as it is now. It waits for no stream.
     pub fn load(&self, index: usize) -> Result<T> {
-        let (Words { address, host, memory, context }, offset) =
+        let (Words { address, host, memory, context, .. }, offset) =
             (&*self.words, self.offset(index)?);
         context.native().check()?;
         let Some(word) = host.map(|host| host + offset) else {
             let word =
                 Buffer::<T>::new(Allocation::over(context, address + offset, 0, memory.clone()), 1);
-            return Ok(context.stream()?.download(&word)?[0]);
+            return Ok(self.words.stream()?.download(&word)?[0]);
         };
         // SAFETY: the word is live and aligned, and the host touches it only atomically.
         Ok(unsafe {
@@ -173,7 +193,7 @@ impl<T: Word> Signals<T> {
         let (Words { host, context, .. }, offset) = (&*self.words, self.offset(index)?);
         context.native().check()?;
         let Some(word) = host.map(|host| host + offset) else {
-            let stream = context.stream()?;
+            let stream = self.words.stream()?;
             return stream.signal(&[self.write(index, value)]).and_then(|()| stream.synchronize());
         };
         // SAFETY: as in `load`.
