@@ -17,6 +17,6 @@ mod spec;
 mod standin;
 mod sweep;
 
-pub use spec::{DRIVERS, Gpu, Product, Spec};
+pub use spec::{DRIVERS, Fabric, Gpu, Product, Spec};
 pub use standin::{Installation, Standin};
 pub use sweep::fail_each_call;

@@ -30,6 +30,17 @@ impl Gpu {
     pub const GFX1100: Self = Self { architecture: "gfx1100", lanes: 32 };
 }
 
+/// What a CUDA driver from 12.3 on does about fabric handles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fabric {
+    /// The device has none.
+    Absent,
+    /// The device reports them, but there is no IMEX channel.
+    Reported,
+    /// They work.
+    Permitted,
+}
+
 /// The description of one library.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
@@ -41,6 +52,10 @@ pub struct Spec {
     pub gpus: &'static [Gpu],
     /// Symbols that it does not export.
     pub without: &'static [&'static str],
+    /// Device attributes that read as 0.
+    pub lacks: &'static [i32],
+    /// Whether fabric handles work.
+    pub fabric: Fabric,
     /// What initialising returns, if there is a device.
     pub init_status: i32,
     /// It is NVIDIA's stub, whose every call gives 34.
@@ -61,6 +76,8 @@ impl Spec {
             version: (major, minor),
             gpus: &[Gpu::SM_90],
             without: &[],
+            lacks: &[],
+            fabric: Fabric::Reported,
             init_status: 0,
             stub: false,
             missing_dependency: None,
@@ -93,6 +110,10 @@ impl Spec {
             Product::Hiprtc => format!("libhiprtc.so.{major}"),
             Product::Comgr => format!("libamd_comgr.so.{}", if major < 7 { 2 } else { 3 }),
         }
+    }
+
+    pub(crate) fn is_driver(&self) -> bool {
+        matches!(self.product, Product::Cuda | Product::Hip)
     }
 
     pub(crate) fn is_hip(&self) -> bool {

@@ -68,6 +68,14 @@ impl Standin {
         INSTALLED.lock().unwrap().clone()
     }
 
+    /// The first driver that was installed.
+    pub fn driver() -> &'static Self {
+        Self::all()
+            .into_iter()
+            .find(|standin| standin.spec().is_driver())
+            .expect("it was installed")
+    }
+
     pub(crate) fn at(file: &Path) -> &'static Self {
         let file = std::path::absolute(file).unwrap();
         Self::all().into_iter().find(|standin| standin.path == file).expect("it was installed")
@@ -104,7 +112,8 @@ impl Standin {
     }
 
     /// Makes the call with this index in [`calls`](Self::calls) return `status`.
-    /// A call that gives an object back still does so; any other has no effect.
+    /// A call that gives an object back still does so; an unmap, an address free and any
+    /// other call have no effect.
     pub fn fail_call(&self, index: usize, status: i32) {
         self.state().failure = Some((index, status));
     }
@@ -112,6 +121,16 @@ impl Standin {
     /// Makes every call of `symbols` return `status` and do nothing, until this is called again.
     pub fn fail_every(&self, symbols: &[&'static str], status: i32) {
         self.state().refused = (symbols.into(), status);
+    }
+
+    /// Whether something else takes each range of addresses as soon as it is freed.
+    pub fn take_freed_addresses(&self, take: bool) {
+        self.state().freed_addresses_are_taken = take;
+    }
+
+    /// From now on, the IPC handles made so far count as another process's.
+    pub fn become_another_process(&self) {
+        self.state().sharing.process += 1;
     }
 
     /// The kind of each object that has been created and not given back.

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 
 use crate::scenario::{audited, folder, fork};
-use crate::{Product, Spec, Standin, model};
+use crate::{Spec, Standin, model};
 
 /// Runs `job` on the driver `spec`, then once more for each call that it made to the driver or
 /// the compiler, with that call failing. Call it before polygpu is used.
@@ -20,8 +20,8 @@ pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<(
         fork(|| audited(&job).and_then(|()| Ok(fs::write(&record, standin.calls().join(" "))?)))?;
         let calls = fs::read_to_string(&record)?;
         let calls: Vec<_> = calls.split_whitespace().collect();
-        ensure!(!calls.is_empty(), "the job does not call {}", standin.spec());
-        let is_driver = matches!(standin.spec().product, Product::Cuda | Product::Hip);
+        let is_driver = standin.spec().is_driver();
+        ensure!(!is_driver || !calls.is_empty(), "the job does not call {}", standin.spec());
         let status = if is_driver { 999 } else { 11 };
         for (index, call) in calls.iter().enumerate() {
             let run = || {

@@ -4,13 +4,13 @@ use std::ffi::{CStr, c_char};
 
 use super::{Done, INVALID_VALUE, forbid, require};
 
-pub(crate) struct Args([u64; 12]);
+pub(crate) struct Args([u64; 14]);
 
 impl Args {
     /// # Safety
     /// The words are a valid call of a vendor's function, and go only to that function's row,
     /// which reads each as the type that the vendor gives it.
-    pub unsafe fn new(words: [u64; 12]) -> Self {
+    pub unsafe fn new(words: [u64; 14]) -> Self {
         Self(words)
     }
 
@@ -24,6 +24,15 @@ impl Args {
 
     pub(super) fn int(&self, index: usize) -> i32 {
         self.0[index] as i32
+    }
+
+    /// A second argument of 64 bytes, passed by value, and the `int` after it.
+    pub(super) fn token_and_flags(&self) -> Done<([u64; 8], i32)> {
+        // On x86-64 it is on the stack, past the six registers. AArch64 passes its address.
+        if cfg!(target_arch = "x86_64") {
+            return Ok((std::array::from_fn(|at| self.word(6 + at)), self.int(1)));
+        }
+        Ok((self.list(1, 1)?[0], self.int(2)))
     }
 
     /// The array that an argument points to.

@@ -4,6 +4,7 @@
 use polygpu_sys::cuda::{CU_MEMORYTYPE_HOST, CUDA_MEMCPY2D};
 use polygpu_sys::hip::{hipMemcpyDeviceToHost, hipMemcpyHostToDevice, hipMemcpyKind};
 
+use super::vmm::{READ, WRITE};
 use super::{Args, Done, Row, State, Stop, forbid, require};
 
 pub(super) const CALLS: &[Row] = &[
@@ -16,9 +17,9 @@ pub(super) const CALLS: &[Row] = &[
             return copy(s, target, a.word(1), a.size(2), a.word(3));
         }
         forbid(s.allocation(a.word(0), 1).is_ok(), "a device address for the host's side")?;
-        s.reachable(a.word(1), a.size(2))?;
+        s.reachable(a.word(1), a.size(2), READ)?;
         s.synchronize(a.word(3))?;
-        a.write(a.word(0), s.bytes(a.word(1), a.size(2))?)
+        a.write(a.word(0), &s.read(a.word(1), a.size(2))?)
     }),
     ("cuMemcpyDtoDAsync_v2 hipMemcpyDtoDAsync", |s, a| {
         copy(s, a.word(0), a.word(1), a.size(2), a.word(3))
@@ -46,10 +47,10 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("cuMemcpyPeerAsync hipMemcpyPeerAsync", |s, a| {
         let mut uses = Vec::new();
-        for side in [0, 2] {
-            let (start, owner) = (s.allocation(a.word(side), a.size(4))?, s.named(a, side + 1)?);
+        for (side, access) in [(0, WRITE), (2, READ)] {
+            let (start, owner) = (s.allocation(a.word(side), 1)?, s.named(a, side + 1)?);
             forbid(s.memory.any(start)?.0 != owner, "the memory is not that peer's")?;
-            uses.push(start);
+            uses.extend(s.reachable_by(owner, a.word(side), a.size(4), access)?);
         }
         let (target, source, len) = (a.word(0), a.word(2), a.size(4));
         s.enqueue(a.word(5), uses, move |s| s.move_bytes(target, source, len))
@@ -77,9 +78,9 @@ fn copy_rows(
 ) -> Done {
     forbid(width == 0 || rows == 0, "an empty copy")?;
     let mut uses = Vec::new();
-    for (start, pitch) in [target, source] {
+    for ((start, pitch), access) in [(target, WRITE), (source, READ)] {
         require(pitch >= width, state.spec.by_vendor(super::INVALID_VALUE, 12))?;
-        uses.push(state.reachable(start, (rows - 1) * pitch + width)?);
+        uses.extend(state.reachable(start, (rows - 1) * pitch + width, access)?);
     }
     state.enqueue(stream, uses, move |state| {
         (0..rows).try_for_each(|row| {
@@ -96,15 +97,12 @@ fn fill<const WIDTH: usize>(state: &mut State, args: &Args) -> Done {
 }
 
 fn store(state: &mut State, target: u64, bytes: Vec<u8>, stream: u64) -> Done {
-    let uses = vec![state.reachable(target, bytes.len())?];
-    state.enqueue(stream, uses, move |state| {
-        state.bytes(target, bytes.len()).map(|target| target.copy_from_slice(&bytes))
-    })
+    let uses = state.reachable(target, bytes.len(), WRITE)?;
+    state.enqueue(stream, uses, move |state| state.write(target, &bytes))
 }
 
 impl State {
     fn move_bytes(&mut self, target: u64, source: u64, len: usize) -> Done {
-        let bytes = self.bytes(source, len)?.to_vec();
-        self.bytes(target, len).map(|target| target.copy_from_slice(&bytes))
+        self.read(source, len).and_then(|bytes| self.write(target, &bytes))
     }
 }

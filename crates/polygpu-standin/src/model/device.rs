@@ -9,7 +9,7 @@ use polygpu_sys::cuda::*;
 use polygpu_sys::hip::*;
 
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
-use crate::Gpu;
+use crate::{Fabric, Gpu};
 
 pub(super) const TOTAL_MEMORY: usize = 64 << 20;
 
@@ -109,7 +109,17 @@ fn cuda_attribute(state: &mut State, args: &Args) -> Done {
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => 2048,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => capability / 10,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => capability % 10,
+        _ if state.spec.lacks.contains(&args.int(1)) => 0,
+        CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED if state.spec.version >= (12, 3) => {
+            (state.spec.fabric != Fabric::Absent).into()
+        }
+        // -1, for a machine without NUMA.
+        CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID if state.spec.version >= (12, 2) => u32::MAX,
         CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
+        | CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+        | CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
+        | CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
+        | CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED
         | CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
         | CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED => 1,
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => state.max_shared() + 1024,
@@ -132,7 +142,10 @@ fn hip_attribute(state: &mut State, args: &Args) -> Done {
         hipDeviceAttributeMaxGridDimZ => state.max_grid()[2],
         hipDeviceAttributeMaxThreadsPerMultiProcessor => 2048,
         hipDeviceAttributeMultiprocessorCount => MULTIPROCESSORS,
-        hipDeviceAttributeManagedMemory => 1,
+        _ if state.spec.lacks.contains(&args.int(1)) => 0,
+        hipDeviceAttributeManagedMemory
+        | hipDeviceAttributeVirtualMemoryManagementSupported
+        | hipDeviceAttributeCanUseStreamWaitValue => 1,
         hipDeviceAttributeWarpSize => gpu.lanes,
         hipDeviceAttributeSharedMemPerMultiprocessor if state.spec.version < (7, 0) => {
             state.max_shared() * MULTIPROCESSORS

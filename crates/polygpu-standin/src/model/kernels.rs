@@ -1,5 +1,6 @@
 //! The kernels that the compilers know. Each is chosen by its name, whatever its source says.
 
+use super::vmm::{READ, WRITE};
 use super::{Done, State, forbid};
 
 /// The size of a parameter that is a device address.
@@ -27,20 +28,25 @@ pub(super) const KERNELS: &[Kernel] = &[
     Kernel { name: "nothing", parameter_sizes: &[], run: |_, _| Ok(()) },
 ];
 
-fn load(state: &mut State, array: u64, index: u64) -> Done<f32> {
-    state.bytes(array + 4 * index, 4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
-}
+impl Launch {
+    fn load(&self, state: &mut State, array: u64, index: u64) -> Done<f32> {
+        state.reachable_by(self.context, array + 4 * index, 4, READ)?;
+        state.read(array + 4 * index, 4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
+    }
 
-fn store(state: &mut State, array: u64, index: u64, value: f32) -> Done {
-    state.bytes(array + 4 * index, 4).map(|bytes| bytes.copy_from_slice(&value.to_le_bytes()))
+    fn store(&self, state: &mut State, array: u64, index: u64, value: f32) -> Done {
+        state.reachable_by(self.context, array + 4 * index, 4, WRITE)?;
+        state.write(array + 4 * index, &value.to_le_bytes())
+    }
 }
 
 /// `(float a, const float* x, float* y, unsigned n)`
 fn saxpy(state: &mut State, launch: &Launch) -> Done {
     let [a, x, y, n] = launch.arguments[..] else { unreachable!() };
     (0..n.min(launch.threads)).try_for_each(|i| {
-        let sum = load(state, y, i)? + f32::from_bits(a as u32) * load(state, x, i)?;
-        store(state, y, i, sum)
+        let sum =
+            launch.load(state, y, i)? + f32::from_bits(a as u32) * launch.load(state, x, i)?;
+        launch.store(state, y, i, sum)
     })
 }
 
@@ -50,8 +56,9 @@ fn warp_sum(state: &mut State, launch: &Launch) -> Done {
     forbid(launch.lanes.0 != launch.lanes.1, "the code was compiled for another warp size")?;
     let lanes = u64::from(launch.lanes.0);
     (0..launch.threads / lanes).try_for_each(|warp| {
-        let sum: Done<f32> = (0..lanes).map(|lane| load(state, values, warp * lanes + lane)).sum();
-        store(state, sums, warp, sum?)
+        let sum: Done<f32> =
+            (0..lanes).map(|lane| launch.load(state, values, warp * lanes + lane)).sum();
+        launch.store(state, sums, warp, sum?)
     })
 }
 

@@ -12,21 +12,51 @@ pub(super) enum Kind {
     Managed,
     Pinned,
     Registered,
+    /// Physical memory in a reservation.
+    Mapped,
+    /// Another process's, by its IPC handle.
+    Opened,
 }
 
 impl Kind {
+    fn is_device(self) -> bool {
+        matches!(self, Self::Device | Self::Mapped | Self::Opened)
+    }
+
     fn is_host(self) -> bool {
         matches!(self, Self::Pinned | Self::Registered)
     }
 }
 
-/// Its handle is the address at which a device reaches it. New bytes are `0xcd`.
+/// Aligned bytes, which start as `0xcd`.
+pub(super) struct Storage {
+    pub start: u64,
+    pub len: usize,
+    _bytes: Vec<u8>,
+}
+
+impl Storage {
+    pub fn new(len: usize) -> Self {
+        let mut _bytes = vec![0xcd; len + ALIGNMENT];
+        let start = (_bytes.as_mut_ptr() as usize).next_multiple_of(ALIGNMENT) as u64;
+        Self { start, len, _bytes }
+    }
+}
+
+/// Its handle is the address at which a device reaches it.
 pub(super) struct Allocation {
-    kind: Kind,
-    /// Where its bytes are: in `_storage`, or the caller's own if it is registered.
-    host: u64,
-    len: usize,
-    _storage: Vec<u8>,
+    pub kind: Kind,
+    /// Where its bytes are.
+    pub host: u64,
+    pub len: usize,
+    _storage: Option<Storage>,
+}
+
+impl Allocation {
+    /// Over bytes that something else keeps alive.
+    pub fn over(kind: Kind, host: u64, len: usize) -> Self {
+        Self { kind, host, len, _storage: None }
+    }
 }
 
 const ALIGNMENT: usize = 256;
@@ -74,8 +104,8 @@ fn check_request(state: &mut State, args: &Args, kind: Kind) -> Done<(u64, usize
 fn allocate(state: &mut State, args: &Args, kind: Kind) -> Done {
     let (context, len) = check_request(state, args, kind)?;
     require(len <= if kind == Kind::Device { state.free_bytes()? } else { TOTAL_MEMORY }, 2)?;
-    let mut _storage = vec![0xcd; len + ALIGNMENT];
-    let host = (_storage.as_mut_ptr() as usize).next_multiple_of(ALIGNMENT) as u64;
+    let storage = Storage::new(len);
+    let (host, _storage) = (storage.start, Some(storage));
     state.memory.live.insert(host, (context, Allocation { kind, host, len, _storage }));
     args.put(0, host)
 }
@@ -85,7 +115,7 @@ fn register(state: &mut State, args: &Args) -> Done {
     let (context, len) = check_request(state, args, kind)?;
     let overlaps = |it: &Allocation| it.host < host + len as u64 && host < it.host + it.len as u64;
     require(!state.memory.live.values().any(|(_, it)| overlaps(it)), 712)?;
-    let allocation = Allocation { kind, host, len, _storage: Vec::new() };
+    let allocation = Allocation::over(kind, host, len);
     state.memory.live.insert(host + state.mapping_offset(), (context, allocation));
     Ok(())
 }
@@ -110,7 +140,7 @@ fn hip_attributes(state: &mut State, args: &Args) -> Done {
     if let Some((kind, device)) = state.describe(args.word(1)) {
         (attributes.device, attributes.isManaged) = (device, (kind == Kind::Managed).into());
         attributes.kind = match kind {
-            Kind::Device => hipMemoryType(2),
+            Kind::Device | Kind::Mapped | Kind::Opened => hipMemoryType(2),
             Kind::Managed => hipMemoryTypeManaged,
             Kind::Pinned | Kind::Registered => hipMemoryTypeHost,
         };
@@ -123,26 +153,28 @@ impl State {
         self.spec.by_vendor(0, HIP_MAPPING_OFFSET)
     }
 
-    fn free(&mut self, start: u64, kinds: &[Kind]) -> Done {
+    pub(super) fn free(&mut self, start: u64, kinds: &[Kind]) -> Done {
         let context = self.current_or_dead()?;
         self.forbid_in_use(start)?;
         let kind = self.memory.get(start, context)?.kind;
         forbid(!kinds.contains(&kind), "memory of another kind")?;
+        self.sharing.give_back(start)?;
         self.memory.remove(start, context).and(self.current().map(drop))
     }
 
-    fn free_bytes(&mut self) -> Done<usize> {
+    pub(super) fn free_bytes(&mut self) -> Done<usize> {
         let context = self.current()?;
         let all = self.memory.live.values();
         let own = all.filter(|(owner, it)| *owner == context && it.kind == Kind::Device);
-        Ok(TOTAL_MEMORY - own.map(|(_, allocation)| allocation.len).sum::<usize>())
+        let physical = self.vmm.taken_bytes(self.contexts.device_of(context));
+        Ok(TOTAL_MEMORY - physical - own.map(|(_, allocation)| allocation.len).sum::<usize>())
     }
 
     /// Where a device reaches the host's byte at `host`, unless that is pageable.
     pub(super) fn mapped(&self, host: u64) -> Option<u64> {
         self.memory.live.iter().find_map(|(start, (_, it))| {
             let offset = host.checked_sub(it.host).filter(|&offset| offset < it.len as u64)?;
-            (it.kind != Kind::Device).then_some(start + offset)
+            (!it.kind.is_device()).then_some(start + offset)
         })
     }
 
@@ -165,21 +197,63 @@ impl State {
         holder.map(|(&start, _)| start).ok_or_else(outside)
     }
 
-    /// The same, for an allocation that the current context has to be able to reach.
-    pub(super) fn reachable(&mut self, address: u64, len: usize) -> Done<u64> {
-        let (context, start) = (self.current()?, self.allocation(address, len)?);
-        let (owner, allocation) = &self.memory.live[&start];
-        if allocation.kind != Kind::Device || self.contexts.peers.contains(&(context, *owner)) {
-            return Ok(start);
+    /// The parts of a range of device addresses, each with the start of its allocation and with
+    /// the host's addresses. Only adjoining mappings make more than one.
+    fn parts(&self, address: u64, len: usize) -> Done<Vec<(u64, u64, usize)>> {
+        let (mut parts, mut done) = (Vec::new(), 0);
+        while done < len || parts.is_empty() {
+            let at = address + done as u64;
+            let start = self.allocation(at, len.min(1))?;
+            let (it, offset) = (&self.memory.live[&start].1, at - start);
+            let part = (len - done).min(it.len - offset as usize);
+            if it.kind != Kind::Mapped {
+                self.allocation(address, len)?;
+            }
+            parts.push((start, it.host + offset, part));
+            done += part;
         }
-        self.memory.get(start, context).map(|_| start)
+        Ok(parts)
     }
 
-    pub(super) fn bytes(&mut self, address: u64, len: usize) -> Done<&mut [u8]> {
-        let start = self.allocation(address, len)?;
-        let host = self.memory.any(start)?.1.host + (address - start);
-        // SAFETY: the range is within a live allocation's storage, or within memory that its
-        // caller keeps alive while it is registered.
-        Ok(unsafe { std::slice::from_raw_parts_mut(host as *mut u8, len) })
+    /// The allocations that hold a range, to which the current context must have `access`.
+    pub(super) fn reachable(&mut self, address: u64, len: usize, access: i32) -> Done<Vec<u64>> {
+        self.current().and_then(|context| self.reachable_by(context, address, len, access))
+    }
+
+    pub(super) fn reachable_by(
+        &mut self,
+        context: u64,
+        address: u64,
+        len: usize,
+        access: i32,
+    ) -> Done<Vec<u64>> {
+        let starts: Vec<_> = self.parts(address, len)?.iter().map(|part| part.0).collect();
+        for &start in &starts {
+            let (owner, Allocation { kind, .. }) = self.memory.live[&start];
+            // Peer access leaves mappings out.
+            if kind == Kind::Mapped {
+                self.vmm.forbid_beyond_access(start, self.contexts.device_of(context), access)?;
+            } else if kind.is_device() && !self.contexts.peers.contains(&(context, owner)) {
+                self.memory.get(start, context)?;
+            }
+        }
+        Ok(starts)
+    }
+
+    pub(super) fn read(&self, address: u64, len: usize) -> Done<Vec<u8>> {
+        let parts = self.parts(address, len)?.into_iter().map(|(_, host, len)| {
+            // SAFETY: it is within a live allocation, whose bytes are kept alive.
+            unsafe { std::slice::from_raw_parts(host as *const u8, len) }
+        });
+        Ok(parts.collect::<Vec<_>>().concat())
+    }
+
+    pub(super) fn write(&mut self, address: u64, mut bytes: &[u8]) -> Done {
+        for (_, host, len) in self.parts(address, bytes.len())? {
+            // SAFETY: as in `read`, and the parts are as long as `bytes` together.
+            unsafe { (host as *mut u8).copy_from(bytes.as_ptr(), len) };
+            bytes = &bytes[len..];
+        }
+        Ok(())
     }
 }

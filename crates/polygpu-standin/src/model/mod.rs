@@ -12,7 +12,10 @@ mod kernels;
 mod memory;
 mod module;
 mod objects;
+mod sharing;
+mod signal;
 mod stream;
+mod vmm;
 
 use std::collections::HashMap;
 
@@ -23,12 +26,15 @@ use crate::{Product, Spec};
 
 /// Symbols, separated by spaces, and what they do.
 type Row = (&'static str, fn(&mut State, &Args) -> Done);
-const TABLES: [&[Row]; 7] = [
+const TABLES: [&[Row]; 10] = [
     device::CALLS,
     context::CALLS,
     stream::CALLS,
     memory::CALLS,
     copies::CALLS,
+    vmm::CALLS,
+    sharing::CALLS,
+    signal::CALLS,
     module::CALLS,
     compiler::CALLS,
 ];
@@ -46,6 +52,7 @@ type Done<T = ()> = Result<T, Stop>;
 
 const INVALID_VALUE: i32 = 1;
 const NOT_READY: i32 = 600;
+const NOT_SUPPORTED: i32 = 801;
 
 fn require(condition: bool, status: i32) -> Done {
     if condition { Ok(()) } else { Err(Stop::Status(status)) }
@@ -57,7 +64,9 @@ fn forbid(condition: bool, what: &str) -> Done {
 
 /// Whether `symbol` destroys an object.
 pub(crate) fn gives_back(symbol: &str) -> bool {
-    ["Destroy", "Free", "Unload", "Release", "Unregister"].iter().any(|verb| symbol.contains(verb))
+    ["Destroy", "Free", "Unload", "Release", "Unregister", "Unmap", "Close"]
+        .iter()
+        .any(|verb| symbol.contains(verb))
 }
 
 /// The entry point that `symbol` replaces, and that the real library still exports.
@@ -100,6 +109,9 @@ pub(crate) struct State {
     pub refused: (Vec<&'static str>, i32),
     /// Collects violations, in place of ending the process.
     pub tolerated: Option<Vec<String>>,
+    pub freed_addresses_are_taken: bool,
+    pub sharing: sharing::Sharing,
+    vmm: vmm::Virtual,
     initialised_in: Option<u32>,
     threads: HashMap<libc::pid_t, context::Thread>,
     contexts: context::Contexts,
@@ -119,6 +131,9 @@ impl State {
             failure: None,
             refused: (Vec::new(), 0),
             tolerated: None,
+            freed_addresses_are_taken: false,
+            sharing: sharing::Sharing::default(),
+            vmm: vmm::Virtual::new(),
             initialised_in: None,
             threads: HashMap::new(),
             contexts: context::Contexts::default(),
@@ -133,8 +148,15 @@ impl State {
 
     pub fn live_objects(&self) -> Vec<&'static str> {
         let Self { contexts, streams, events, memory, modules, programs, .. } = self;
-        let kinds = [streams.kinds(), events.kinds(), memory.kinds(), modules.kinds()];
-        [contexts.kinds(), kinds.concat(), programs.kinds()].concat()
+        let kinds = [streams.kinds(), events.kinds(), modules.kinds(), self.vmm.kinds()];
+        let allocations = memory.live.values().filter(|(_, it)| it.kind != memory::Kind::Mapped);
+        [
+            contexts.kinds(),
+            kinds.concat(),
+            vec!["allocation"; allocations.count()],
+            programs.kinds(),
+        ]
+        .concat()
     }
 
     /// What `hipGetLastError` would still report, on any thread.
@@ -148,6 +170,10 @@ impl State {
         let outcome = match injected {
             _ if self.spec.stub => Err(Stop::Status(34)),
             _ if self.refused.0.contains(&symbol) => Err(Stop::Status(self.refused.1)),
+            Some((_, status)) if symbol.ends_with("Unmap") || symbol.ends_with("AddressFree") => {
+                self.vmm.excuse(args.word(0));
+                Err(Stop::Status(status))
+            }
             Some((_, status)) if gives_back(symbol) => {
                 self.dispatch(symbol, args).and(Err(Stop::Status(status)))
             }

@@ -2,6 +2,7 @@
 
 use super::image::Code;
 use super::kernels::{Kernel, Launch, POINTER};
+use super::vmm::READ;
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
 
 pub(super) struct Function {
@@ -71,7 +72,7 @@ fn launch(state: &mut State, args: &Args) -> Done {
         let bytes = args.read::<u8>(address, size)?;
         let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
         if size == POINTER && value != 0 {
-            uses.push(state.reachable(value, 0)?);
+            uses.extend(state.reachable(value, 0, READ)?);
         }
         arguments.push(value);
     }

@@ -2,16 +2,27 @@
 
 use std::collections::VecDeque;
 
+use super::signal::Operation;
 use super::{Args, Done, NOT_READY, Row, State, Stop, forbid, require};
 
 /// A query of unfinished work says "not ready" this often before the work runs.
 const PATIENCE: u32 = 3;
 const NON_BLOCKING: i32 = 1;
 const DISABLE_TIMING: i32 = 2;
+const INTERPROCESS: i32 = 4;
 
 type Action = Box<dyn FnOnce(&mut State) -> Done + Send>;
 
+/// What work waits for, besides its own stream.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    Nothing,
+    Point(Point),
+    Word(Operation),
+}
+
 struct Work {
+    need: Need,
     /// The allocations and modules that must outlive it.
     uses: Vec<u64>,
     action: Action,
@@ -26,15 +37,26 @@ pub(super) struct Stream {
 
 /// The end of a stream's first `count` operations.
 #[derive(Clone, Copy)]
-struct Point {
+pub(super) struct Point {
     stream: u64,
     count: usize,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Event {
-    timed: bool,
+    flags: i32,
     /// Where it was last recorded, and after how many calls, which serves as the time.
     recorded: Option<(Point, usize)>,
+}
+
+impl Event {
+    pub fn is_interprocess(&self) -> bool {
+        self.flags & INTERPROCESS != 0
+    }
+
+    fn is_timed(&self) -> bool {
+        self.flags & DISABLE_TIMING == 0
+    }
 }
 
 pub(super) const CALLS: &[Row] = &[
@@ -59,23 +81,27 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("cuStreamSynchronize hipStreamSynchronize", |s, a| s.synchronize(a.word(0))),
     ("cuStreamWaitEvent hipStreamWaitEvent", |s, a| {
-        let recorded = s.events.any(a.word(1))?.1.recorded;
-        s.enqueue(a.word(0), vec![], move |s| recorded.map_or(Ok(()), |(at, _)| s.advance(at)))
+        s.events.any(a.word(1))?;
+        let recorded = s.events.any(s.sharing.origin(a.word(1)))?.1.recorded;
+        let need = recorded.map_or(Need::Nothing, |(at, _)| Need::Point(at));
+        s.enqueue_after(a.word(0), need, vec![], |_| Ok(()))
     }),
     ("cuEventCreate hipEventCreateWithFlags", |s, a| {
         let context = s.current()?;
-        let event = Event { timed: a.int(1) & DISABLE_TIMING == 0, recorded: None };
+        let event = Event { flags: a.int(1), recorded: None };
+        require(!(event.is_interprocess() && event.is_timed()), super::INVALID_VALUE)?;
         a.put(0, s.events.add(context, event))
     }),
     ("cuEventDestroy_v2 hipEventDestroy", |s, a| {
         let context = s.current_or_dead()?;
+        s.sharing.give_back(a.word(0))?;
         s.events.remove(a.word(0), context).and(s.current().map(drop))
     }),
     ("cuEventRecord hipEventRecord", |s, a| {
         let context = s.current()?;
         s.enqueue(a.word(1), vec![], |_| Ok(()))?;
         let recorded = (s.end_of(a.word(1), context)?, s.calls.len());
-        s.events.get(a.word(0), context).map(|event| event.recorded = Some(recorded))
+        s.event(a.word(0)).map(|event| event.recorded = Some(recorded))
     }),
     ("cuEventQuery hipEventQuery", |s, a| {
         s.event(a.word(0))?.recorded.map_or(Ok(()), |(at, _)| s.poll(at))
@@ -90,7 +116,7 @@ pub(super) const CALLS: &[Row] = &[
 fn elapsed(state: &mut State, args: &Args) -> Done {
     let mut time = |index| {
         let event = state.event(args.word(index))?;
-        let (at, time) = event.recorded.filter(|_| event.timed).ok_or(Stop::Status(400))?;
+        let (at, time) = event.recorded.filter(|_| event.is_timed()).ok_or(Stop::Status(400))?;
         require(state.unreached(at).is_none(), NOT_READY).map(|()| time as f32 / 1e3)
     };
     args.put(0, time(2)? - time(1)?)
@@ -103,8 +129,22 @@ impl State {
         uses: Vec<u64>,
         action: impl FnOnce(&mut State) -> Done + Send + 'static,
     ) -> Done {
+        self.enqueue_after(stream, Need::Nothing, uses, action)
+    }
+
+    pub(super) fn enqueue_after(
+        &mut self,
+        stream: u64,
+        need: Need,
+        uses: Vec<u64>,
+        action: impl FnOnce(&mut State) -> Done + Send + 'static,
+    ) -> Done {
         let context = self.current()?;
-        self.streams.get(stream, context)?.queue.push_back(Work { uses, action: Box::new(action) });
+        self.streams.get(stream, context)?.queue.push_back(Work {
+            need,
+            uses,
+            action: Box::new(action),
+        });
         Ok(())
     }
 
@@ -124,7 +164,8 @@ impl State {
     }
 
     fn event(&mut self, handle: u64) -> Done<&mut Event> {
-        self.current().and_then(|context| self.events.get(handle, context))
+        self.current().and_then(|context| self.events.get(handle, context))?;
+        Ok(&mut self.events.any(self.sharing.origin(handle))?.1)
     }
 
     fn end_of(&mut self, stream: u64, context: u64) -> Done<Point> {
@@ -138,14 +179,51 @@ impl State {
     }
 
     fn advance(&mut self, point: Point) -> Done {
-        while let Some(&mut (context, ref mut stream)) = self.unreached(point) {
-            let work = stream.queue.pop_front().expect("a point is within its stream");
-            (stream.started, stream.polls) = (stream.started + 1, 0);
-            if !self.contexts.faults.contains_key(&context) {
-                (work.action)(self)?;
+        forbid(!self.try_advance(point)?, "a hang: no queued work ends the stream's wait")
+    }
+
+    /// Whether it could get there. Other streams run only as far as a wait needs them to.
+    fn try_advance(&mut self, point: Point) -> Done<bool> {
+        while self.unreached(point).is_some() {
+            let has_moved = match self.step(point.stream)? {
+                None | Some(Need::Nothing) => true,
+                Some(Need::Point(earlier)) => self.try_advance(earlier)?,
+                Some(Need::Word(_)) => self.step_any()?,
+            };
+            if !has_moved {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn step_any(&mut self) -> Done<bool> {
+        let busy = self.streams.live.iter().filter(|(_, (_, stream))| !stream.queue.is_empty());
+        for stream in busy.map(|(&handle, _)| handle).collect::<Vec<_>>() {
+            if self.step(stream)?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Runs the next work of a busy stream, or gives what that still waits for.
+    fn step(&mut self, handle: u64) -> Done<Option<Need>> {
+        let (context, stream) = &self.streams.live[&handle];
+        let (is_dead, need) = (self.contexts.faults.contains_key(context), stream.queue[0].need);
+        let is_met = is_dead
+            || match need {
+                Need::Nothing => true,
+                Need::Point(point) => self.unreached(point).is_none(),
+                Need::Word(wait) => wait.is_met(self)?,
+            };
+        if !is_met {
+            return Ok(Some(need));
+        }
+        let stream = &mut self.streams.any(handle)?.1;
+        let work = stream.queue.pop_front().expect("the stream is busy");
+        (stream.started, stream.polls) = (stream.started + 1, 0);
+        if is_dead { Ok(None) } else { (work.action)(self).map(|()| None) }
     }
 
     fn poll(&mut self, point: Point) -> Done {
@@ -153,6 +231,6 @@ impl State {
             stream.polls += 1;
             require(stream.polls > PATIENCE, NOT_READY)?;
         }
-        self.advance(point).and_then(|()| self.current().map(drop))
+        require(self.try_advance(point)?, NOT_READY).and_then(|()| self.current().map(drop))
     }
 }

@@ -10,6 +10,8 @@ use polygpu_standin::{DRIVERS, Spec, Standin};
 
 pub const SOURCE: &str = include_str!("kernels.cu");
 pub const LEN: usize = 300;
+/// The granularity of virtual memory.
+pub const PAGE: usize = 2 << 20;
 /// One release of each vendor.
 pub const VENDORS: [Spec; 2] = [Spec::cuda(13, 0), Spec::hip(7, 2)];
 /// Without these, a small download goes straight to its target.
@@ -24,6 +26,23 @@ pub fn fault_survivors() -> Vec<Spec> {
 
 pub fn backend(spec: Spec) -> Backend {
     spec.by_vendor(Backend::Cuda, Backend::Rocm)
+}
+
+/// [`each`], with the driver installed and a stream on its first device.
+pub fn each_with_stream(
+    specs: &[Spec],
+    body: impl Fn(&Standin, &Stream) -> Result<()>,
+) -> Result<()> {
+    each(specs, |spec| body(spec.force()?.driver, &Context::gpu()?.stream()?))
+}
+
+/// Runs a `step` that has to work at the second attempt, and keeps the first one's error.
+#[track_caller]
+pub fn retry(first: &mut polygpu::Result<()>, mut step: impl FnMut() -> polygpu::Result<()>) {
+    if let Err(error) = step() {
+        *first = Err(error);
+        step().expect("a retry works");
+    }
 }
 
 pub fn both_contexts(spec: Spec) -> Result<[Context; 2]> {

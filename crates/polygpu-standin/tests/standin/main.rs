@@ -12,7 +12,12 @@ mod peers;
 mod process;
 mod raw;
 mod search;
+mod sharing;
+mod signals;
+mod sleep;
 mod strictness;
+mod virtual_memory;
+mod virtual_rules;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     polygpu_standin::scenario::main(&[
@@ -26,6 +31,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         large_copies::SCENARIOS,
         peers::SCENARIOS,
         futures::SCENARIOS,
+        virtual_memory::SCENARIOS,
+        sleep::SCENARIOS,
+        sharing::SCENARIOS,
+        signals::SCENARIOS,
         strictness::SCENARIOS,
+        virtual_rules::SCENARIOS,
     ])
 }
