@@ -96,11 +96,15 @@ impl Chunks {
         while self.step(|count| count >= self.goal.load(SeqCst)).unwrap_or(false) {}
     }
 
-    /// Unmaps all but the first `count`, which no queued work may use.
+    /// Unmaps all but the first `count`, which no queued work may use. A chunk that the driver
+    /// will not unmap is kept, with those before it, for the next growth to use.
     fn truncate(&self, count: usize) {
         self.goal.fetch_min(count, SeqCst);
         let mut mapped = lock(&self.mapped);
-        mapped.truncate(count);
+        // SAFETY: the chunk is past the buffer's end, where no work is queued or can be.
+        while mapped.len() > count && unsafe { mapped[mapped.len() - 1].unmap() }.is_ok() {
+            mapped.pop();
+        }
         self.count.store(mapped.len(), Release);
     }
 }
