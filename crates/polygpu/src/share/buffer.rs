@@ -154,6 +154,10 @@ impl<T: Pod> SharedBuffer<T> {
     /// A descriptor for [`Context::import_shared`] in another process.
     pub fn export(&self) -> Result<SharedDescriptor> {
         let (mut record, handle) = (self.record.clone(), self.memory.export()?);
+        #[cfg_attr(
+            not(unix),
+            allow(irrefutable_let_patterns, reason = "only Unix has descriptors")
+        )]
         if let ExportedHandle::Fabric(token) = handle {
             record.token = token;
         }
