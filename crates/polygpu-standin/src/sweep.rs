@@ -64,6 +64,7 @@ fn may_go_unreported(calls: &[&str], index: usize, fallbacks: &[&str]) -> bool {
         || restores
         || fallbacks.contains(&call)
         || calls[index] == "hipGetLastError"
+        || call.contains("GetError")
         || call.starts_with("amd_comgr")
         || call.ends_with("Query")
         || marks(&call) && previous.is_some_and(|call| call.ends_with("StreamQuery"))

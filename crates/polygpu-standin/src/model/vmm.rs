@@ -41,6 +41,8 @@ struct Reservation {
     len: usize,
     /// What was once mapped here. HIP may keep it until the range is freed.
     held: Vec<Arc<Physical>>,
+    /// A failure has left it, and a drop cannot help leaking it.
+    is_excused: bool,
 }
 
 pub(super) struct Virtual {
@@ -48,7 +50,7 @@ pub(super) struct Virtual {
     reservations: BTreeMap<u64, Reservation>,
     /// Each is also an allocation.
     mappings: BTreeMap<u64, Mapping>,
-    /// Mappings and reservations that a failure has left, which a drop cannot help leaking.
+    /// Mappings that a failure has left, which a drop cannot help leaking.
     excused: HashSet<u64>,
     next_address: u64,
 }
@@ -65,7 +67,7 @@ impl Virtual {
     }
 
     pub fn kinds(&self) -> Vec<&'static str> {
-        let ranges = self.reservations.keys().filter(|start| !self.excused.contains(start));
+        let ranges = self.reservations.values().filter(|range| !range.is_excused);
         let mappings = self.mappings.keys().filter(|start| !self.excused.contains(start));
         let kinds = ranges.map(|_| "reservation").chain(mappings.map(|_| "mapping"));
         kinds.chain(self.handles.kinds()).collect()
@@ -73,8 +75,10 @@ impl Virtual {
 
     /// Lets what is at `address` leak.
     pub fn excuse(&mut self, address: u64) {
-        let start = self.reservations.range(..=address).next_back().map(|(&start, _)| start);
-        self.excused.extend(start.into_iter().chain([address]));
+        if let Some((_, range)) = self.reservations.range_mut(..=address).next_back() {
+            range.is_excused = true;
+        }
+        self.excused.extend(self.mappings.contains_key(&address).then_some(address));
     }
 
     /// Addresses that have never been used, and that the host cannot use. A gap follows them.
@@ -189,7 +193,7 @@ fn reserve(state: &mut State, args: &Args) -> Done {
     let is_taken = below.is_some_and(|(start, range)| start + range.len as u64 > hint);
     let is_free = hint != 0 && !is_taken && !state.freed_addresses_are_taken;
     let start = if is_free { hint } else { state.vmm.new_addresses(len) };
-    state.vmm.reservations.insert(start, Reservation { len, held: Vec::new() });
+    state.vmm.reservations.insert(start, Reservation { len, held: Vec::new(), is_excused: false });
     args.put(0, start)
 }
 
@@ -203,7 +207,6 @@ fn unreserve(state: &mut State, args: &Args) -> Done {
     }
     require(vmm.mappings.range(start..start + len as u64).next().is_none(), INVALID_VALUE)?;
     vmm.reservations.remove(&start);
-    vmm.excused.remove(&start);
     state.current().map(drop)
 }
 
