@@ -90,7 +90,9 @@ impl Context {
                 if transport.is_none()
                     && matches!(
                         why.kind(),
-                        ErrorKind::PermissionDenied | ErrorKind::Unsupported
+                        ErrorKind::PermissionDenied
+                            | ErrorKind::Unavailable
+                            | ErrorKind::Unsupported
                     ) =>
             {
                 (create(Transport::Fd)?, Some(why))

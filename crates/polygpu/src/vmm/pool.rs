@@ -206,7 +206,10 @@ impl SleepingPool {
                 if member.has_tag_in(save) { State::Saved } else { State::Discarded };
         }
         // SAFETY: every member is barred, and its earlier uses and its saving have finished.
-        members.iter().try_for_each(|member| unsafe { member.sleeper.unmap() })?;
+        let unmapped: Vec<_> =
+            members.iter().map(|member| unsafe { member.sleeper.unmap() }).collect();
+        // One failure does not keep the others' memory.
+        unmapped.into_iter().collect::<Result<()>>()?;
         // Dropped buffers hold memory too.
         self.context().release_retired()
     }
