@@ -33,7 +33,7 @@ mod sealed {
 ///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
-/// let (stream, flags) = (self.words.stream()?, context.signals::<u32>(2)?);
+/// let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
 /// stream.signal(&[flags.wait_at_least(0, 1), flags.write(1, 7)])?;
 /// assert_eq!(flags.load(1)?, 0);
 /// flags.store(0, 1)?;
