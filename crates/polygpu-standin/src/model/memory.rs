@@ -136,6 +136,7 @@ fn cuda_attributes(state: &mut State, args: &Args) -> Done {
 }
 
 fn hip_attributes(state: &mut State, args: &Args) -> Done {
+    require(args.word(1) != 0, super::INVALID_VALUE)?;
     let mut attributes = hipPointerAttribute_t { device: -2, ..Default::default() };
     if let Some((kind, device)) = state.describe(args.word(1)) {
         (attributes.device, attributes.isManaged) = (device, (kind == Kind::Managed).into());

@@ -170,6 +170,7 @@ fn a_pointer_query_gives_the_kind_device_and_range() -> Result<()> {
             assert_eq!((info.kind, info.device, info.range), (kind, 1, start + hidden..start + 99));
         }
         assert!(asker.pointer_info(SOURCE.as_ptr() as u64)?.is_none());
+        assert!(asker.pointer_info(0)?.is_none());
         Ok(())
     })
 }

@@ -60,8 +60,12 @@ impl Memory for Context {
     }
 
     fn pointer_info(&self, at: Address) -> Result<Option<PointerInfo>> {
+        // Null is the one address that HIP refuses to be asked about.
+        if at == 0 {
+            return Ok(None);
+        }
         let _current = self.enter()?;
-        // SAFETY: it takes any address, and the output is a local.
+        // SAFETY: it takes any other address, and the output is a local.
         let found: hipPointerAttribute_t =
             unsafe { get!(self.api, hipPointerGetAttributes(pointer(at))) }?;
         let kind = match found.kind {
