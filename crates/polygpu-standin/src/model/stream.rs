@@ -104,10 +104,10 @@ pub(super) const CALLS: &[Row] = &[
         s.event(a.word(0)).map(|event| event.recorded = Some(recorded))
     }),
     ("cuEventQuery hipEventQuery", |s, a| {
-        s.event(a.word(0))?.recorded.map_or(Ok(()), |(at, _)| s.poll(at))
+        s.recorded_at(a.word(0))?.map_or(Ok(()), |at| s.poll(at))
     }),
     ("cuEventSynchronize hipEventSynchronize", |s, a| {
-        s.event(a.word(0))?.recorded.map_or(Ok(()), |(at, _)| s.advance(at))?;
+        s.recorded_at(a.word(0))?.map_or(Ok(()), |at| s.advance(at))?;
         s.current().map(drop)
     }),
     ("cuEventElapsedTime cuEventElapsedTime_v2 hipEventElapsedTime", elapsed),
@@ -166,6 +166,14 @@ impl State {
     fn event(&mut self, handle: u64) -> Done<&mut Event> {
         self.current().and_then(|context| self.events.get(handle, context))?;
         Ok(&mut self.events.any(self.sharing.origin(handle))?.1)
+    }
+
+    /// The point that a query of, or a wait for, an event is about.
+    fn recorded_at(&mut self, event: u64) -> Done<Option<Point>> {
+        let point = self.event(event)?.recorded.map(|(at, _)| at);
+        let is_orphan = point.is_some_and(|at| !self.streams.live.contains_key(&at.stream));
+        forbid(is_orphan && self.spec.is_hip(), "it reads the event's destroyed stream")?;
+        Ok(point)
     }
 
     fn end_of(&mut self, stream: u64, context: u64) -> Done<Point> {

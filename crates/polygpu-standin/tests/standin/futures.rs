@@ -16,6 +16,7 @@ use crate::jobs::*;
 scenarios![
     a_fault_wakes_a_sleeping_future_with_the_error,
     an_awaited_download_is_right_with_or_without_pinned_memory,
+    an_event_of_a_destroyed_stream_is_done_without_asking_the_driver,
 ];
 
 struct Signal(Sender<()>);
@@ -62,6 +63,20 @@ fn an_awaited_download_is_right_with_or_without_pinned_memory() -> Result<()> {
             job.launch()?;
             assert_eq!(block_on(job.stream.download_async(&job.y))??, [value; LEN]);
         }
+        Ok(())
+    })
+}
+
+fn an_event_of_a_destroyed_stream_is_done_without_asking_the_driver() -> Result<()> {
+    each_with_stream(&DRIVERS, |driver, stream| {
+        let short_lived = stream.context().stream()?;
+        let (start, end) = (short_lived.record_timed()?, short_lived.record_timed()?);
+        short_lived.synchronize()?;
+        let ((), calls) = driver.calls_during(|| drop(short_lived));
+        assert_eq!(count(&calls, "StreamDestroy"), 1, "{calls:?}");
+        let (done, calls) = driver.calls_during(|| end.synchronize().and_then(|()| end.is_done()));
+        assert!(done? && calls.is_empty(), "{calls:?}");
+        assert!(!end.elapsed_since(&start)?.is_zero());
         Ok(())
     })
 }

@@ -69,7 +69,9 @@ pub(crate) trait Streams {
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()>;
     /// Replaces the event's earlier record, even a pending one.
     unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()>;
+    /// The stream that recorded it is still live.
     unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool>;
+    /// The stream that recorded it is still live.
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()>;
     /// Both are finished timing events. `None` if `end` came before `start`.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;

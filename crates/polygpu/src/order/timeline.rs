@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use super::pending::Point;
 use super::tracker::{self, Access, Obstacle};
 use crate::Result;
-use crate::backend::{DriverContext, EventKind, Priority, StreamHandle};
+use crate::backend::{DriverContext, EventHandle, EventKind, Priority, StreamHandle};
 use crate::native::{Native, PooledEvent};
 use crate::sync::{lock, try_lock};
 
@@ -30,6 +30,9 @@ pub(crate) struct Timeline {
     submitted: AtomicU64,
     /// The last operation known to have finished, or `CLOSED`.
     finished: AtomicU64,
+    /// Whether the native stream exists. Read while the driver is asked about an event, and
+    /// written only once the stream is idle or dead, so the writer never waits for the device.
+    is_open: RwLock<bool>,
 }
 
 #[derive(Default)]
@@ -71,6 +74,7 @@ impl Timeline {
             marks: Mutex::default(),
             submitted: AtomicU64::new(0),
             finished: AtomicU64::new(0),
+            is_open: RwLock::new(true),
         }))
     }
 
@@ -221,9 +225,23 @@ impl Timeline {
             .map(Some)
     }
 
+    /// `None` once the stream is closed, when all its events are done. HIP would read the
+    /// destroyed stream's memory to answer, and may write to it.
+    fn ask_about<T>(
+        &self,
+        mark: &Mark,
+        ask: impl FnOnce(&dyn DriverContext, EventHandle) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.native.call(|driver| {
+            let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
+            is_open.then(|| ask(driver, mark.event.handle)).transpose()
+        })
+    }
+
     pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
         // SAFETY: the mark owns its event.
-        let done = self.native.call(|driver| unsafe { driver.event_is_done(mark.event.handle) })?;
+        let done = self.ask_about(mark, |driver, event| unsafe { driver.event_is_done(event) })?;
+        let done = done.unwrap_or(true);
         if done {
             self.note_finished(mark.sequence);
         }
@@ -232,7 +250,7 @@ impl Timeline {
 
     pub fn synchronize_mark(&self, mark: &Mark) -> Result<()> {
         // SAFETY: the mark owns its event.
-        self.native.call(|driver| unsafe { driver.synchronize_event(mark.event.handle) })?;
+        self.ask_about(mark, |driver, event| unsafe { driver.synchronize_event(event) })?;
         self.note_finished(mark.sequence);
         Ok(())
     }
@@ -283,6 +301,7 @@ impl Timeline {
         let _queue = lock(&self.queue);
         if self.finished.swap(CLOSED, AcqRel) != CLOSED {
             lock(&self.marks).clear();
+            *self.is_open.write().unwrap_or_else(PoisonError::into_inner) = false;
             // SAFETY: nothing uses the handle once every operation counts as finished.
             self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
         }
