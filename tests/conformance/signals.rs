@@ -20,6 +20,7 @@ tests![
     two_streams_each_write_then_wait_in_one_batch,
     a_kernel_can_end_a_wait,
     ordering_a_buffer_does_not_wait_behind_a_later_signal,
+    one_threads_wait_for_an_event_does_not_block_anothers_use_of_it,
 ];
 
 const LEN: usize = 64;
@@ -189,5 +190,21 @@ fn ordering_a_buffer_does_not_wait_behind_a_later_signal(fx: &Fixture) -> Outcom
         b.signal(&[flags.write(0, 1)])?;
         assert_same(&a.download(&y)?, &data);
         Ok(())
+    })
+}
+
+fn one_threads_wait_for_an_event_does_not_block_anothers_use_of_it(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (flags, held, other) = (signals::<u32>(fx, 1)?, fx.stream()?, fx.stream()?);
+        held.signal(&[flags.wait_equal(0, 1)])?;
+        let event = held.record()?;
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| event.synchronize());
+            pause();
+            let (early, ordered) = (event.is_done(), other.wait_event(&event));
+            flags.store(0, 1)?;
+            assert!(!early?);
+            Ok(ordered.and(waiter.join().expect("waiting does not panic"))?)
+        })
     })
 }

@@ -107,6 +107,7 @@ pub(super) const CALLS: &[Row] = &[
         s.recorded_at(a.word(0))?.map_or(Ok(()), |at| s.poll(at))
     }),
     ("cuEventSynchronize hipEventSynchronize", |s, a| {
+        forbid(s.spec.is_hip(), "it blocks other threads' calls on the event while it waits")?;
         s.recorded_at(a.word(0))?.map_or(Ok(()), |at| s.advance(at))?;
         s.current().map(drop)
     }),

@@ -87,9 +87,14 @@ impl Streams for Context {
         }?)
     }
 
+    /// `hipEventSynchronize` holds the event's lock while it spins, in every version. Another
+    /// thread's query of the event, or stream wait for it, would block until the event is done.
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { within!(self, call!(hipEventSynchronize(hipEvent_t(event.0)))) }
+        while !unsafe { self.event_is_done(event) }? {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
