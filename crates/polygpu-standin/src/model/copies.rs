@@ -43,7 +43,13 @@ pub(super) const CALLS: &[Row] = &[
         };
         let target = (side(0, hipMemcpyDeviceToHost)?, a.size(1));
         let source = (side(2, hipMemcpyHostToDevice)?, a.size(3));
-        copy_rows(s, target, source, (a.size(4), a.size(5)), a.word(7))
+        let (width, rows) = (a.size(4), a.size(5));
+        for (start, pitch) in [target, source] {
+            let parts = s.reachable(start, rows.saturating_sub(1) * pitch + width, READ)?;
+            // It checks the bounds against the first mapping.
+            require(parts.len() <= 1, super::INVALID_VALUE)?;
+        }
+        copy_rows(s, target, source, (width, rows), a.word(7))
     }),
     ("cuMemcpyPeerAsync hipMemcpyPeerAsync", |s, a| {
         let mut uses = Vec::new();

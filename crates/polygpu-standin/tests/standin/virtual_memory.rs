@@ -3,7 +3,7 @@
 use anyhow::Result;
 use polygpu::share::SharedOptions;
 use polygpu::vmm::{Location, Mapping, Protection, Reservation, Transport};
-use polygpu::{AsView, AsViewMut, Context, ErrorKind, GrowOptions, Stream};
+use polygpu::{AsView, AsViewMut, Context, Copy2d, ErrorKind, GrowOptions, Stream};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Spec, fail_each_call, scenarios};
 use polygpu_sys::cuda::*;
@@ -21,6 +21,7 @@ scenarios![
     a_missing_symbol_or_capability_makes_only_that_feature_unsupported,
     failing_each_call_on_the_parts_gives_an_error_and_leaks_nothing,
     failing_each_call_of_growth_loses_nothing_and_a_retry_works,
+    a_rectangle_may_span_mappings,
 ];
 
 /// Maps this many new pages at page `first`.
@@ -246,4 +247,20 @@ fn failing_each_call_of_growth_loses_nothing_and_a_retry_works() -> Result<()> {
         Ok(outcome?)
     };
     each(&VENDORS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
+}
+
+fn a_rectangle_may_span_mappings() -> Result<()> {
+    each_with_stream(&DRIVERS, |_, stream| {
+        let (context, data) = (stream.context(), stream.upload(&numbers(6))?);
+        let range = context.reserve(2 * PAGE)?;
+        let _mappings = [map(context, &range, 0, 1)?, map(context, &range, 1, 1)?];
+        // The second row has an element in each mapping.
+        let (mut spanning, mut back) = (range.buffer::<u32>(PAGE - 16, 8)?, stream.zeros(6)?);
+        stream.fill(&mut spanning, 0)?;
+        stream.copy_2d(&data, &mut spanning, Copy2d::new(2, 3).target_pitch(3))?;
+        assert_eq!(stream.download(&spanning)?, [1, 2, 0, 3, 4, 0, 5, 6]);
+        stream.copy_2d(&spanning, &mut back, Copy2d::new(2, 3).source_pitch(3))?;
+        assert_eq!(stream.download(&back)?, numbers(6));
+        Ok(())
+    })
 }

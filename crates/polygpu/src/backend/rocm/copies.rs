@@ -6,9 +6,9 @@ use std::mem::MaybeUninit;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
-use crate::Result;
 use crate::backend::vendor::{self, call, get, within};
 use crate::backend::{Address, Copies, Pattern, Place, Rectangle, StreamHandle, pointer};
+use crate::{Error, Result};
 
 impl Copies for Context {
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
@@ -96,10 +96,9 @@ impl Copies for Context {
             _ => hipMemcpyDeviceToDevice,
         };
         let Rectangle { width, rows, source_pitch, target_pitch } = shape;
-        let (stream, to, from) =
-            (hipStream_t(stream.0), pointer(target.address()), pointer(source.address()));
+        let (to, from) = (pointer(target.address()), pointer(source.address()));
         // SAFETY: every row is live.
-        unsafe {
+        let whole = unsafe {
             within!(
                 self,
                 call!(hipMemcpy2DAsync(
@@ -110,10 +109,24 @@ impl Copies for Context {
                     width,
                     rows,
                     kind,
-                    stream
+                    hipStream_t(stream.0)
                 ))
             )
+        };
+        // 6.4 refuses a rectangle that spans mappings, and queues nothing. Plain copies may span.
+        if whole.as_ref().err().and_then(Error::native_code) != Some(hipErrorInvalidValue.0) {
+            return whole;
         }
+        let advance = |place, bytes: usize| match place {
+            Place::Device(start) => Place::Device(start + bytes as Address),
+            Place::Pinned(start) => Place::Pinned(start + bytes as Address),
+        };
+        (0..rows).try_for_each(|row| {
+            let (to, from) =
+                (advance(target, row * target_pitch), advance(source, row * source_pitch));
+            // SAFETY: the row is live.
+            unsafe { self.copy(stream, to, from, width) }
+        })
     }
 
     unsafe fn fill(
