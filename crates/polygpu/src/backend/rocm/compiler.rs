@@ -9,7 +9,7 @@ use polygpu_sys::comgr;
 use polygpu_sys::hiprtc::*;
 use polygpu_sys::search::Library;
 
-use crate::backend::vendor::search::{Search, require_symbols};
+use crate::backend::vendor::search::{Search, open_error, require_symbols};
 use crate::backend::vendor::{Table, call, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, prelude};
 use crate::{Error, Result};
@@ -38,10 +38,22 @@ pub(in crate::backend) fn open(runtime: Option<&Path>) -> Result<Arc<dyn Compile
     let adopt = |library: Library, _: &mut _| {
         let (functions, path) = (Functions::load(&library), library.path().to_owned());
         require_symbols(functions.missing())?;
+        require_sound_comgr(&path)?;
         std::mem::forget(library);
         Ok(Hiprtc { functions, path, processors: OnceLock::new() })
     };
     Ok(Arc::new(search.tool(adopt)?))
+}
+
+/// When its comgr does not load, hipRTC 6.4 and 7.2 crash on creating a program. Which one it
+/// will pick is known only where exactly one lies beside it.
+fn require_sound_comgr(hiprtc: &Path) -> Result<()> {
+    let beside = comgr::LIBRARY.names.iter().map(|name| hiprtc.with_file_name(name));
+    let found: Vec<_> = beside.filter(|path| path.is_absolute() && path.exists()).collect();
+    let [path] = &found[..] else { return Ok(()) };
+    // SAFETY: it is the vendor's library, which hipRTC is about to load anyway.
+    let opened = unsafe { Library::open_file(path) }.map(std::mem::forget);
+    opened.map_err(|error| open_error(error).context(format_args!("comgr at {}", path.display())))
 }
 
 /// The processors of the comgr that `hiprtc` has loaded, or that lies beside it.
