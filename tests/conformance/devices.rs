@@ -36,7 +36,10 @@ fn every_device_describes_itself(fx: &Fixture) -> Outcome {
         if fx.backend != Backend::Host {
             let address = device.pci_address().expect("a GPU has a PCI address");
             assert_eq!(address.to_string().parse::<PciAddress>()?, address);
-            assert_ne!(device.uuid().expect("a GPU has a UUID").as_bytes(), &[0; 16]);
+            match device.uuid() {
+                Some(uuid) => assert_ne!(uuid.as_bytes(), &[0; 16]),
+                None => assert_eq!(fx.backend, Backend::Rocm, "only AMD cards may lack a UUID"),
+            }
         }
 
         let limits = device.limits();
