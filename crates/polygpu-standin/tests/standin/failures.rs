@@ -15,6 +15,7 @@ scenarios![
     running_out_of_memory_frees_dropped_buffers_after_their_last_use,
     a_compile_error_carries_the_log,
     a_target_that_hiprtc_does_not_know_never_reaches_it,
+    a_comgr_that_does_not_load_is_named_before_hiprtc_is_called,
 ];
 
 fn failing_each_call_of_the_main_job_gives_an_error_and_leaks_nothing() -> Result<()> {
@@ -93,6 +94,17 @@ fn a_compile_error_carries_the_log() -> Result<()> {
         let outcome = Context::gpu()?.compile("extern \"C\" __global__ void unknown() {}");
         let error = refused(outcome, ErrorKind::Compile, &[]);
         assert_eq!(error.log(), Some("error: the stand-in has no script for `unknown`"));
+        Ok(())
+    })
+}
+
+fn a_comgr_that_does_not_load_is_named_before_hiprtc_is_called() -> Result<()> {
+    each(&[Spec::hip(6, 4), Spec::hip(7, 2)], |spec| {
+        let hiprtc = spec.force()?.compiler;
+        let comgr = if spec.version < (7, 0) { "libamd_comgr.so.2" } else { "libamd_comgr.so.3" };
+        std::fs::write(hiprtc.path().with_file_name(comgr), "damaged")?;
+        refused(Context::gpu()?.compile(SOURCE), ErrorKind::Unavailable, &[comgr]);
+        assert_eq!(count(&hiprtc.calls(), "CreateProgram"), 0);
         Ok(())
     })
 }
