@@ -30,7 +30,7 @@ pub(crate) struct Timeline {
     submitted: AtomicU64,
     /// The last operation known to have finished, or `CLOSED`.
     finished: AtomicU64,
-    /// Whether the native stream exists. Read while the driver is asked about an event, and
+    /// Whether the native stream exists. Read while the driver is given one of its events, and
     /// written only once the stream is idle or dead, so the writer never waits for the device.
     is_open: RwLock<bool>,
 }
@@ -159,7 +159,9 @@ impl Timeline {
         // An event recorded after the wait would order others behind it too, which can deadlock.
         self.mark_latest(&queue)?;
         // SAFETY: the stream is open, and the mark owns its event.
-        self.native.call(|driver| unsafe { driver.wait_event(self.handle, mark.event.handle) })?;
+        let wait =
+            |event| self.native.call(|driver| unsafe { driver.wait_event(self.handle, event) });
+        other.with_open_event(mark, wait).transpose()?;
         queue.note_wait(other, mark.sequence);
         Ok(())
     }
@@ -227,15 +229,18 @@ impl Timeline {
 
     /// `None` once the stream is closed, when all its events are done. HIP would read the
     /// destroyed stream's memory to answer, and may write to it.
+    fn with_open_event<T>(&self, mark: &Mark, call: impl FnOnce(EventHandle) -> T) -> Option<T> {
+        let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
+        is_open.then(|| call(mark.event.handle))
+    }
+
     fn ask_about<T>(
         &self,
         mark: &Mark,
         ask: impl FnOnce(&dyn DriverContext, EventHandle) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.native.call(|driver| {
-            let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
-            is_open.then(|| ask(driver, mark.event.handle)).transpose()
-        })
+        self.native
+            .call(|driver| self.with_open_event(mark, |event| ask(driver, event)).transpose())
     }
 
     pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
