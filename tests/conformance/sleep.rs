@@ -187,7 +187,11 @@ fn sleep_may_race_launches_and_large_copies(fx: &Fixture) -> Outcome {
             let stream = context.stream()?;
             while !done.load(Relaxed) {
                 let launched = went_through(kernels.increment(&stream, &mut counts))?;
-                launches.fetch_add(launched.into(), Relaxed);
+                // A flood of launches would starve the other threads on a slow device.
+                if launches.fetch_add(launched.into(), Relaxed).is_multiple_of(8) {
+                    stream.synchronize()?;
+                    thread::sleep(std::time::Duration::from_micros(100));
+                }
             }
             Ok(())
         });

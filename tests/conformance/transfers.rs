@@ -84,10 +84,10 @@ fn check_around(fx: &Fixture, thresholds: &[usize]) -> Outcome {
 }
 
 /// Where the route changes, and where four threads' chunks double.
-const LARGE: [usize; 5] = [2 * MIB, 2 * MIB + 256 * KIB, 8 * MIB, 16 * MIB, 32 * MIB];
+const LARGE: [usize; 5] = [2 * MIB, 2 * MIB + 512 * KIB, 8 * MIB, 16 * MIB, 32 * MIB];
 
 fn copies_are_exact_around_every_threshold(fx: &Fixture) -> Outcome {
-    check_around(fx, &[2, KIB, 64 * KIB, 256 * KIB, MIB, 2 * MIB, 32 * MIB])
+    check_around(fx, &[2, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 2 * MIB, 32 * MIB])
 }
 
 fn parallel_copies_are_exact_around_every_threshold(fx: &Fixture) -> Outcome {
@@ -140,7 +140,7 @@ fn a_parallel_copy_is_ordered_on_both_sides(fx: &Fixture) -> Outcome {
 /// A driver reads and writes pinned memory later than ordinary memory, without being asked to.
 fn a_guards_slice_is_finished_with_on_return(fx: &Fixture) -> Outcome {
     let (kernels, stream) = (fx.basic()?.hurried(4), fx.stream()?);
-    for len in [5, KIB, KIB + 1, 64 * KIB, 64 * KIB + 1, 256 * KIB + 1, 2 * MIB + 1] {
+    for len in [5, 8 * KIB, 8 * KIB + 1, 64 * KIB, 64 * KIB + 1, 256 * KIB + 1, 2 * MIB + 1] {
         let (mut pinned, mut buffer) = (fx.context.alloc_pinned(len + 3)?, stream.zeros(len)?);
         let (data, slice) = (noise(len, len), &mut pinned.write()?[3..]);
         slice.copy_from_slice(data);

@@ -103,7 +103,7 @@ fn race(
             });
         }
     }
-    let rounds = if everyone { 7 } else { ((256 << 20) / bytes).clamp(3, 61) };
+    let rounds = if everyone { 7 } else { ((256 << 20) / bytes).clamp(3, 151) };
     Ok(race.run(name, rounds)?.moving(bytes))
 }
 
@@ -136,11 +136,11 @@ pub fn download_new(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     Ok(vec![race.run(name, 3)?.moving(GIB)])
 }
 
-/// 4 B to 1 GiB by powers of 4, in both directions.
+/// 4 B to 1 GiB by powers of 4, and 2 MiB, where the route changes; in both directions.
 pub fn sizes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let (host, mut rows) = (ordinary_memory(), Vec::new());
     for (direction, way) in [(Direction::Upload, "up"), (Direction::Download, "down")] {
-        for bits in (2..=30).step_by(2) {
+        for bits in (2..=30).filter(|&bits| bits % 2 == 0 || bits == 21) {
             let name = format!(
                 "{name}_{way}_{}{}",
                 1 << (bits % 10),

@@ -52,7 +52,9 @@ fn a_large_copy_goes_in_chunks_and_trim_gives_its_staging_back() -> Result<()> {
             let options = TransferOptions::new().threads(4).staging_bytes(staging_bytes);
             let stream = stream_with(options)?;
             for len in [LARGE, 3 * LARGE] {
-                assert!(copies(driver, &stream, len)?.iter().all(|&chunks| chunks >= 8));
+                // At these sizes no chunk is over 512 KiB.
+                let least = len * 4 / (512 << 10);
+                assert!(copies(driver, &stream, len)?.iter().all(|&chunks| chunks >= least));
             }
             stream.context().trim()?;
             assert!(!driver.live_objects().contains(&"allocation"));

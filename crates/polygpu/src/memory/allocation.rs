@@ -1,8 +1,10 @@
 //! The untyped memory behind a buffer.
 
+use std::mem::take;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::block::{Block, Pinned};
+use super::cache::Entry;
 use crate::backend::{Address, MemoryKind};
 use crate::order::{Pending, Tracker};
 use crate::{Context, Error, Result, Stream, process};
@@ -28,15 +30,17 @@ pub(crate) enum Backing {
     /// The drivers disagree on what allocating nothing means, so they are not asked.
     #[default]
     Empty,
-    Cached(Block),
-    Uncached(Block),
+    Cached(Box<Entry>),
+    Uncached(Box<Block>),
     Pinned(Box<Pinned>),
-    /// Device memory that `keep` holds, `bytes` of it.
-    Other {
-        address: Address,
-        bytes: usize,
-        keep: Box<dyn Send + Sync>,
-    },
+    Other(Box<Other>),
+}
+
+/// Device memory that `_keep` holds, `bytes` of it.
+pub(crate) struct Other {
+    address: Address,
+    bytes: usize,
+    _keep: Box<dyn Send + Sync>,
 }
 
 /// Memory, and the unit in which its uses are ordered.
@@ -52,7 +56,7 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         context: &Context,
         kind: MemoryKind,
@@ -61,9 +65,10 @@ impl Allocation {
     ) -> Arc<Self> {
         let address = match &backing {
             Backing::Empty => 0,
-            Backing::Cached(block) | Backing::Uncached(block) => block.address,
+            Backing::Cached(entry) => entry.block.address,
+            Backing::Uncached(block) => block.address,
             Backing::Pinned(pinned) => pinned.device,
-            Backing::Other { address, .. } => *address,
+            Backing::Other(other) => other.address,
         };
         Arc::new(Self {
             tracker: Tracker::new(pending),
@@ -83,8 +88,9 @@ impl Allocation {
             return Self::uncached(context, kind, 0);
         }
         context.native().check()?;
-        let (block, pending) = context.cache(kind).take(context, stream.timeline(), bytes)?;
-        Ok(Self::new(context, kind, Backing::Cached(block), pending))
+        let mut entry = context.cache(kind).take(context, stream.timeline(), bytes)?;
+        let pending = take(&mut entry.pending);
+        Ok(Self::new(context, kind, Backing::Cached(entry), pending))
     }
 
     pub fn uncached(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
@@ -92,7 +98,7 @@ impl Allocation {
         let backing = match kind {
             _ if bytes == 0 => Backing::Empty,
             MemoryKind::Pinned => Backing::Pinned(Box::new(Pinned::new(context, bytes)?)),
-            _ => Backing::Uncached(Block::new(context, kind, bytes)?),
+            _ => Backing::Uncached(Box::new(Block::new(context, kind, bytes)?)),
         };
         Ok(Self::new(context, kind, backing, Pending::default()))
     }
@@ -107,7 +113,7 @@ impl Allocation {
         Self::new(
             context,
             MemoryKind::Device,
-            Backing::Other { address, bytes, keep: Box::new(keep) },
+            Backing::Other(Box::new(Other { address, bytes, _keep: Box::new(keep) })),
             Pending::default(),
         )
     }
@@ -136,15 +142,16 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let (backing, pending, context) =
-            (std::mem::take(&mut self.backing), self.tracker.take(), &self.context);
-        match backing {
-            _ if !process::is_live() => {}
-            Backing::Empty => {}
-            Backing::Cached(block) => context.cache(block.kind).put(context, block, pending),
-            Backing::Uncached(block) => context.retire(pending, block.bytes, block),
-            Backing::Pinned(pinned) => context.retire(pending, pinned.bytes, pinned),
-            Backing::Other { bytes, keep, .. } => context.retire(pending, bytes, keep),
+        let (pending, context) = (self.tracker.pending_mut(), &self.context);
+        match take(&mut self.backing) {
+            Backing::Cached(mut entry) if process::is_live() => {
+                std::mem::swap(&mut entry.pending, pending);
+                context.cache(self.kind).put(context, entry);
+            }
+            Backing::Uncached(block) => context.retire(take(pending), block.bytes, block),
+            Backing::Pinned(pinned) => context.retire(take(pending), pinned.bytes, pinned),
+            Backing::Other(other) => context.retire(take(pending), other.bytes, other),
+            Backing::Cached(_) | Backing::Empty => {}
         }
     }
 }

@@ -4,7 +4,7 @@
 //! whoever takes it is ordered behind them like any later use of the same buffer.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::block::Block;
 use crate::backend::MemoryKind;
@@ -37,15 +37,22 @@ pub(crate) struct Cache {
 }
 
 struct State {
+    /// The block dropped last. A temporary in a loop never gets as far as the bins.
+    newest: Option<Box<Entry>>,
     /// By size. The most recently dropped is last.
-    bins: BTreeMap<usize, VecDeque<Idle>>,
+    bins: BTreeMap<usize, Bin>,
     drops: u64,
     stats: CacheStats,
 }
 
-struct Idle {
-    block: Block,
-    pending: Pending,
+/// Boxed, so that passing a block in and out moves only a pointer.
+type Bin = VecDeque<Box<Entry>>;
+
+/// A block that the cache has, or has lent out.
+pub(crate) struct Entry {
+    pub(super) block: Block,
+    /// While it is lent out, its allocation has these.
+    pub(super) pending: Pending,
     dropped_at: u64,
 }
 
@@ -68,34 +75,41 @@ impl State {
         self.stats.peak_used_bytes = self.stats.peak_used_bytes.max(self.stats.used_bytes);
     }
 
-    /// Takes the block that `choose` picks from the smallest bin where it picks one.
     #[inline]
+    fn count_hit(&mut self, bytes: usize) {
+        self.stats.idle_bytes -= bytes;
+        self.stats.hits += 1;
+        self.lend(bytes);
+    }
+
+    /// Moves `newest` to its bin.
+    #[inline(never)]
+    fn shelve(&mut self) {
+        if let Some(idle) = self.newest.take() {
+            self.bins.entry(idle.block.bytes).or_default().push_back(idle);
+        }
+    }
+
+    /// Takes the block that `choose` picks from the smallest bin where it picks one.
     fn reuse(
         &mut self,
         bytes: usize,
-        choose: impl Fn(&VecDeque<Idle>) -> Option<usize>,
-    ) -> Option<(Block, Pending)> {
+        choose: impl Fn(&Bin) -> Option<usize>,
+    ) -> Option<Box<Entry>> {
+        self.shelve();
         let size = round_up(bytes);
-        let pick = |bin: &mut VecDeque<Idle>| match choose(bin)? {
-            newest if newest + 1 == bin.len() => bin.pop_back(),
-            index => bin.remove(index),
-        };
-        let idle = match self.bins.get_mut(&size).and_then(pick) {
-            Some(idle) => idle,
-            None => self
-                .bins
-                .range_mut(size + 1..size + 1 + bytes / 8)
-                .find_map(|(_, bin)| pick(bin))?,
-        };
-        self.stats.idle_bytes -= idle.block.bytes;
-        self.stats.hits += 1;
-        self.lend(idle.block.bytes);
-        Some((idle.block, idle.pending))
+        let idle = self
+            .bins
+            .range_mut(size..=size + bytes / 8)
+            .find_map(|(_, bin)| choose(bin).and_then(|index| bin.remove(index)))?;
+        self.count_hit(idle.block.bytes);
+        Some(idle)
     }
 
     /// Takes out the longest idle blocks, until at most `bytes` are left.
-    fn shrink_to(&mut self, bytes: usize) -> Vec<Idle> {
-        let mut evicted = Vec::new();
+    fn shrink_to(&mut self, bytes: usize) -> Bin {
+        let mut evicted = Bin::new();
+        self.shelve();
         self.bins.retain(|_, bin| !bin.is_empty());
         while self.stats.idle_bytes > bytes {
             let oldest = self
@@ -104,7 +118,7 @@ impl State {
                 .min_by_key(|bin| bin.front().map_or(u64::MAX, |idle| idle.dropped_at));
             let Some(idle) = oldest.and_then(VecDeque::pop_front) else { break };
             self.stats.idle_bytes -= idle.block.bytes;
-            evicted.push(idle);
+            evicted.push_back(idle);
         }
         evicted
     }
@@ -113,7 +127,10 @@ impl State {
 impl Cache {
     pub fn new(kind: MemoryKind, limit_bytes: usize) -> Self {
         let stats = CacheStats { limit_bytes, ..CacheStats::default() };
-        Self { kind, state: Mutex::new(State { bins: BTreeMap::new(), drops: 0, stats }) }
+        Self {
+            kind,
+            state: Mutex::new(State { newest: None, bins: BTreeMap::new(), drops: 0, stats }),
+        }
     }
 
     /// A block of at least `bytes`, for first use on `stream`, with the uses that it still has.
@@ -123,26 +140,42 @@ impl Cache {
         context: &Context,
         stream: &Arc<Timeline>,
         bytes: usize,
-    ) -> Result<(Block, Pending)> {
-        let needs_no_wait = |bin: &VecDeque<Idle>| {
+    ) -> Result<Box<Entry>> {
+        let (size, mut state) = (round_up(bytes), lock(&self.state));
+        match state
+            .newest
+            .take_if(|idle| idle.block.bytes == size && idle.pending.is_only_on(stream))
+        {
+            Some(idle) => {
+                state.count_hit(size);
+                Ok(idle)
+            }
+            None => self.search(state, context, stream, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn search(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        context: &Context,
+        stream: &Arc<Timeline>,
+        bytes: usize,
+    ) -> Result<Box<Entry>> {
+        let needs_no_wait = |bin: &Bin| {
             (0..bin.len())
                 .rev()
                 .take(SEARCH_DEPTH)
                 .find(|&index| bin[index].pending.is_only_on(stream))
         };
-        let reused = lock(&self.state).reuse(bytes, needs_no_wait);
-        reused.map_or_else(|| self.take_slowly(context, bytes), Ok)
-    }
-
-    #[cold]
-    fn take_slowly(&self, context: &Context, bytes: usize) -> Result<(Block, Pending)> {
-        let mut state = lock(&self.state);
-        let oldest_if_worthwhile = |bin: &VecDeque<Idle>| {
+        let oldest_if_worthwhile = |bin: &Bin| {
             let finished = bin.front()?.pending.poll().ok()?;
             (finished || bin.len() >= BUSY_BEFORE_WAITING && context.may_wait_unasked())
                 .then_some(0)
         };
-        if let Some(reused) = state.reuse(bytes, oldest_if_worthwhile) {
+        if let Some(reused) =
+            state.reuse(bytes, needs_no_wait).or_else(|| state.reuse(bytes, oldest_if_worthwhile))
+        {
             return Ok(reused);
         }
         // What will not be kept gets its exact size, so that a sanitizer sees every overrun.
@@ -158,22 +191,25 @@ impl Cache {
         let mut state = lock(&self.state);
         state.stats.misses += 1;
         state.lend(block.bytes);
-        Ok((block, Pending::default()))
+        Ok(Box::new(Entry { block, pending: Pending::default(), dropped_at: 0 }))
     }
 
     #[inline]
-    pub(super) fn put(&self, context: &Context, block: Block, pending: Pending) {
+    pub(super) fn put(&self, context: &Context, mut entry: Box<Entry>) {
         let mut state = lock(&self.state);
-        let (bytes, limit) = (block.bytes, state.stats.limit_bytes);
+        let (bytes, limit) = (entry.block.bytes, state.stats.limit_bytes);
         state.stats.used_bytes -= bytes;
         if bytes > limit {
             drop(state);
-            return context.retire(pending, bytes, block);
+            return context.retire(entry.pending, bytes, entry.block);
         }
         state.drops += 1;
         state.stats.idle_bytes += bytes;
-        let idle = Idle { block, pending, dropped_at: state.drops };
-        state.bins.entry(bytes).or_default().push_back(idle);
+        if state.newest.is_some() {
+            state.shelve();
+        }
+        entry.dropped_at = state.drops;
+        state.newest = Some(entry);
         if state.stats.idle_bytes > limit {
             drop(state);
             self.shrink_to(context, limit);
@@ -190,7 +226,13 @@ impl Cache {
 
     /// Waits for the idle blocks' uses. Those of peers are not over when the context's own are.
     pub fn wait_out(&self) {
-        lock(&self.state).bins.values().flatten().for_each(|idle| _ = idle.pending.wait_out());
+        let state = lock(&self.state);
+        state
+            .bins
+            .values()
+            .flatten()
+            .chain(&state.newest)
+            .for_each(|idle| _ = idle.pending.wait_out());
     }
 }
 

@@ -57,10 +57,8 @@ impl Tracker {
     }
 
     #[inline]
-    pub fn take(&mut self) -> Pending {
-        std::mem::take(
-            &mut self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).pending,
-        )
+    pub fn pending_mut(&mut self) -> &mut Pending {
+        &mut self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).pending
     }
 
     /// Enters operation `sequence` of `on`, unless something is in its way.

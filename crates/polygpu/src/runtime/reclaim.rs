@@ -29,7 +29,9 @@ impl Context {
 
     /// Drops `resource`, which holds `bytes` of memory, some time after `uses` have finished.
     pub(crate) fn retire(&self, uses: Pending, bytes: usize, resource: impl Send + 'static) {
-        self.0.retired.push(uses, bytes, resource);
+        if process::is_live() {
+            self.0.retired.push(uses, bytes, resource);
+        }
     }
 
     /// The same for something whose uses are not tracked: it waits for all work queued so far.

@@ -21,12 +21,12 @@ pub(super) const PARALLEL_BYTES: usize = 2 << 20;
 /// From this on, waiting for another thread's copy beats leaving this one to the driver.
 const WORTH_WAITING_BYTES: usize = 32 << 20;
 /// With smaller chunks, the driver's calls set the pace.
-const MIN_CHUNK_BYTES: usize = 256 << 10;
+const MIN_CHUNK_BYTES: usize = 512 << 10;
+/// With less staging memory than two of these a thread, fewer threads copy.
+const MIN_SLOT_BYTES: usize = 256 << 10;
 /// Larger ones fall out of the CPU's caches.
 const MAX_CHUNK_BYTES: usize = 2 << 20;
 const DEFAULT_MAX_THREADS: usize = 16;
-/// While one stream is between two chunks, the other keeps the link busy.
-const STREAMS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -51,7 +51,8 @@ struct Engine {
     slot_bytes: usize,
     /// One for each seat, made by its first occupant.
     lanes: Vec<Mutex<Option<Lane>>>,
-    streams: Vec<PrivateStream>,
+    /// One keeps the link as busy as several, and its calls contend less.
+    stream: Option<PrivateStream>,
 }
 
 struct Lane {
@@ -63,7 +64,7 @@ struct PrivateStream(Arc<Native>, StreamHandle);
 
 impl Drop for PrivateStream {
     fn drop(&mut self) {
-        // SAFETY: every copy drains the streams before it returns.
+        // SAFETY: every copy drains the stream before it returns.
         self.0.release(|driver| unsafe { driver.destroy_stream(self.1) });
     }
 }
@@ -119,19 +120,16 @@ impl Engine {
         let threads = options
             .threads
             .unwrap_or_else(|| if context.device().info().is_cpu { 1 } else { cores() });
-        let threads = Some(threads.min(options.staging_bytes / (2 * MIN_CHUNK_BYTES)))
+        let threads = Some(threads.min(options.staging_bytes / (2 * MIN_SLOT_BYTES)))
             .filter(|&threads| threads > 1);
         let mut engine =
-            Self { crew: Crew::default(), slot_bytes: 0, lanes: Vec::new(), streams: Vec::new() };
+            Self { crew: Crew::default(), slot_bytes: 0, lanes: Vec::new(), stream: None };
         if let Some(threads) = threads {
             engine.slot_bytes =
                 (1 << (options.staging_bytes / (2 * threads)).ilog2()).min(MAX_CHUNK_BYTES);
             engine.lanes.resize_with(threads, Mutex::default);
-            for _ in 0..STREAMS {
-                let handle =
-                    context.native().call(|driver| driver.create_stream(Priority::Normal))?;
-                engine.streams.push(PrivateStream(context.native().clone(), handle));
-            }
+            let handle = context.native().call(|driver| driver.create_stream(Priority::Normal))?;
+            engine.stream = Some(PrivateStream(context.native().clone(), handle));
         }
         Ok(engine)
     }
@@ -139,13 +137,11 @@ impl Engine {
     /// # Safety
     /// As for [`Pipeline::run`].
     unsafe fn run(&mut self, context: &Context, transfer: Transfer) -> Result<bool> {
-        if self.lanes.is_empty() {
-            return Ok(false);
-        }
-        // Several chunks a thread, so that staging and the device's copying overlap.
-        let share = (transfer.bytes / (4 * self.lanes.len())).max(1);
+        let Some(PrivateStream(_, stream)) = self.stream else { return Ok(false) };
+        // Two chunks a thread or more, so that staging and the device's copying overlap.
+        let share = (transfer.bytes / (2 * self.lanes.len())).max(1);
         let chunks =
-            Chunks::new(transfer, (1 << share.ilog2()).clamp(MIN_CHUNK_BYTES, self.slot_bytes));
+            Chunks::new(transfer, (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes));
         let failure = OnceLock::new();
         self.crew.run(self.lanes.len().min(transfer.bytes / chunks.size), &|seat| {
             let mut lane = lock(&self.lanes[seat]);
@@ -154,7 +150,6 @@ impl Engine {
                 *lane = Lane::new(context, self.slot_bytes).ok();
             }
             let Some(lane) = &*lane else { return };
-            let stream = self.streams[seat % STREAMS].1;
             // SAFETY: the chunks are disjoint parts of the caller's ranges, and the lane is ours.
             if let Err(error) = unsafe { lane.work(context.native(), stream, &chunks) } {
                 chunks.cancel();
