@@ -38,6 +38,7 @@
 //!   failed, and advice. A missing capability is an error, never a silent downgrade.
 
 mod backend;
+mod compile;
 mod env;
 mod error;
 mod image;
@@ -55,14 +56,14 @@ pub mod vmm;
 
 pub use backend::{KernelInfo, MemoryKind, PointerInfo, Priority};
 pub use bytemuck::{Pod, Zeroable};
+pub use compile::*;
 pub use error::{Error, ErrorKind, Rejected, Result};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
-pub use image::{Image, Target};
+pub use image::*;
 pub use kernel::{
-    Accepts, AcceptsAll, Aliased, CompileOptions, Dim3, In, InOut, Kernel, Launch, Module,
-    Parameter, Signature,
+    Accepts, AcceptsAll, Aliased, Dim3, In, InOut, Kernel, Launch, Module, Parameter, Signature,
 };
 pub use memory::{
     AsView, AsViewMut, Buffer, CacheStats, DevicePtr, HostBuffer, HostRead, HostWrite, View,

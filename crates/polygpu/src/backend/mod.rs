@@ -3,8 +3,10 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
+mod compiling;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
+mod modules;
 mod open;
 pub(crate) mod prelude;
 mod sharing;
@@ -18,9 +20,12 @@ mod rocm;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
 
+pub(crate) use compiling::*;
+pub use modules::KernelInfo;
+pub(crate) use modules::*;
 pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;
 pub(crate) use types::*;
-pub use types::{KernelInfo, MemoryKind, PointerInfo, Priority};
+pub use types::{MemoryKind, PointerInfo, Priority};

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::types::*;
-use super::{Ipc, Signalling, VirtualMemory};
+use super::{Compiler, Ipc, Modules, Signalling, VirtualMemory};
 use crate::{Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
@@ -33,20 +33,34 @@ pub(crate) trait Driver: Send + Sync {
     fn compiler(&self) -> Result<Arc<dyn Compiler>>;
 }
 
-/// Turns source into a device's own code. It needs no device.
-pub(crate) trait Compiler: Send + Sync {
-    /// Bad source is `ErrorKind::Compile`, with the log attached.
-    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled>;
-}
-
 /// A context. Dropping it releases the vendor's; all its objects are destroyed before that.
 pub(crate) trait DriverContext:
-    Streams + Memory + Copies + Peers + VirtualMemory + Ipc + Signalling + Kernels + Send + Sync
+    Streams
+    + Memory
+    + Copies
+    + Peers
+    + VirtualMemory
+    + Ipc
+    + Signalling
+    + Modules
+    + Kernels
+    + Send
+    + Sync
 {
 }
 
 impl<
-    T: Streams + Memory + Copies + Peers + VirtualMemory + Ipc + Signalling + Kernels + Send + Sync,
+    T: Streams
+        + Memory
+        + Copies
+        + Peers
+        + VirtualMemory
+        + Ipc
+        + Signalling
+        + Modules
+        + Kernels
+        + Send
+        + Sync,
 > DriverContext for T
 {
 }
@@ -147,12 +161,8 @@ pub(crate) trait Copies {
     ) -> Result<()>;
 }
 
-/// Modules and launches.
+/// Kernels and launches.
 pub(crate) trait Kernels {
-    /// Loads an image, and lists its kernels. The image's code is trusted.
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)>;
-    /// No queued work uses the module. This may wait for the whole device.
-    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()>;
     /// Looks up a kernel that `load_module` listed, ready to launch with as much dynamic shared
     /// memory as the device's limit leaves beside its static use.
     unsafe fn function(

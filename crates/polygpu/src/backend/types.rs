@@ -156,25 +156,18 @@ pub(crate) struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
+    pub attributes: Attributes,
 }
 
-/// A kernel as its image declares it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KernelInfo {
-    pub(crate) name: String,
-    pub(crate) argument_sizes: Vec<usize>,
-}
-
-impl KernelInfo {
-    /// The symbol: mangled, unless the kernel is `extern "C"`.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The size of each argument, in bytes.
-    pub fn argument_sizes(&self) -> &[usize] {
-        &self.argument_sizes
-    }
+/// What a launch asks for beyond the plain one. The device has the capability for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Attributes {
+    /// All blocks run at once. The grid is small enough for that.
+    pub cooperative: bool,
+    /// It may start before the kernel ahead of it has finished.
+    pub early_start: bool,
+    /// Blocks in a cluster, on each axis. They divide the grid.
+    pub cluster: Option<[u8; 3]>,
 }
 
 /// What a loaded kernel needs, and allows.
@@ -183,28 +176,4 @@ pub(crate) struct FunctionInfo {
     /// After `__launch_bounds__` and register use.
     pub max_threads_per_block: u32,
     pub static_shared_bytes: usize,
-}
-
-/// One translation unit to compile.
-#[derive(Clone, Debug)]
-pub(crate) struct CompileJob<'a> {
-    /// The user's text, without NUL bytes. The compiler puts its prelude in front, and keeps the
-    /// text's own line numbers in diagnostics.
-    pub source: &'a str,
-    /// The file name that diagnostics use. It has no quote, backslash or control character.
-    pub name: &'a str,
-    /// As in [`DeviceInfo::architecture`].
-    pub architecture: &'a str,
-    pub warp_size: u32,
-    /// Macros, as name and value.
-    pub defines: &'a [(String, String)],
-}
-
-/// What a compiler produced.
-#[derive(Clone, Debug)]
-pub(crate) struct Compiled {
-    /// Ready for [`Kernels::load_module`](super::Kernels::load_module).
-    pub image: Vec<u8>,
-    /// Warnings, if any.
-    pub log: String,
 }

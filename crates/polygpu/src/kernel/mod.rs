@@ -1,13 +1,11 @@
-//! Compiling source, looking kernels up, and launching them.
+//! Looking kernels up, and launching them.
 
-mod compile;
 mod function;
 mod launch;
 mod module;
 mod parameters;
 mod shape;
 
-pub use compile::CompileOptions;
 pub use function::Kernel;
 pub use module::Module;
 pub use parameters::{Accepts, AcceptsAll, Aliased, In, InOut, Parameter, Signature};

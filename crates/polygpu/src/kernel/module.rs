@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{KernelInfo, ModuleHandle};
+use crate::backend::{Compiled, KernelInfo, ModuleHandle};
 use crate::native::OnDrop;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -17,18 +17,20 @@ struct Shared {
     handle: ModuleHandle,
     kernels: Vec<KernelInfo>,
     log: String,
+    symbols: Vec<(String, String)>,
     context: Context,
 }
 
 impl Module {
     /// # Safety
     /// `image` is well formed, and its code is trusted.
-    pub(super) unsafe fn load(context: &Context, image: &[u8], log: String) -> Result<Self> {
+    pub(crate) unsafe fn load(context: &Context, compiled: Compiled) -> Result<Self> {
+        let Compiled { image, log, symbols } = compiled;
         // SAFETY: the caller vouches for the image.
         let (handle, mut kernels) =
-            context.acquire(|driver| unsafe { driver.load_module(image) })?;
+            context.acquire(|driver| unsafe { driver.load_module(&image) })?;
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self(Arc::new(Shared { handle, kernels, log, context: context.clone() })))
+        Ok(Self(Arc::new(Shared { handle, kernels, log, symbols, context: context.clone() })))
     }
 
     /// The context that it is loaded into.
@@ -53,7 +55,9 @@ impl Module {
 
     /// The kernel with the symbol `name`, or else the only C++ kernel at file scope of that name.
     pub(super) fn find(&self, name: &str) -> Result<&KernelInfo> {
-        let kernels = &self.0.kernels;
+        let Shared { kernels, symbols, .. } = &*self.0;
+        let instance = symbols.iter().find(|(expression, _)| expression == name);
+        let name = instance.map_or(name, |(_, symbol)| symbol);
         if let Ok(index) = kernels.binary_search_by(|kernel| kernel.name.as_str().cmp(name)) {
             return Ok(&kernels[index]);
         }

@@ -159,8 +159,12 @@ fn check(
         function.max_dynamic_shared_bytes() as u64,
     )?;
     let narrow = |[x, y, z]: [i64; 3]| [x as u32, y as u32, z as u32];
-    let shape =
-        LaunchShape { grid: narrow(grid), block: narrow(block), shared_bytes: shared as u32 };
+    let shape = LaunchShape {
+        grid: narrow(grid),
+        block: narrow(block),
+        shared_bytes: shared as u32,
+        attributes: Default::default(),
+    };
     Ok((grid[0] != 0 && grid[1] != 0 && grid[2] != 0).then_some(shape))
 }
 

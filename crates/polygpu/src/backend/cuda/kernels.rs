@@ -1,45 +1,19 @@
-//! Modules and launches.
+//! Kernels and launches.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 
 use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use super::device;
-use crate::backend::vendor::{c_string, call, count, get, release, text, within};
+use crate::Result;
+use crate::backend::vendor::{c_string, call, count, get, within};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
-use crate::{Result, image};
 
 impl Kernels for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
-        let kernels = crate::backend::kernels_in(crate::Backend::Cuda, image)?;
-        let image = image::for_driver(image);
-        let mut log = vec![0 as c_char; 16 << 10];
-        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len())];
-        // SAFETY: the image is trusted and terminated, and the log is as long as the driver is told.
-        let module: Result<CUmodule> = unsafe {
-            within!(
-                self,
-                get!(cuModuleLoadDataEx(
-                    image.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                ))
-            )
-        };
-        Ok((ModuleHandle(module.map_err(|error| error.with_log(text(&log)))?.0), kernels))
-    }
-
-    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
-        // SAFETY: the module is live and unused.
-        unsafe { release!(self, cuModuleUnload(CUmodule(module.0))) }
-    }
-
     unsafe fn function(
         &self,
         module: ModuleHandle,
@@ -83,7 +57,7 @@ impl Kernels for Context {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = *shape;
+        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = *shape;
         let (function, stream, arguments) =
             (CUfunction(function.0), CUstream(stream.0), arguments.as_ptr().cast_mut().cast());
         // SAFETY: the handles are live, and the driver only reads the arguments.

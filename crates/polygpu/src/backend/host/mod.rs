@@ -14,6 +14,7 @@ mod library;
 mod mapping;
 mod memfd;
 mod memory;
+mod modules;
 mod operation;
 mod peers;
 mod pool;

@@ -1,4 +1,4 @@
-//! Modules and launches.
+//! Kernels and launches.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -6,28 +6,13 @@ use std::ptr::null_mut;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
-use crate::backend::vendor::{c_string, count, get, release, within};
+use crate::Result;
+use crate::backend::vendor::{c_string, count, get, within};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, KernelInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
-use crate::{Result, image};
 
 impl Kernels for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
-        // This also checks the bounds: the runtime reads past the end of a cut object, and dies.
-        let kernels = image::amdgpu::kernels(image)?;
-        let image = image::for_driver(image);
-        // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.
-        let module: hipModule_t =
-            unsafe { within!(self, get!(hipModuleLoadData(image.as_ptr().cast()))) }?;
-        Ok((ModuleHandle(module.0), kernels))
-    }
-
-    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
-        // SAFETY: the module is live and unused.
-        unsafe { release!(self, hipModuleUnload(hipModule_t(module.0))) }
-    }
-
     unsafe fn function(
         &self,
         module: ModuleHandle,
@@ -56,7 +41,7 @@ impl Kernels for Context {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = *shape;
+        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = *shape;
         let (function, stream, arguments) = (
             hipFunction_t(function.0),
             hipStream_t(stream.0),

@@ -9,6 +9,7 @@ mod copies;
 mod device;
 mod kernels;
 mod memory;
+mod modules;
 mod peers;
 mod sharing;
 mod streams;

@@ -104,7 +104,7 @@ impl Compiler for HostCompiler {
         let image = fs::read(scratch.directory.join(IMAGE))
             .map_err(|error| Error::io("read the compiler's output", error))?;
         check(&Image::parse(&image)?).map_err(|error| error.context(job.name))?;
-        Ok(Compiled { image, log: log + &built.log })
+        Ok(Compiled { image, log: log + &built.log, symbols: Vec::new() })
     }
 }
 

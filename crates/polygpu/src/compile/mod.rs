@@ -1,8 +1,7 @@
 //! From source text to a loaded module.
 
-use super::Module;
 use crate::backend::{CompileJob, Compiled, Compiler};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Module, Result};
 
 /// How [`Context::compile_with`] treats the source.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,6 +94,6 @@ impl Context {
         let compiled =
             options.compile(&*compiler, source, device.architecture(), device.warp_size())?;
         // SAFETY: the image is the compiler's own output, and loading it runs none of its code.
-        unsafe { Module::load(self, &compiled.image, compiled.log) }
+        unsafe { Module::load(self, compiled) }
     }
 }
