@@ -29,7 +29,7 @@ fn names_line(log: &str, name: &str, line: u32) -> bool {
 }
 
 /// Runs the kernel `name`, which writes one `int`.
-fn answer(module: &Module, name: &str) -> Outcome<i32> {
+pub fn answer(module: &Module, name: &str) -> Outcome<i32> {
     let (kernel, stream) = (module.kernel::<(InOut<i32>,)>(name)?, module.context().stream()?);
     let mut out = stream.zeros::<i32>(1)?;
     // SAFETY: each caller's kernel writes one element.

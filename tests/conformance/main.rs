@@ -26,6 +26,7 @@ mod lifetimes;
 mod mappings;
 mod memory;
 mod numbers;
+mod options;
 mod ordering;
 mod peers;
 mod programs;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         streams::TESTS,
         memory::TESTS,
         compile::TESTS,
+        options::TESTS,
         launches::TESTS,
         blocks::TESTS,
         warps::TESTS,

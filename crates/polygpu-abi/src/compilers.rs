@@ -1,5 +1,7 @@
 //! Compiling with the real NVRTC and hipRTC, and reading what they produce.
 
+mod options;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -62,12 +64,17 @@ impl Build {
             .env(variable, self.compiler.path())
     }
 
+    /// Each compiler, for one target.
+    fn each_compiler() -> impl Iterator<Item = Self> {
+        Self::all().filter(|build| matches!(build.target, "sm_90" | "gfx942"))
+    }
+
     fn compile(self, text: &str) -> polygpu::Result<Image> {
-        Image::compile(
-            text,
-            &self.target.parse::<Target>()?,
-            &CompileOptions::new().name("user.cu"),
-        )
+        self.compile_with(text, &CompileOptions::new().name("user.cu"))
+    }
+
+    fn compile_with(self, text: &str, options: &CompileOptions) -> polygpu::Result<Image> {
+        Image::compile(text, &self.target.parse::<Target>()?, options)
     }
 
     fn refusal(self, text: &str, kind: ErrorKind) -> Result<Error> {
@@ -135,6 +142,7 @@ pub fn checks() -> Result<Vec<Check>> {
         each("an_error_has_the_users_line", Build::all(), names_the_line),
         each("a_32_bit_mask_is_refused_only_on_64_lanes", Build::all(), minds_the_mask),
     ];
+    checks.extend(options::CHECKS.map(|(name, holds)| each(name, Build::each_compiler(), holds)));
     checks.extend(sources::all()?.into_iter().map(same_everywhere));
     Ok(checks)
 }

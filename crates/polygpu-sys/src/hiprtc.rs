@@ -58,6 +58,8 @@ functions! {
         program: *mut hiprtcProgram, source: *const c_char, name: *const c_char, header_count: c_int,
         headers: *const *const c_char, header_names: *const *const c_char);
     required [6, 0] hiprtcDestroyProgram(program: *mut hiprtcProgram);
+    required [6, 0] hiprtcAddNameExpression(program: hiprtcProgram, expression: *const c_char);
+    required [6, 0] hiprtcGetLoweredName(program: hiprtcProgram, expression: *const c_char, symbol: *mut *const c_char);
     required [6, 0] hiprtcCompileProgram(program: hiprtcProgram, count: c_int, options: *const *const c_char);
     required [6, 0] hiprtcGetProgramLogSize(program: hiprtcProgram, bytes: *mut usize);
     required [6, 0] hiprtcGetProgramLog(program: hiprtcProgram, log: *mut c_char);

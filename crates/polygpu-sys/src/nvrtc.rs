@@ -64,6 +64,8 @@ functions! {
         program: *mut nvrtcProgram, source: *const c_char, name: *const c_char, header_count: c_int,
         headers: *const *const c_char, header_names: *const *const c_char);
     required [12, 0] nvrtcDestroyProgram(program: *mut nvrtcProgram);
+    required [12, 0] nvrtcAddNameExpression(program: nvrtcProgram, expression: *const c_char);
+    required [12, 0] nvrtcGetLoweredName(program: nvrtcProgram, expression: *const c_char, symbol: *mut *const c_char);
     required [12, 0] nvrtcCompileProgram(program: nvrtcProgram, count: c_int, options: *const *const c_char);
     required [12, 0] nvrtcGetProgramLogSize(program: nvrtcProgram, bytes: *mut usize);
     required [12, 0] nvrtcGetProgramLog(program: nvrtcProgram, log: *mut c_char);

@@ -8,6 +8,7 @@ use super::{Args, Done, Row, State, Stop, forbid, require};
 #[derive(Default)]
 pub(super) struct Program {
     source: String,
+    expressions: Vec<String>,
     log: String,
     image: Vec<u8>,
 }
@@ -33,6 +34,17 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("nvrtcDestroyProgram hiprtcDestroyProgram", |s, a| {
         s.programs.remove(a.list(0, 1)?[0], NOBODY)
+    }),
+    ("nvrtcAddNameExpression hiprtcAddNameExpression", |s, a| {
+        let program = program(s, a)?;
+        require(program.image.is_empty(), 8)?;
+        a.text(a.word(1)).map(|expression| program.expressions.push(expression))
+    }),
+    ("nvrtcGetLoweredName hiprtcGetLoweredName", |s, a| {
+        let (program, expression) = (program(s, a)?, a.text(a.word(1))?);
+        require(!program.image.is_empty(), 9)?;
+        require(program.expressions.contains(&expression), 10)?;
+        a.put(2, static_text(expression.trim_start_matches('&')))
     }),
     ("nvrtcCompileProgram hiprtcCompileProgram", compile),
     ("nvrtcGetProgramLogSize hiprtcGetProgramLogSize", |s, a| a.put(1, log(s, a)?.len())),

@@ -1,6 +1,6 @@
 //! NVRTC.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_int};
 use std::ptr::null;
 use std::sync::Arc;
 
@@ -8,9 +8,12 @@ use polygpu_sys::nvrtc::*;
 use polygpu_sys::search::Library;
 
 use crate::backend::vendor::search::{Search, require_symbols, require_version};
-use crate::backend::vendor::{Table, call, count, get, rtc};
+use crate::backend::vendor::{Table, call, count, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, prelude};
-use crate::{Error, ErrorKind, Result, Version};
+use crate::{Backend, Error, ErrorKind, Result, Version};
+
+/// NVRTC looks for includes beside this name, so a bare one would mean the working directory.
+const PROGRAM: &CStr = c"/<polygpu>/polygpu.cu";
 
 struct Nvrtc {
     functions: Functions,
@@ -95,13 +98,32 @@ impl Nvrtc {
 }
 
 impl Compiler for Nvrtc {
-    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled> {
-        let target = self.target(job.architecture)?;
-        let options = ["-DPOLYGPU_CUDA=1", &format!("--gpu-architecture={target}")];
-        rtc::compile(job, prelude::CUDA, &options, |source, name| {
-            // SAFETY: both are C strings, and there are no headers.
+    fn backend(&self) -> Backend {
+        Backend::Cuda
+    }
+
+    fn compile(&self, job: &CompileJob) -> Result<Compiled> {
+        let target = self.target(&job.architecture)?;
+        let options = [
+            (true, "-DPOLYGPU_CUDA=1"),
+            (true, &format!("--gpu-architecture={target}")),
+            (job.fast_math, "--use_fast_math"),
+            (job.line_info, "--generate-line-info"),
+            (job.relocatable, "--relocatable-device-code=true"),
+        ];
+        rtc::compile(job, prelude::CUDA, &options, |source, headers, names| {
+            // SAFETY: all are C strings, and there are as many names as headers.
             let handle = unsafe {
-                get!(self, nvrtcCreateProgram(source.as_ptr(), name.as_ptr(), 0, null(), null()))
+                get!(
+                    self,
+                    nvrtcCreateProgram(
+                        source.as_ptr(),
+                        PROGRAM.as_ptr(),
+                        headers.count(),
+                        headers.as_ptr(),
+                        names.as_ptr()
+                    )
+                )
             }?;
             Ok(Program { nvrtc: self, handle, ptx: target.starts_with("compute_") })
         })
@@ -115,13 +137,24 @@ struct Program<'a> {
 }
 
 impl rtc::Program for Program<'_> {
-    fn compile(&self, options: &[*const c_char]) -> Result<()> {
+    fn instantiate(&self, expression: &CStr) -> Result<()> {
+        // SAFETY: the program is live.
+        unsafe { call!(self.nvrtc, nvrtcAddNameExpression(self.handle, expression.as_ptr())) }
+    }
+
+    fn symbol(&self, expression: &CStr) -> Result<Option<String>> {
+        let mut symbol = null();
+        // SAFETY: the program is live, and owns the C string that it gives.
+        unsafe {
+            call!(self.nvrtc, nvrtcGetLoweredName(self.handle, expression.as_ptr(), &mut symbol))?;
+            Ok(text_at(symbol))
+        }
+    }
+
+    fn compile(&self, options: &rtc::Strings) -> Result<()> {
         // SAFETY: the program is live, and the options are C strings.
         unsafe {
-            call!(
-                self.nvrtc,
-                nvrtcCompileProgram(self.handle, options.len() as c_int, options.as_ptr())
-            )
+            call!(self.nvrtc, nvrtcCompileProgram(self.handle, options.count(), options.as_ptr()))
         }
     }
 

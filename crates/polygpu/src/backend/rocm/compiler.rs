@@ -1,6 +1,6 @@
 //! hipRTC.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::ptr::null;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +12,10 @@ use polygpu_sys::search::Library;
 use crate::backend::vendor::search::{Search, open_error, require_symbols};
 use crate::backend::vendor::{Table, call, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, prelude};
-use crate::{Error, Result};
+use crate::{Backend, Error, Result};
+
+/// hipRTC makes a file of this name, so the user's, which may be a path, is only in `#line`.
+const PROGRAM: &CStr = c"polygpu.cu";
 
 struct Hiprtc {
     functions: Functions,
@@ -98,21 +101,38 @@ impl Hiprtc {
 }
 
 impl Compiler for Hiprtc {
-    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled> {
+    fn backend(&self) -> Backend {
+        Backend::Rocm
+    }
+
+    fn compile(&self, job: &CompileJob) -> Result<Compiled> {
         // Before 7.0 the `*_sync` warp operations are declared only on request.
         let options = [
-            "-DPOLYGPU_ROCM=1",
-            "-DHIP_ENABLE_WARP_SYNC_BUILTINS",
-            &format!("--offload-arch={}", job.architecture),
+            (true, "-DPOLYGPU_ROCM=1"),
+            (true, "-DHIP_ENABLE_WARP_SYNC_BUILTINS"),
+            (true, &format!("--offload-arch={}", job.architecture)),
+            (job.fast_math, "-ffast-math"),
+            (job.fast_math, "-fno-finite-math-only"),
+            (job.line_info, "-gline-tables-only"),
+            (job.relocatable, "-fgpu-rdc"),
         ];
-        rtc::compile(job, prelude::ROCM, &options, |source, name| {
-            // SAFETY: both are C strings, and there are no headers.
+        rtc::compile(job, prelude::ROCM, &options, |source, headers, names| {
+            // SAFETY: all are C strings, and there are as many names as headers.
             let handle = unsafe {
-                get!(self, hiprtcCreateProgram(source.as_ptr(), name.as_ptr(), 0, null(), null()))
+                get!(
+                    self,
+                    hiprtcCreateProgram(
+                        source.as_ptr(),
+                        PROGRAM.as_ptr(),
+                        headers.count(),
+                        headers.as_ptr(),
+                        names.as_ptr()
+                    )
+                )
             }?;
             let program = Program { hiprtc: self, handle };
             // Creating the first program is what makes hipRTC load its comgr.
-            self.require_target(job.architecture).map(|()| program)
+            self.require_target(&job.architecture).map(|()| program)
         })
     }
 }
@@ -123,13 +143,27 @@ struct Program<'a> {
 }
 
 impl rtc::Program for Program<'_> {
-    fn compile(&self, options: &[*const c_char]) -> Result<()> {
-        // SAFETY: the program is live, and the options are C strings.
+    fn instantiate(&self, expression: &CStr) -> Result<()> {
+        // SAFETY: the program is live.
+        unsafe { call!(self.hiprtc, hiprtcAddNameExpression(self.handle, expression.as_ptr())) }
+    }
+
+    fn symbol(&self, expression: &CStr) -> Result<Option<String>> {
+        let mut symbol = null();
+        // SAFETY: the program is live, and owns the C string that it gives.
         unsafe {
             call!(
                 self.hiprtc,
-                hiprtcCompileProgram(self.handle, options.len() as c_int, options.as_ptr())
-            )
+                hiprtcGetLoweredName(self.handle, expression.as_ptr(), &mut symbol)
+            )?;
+            Ok(text_at(symbol))
+        }
+    }
+
+    fn compile(&self, options: &rtc::Strings) -> Result<()> {
+        // SAFETY: the program is live, and the options are C strings.
+        unsafe {
+            call!(self.hiprtc, hiprtcCompileProgram(self.handle, options.count(), options.as_ptr()))
         }
     }
 

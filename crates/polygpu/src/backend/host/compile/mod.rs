@@ -1,19 +1,21 @@
-//! Source to shared object: preprocess, rewrite, then compile and link in one run.
+//! Source to shared object: preprocess, rewrite, compile, link.
 
 mod lex;
+mod object;
 mod rewrite;
+mod scratch;
 mod toolchain;
 mod unit;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use self::rewrite::KernelForm;
+use self::scratch::Scratch;
 use self::toolchain::{Outcome, Toolchain};
 use super::image::Image;
 use super::{ARCHITECTURE, abi};
 use crate::backend::{CompileJob, Compiled, Compiler};
-use crate::{Error, ErrorKind, Result};
+use crate::{Backend, Error, ErrorKind, Result};
 
 const LANGUAGE: &[&str] = &[
     "-std=c++17",
@@ -30,7 +32,12 @@ const LANGUAGE: &[&str] = &[
     "-fdiagnostics-color=never",
 ];
 
-const PREPROCESS: &[&str] = &["-E", "../unit.cpp"];
+/// Without reassociation, which would undo the built-ins' rounding.
+const FAST_MATH: &[&str] = &["-freciprocal-math", "-fno-signed-zeros", "-fno-trapping-math"];
+
+const HEADERS: &str = "../headers";
+const UNIT: &str = "../unit.cpp";
+const OBJECT: &str = "../unit.o";
 const REWRITTEN: &str = "../rewritten.ii";
 const IMAGE: &str = "../image.so";
 
@@ -46,16 +53,13 @@ const BUILD: &[&str] = &[
     #[cfg(target_arch = "aarch64")]
     "-mno-outline-atomics",
     "-pipe",
-    "-shared",
-    "-nostdlib",
-    "-Wl,-z,defs",
+    "-c",
     REWRITTEN,
     "-o",
-    IMAGE,
-    "-lm",
-    "-lc",
-    "-lgcc",
+    OBJECT,
 ];
+
+const LINK: &[&str] = &["-shared", "-nostdlib", "-Wl,-z,defs", "-o", IMAGE, "-lm", "-lc", "-lgcc"];
 
 const CONSTANTS_ONLY: &str = "give `__device__`, `__constant__` and static variables constant \
                               initialisers and no destructors, as a GPU requires";
@@ -69,43 +73,82 @@ impl HostCompiler {
 }
 
 impl Compiler for HostCompiler {
-    fn compile(&self, job: &CompileJob<'_>) -> Result<Compiled> {
+    fn backend(&self) -> Backend {
+        Backend::Host
+    }
+
+    fn compile(&self, job: &CompileJob) -> Result<Compiled> {
         if job.architecture != ARCHITECTURE {
             return Err(Error::unsupported(format!(
                 "the host backend compiles for {ARCHITECTURE}, not {}",
                 job.architecture
             )));
         }
-        let scratch = Scratch::new(&self.0, job)?;
-        let failed = |log: String| {
-            Error::new(ErrorKind::Compile, format!("could not compile {}", job.name)).with_log(log)
-        };
-
-        let Outcome { succeeded, output, log } = scratch.run(PREPROCESS)?;
-        let text = String::from_utf8_lossy(&output);
-        let Some((built_ins, source)) =
-            text.split_once(unit::END_OF_BUILT_INS).filter(|_| succeeded)
-        else {
-            return Err(failed(log));
-        };
-        let compile = |form, options| {
-            scratch.write(REWRITTEN, &[built_ins, &rewrite::rewrite(source, form)].concat())?;
-            scratch.run(options)
-        };
-
-        let built = compile(KernelForm::Launchable, BUILD)?;
-        if !built.succeeded {
-            let plain = compile(KernelForm::Plain, &["-fsyntax-only", REWRITTEN])?;
-            let error = failed(log + if plain.succeeded { &built.log } else { &plain.log });
-            // Only a function's static variable that is initialised at run time needs a guard.
-            let guarded = built.log.contains("__cxa_guard_acquire");
-            return Err(if guarded { error.with_advice(CONSTANTS_ONLY) } else { error });
+        let scratch = Scratch::new(&self.0)?;
+        let object = compile_object(&scratch, job)?;
+        if job.relocatable {
+            return Ok(object);
         }
-        let image = fs::read(scratch.directory.join(IMAGE))
-            .map_err(|error| Error::io("read the compiler's output", error))?;
-        check(&Image::parse(&image)?).map_err(|error| error.context(job.name))?;
-        Ok(Compiled { image, log: log + &built.log, symbols: Vec::new() })
+        let linked = link_objects(&scratch, &[OBJECT]).map_err(|error| error.context(&job.name))?;
+        Ok(Compiled { image: linked.image, log: object.log + &linked.log, symbols: object.symbols })
     }
+}
+
+fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
+    scratch.write(UNIT, unit::assemble(job))?;
+    for (name, text) in &job.headers {
+        scratch.write(&format!("{HEADERS}/{name}"), text)?;
+    }
+    if Path::new(&job.name).file_name().is_some_and(|name| *name == *job.name) {
+        // With this file the compiler quotes the offending lines; without, it only counts them.
+        scratch.write(&job.name, &job.source).ok();
+    }
+    let mut options = LANGUAGE.to_vec();
+    options.extend(if job.fast_math { FAST_MATH } else { &[] });
+    options.extend(job.line_info.then_some("-g1"));
+    let flags: Vec<_> = job.flags.iter().map(String::as_str).collect();
+    let run = |step: &[&str]| scratch.run(&[&options, step, &flags]);
+    let failed = |log: String| {
+        Error::new(ErrorKind::Compile, format!("could not compile {}", job.name)).with_log(log)
+    };
+
+    let mut preprocess = vec!["-E", UNIT, "-I", HEADERS];
+    preprocess.extend(job.include_dirs.iter().flat_map(|folder| ["-I", folder]));
+    let Outcome { succeeded, output, log } = run(&preprocess)?;
+    let text = String::from_utf8_lossy(&output);
+    let Some((built_ins, source)) = text.split_once(unit::END_OF_BUILT_INS).filter(|_| succeeded)
+    else {
+        return Err(failed(log));
+    };
+    let compile = |form, step| {
+        scratch.write(REWRITTEN, [built_ins, &rewrite::rewrite(source, form)].concat())?;
+        run(step)
+    };
+
+    let built = compile(KernelForm::Launchable, BUILD)?;
+    if !built.succeeded {
+        let plain = compile(KernelForm::Plain, &["-fsyntax-only", REWRITTEN])?;
+        return Err(failed(log + if plain.succeeded { &built.log } else { &plain.log }));
+    }
+    let image = scratch.read(OBJECT)?;
+    let symbols = job.instances.iter().enumerate().map(|(index, expression)| {
+        let symbol = object::instance(&image, index).ok_or_else(|| job.not_a_kernel(expression))?;
+        Ok((expression.clone(), symbol))
+    });
+    Ok(Compiled { symbols: symbols.collect::<Result<_>>()?, image, log: log + &built.log })
+}
+
+fn link_objects(scratch: &Scratch<'_>, objects: &[&str]) -> Result<Compiled> {
+    let Outcome { succeeded, log, .. } = scratch.run(&[objects, LINK])?;
+    if !succeeded {
+        // Only a function's static variable that is initialised at run time needs a guard.
+        let guarded = log.contains("__cxa_guard_acquire");
+        let error = Error::new(ErrorKind::Compile, "the code did not link").with_log(log);
+        return Err(if guarded { error.with_advice(CONSTANTS_ONLY) } else { error });
+    }
+    let image = scratch.read(IMAGE)?;
+    check(&Image::parse(&image)?)?;
+    Ok(Compiled { image, log, symbols: Vec::new() })
 }
 
 /// Refuses what a GPU's compiler would.
@@ -124,38 +167,5 @@ fn check(image: &Image) -> Result<()> {
             ),
         )),
         None => Ok(()),
-    }
-}
-
-/// The files of one compilation.
-struct Scratch<'a> {
-    toolchain: &'a Toolchain,
-    /// Where the compiler runs. It holds only the user's source, and the rest is in its parent.
-    directory: PathBuf,
-    _parent: tempfile::TempDir,
-}
-
-impl<'a> Scratch<'a> {
-    fn new(toolchain: &'a Toolchain, job: &CompileJob<'_>) -> Result<Self> {
-        let failed = |error| Error::io("make a temporary directory for the compiler", error);
-        let parent = tempfile::Builder::new().prefix("polygpu-").tempdir().map_err(failed)?;
-        let directory = parent.path().join("source");
-        fs::create_dir(&directory).map_err(failed)?;
-        let scratch = Self { toolchain, directory, _parent: parent };
-        scratch.write("../unit.cpp", &unit::assemble(job))?;
-        if Path::new(job.name).file_name().is_some_and(|name| name == job.name) {
-            // With this file the compiler quotes the offending lines; without, it only counts them.
-            scratch.write(job.name, job.source).ok();
-        }
-        Ok(scratch)
-    }
-
-    fn write(&self, name: &str, text: &str) -> Result<()> {
-        fs::write(self.directory.join(name), text)
-            .map_err(|error| Error::io("write the compiler's input", error))
-    }
-
-    fn run(&self, options: &[&str]) -> Result<Outcome> {
-        self.toolchain.run(&self.directory, &[LANGUAGE, options])
     }
 }

@@ -27,7 +27,7 @@ const BUILT_INS: &str = headers!(
 const ASSERT: &str = "#ifndef assert\n#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n\
                       #define assert POLYGPU_ASSERT\n#endif\n#endif\n";
 
-pub(super) fn assemble(job: &CompileJob<'_>) -> String {
+pub(super) fn assemble(job: &CompileJob) -> String {
     let settings = [
         ("HOST", 1),
         ("WARP_SIZE", job.warp_size as usize),
@@ -44,11 +44,11 @@ pub(super) fn assemble(job: &CompileJob<'_>) -> String {
     let defines: String =
         job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
     let prelude = crate::backend::prelude::HOST;
-    let name = job.name;
-    let source = job.source.trim_start_matches('\u{feff}');
+    let CompileJob { name, source, .. } = job;
+    let instances = super::object::pointers_to(&job.instances);
     format!(
         "{settings}{BUILT_INS}{END_OF_BUILT_INS}\n#line 1 \"<polygpu>/prelude\"\n{prelude}\n\
-         #line 1 \"<defines>\"\n{defines}{ASSERT}#line 1 \"{name}\"\n{source}\n"
+         #line 1 \"<defines>\"\n{defines}{ASSERT}#line 1 \"{name}\"\n{source}\n\n{instances}"
     )
 }
 
