@@ -41,6 +41,7 @@ mod backend;
 mod compile;
 mod env;
 mod error;
+pub mod graph;
 mod image;
 mod kernel;
 mod memory;
@@ -54,7 +55,7 @@ mod sync;
 mod transfer;
 pub mod vmm;
 
-pub use backend::{KernelInfo, MemoryKind, PointerInfo, Priority};
+pub use backend::{CachePreference, KernelInfo, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::*;
 pub use error::{Error, ErrorKind, Rejected, Result};
@@ -63,7 +64,8 @@ pub use error::{Error, ErrorKind, Rejected, Result};
 pub use half::{bf16, f16};
 pub use image::*;
 pub use kernel::{
-    Accepts, AcceptsAll, Aliased, Dim3, In, InOut, Kernel, Launch, Module, Parameter, Signature,
+    Accepts, AcceptsAll, Aliased, Argument, Dim3, Dynamic, In, InOut, Indirect, Kernel, Launch,
+    Module, Need, Occupancy, Parameter, Signature, TensorElement, TensorMap, Tiling,
 };
 pub use memory::{
     AsView, AsViewMut, Buffer, CacheStats, DevicePtr, HostBuffer, HostRead, HostWrite, View,

@@ -36,7 +36,7 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("cuFuncGetAttribute hipFuncGetAttribute", |s, a| {
         s.function(a.word(2))?;
-        let attribute = [MAX_THREADS, 0].get(a.int(1) as usize).copied();
+        let attribute = [MAX_THREADS, 0, 0, 0, 32].get(a.int(1) as usize).copied();
         a.put(0, attribute.ok_or(Stop::Violation("the attribute is not modelled".into()))?)
     }),
     ("cuFuncSetAttribute", |s, a| {

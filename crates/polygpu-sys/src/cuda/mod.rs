@@ -173,4 +173,33 @@ functions! {
         extra: *mut *mut c_void);
     optional [12, 0] cuLaunchKernelEx(
         config: *const CUlaunchConfig, function: CUfunction, arguments: *mut *mut c_void, extra: *mut *mut c_void);
+    optional [12, 0] cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: CUfunction, threads: c_int, shared_bytes: usize);
+    optional [12, 0] cuTensorMapEncodeTiled(
+        map: *mut CUtensorMap, element: CUtensorMapDataType, rank: cuuint32_t, address: *mut c_void,
+        sizes: *const cuuint64_t, strides: *const cuuint64_t, tile: *const cuuint32_t, steps: *const cuuint32_t,
+        interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle, promotion: CUtensorMapL2promotion,
+        fill: CUtensorMapFloatOOBfill);
+
+    optional [12, 0] cuStreamBeginCapture = cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    optional [12, 0] cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    optional [12, 0] cuStreamGetCaptureInfo = cuStreamGetCaptureInfo_v2(
+        stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut cuuint64_t, graph: *mut CUgraph,
+        nodes: *mut *const CUgraphNode, count: *mut usize);
+    optional [12, 3] cuStreamGetCaptureInfo_v3(
+        stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut cuuint64_t, graph: *mut CUgraph,
+        nodes: *mut *const CUgraphNode, edges: *mut *const CUgraphEdgeData, count: *mut usize);
+    optional [12, 0] cuGraphDestroy(graph: CUgraph);
+    optional [12, 0] cuGraphExecDestroy(executable: CUgraphExec);
+    optional [12, 0] cuGraphExecKernelNodeSetParams = cuGraphExecKernelNodeSetParams_v2(
+        executable: CUgraphExec, node: CUgraphNode, parameters: *const CUDA_KERNEL_NODE_PARAMS_v2);
+    optional [12, 0] cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    optional [12, 0] cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: c_ulonglong);
+    optional [12, 0] cuGraphKernelNodeGetParams = cuGraphKernelNodeGetParams_v2(
+        node: CUgraphNode, parameters: *mut CUDA_KERNEL_NODE_PARAMS_v2);
+    optional [12, 0] cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    optional [12, 0] cuGraphNodeGetDependencies(node: CUgraphNode, nodes: *mut CUgraphNode, count: *mut usize);
+    optional [12, 3] cuGraphNodeGetDependencies_v2(
+        node: CUgraphNode, nodes: *mut CUgraphNode, edges: *mut CUgraphEdgeData, count: *mut usize);
+    optional [12, 0] cuGraphNodeGetType(node: CUgraphNode, kind: *mut CUgraphNodeType);
 }

@@ -15,6 +15,10 @@ types! {
         CUcontext;
         CUevent;
         CUfunction;
+        CUgraph;
+        CUgraphExec;
+        CUgraphNode;
+        CUkernel;
         CUlinkState;
         CUmodule;
         CUstream;
@@ -66,6 +70,9 @@ types! {
             CUDA_ERROR_SYSTEM_NOT_READY = 802,
             CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
             CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE = 804,
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
+            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901,
+            CUDA_ERROR_INVALID_CLUSTER_SIZE = 912,
             CUDA_ERROR_UNKNOWN = 999,
         }
         CUdevice_attribute {
@@ -84,26 +91,37 @@ types! {
             CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED = 78,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
             CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
+            CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH = 95,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
             CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED = 99,
             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
             CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
             CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
+            CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH = 120,
             CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS = 122,
             CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED = 125,
+            CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED = 127,
             CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED [12, 3] = 128,
             CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID [12, 2] = 134,
         }
         CUfunction_attribute {
             CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+            CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
+            CU_FUNC_ATTRIBUTE_NUM_REGS = 4,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
         }
         CUfunc_cache {
             CU_FUNC_CACHE_PREFER_NONE = 0,
             CU_FUNC_CACHE_PREFER_SHARED = 1,
             CU_FUNC_CACHE_PREFER_L1 = 2,
             CU_FUNC_CACHE_PREFER_EQUAL = 3,
+        }
+        CUgraphNodeType {
+            CU_GRAPH_NODE_TYPE_KERNEL = 0,
+            CU_GRAPH_NODE_TYPE_MEMCPY = 1,
+            CU_GRAPH_NODE_TYPE_MEMSET = 2,
         }
         CUjit_option {
             CU_JIT_MAX_REGISTERS = 0,
@@ -163,6 +181,41 @@ types! {
             CU_STREAM_MEM_OP_WAIT_VALUE_64 = 4,
             CU_STREAM_MEM_OP_WRITE_VALUE_64 = 5,
         }
+        CUstreamCaptureMode {
+            CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+        }
+        CUstreamCaptureStatus {
+            CU_STREAM_CAPTURE_STATUS_NONE = 0,
+            CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
+            CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2,
+        }
+        CUtensorMapDataType {
+            CU_TENSOR_MAP_DATA_TYPE_UINT8 = 0,
+            CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1,
+            CU_TENSOR_MAP_DATA_TYPE_UINT32 = 2,
+            CU_TENSOR_MAP_DATA_TYPE_INT32 = 3,
+            CU_TENSOR_MAP_DATA_TYPE_UINT64 = 4,
+            CU_TENSOR_MAP_DATA_TYPE_INT64 = 5,
+            CU_TENSOR_MAP_DATA_TYPE_FLOAT16 = 6,
+            CU_TENSOR_MAP_DATA_TYPE_FLOAT32 = 7,
+            CU_TENSOR_MAP_DATA_TYPE_FLOAT64 = 8,
+            CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 = 9,
+        }
+        CUtensorMapFloatOOBfill {
+            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0,
+        }
+        CUtensorMapInterleave {
+            CU_TENSOR_MAP_INTERLEAVE_NONE = 0,
+        }
+        CUtensorMapL2promotion {
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
+        }
+        CUtensorMapSwizzle {
+            CU_TENSOR_MAP_SWIZZLE_NONE = 0,
+            CU_TENSOR_MAP_SWIZZLE_32B = 1,
+            CU_TENSOR_MAP_SWIZZLE_64B = 2,
+            CU_TENSOR_MAP_SWIZZLE_128B = 3,
+        }
     }
     constants {
         CU_EVENT_DEFAULT: c_uint = 0;
@@ -205,6 +258,28 @@ types! {
             dstPitch: usize,
             WidthInBytes: usize,
             Height: usize,
+        }
+        CUDA_KERNEL_NODE_PARAMS_v2 {
+            func: CUfunction,
+            gridDimX: c_uint,
+            gridDimY: c_uint,
+            gridDimZ: c_uint,
+            blockDimX: c_uint,
+            blockDimY: c_uint,
+            blockDimZ: c_uint,
+            sharedMemBytes: c_uint,
+            kernelParams: *mut *mut c_void,
+            extra: *mut *mut c_void,
+            kern: CUkernel,
+            ctx: CUcontext,
+        }
+        CUgraphEdgeData [12, 3] {
+            _fields: [c_uchar; 8],
+        }
+        // CUDA 12 has it too, and asks for only half the alignment.
+        #[repr(align(128))]
+        CUtensorMap [13, 0] {
+            opaque: [cuuint64_t; 16],
         }
         CUlaunchAttribute {
             id: CUlaunchAttributeID,

@@ -164,7 +164,23 @@ functions! {
         function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: hipStream_t, arguments: *mut *mut c_void,
         extra: *mut *mut c_void);
+    optional [6, 0] hipModuleLaunchCooperativeKernel(
+        function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared_bytes: c_uint, stream: hipStream_t, arguments: *mut *mut c_void);
+    optional [6, 0] hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: hipFunction_t, threads: c_int, shared_bytes: usize);
 
+    optional [6, 0] hipStreamBeginCapture(stream: hipStream_t, mode: hipStreamCaptureMode);
+    optional [6, 0] hipStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t);
+    optional [6, 0] hipStreamGetCaptureInfo_v2(
+        stream: hipStream_t, status: *mut hipStreamCaptureStatus, id: *mut c_ulonglong, graph: *mut hipGraph_t,
+        nodes: *mut *const hipGraphNode_t, count: *mut usize);
+    optional [6, 0] hipGraphDestroy(graph: hipGraph_t);
+    optional [6, 0] hipGraphExecDestroy(executable: hipGraphExec_t);
+    optional [6, 0] hipGraphGetNodes(graph: hipGraph_t, nodes: *mut hipGraphNode_t, count: *mut usize);
+    optional [6, 0] hipGraphInstantiateWithFlags(executable: *mut hipGraphExec_t, graph: hipGraph_t, flags: c_ulonglong);
+    optional [6, 0] hipGraphLaunch(executable: hipGraphExec_t, stream: hipStream_t);
+    optional [6, 0] hipGraphNodeGetDependencies(node: hipGraphNode_t, nodes: *mut hipGraphNode_t, count: *mut usize);
     optional [6, 0] hipGraphExecKernelNodeSetParams(
         executable: hipGraphExec_t, node: hipGraphNode_t, parameters: *const hipKernelNodeParams);
     optional [6, 0] hipGraphKernelNodeGetParams(node: hipGraphNode_t, parameters: *mut hipKernelNodeParams);

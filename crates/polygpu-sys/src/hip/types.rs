@@ -11,6 +11,7 @@ types! {
         hipCtx_t;
         hipEvent_t;
         hipFunction_t;
+        hipGraph_t;
         hipGraphExec_t;
         hipGraphNode_t;
         hipMemGenericAllocationHandle_t;
@@ -48,9 +49,12 @@ types! {
             hipErrorLaunchFailure = 719,
             hipErrorCooperativeLaunchTooLarge = 720,
             hipErrorNotSupported = 801,
+            hipErrorStreamCaptureUnsupported = 900,
+            hipErrorStreamCaptureInvalidated = 901,
             hipErrorUnknown = 999,
         }
         hipDeviceAttribute_t {
+            hipDeviceAttributeCooperativeLaunch = 10,
             hipDeviceAttributeManagedMemory = 24,
             hipDeviceAttributeMaxBlockDimX = 26,
             hipDeviceAttributeMaxBlockDimY = 27,
@@ -71,6 +75,8 @@ types! {
         hipFunction_attribute {
             HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
             HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+            HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
+            HIP_FUNC_ATTRIBUTE_NUM_REGS = 4,
         }
         hipFuncCache_t {
             hipFuncCachePreferNone = 0,
@@ -80,6 +86,8 @@ types! {
         }
         hipGraphNodeType {
             hipGraphNodeTypeKernel = 0,
+            hipGraphNodeTypeMemcpy = 1,
+            hipGraphNodeTypeMemset = 2,
         }
         hipJitOption {}
         hipMemcpyKind {
@@ -115,6 +123,14 @@ types! {
         hipMemLocationType {
             hipMemLocationTypeDevice = 1,
             hipMemLocationTypeHost [7, 2] = 2,
+        }
+        hipStreamCaptureMode {
+            hipStreamCaptureModeRelaxed = 2,
+        }
+        hipStreamCaptureStatus {
+            hipStreamCaptureStatusNone = 0,
+            hipStreamCaptureStatusActive = 1,
+            hipStreamCaptureStatusInvalidated = 2,
         }
     }
     constants {

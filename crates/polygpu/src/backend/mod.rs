@@ -4,8 +4,10 @@
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
 mod compiling;
+mod graphs;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
+mod launching;
 mod modules;
 mod open;
 pub(crate) mod prelude;
@@ -21,6 +23,10 @@ mod rocm;
 mod vendor;
 
 pub(crate) use compiling::*;
+pub use graphs::NodeKind;
+pub(crate) use graphs::*;
+pub(crate) use launching::*;
+pub use launching::{CachePreference, Swizzle};
 pub use modules::KernelInfo;
 pub(crate) use modules::*;
 pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};

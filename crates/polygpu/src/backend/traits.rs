@@ -9,13 +9,12 @@
 //! Every method may be called from any thread, runs in its own context, and leaves the thread's
 //! current context as it found it.
 
-use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::types::*;
-use super::{Compiler, Ipc, Modules, Signalling, VirtualMemory};
+use super::{Compiler, Graphs, Ipc, Kernels, Modules, Signalling, VirtualMemory};
 use crate::{Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
@@ -44,6 +43,7 @@ pub(crate) trait DriverContext:
     + Signalling
     + Modules
     + Kernels
+    + Graphs
     + Send
     + Sync
 {
@@ -59,6 +59,7 @@ impl<
         + Signalling
         + Modules
         + Kernels
+        + Graphs
         + Send
         + Sync,
 > DriverContext for T
@@ -158,25 +159,5 @@ pub(crate) trait Copies {
         target: Address,
         pattern: Pattern,
         count: usize,
-    ) -> Result<()>;
-}
-
-/// Kernels and launches.
-pub(crate) trait Kernels {
-    /// Looks up a kernel that `load_module` listed, ready to launch with as much dynamic shared
-    /// memory as the device's limit leaves beside its static use.
-    unsafe fn function(
-        &self,
-        module: ModuleHandle,
-        name: &str,
-    ) -> Result<(FunctionHandle, FunctionInfo)>;
-    /// Queues a launch. `arguments` points to one value of the right size for each of the
-    /// kernel's parameters; the values need not be aligned, and are copied before the return.
-    unsafe fn launch(
-        &self,
-        stream: StreamHandle,
-        function: FunctionHandle,
-        shape: &LaunchShape,
-        arguments: &[*const c_void],
     ) -> Result<()>;
 }

@@ -28,6 +28,12 @@ handles! {
     ModuleHandle;
     /// A kernel of a module. It lives as long as the module.
     FunctionHandle;
+    /// `CUgraph`, `hipGraph_t`, or a host recording.
+    GraphHandle;
+    /// A node of a graph. It lives as long as the graph.
+    NodeHandle;
+    /// `CUgraphExec`, `hipGraphExec_t`, or a host sequence.
+    ExecutableHandle;
 }
 
 /// An address that kernels can use.
@@ -58,6 +64,8 @@ pub(crate) struct DeviceInfo {
     /// It shares the host's page tables, so it may read any memory late, as if it were pinned.
     /// Then even a small upload waits for the stream.
     pub reads_host_in_place: bool,
+    /// A cooperative launch on a capturing stream becomes a node, and does not run at once.
+    pub captures_cooperative: bool,
     pub warp_size: u32,
     pub limits: Limits,
     pub capabilities: Capabilities,
@@ -148,32 +156,4 @@ pub(crate) enum Pattern {
     U8(u8),
     U16(u16),
     U32(u32),
-}
-
-/// A launch that is within the device's and the kernel's limits, and not empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LaunchShape {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
-    pub attributes: Attributes,
-}
-
-/// What a launch asks for beyond the plain one. The device has the capability for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Attributes {
-    /// All blocks run at once. The grid is small enough for that.
-    pub cooperative: bool,
-    /// It may start before the kernel ahead of it has finished.
-    pub early_start: bool,
-    /// Blocks in a cluster, on each axis. They divide the grid.
-    pub cluster: Option<[u8; 3]>,
-}
-
-/// What a loaded kernel needs, and allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FunctionInfo {
-    /// After `__launch_bounds__` and register use.
-    pub max_threads_per_block: u32,
-    pub static_shared_bytes: usize,
 }

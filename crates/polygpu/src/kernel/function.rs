@@ -5,22 +5,23 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::{Module, Signature};
-use crate::backend::{FunctionHandle, FunctionInfo};
+use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
 use crate::{Error, ErrorKind, Limits, Result};
 
 /// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
 pub struct Kernel<P> {
-    pub(super) function: Arc<Function>,
+    pub(crate) function: Arc<Function>,
     parameters: PhantomData<fn(P)>,
 }
 
 /// A kernel without its parameter types.
-pub(super) struct Function {
+pub(crate) struct Function {
     pub handle: FunctionHandle,
     pub info: FunctionInfo,
     /// The device's, kept here because every launch reads them.
     pub limits: Limits,
     pub name: String,
+    pub argument_sizes: Vec<usize>,
     pub module: Module,
 }
 
@@ -29,11 +30,11 @@ impl Module {
     ///
     /// `P` is a tuple with a [`Parameter`](crate::Parameter) for each: `(f32, In<f32>, InOut<f32>, u32)`
     /// for `(float, const float*, float*, unsigned)`. Images record only sizes, so an `i32`
-    /// declared for a `float` goes unnoticed.
+    /// declared for a `float` goes unnoticed. [`Dynamic`](crate::Dynamic) puts the check off until each launch.
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
         let found = self.find(name)?;
-        if found.argument_sizes != P::SIZES {
-            let (actual, declared) = (&found.argument_sizes, P::SIZES);
+        let actual = &found.argument_sizes;
+        if let Some(declared) = P::SIZES.filter(|declared| declared != actual) {
             let message = format!(
                 "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
                 actual.len(),
@@ -47,7 +48,14 @@ impl Module {
             .context()
             .acquire(|driver| unsafe { driver.function(self.handle(), &found.name) })?;
         let limits = self.context().device().limits().clone();
-        let function = Function { handle, info, limits, name: name.into(), module: self.clone() };
+        let function = Function {
+            handle,
+            info,
+            limits,
+            name: name.into(),
+            argument_sizes: actual.clone(),
+            module: self.clone(),
+        };
         Ok(Kernel { function: Arc::new(function), parameters: PhantomData })
     }
 }
@@ -56,6 +64,16 @@ impl Function {
     #[inline]
     pub fn max_dynamic_shared_bytes(&self) -> usize {
         self.limits.max_shared_bytes_per_block.saturating_sub(self.info.static_shared_bytes)
+    }
+
+    /// How many such blocks the whole device runs at once. Both are within the kernel's limits.
+    pub fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        // SAFETY: the module is loaded.
+        let each =
+            self.module.context().native().call(|driver| unsafe {
+                driver.resident_blocks(self.handle, threads, shared_bytes)
+            })?;
+        Ok(each.saturating_mul(self.limits.multiprocessors))
     }
 }
 
@@ -83,6 +101,30 @@ impl<P> Kernel<P> {
     /// The most that [`Launch::shared_bytes`](crate::Launch::shared_bytes) may ask for.
     pub fn max_dynamic_shared_bytes(&self) -> usize {
         self.function.max_dynamic_shared_bytes()
+    }
+
+    /// The size of each of its parameters, in bytes.
+    pub fn argument_sizes(&self) -> &[usize] {
+        &self.function.argument_sizes
+    }
+
+    /// The registers that each thread uses. The host backend has no such figure.
+    pub fn registers_per_thread(&self) -> Option<u32> {
+        self.function.info.registers
+    }
+
+    /// Each thread's stack and spilled registers, in bytes. The host backend has no such figure.
+    pub fn local_bytes_per_thread(&self) -> Option<usize> {
+        self.function.info.local_bytes
+    }
+
+    /// Says how to split the on-chip memory for its later launches, through any look-up.
+    ///
+    /// It is a hint that changes no result. Only NVIDIA devices have a split to choose.
+    pub fn set_cache_preference(&self, preference: CachePreference) -> Result<()> {
+        let native = self.module().context().native();
+        // SAFETY: the module is loaded.
+        native.call(|driver| unsafe { driver.prefer_cache(self.function.handle, preference) })
     }
 }
 

@@ -1,11 +1,10 @@
 //! Launching.
 
-use std::ffi::c_void;
+use std::sync::Arc;
 
-use super::function::Function;
-use super::parameters::Argument;
-use super::{AcceptsAll, Kernel, Launch};
-use crate::{Result, Stream};
+use super::{AcceptsAll, Bound, Function, Kernel, Launch, Signature};
+use crate::backend::LaunchShape;
+use crate::{Error, ErrorKind, Result, Stream};
 
 impl Stream {
     /// Queues a run of `kernel`, after the work that its buffers depend on.
@@ -18,6 +17,7 @@ impl Stream {
     /// The kernel is foreign code. With these arguments and dimensions, it must:
     /// - stay within its buffers and its shared memory,
     /// - write only through [`InOut`](crate::InOut) and [`Aliased`](crate::Aliased) parameters,
+    ///   and reach other buffers only as [`Indirect`](crate::Indirect) declares,
     /// - have the parameter types that were declared (only their sizes can be checked), and
     /// - have no other undefined behaviour, such as a race between its own threads.
     #[inline]
@@ -27,28 +27,73 @@ impl Stream {
         launch: Launch,
         mut arguments: A,
     ) -> Result<()> {
-        P::bind(&mut arguments, |arguments, pointers| {
-            // SAFETY: look-up checked the sizes of `P`, and the caller vouches for the kernel.
-            unsafe { self.launch_function(&kernel.function, &launch, arguments, pointers) }
+        P::bind(&mut arguments, |bound| {
+            kernel.check(bound)?;
+            // SAFETY: the sizes are checked, and the caller vouches for the kernel.
+            unsafe { self.launch_function(&kernel.function, &launch, bound) }
         })
     }
 
     /// # Safety
-    /// As [`launch`](Self::launch), and `pointers` lead to values of the sizes that `function` takes.
+    /// As [`launch`](Self::launch), and the arguments have the sizes that `function` takes.
     unsafe fn launch_function(
         &self,
-        function: &Function,
+        function: &Arc<Function>,
         launch: &Launch,
-        arguments: &[Argument<'_>],
-        pointers: &[*const c_void],
+        bound: Bound<'_>,
     ) -> Result<()> {
         self.context().expect_own(function.module.context(), "the kernel")?;
-        let accesses = arguments.iter().filter_map(Argument::access);
-        let Some(shape) = launch.resolve(function)? else { return self.admit(accesses) };
-        self.submit(accesses, |driver, stream| {
+        let Some(shape) = launch.resolve(function)? else { return self.admit(bound.accesses()) };
+        if let Some(lane) = self.lane() {
+            // SAFETY: as the caller promises.
+            return unsafe { lane.launch(function, &shape, bound) }.map(drop);
+        }
+        self.submit(bound.accesses(), |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
-            unsafe { driver.launch(stream, function.handle, &shape, pointers) }
+            unsafe { driver.launch(stream, function.handle, &shape, bound.pointers) }
         })
         .map(drop)
     }
+}
+
+impl<P: Signature> Kernel<P> {
+    /// Checks the sizes of the arguments, unless look-up has done that.
+    #[inline]
+    fn check(&self, bound: Bound<'_>) -> Result<()> {
+        let (given, sizes) = (bound.arguments, &self.function.argument_sizes);
+        if P::SIZES.is_some()
+            || given.len() == sizes.len()
+                && given
+                    .iter()
+                    .zip(sizes)
+                    .all(|(argument, &size)| argument.as_bytes().len() == size)
+        {
+            return Ok(());
+        }
+        Err(mismatch(&self.function, bound))
+    }
+
+    /// The checks of a launch, for one that is a graph's node.
+    pub(crate) fn resolve_node(&self, launch: &Launch, bound: Bound<'_>) -> Result<LaunchShape> {
+        self.check(bound)?;
+        launch.resolve(&self.function)?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::InvalidLaunch,
+                format!("a graph's launch of `{}` cannot have an empty grid", self.name()),
+            )
+            .with_advice("launch one block, and have the kernel check its index")
+        })
+    }
+}
+
+#[cold]
+fn mismatch(function: &Function, bound: Bound<'_>) -> Error {
+    let given: Vec<_> = bound.arguments.iter().map(|argument| argument.as_bytes().len()).collect();
+    let (name, actual) = (&function.name, &function.argument_sizes);
+    let message = format!(
+        "kernel `{name}` takes {} arguments of {actual:?} bytes, but was given {} of {given:?} bytes",
+        actual.len(),
+        given.len(),
+    );
+    Error::new(ErrorKind::SignatureMismatch, message)
 }

@@ -1,13 +1,11 @@
 //! The types that tie a launch's arguments to a kernel's parameters.
 
-use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::argument::{Argument, Bound};
 use crate::backend::Address;
-use crate::memory::Region;
-use crate::order::Access;
 use crate::{AsView, AsViewMut, View, ViewMut};
 
 /// A `const T*` parameter. It takes `&buffer` or a [`View`].
@@ -33,51 +31,19 @@ pub trait Parameter: sealed::Parameter {}
     message = "a `{Self}` parameter does not take a `{A}`",
     note = "a scalar takes exactly its own type, `In<T>` and `Aliased<T>` take `&buffer`, and `InOut<T>` takes `&mut buffer`"
 )]
-pub trait Accepts<A>: sealed::Accepts<A> {}
+pub trait Accepts<A>: Parameter + sealed::Accepts<A> {}
 
-/// A tuple of up to 24 [`Parameter`]s.
+/// A tuple of up to 24 [`Parameter`]s, or [`Dynamic`](crate::Dynamic).
 pub trait Signature: sealed::Signature {}
 
 /// A [`Signature`] whose parameters each [accept](Accepts) their part of the tuple `A`.
 #[diagnostic::on_unimplemented(
     message = "a kernel with the parameters `{Self}` does not take the arguments `{A}`"
 )]
-pub trait AcceptsAll<A>: sealed::AcceptsAll<A> {}
+pub trait AcceptsAll<A>: Signature + sealed::AcceptsAll<A> {}
 
-/// One argument, without its type.
-pub struct Argument<'a>(Value<'a>);
-
-enum Value<'a> {
-    Bytes(&'a [u8]),
-    Memory(Address, Access<'a>),
-}
-
-impl<'a> Argument<'a> {
-    #[inline]
-    fn memory(region: Region<'a>) -> Self {
-        Self(Value::Memory(region.address, region.access))
-    }
-
-    /// Where its bytes are, for as long as it does not move.
-    #[inline]
-    pub(super) fn pointer(&self) -> *const c_void {
-        match &self.0 {
-            Value::Bytes(bytes) => bytes.as_ptr().cast(),
-            Value::Memory(address, _) => std::ptr::from_ref(address).cast(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn access(&self) -> Option<Access<'a>> {
-        match self.0 {
-            Value::Bytes(_) => None,
-            Value::Memory(_, access) => Some(access),
-        }
-    }
-}
-
-pub(super) mod sealed {
-    use super::{Argument, c_void};
+pub(crate) mod sealed {
+    use super::{Argument, Bound};
 
     pub trait Parameter {
         const SIZE: usize;
@@ -89,15 +55,13 @@ pub(super) mod sealed {
     }
 
     pub trait Signature {
-        const SIZES: &'static [usize];
+        /// `None` if they are checked at each launch instead.
+        const SIZES: Option<&'static [usize]>;
         fn names() -> Vec<String>;
     }
 
     pub trait AcceptsAll<A> {
-        fn bind<R>(
-            arguments: &mut A,
-            then: impl FnOnce(&[Argument<'_>], &[*const c_void]) -> R,
-        ) -> R;
+        fn bind<R>(arguments: &mut A, then: impl FnOnce(Bound<'_>) -> R) -> R;
     }
 }
 
@@ -141,7 +105,7 @@ macro_rules! accepts {
 }
 
 accepts! {
-    [] T, T, |value| Argument(Value::Bytes(bytemuck::bytes_of(value)));
+    [] T, T, |value| Argument::bytes(bytemuck::bytes_of(value));
     [B: AsView<Element = T>] In<T>, &B, |memory| Argument::memory(memory.as_view().region(false));
     [] In<T>, View<'_, T>, |view| Argument::memory(view.region(false));
     [B: AsViewMut<Element = T>] InOut<T>, &mut B, |memory| Argument::memory(memory.as_view_mut().region());
@@ -155,7 +119,7 @@ macro_rules! tuple {
         impl<$($P: Parameter),*> Signature for ($($P,)*) {}
 
         impl<$($P: Parameter),*> sealed::Signature for ($($P,)*) {
-            const SIZES: &'static [usize] = &[$($P::SIZE),*];
+            const SIZES: Option<&'static [usize]> = Some(&[$($P::SIZE),*]);
 
             fn names() -> Vec<String> {
                 vec![$($P::name()),*]
@@ -167,9 +131,9 @@ macro_rules! tuple {
         impl<$($A, $P: Accepts<$A>),*> sealed::AcceptsAll<($($A,)*)> for ($($P,)*) {
             #[inline]
             #[allow(non_snake_case)]
-            fn bind<R>(($($A,)*): &mut ($($A,)*), then: impl FnOnce(&[Argument<'_>], &[*const c_void]) -> R) -> R {
+            fn bind<R>(($($A,)*): &mut ($($A,)*), then: impl FnOnce(Bound<'_>) -> R) -> R {
                 let bound = [$($P::bind($A)),*];
-                then(&bound, &bound.each_ref().map(Argument::pointer))
+                then(Bound::new(&bound, &bound.each_ref().map(Argument::pointer)))
             }
         }
     };

@@ -1,5 +1,6 @@
 //! The dimensions of a launch, and their check against the limits.
 
+use super::attributes::{Need, Wishes};
 use super::function::Function;
 use crate::backend::LaunchShape;
 use crate::{Error, ErrorKind, Result};
@@ -8,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// Conversion never fails or wraps. A launch refuses what is negative or too large.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dim3([i64; 3]);
+pub struct Dim3(pub(super) [i64; 3]);
 
 macro_rules! dim3_from {
     ($($int:ty),*) => {$(
@@ -50,6 +51,7 @@ dim3_from!(u32, usize, i32);
 pub struct Launch {
     extent: Extent,
     shared_bytes: usize,
+    wishes: Wishes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,26 +66,70 @@ impl Launch {
     /// `grid` blocks of `block` threads each. A grid with a 0 in it runs nothing.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self { extent: Extent::Blocks { grid: grid.into(), block: block.into() }, shared_bytes: 0 }
+        Self {
+            extent: Extent::Blocks { grid: grid.into(), block: block.into() },
+            shared_bytes: 0,
+            wishes: Wishes::NONE,
+        }
     }
 
     /// At least `threads` threads along x, in blocks of 256 or of the kernel's maximum if that is
     /// less. The last block may reach past `threads`, so the kernel must check its index.
     #[inline]
     pub fn linear(threads: usize) -> Self {
-        Self { extent: Extent::Linear(threads), shared_bytes: 0 }
+        Self { extent: Extent::Linear(threads), shared_bytes: 0, wishes: Wishes::NONE }
     }
 
-    /// Gives each block this much `extern __shared__` memory.
+    /// Gives each block this much `extern __shared__` memory, up to the device's
+    /// [limit](crate::Kernel::max_dynamic_shared_bytes). No opt-in is needed.
     #[inline]
     pub fn shared_bytes(mut self, bytes: usize) -> Self {
         self.shared_bytes = bytes;
         self
     }
 
+    /// Runs all blocks at once, so that they may call `polygpu_grid_sync()`.
+    ///
+    /// The grid may have at most [`Occupancy::blocks`](crate::Occupancy::blocks). It needs
+    /// [`Capabilities::COOPERATIVE_LAUNCH`](crate::Capabilities::COOPERATIVE_LAUNCH).
+    #[inline]
+    pub fn cooperative(mut self) -> Self {
+        self.wishes.cooperative = true;
+        self
+    }
+
+    /// Groups the blocks into clusters of this size, which divides the grid and has at most 16.
+    ///
+    /// Without [`Capabilities::CLUSTERS`](crate::Capabilities::CLUSTERS), a preferred cluster is one block.
+    #[inline]
+    pub fn cluster(mut self, blocks: impl Into<Dim3>, need: Need) -> Self {
+        self.wishes.set_cluster(blocks.into(), need);
+        self
+    }
+
+    /// Lets the kernel start once the one ahead of it on the stream has called
+    /// `polygpu_start_next()`: programmatic dependent launch.
+    ///
+    /// The kernel must call `polygpu_wait_for_previous()` before it touches memory that earlier
+    /// work uses, and in any case before it ends. Without
+    /// [`Capabilities::DEPENDENT_LAUNCH`](crate::Capabilities::DEPENDENT_LAUNCH), a preferred one starts as usual.
+    #[inline]
+    pub fn dependent(mut self, need: Need) -> Self {
+        self.wishes.dependent = Some(need);
+        self
+    }
+
     /// The shape to give the driver, or `None` for an empty grid.
     #[inline]
-    pub(super) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
+    pub(crate) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
+        match self.dimensions(function)? {
+            Some(shape) if self.wishes.any() => self.wishes.grant(function, shape).map(Some),
+            plain => Ok(plain),
+        }
+    }
+
+    #[inline]
+    fn dimensions(&self, function: &Function) -> Result<Option<LaunchShape>> {
         match self.extent {
             Extent::Blocks { grid, block } => check(function, grid, block, self.shared_bytes),
             // The usual case apart, so that the compiler folds its division and most checks.
@@ -99,7 +145,7 @@ impl Launch {
                 let block = function.info.max_threads_per_block.max(1) as usize;
                 Self::new(threads.div_ceil(block), block)
                     .shared_bytes(self.shared_bytes)
-                    .resolve(function)
+                    .dimensions(function)
             }
         }
     }

@@ -88,7 +88,7 @@ impl Allocation {
             return Self::uncached(context, kind, 0);
         }
         context.native().check()?;
-        let mut entry = context.cache(kind).take(context, stream.timeline(), bytes)?;
+        let mut entry = context.cache(kind).take(context, stream.home(), bytes)?;
         let pending = take(&mut entry.pending);
         Ok(Self::new(context, kind, Backing::Cached(entry), pending))
     }

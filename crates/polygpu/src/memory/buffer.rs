@@ -44,7 +44,12 @@ impl Stream {
     /// it gives back all that is idle and tries again.
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Ok(Buffer::new(Allocation::cached(self, MemoryKind::Device, byte_size::<T>(len)?)?, len))
+        let bytes = byte_size::<T>(len)?;
+        let allocation = match self.lane() {
+            None => Allocation::cached(self, MemoryKind::Device, bytes),
+            Some(lane) => lane.temporary(self, bytes),
+        };
+        Ok(Buffer::new(allocation?, len))
     }
 
     /// A buffer of `len` zeroed elements.

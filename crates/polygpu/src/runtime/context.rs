@@ -1,7 +1,7 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Device, probe};
@@ -42,6 +42,8 @@ pub(super) struct Shared {
     mapper: Mapper,
     /// A stream has waited for a signal or for another process.
     pub(super) has_open_ended_waits: AtomicBool,
+    /// How many captures are under way.
+    pub(super) captures: AtomicUsize,
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
 }
 
@@ -64,6 +66,7 @@ impl Context {
             device_cache: Cache::new(MemoryKind::Device, cache_limit),
             pinned_cache: Cache::new(MemoryKind::Pinned, PINNED_CACHE_BYTES),
             pipeline,
+            captures: AtomicUsize::new(0),
             peers: Mutex::default(),
         })))
     }

@@ -179,6 +179,16 @@ bitflags::bitflags! {
         const IPC = 1 << 8;
         /// Streams that write and wait for 32- and 64-bit words.
         const SIGNALS = 1 << 9;
+        /// Capturing work as a graph, and replaying it.
+        const GRAPHS = 1 << 10;
+        /// Launches whose blocks all run at once, and can wait for each other.
+        const COOPERATIVE_LAUNCH = 1 << 11;
+        /// Clusters of blocks.
+        const CLUSTERS = 1 << 12;
+        /// Programmatic dependent launch: a kernel starts before the one ahead of it has finished.
+        const DEPENDENT_LAUNCH = 1 << 13;
+        /// Tensor maps, for bulk copies of tiles.
+        const TENSOR_MAPS = 1 << 14;
     }
 }
 
@@ -212,6 +222,20 @@ impl Capabilities {
                 "stream signals",
                 "CUDA 12.0 and HIP 6.0 have them, on the devices that report them",
             ),
+            Self::GRAPHS => ("graphs", "CUDA 12.0 and HIP 6.0 have them"),
+            Self::COOPERATIVE_LAUNCH => (
+                "cooperative launch",
+                "CUDA 12.0 and HIP 6.0 have it, on the devices that report it",
+            ),
+            Self::CLUSTERS => (
+                "clusters",
+                "NVIDIA has them from sm_90 on; `Need::Preferred` launches without them elsewhere",
+            ),
+            Self::DEPENDENT_LAUNCH => (
+                "programmatic dependent launch",
+                "NVIDIA has it from sm_90 on; `Need::Preferred` launches without it elsewhere",
+            ),
+            Self::TENSOR_MAPS => ("tensor maps", "NVIDIA has them from sm_90 on"),
             _ => ("such capability", "see `Device::capabilities`"),
         }
     }

@@ -51,13 +51,23 @@ impl Context {
         !self.0.has_open_ended_waits.load(Relaxed)
     }
 
+    /// Counts a capture in or out. While one is under way, the streams do not count as idle.
+    pub(crate) fn note_capture(&self, begins: bool) {
+        if begins {
+            self.0.captures.fetch_add(1, Relaxed)
+        } else {
+            self.0.captures.fetch_sub(1, Relaxed)
+        };
+    }
+
     /// Releases retired resources, if the streams are idle or too many have piled up.
     #[inline]
     pub(crate) fn tidy(&self) {
         let retired = &self.0.retired;
         if !retired.is_empty()
             && (self.may_wait_unasked() && retired.is_crowded()
-                || self.streams().pending().poll().unwrap_or(false))
+                || self.0.captures.load(Relaxed) == 0
+                    && self.streams().pending().poll().unwrap_or(false))
         {
             retired.release_finished();
         }

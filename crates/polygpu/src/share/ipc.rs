@@ -148,7 +148,7 @@ impl IpcEvent {
     pub fn record(&self, stream: &Stream) -> Result<()> {
         stream.context().expect_own(&self.context, "the event")?;
         // SAFETY: both handles are live.
-        stream.timeline().submit_untracked(false, |driver, stream| unsafe {
+        stream.timeline()?.submit_untracked(false, |driver, stream| unsafe {
             driver.record_ipc_event(self.event, stream)
         })
     }
@@ -159,7 +159,7 @@ impl IpcEvent {
         stream.context().expect_own(&self.context, "the event")?;
         self.context.note_open_ended_wait();
         // SAFETY: both handles are live.
-        stream.timeline().submit_untracked(true, |driver, stream| unsafe {
+        stream.timeline()?.submit_untracked(true, |driver, stream| unsafe {
             driver.wait_ipc_event(stream, self.event)
         })
     }

@@ -39,7 +39,7 @@ impl Stream {
     }
 
     fn record_kind(&self, kind: EventKind) -> Result<Event> {
-        let timeline = self.timeline().clone();
+        let timeline = self.timeline()?.clone();
         Ok(Event { mark: timeline.record(kind)?, timeline, context: self.context().clone() })
     }
 
@@ -49,7 +49,7 @@ impl Stream {
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.context().native().check()?;
         self.context().expect_own(&event.context, "the event")?;
-        self.timeline().wait(&event.timeline, &event.mark)
+        self.timeline()?.wait(&event.timeline, &event.mark)
     }
 }
 

@@ -13,8 +13,9 @@ pub use future::Completion;
 pub use signal::{SignalOp, Signals, Word};
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
+use crate::graph::Lane;
 use crate::order::{Access, Timeline};
-use crate::{Context, Result, process};
+use crate::{Context, Error, ErrorKind, Result, process};
 
 /// A queue of device work that runs in order. Clones share it.
 ///
@@ -35,6 +36,8 @@ pub struct Stream(Arc<Shared>);
 
 struct Shared {
     timeline: Arc<Timeline>,
+    /// Set if its work goes into a graph. The capture then owns the timeline, which stays empty.
+    lane: Option<Lane>,
     priority: Priority,
     context: Context,
 }
@@ -51,7 +54,7 @@ impl Context {
     /// [`Capabilities::STREAM_PRIORITIES`](crate::Capabilities::STREAM_PRIORITIES).
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
         let timeline = self.streams().open(priority)?;
-        Ok(Stream(Arc::new(Shared { timeline, priority, context: self.clone() })))
+        Ok(Stream(Arc::new(Shared { timeline, lane: None, priority, context: self.clone() })))
     }
 }
 
@@ -69,27 +72,48 @@ impl Stream {
 
     /// Whether all its work has finished. It does not wait.
     pub fn is_idle(&self) -> Result<bool> {
-        self.timeline().is_idle()
+        self.timeline()?.is_idle()
     }
 
     /// Waits for the work queued so far.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline().synchronize()?;
+        self.timeline()?.synchronize()?;
         self.context().tidy();
         Ok(())
     }
 
+    /// Fails on a stream that is capturing, which takes only what goes through `submit`.
     #[inline]
-    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+    pub(crate) fn timeline(&self) -> Result<&Arc<Timeline>> {
+        if self.0.lane.is_none() { Ok(&self.0.timeline) } else { Err(not_capturable()) }
+    }
+
+    /// The timeline that its allocations are first used on.
+    #[inline]
+    pub(crate) fn home(&self) -> &Arc<Timeline> {
         &self.0.timeline
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self) -> Option<&Lane> {
+        self.0.lane.as_ref()
+    }
+
+    /// The face of this stream, which is capturing, that the user gets.
+    pub(crate) fn as_lane(&self, lane: Lane) -> Self {
+        let Shared { timeline, priority, context, .. } = &*self.0;
+        Self(Arc::new(Shared {
+            timeline: timeline.clone(),
+            lane: Some(lane),
+            priority: *priority,
+            context: context.clone(),
+        }))
     }
 
     /// Fails unless this stream may touch the memory of `accesses`.
     #[inline]
     pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
-        accesses
-            .into_iter()
-            .try_for_each(|access| self.context().expect_reachable(&access.allocation.context))
+        self.context().admit(accesses)
     }
 
     /// Queues one operation, in order with the other uses of the memory of `accesses`.
@@ -101,13 +125,22 @@ impl Stream {
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
         self.admit(accesses.clone())?;
-        self.timeline().submit(accesses, enqueue)
+        match &self.0.lane {
+            None => self.0.timeline.submit(accesses, enqueue),
+            Some(lane) => lane.submit(accesses, enqueue).map(|()| 0),
+        }
     }
+}
+
+#[cold]
+fn not_capturable() -> Error {
+    Error::new(ErrorKind::InvalidState, "this call cannot be part of a graph, and the stream is a capture's")
+        .with_advice("a capture takes launches, copies, fills, uploads and allocations; use another stream for the rest")
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if process::is_live() {
+        if self.lane.is_none() && process::is_live() {
             self.context.streams().abandon(&self.timeline);
         }
     }

@@ -226,7 +226,7 @@ impl Stream {
             context.note_open_ended_wait();
         }
         // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
-        self.timeline()
+        self.timeline()?
             .submit_untracked(waits, |driver, stream| unsafe { driver.signal(stream, &steps) })
     }
 }

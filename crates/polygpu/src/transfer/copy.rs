@@ -131,10 +131,8 @@ impl Stream {
             }
         };
         match (from, to) {
-            (Place::Device(_), Place::Device(_)) => {
-                self.submit([source.access, target.access], enqueue).map(drop)
-            }
             (Place::Pinned(_), Place::Pinned(_)) => {
+                self.timeline()?;
                 let is_one = Arc::ptr_eq(source.access.allocation, target.access.allocation);
                 let _holds = (target.hold()?, (!is_one).then(|| source.hold()).transpose()?);
                 let host = |place: Place| crate::backend::pointer::<u8>(place.address());
@@ -144,7 +142,10 @@ impl Stream {
                 });
                 Ok(())
             }
-            _ => self.submit_marked(source, target, enqueue),
+            (Place::Pinned(_), _) | (_, Place::Pinned(_)) if self.lane().is_none() => {
+                self.submit_marked(source, target, enqueue)
+            }
+            _ => self.submit([source.access, target.access], enqueue).map(drop),
         }
     }
 
@@ -156,9 +157,10 @@ impl Stream {
         target: Region<'_>,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        self.timeline().mark()?;
-        self.timeline().submit([source.access, target.access], enqueue)?;
-        self.timeline().mark()
+        let timeline = self.timeline()?;
+        timeline.mark()?;
+        timeline.submit([source.access, target.access], enqueue)?;
+        timeline.mark()
     }
 
     /// Queues a copy that is not empty, and not between two pinned regions.

@@ -32,6 +32,7 @@ impl Stream {
         &self,
         source: &impl AsView<Element = T>,
     ) -> Result<Vec<T>> {
+        self.timeline()?;
         let (region, len) = (source.as_view().region(false), source.as_view().len());
         if region.bytes == 0 {
             return self.download(source);

@@ -9,7 +9,7 @@ use super::same_length;
 use crate::backend::{DriverContext, MemoryKind, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Allocation, Region, advise_huge_pages};
 use crate::order::Access;
-use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
+use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, HostWrite, Result, Stream};
 
 /// Up to this size, a download through a pinned block of our own beats the driver's staging.
 const BOUNCED_BYTES: usize = 256 << 10;
@@ -98,6 +98,9 @@ impl Stream {
         if source.is_empty() {
             return Ok(());
         }
+        if self.lane().is_some() {
+            return self.capture_upload(source, target);
+        }
         if let Place::Pinned(host) = target.place() {
             // SAFETY: the hold gives this thread the region, so `source` is not in it.
             return target.hold().map(|_hold| unsafe {
@@ -128,8 +131,16 @@ impl Stream {
             return Ok(());
         }
         let uploaded =
-            self.context().native().call(|driver| upload(driver, self.timeline().handle()));
+            self.context().native().call(|driver| upload(driver, self.timeline()?.handle()));
         uploaded.and(self.order(target.access).map(drop))
+    }
+
+    /// Keeps `source` in pinned memory of the graph's own, which each replay copies from.
+    fn capture_upload(&self, source: &[u8], target: Region<'_>) -> Result<()> {
+        let kept = Allocation::cached(self, MemoryKind::Pinned, source.len())?;
+        let writable = Region::whole(&kept, source.len(), true);
+        HostWrite::new(writable, source.len())?.copy_from_slice(source);
+        self.copy_bytes(Region::whole(&kept, source.len(), false), target)
     }
 
     /// Fills `target`, which is as long as `source`.
@@ -138,6 +149,7 @@ impl Stream {
         source: Region<'_>,
         target: &mut [MaybeUninit<u8>],
     ) -> Result<()> {
+        let timeline = self.timeline()?;
         self.admit([source.access])?;
         let bytes = target.len();
         if bytes == 0 {
@@ -166,12 +178,12 @@ impl Stream {
         // SAFETY: both ranges are borrowed until the copy has finished, the host's exclusively.
         unsafe {
             if !self.try_pipeline(transfer)? {
-                self.context().native().call(|driver| {
-                    driver.download(self.timeline().handle(), target, source.address)
-                })?;
+                self.context()
+                    .native()
+                    .call(|driver| driver.download(timeline.handle(), target, source.address))?;
             }
         }
-        self.timeline().note_finished(ordered);
+        timeline.note_finished(ordered);
         self.context().tidy();
         Ok(())
     }
@@ -197,7 +209,7 @@ impl Stream {
         if transfer.bytes < PARALLEL_BYTES || is_pinned() {
             return Ok(false);
         }
-        self.timeline().synchronize()?;
+        self.timeline()?.synchronize()?;
         // SAFETY: as the caller promises.
         unsafe { context.pipeline().run(context, transfer) }
     }

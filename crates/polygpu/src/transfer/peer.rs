@@ -45,6 +45,7 @@ impl Stream {
                 })
             }
             _ => {
+                self.timeline()?;
                 let stream_of = |context: &Context| {
                     if context == self.context() { Ok(self.clone()) } else { context.stream() }
                 };

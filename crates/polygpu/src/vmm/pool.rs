@@ -249,7 +249,7 @@ impl SleepingPool {
 
     /// Waits for the pool's copies, which must end before their memory goes, whatever the `outcome`.
     fn drain(&self, outcome: Result<()>) -> Result<()> {
-        let timeline = self.0.stream.timeline();
+        let timeline = self.0.stream.timeline()?;
         outcome.and(timeline.synchronize().inspect_err(|_| _ = timeline.synchronize()))
     }
 

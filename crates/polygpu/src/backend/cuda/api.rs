@@ -47,12 +47,15 @@ fn kind(status: CUresult) -> ErrorKind {
     match status {
         CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY => ErrorKind::NoDevice,
+        CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED | CUDA_ERROR_STREAM_CAPTURE_INVALIDATED => {
+            ErrorKind::InvalidState
+        }
         CUDA_ERROR_NOT_FOUND => ErrorKind::NotFound,
         CUDA_ERROR_NOT_PERMITTED => ErrorKind::PermissionDenied,
         CUDA_ERROR_NOT_SUPPORTED | CUDA_ERROR_PEER_ACCESS_UNSUPPORTED => ErrorKind::Unsupported,
-        CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
-            ErrorKind::InvalidLaunch
-        }
+        CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+        | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+        | CUDA_ERROR_INVALID_CLUSTER_SIZE => ErrorKind::InvalidLaunch,
         CUDA_ERROR_INVALID_IMAGE
         | CUDA_ERROR_INVALID_PTX
         | CUDA_ERROR_INVALID_SOURCE

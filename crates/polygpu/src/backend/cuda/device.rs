@@ -40,6 +40,7 @@ pub(super) fn describe(api: &Api, version: Version, device: CUdevice) -> Result<
         reads_host_in_place: read(
             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
         )? != 0,
+        captures_cooperative: true,
         warp_size: read(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         limits: Limits {
             max_threads_per_block: read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
@@ -91,7 +92,35 @@ fn capabilities(api: &Api, version: Version, device: CUdevice) -> Result<Capabil
         "cuIpcGetEventHandle",
         "cuIpcOpenEventHandle",
     ]);
+    let graphs = exports(&[
+        "cuStreamBeginCapture",
+        "cuStreamEndCapture",
+        "cuStreamGetCaptureInfo",
+        "cuGraphDestroy",
+        "cuGraphInstantiateWithFlags",
+        "cuGraphExecDestroy",
+        "cuGraphLaunch",
+    ]);
+    let attributes = exports(&["cuLaunchKernelEx"]);
     let table = [
+        (Capabilities::GRAPHS, graphs),
+        (
+            Capabilities::COOPERATIVE_LAUNCH,
+            attributes
+                && exports(&["cuOccupancyMaxActiveBlocksPerMultiprocessor"])
+                && has(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)?,
+        ),
+        (Capabilities::CLUSTERS, attributes && has(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)?),
+        (
+            Capabilities::DEPENDENT_LAUNCH,
+            attributes
+                && attribute(api, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
+        ),
+        (
+            Capabilities::TENSOR_MAPS,
+            exports(&["cuTensorMapEncodeTiled"])
+                && has(CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED)?,
+        ),
         (Capabilities::VIRTUAL_MEMORY, vmm),
         (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(12, 2)),
         (

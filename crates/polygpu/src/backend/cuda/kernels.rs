@@ -4,13 +4,15 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use polygpu_sys::cuda::*;
+use smallvec::SmallVec;
 
 use super::context::Context;
 use super::device;
 use crate::Result;
 use crate::backend::vendor::{c_string, call, count, get, within};
 use crate::backend::{
-    FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    Attributes, CachePreference, FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle,
+    Number, StreamHandle, Swizzle, Tiled, pointer,
 };
 
 impl Kernels for Context {
@@ -42,11 +44,13 @@ impl Kernels for Context {
                     dynamic_shared
                 )
             )?;
-            let max_threads_per_block = read(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-            Ok((
-                FunctionHandle(function.0),
-                FunctionInfo { max_threads_per_block, static_shared_bytes: static_shared as usize },
-            ))
+            let info = FunctionInfo {
+                max_threads_per_block: read(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+                static_shared_bytes: static_shared as usize,
+                registers: Some(read(CU_FUNC_ATTRIBUTE_NUM_REGS)?),
+                local_bytes: Some(read(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize),
+            };
+            Ok((FunctionHandle(function.0), info))
         }
     }
 
@@ -62,6 +66,9 @@ impl Kernels for Context {
             (CUfunction(function.0), CUstream(stream.0), arguments.as_ptr().cast_mut().cast());
         // SAFETY: the handles are live, and the driver only reads the arguments.
         unsafe {
+            if shape.attributes != Attributes::default() {
+                return self.launch_with_attributes(stream, function, shape, arguments);
+            }
             within!(
                 self,
                 call!(cuLaunchKernel(
@@ -78,6 +85,137 @@ impl Kernels for Context {
                     null_mut()
                 ))
             )
+        }
+    }
+
+    unsafe fn resident_blocks(
+        &self,
+        function: FunctionHandle,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        let (function, threads, shared) =
+            (CUfunction(function.0), threads as c_int, shared_bytes as usize);
+        // SAFETY: the function is live.
+        unsafe {
+            within!(
+                self,
+                get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared))
+            )
+        }
+        .map(count)
+    }
+
+    unsafe fn prefer_cache(
+        &self,
+        function: FunctionHandle,
+        preference: CachePreference,
+    ) -> Result<()> {
+        let config = match preference {
+            CachePreference::Automatic => CU_FUNC_CACHE_PREFER_NONE,
+            CachePreference::SharedMemory => CU_FUNC_CACHE_PREFER_SHARED,
+            CachePreference::L1 => CU_FUNC_CACHE_PREFER_L1,
+            CachePreference::Equal => CU_FUNC_CACHE_PREFER_EQUAL,
+        };
+        // SAFETY: the function is live.
+        unsafe { within!(self, call!(cuFuncSetCacheConfig(CUfunction(function.0), config))) }
+    }
+
+    unsafe fn encode_tensor_map(&self, tiled: &Tiled) -> Result<[u64; 16]> {
+        let element = match (tiled.number, tiled.element_bytes) {
+            (Number::BrainFloat, _) => CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+            (Number::Float, 2) => CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+            (Number::Float, 4) => CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+            (Number::Float, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+            (Number::Signed, 4) => CU_TENSOR_MAP_DATA_TYPE_INT32,
+            (Number::Signed, 8) => CU_TENSOR_MAP_DATA_TYPE_INT64,
+            (_, 1) => CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            (_, 2) => CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            (_, 4) => CU_TENSOR_MAP_DATA_TYPE_UINT32,
+            _ => CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        };
+        let swizzle = match tiled.swizzle {
+            Swizzle::None => CU_TENSOR_MAP_SWIZZLE_NONE,
+            Swizzle::Bytes32 => CU_TENSOR_MAP_SWIZZLE_32B,
+            Swizzle::Bytes64 => CU_TENSOR_MAP_SWIZZLE_64B,
+            Swizzle::Bytes128 => CU_TENSOR_MAP_SWIZZLE_128B,
+        };
+        // Never empty, so that a tensor of one axis passes a real pointer too.
+        let (strides, steps) = ([&tiled.strides[..], &[0]].concat(), [1; 5]);
+        // SAFETY: each list is as long as the rank needs, and the tensor is live.
+        let map: CUtensorMap = unsafe {
+            within!(
+                self,
+                get!(cuTensorMapEncodeTiled(
+                    element,
+                    tiled.sizes.len() as u32,
+                    pointer(tiled.address),
+                    tiled.sizes.as_ptr(),
+                    strides.as_ptr(),
+                    tiled.tile.as_ptr(),
+                    steps.as_ptr(),
+                    CU_TENSOR_MAP_INTERLEAVE_NONE,
+                    swizzle,
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+                ))
+            )
+        }?;
+        Ok(map.opaque)
+    }
+}
+
+/// A larger cluster has to be asked for, and not every device grants it.
+const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
+
+impl Context {
+    /// # Safety
+    /// As for [`Kernels::launch`].
+    #[inline(never)]
+    unsafe fn launch_with_attributes(
+        &self,
+        stream: CUstream,
+        function: CUfunction,
+        shape: &LaunchShape,
+        arguments: *mut *mut c_void,
+    ) -> Result<()> {
+        let Attributes { cooperative, early_start, cluster } = shape.attributes;
+        let cluster = cluster.map(|blocks| blocks.map(u32::from));
+        // A flag is an `int` at the start of the same union as a cluster's size.
+        let wanted = [
+            (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, cooperative.then_some([1, 0, 0])),
+            (
+                CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                early_start.then_some([1, 0, 0]),
+            ),
+            (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster),
+        ];
+        let attribute = |(id, value): (_, Option<[u32; 3]>)| {
+            let value =
+                value.map(|[x, y, z]| CUlaunchAttributeValue { x, y, z, ..Default::default() })?;
+            Some(CUlaunchAttribute { id, value, ..Default::default() })
+        };
+        let mut attributes: SmallVec<[_; 3]> = wanted.into_iter().filter_map(attribute).collect();
+        let config = CUlaunchConfig {
+            gridDimX: shape.grid[0],
+            gridDimY: shape.grid[1],
+            gridDimZ: shape.grid[2],
+            blockDimX: shape.block[0],
+            blockDimY: shape.block[1],
+            blockDimZ: shape.block[2],
+            sharedMemBytes: shape.shared_bytes,
+            hStream: stream,
+            numAttrs: attributes.len() as u32,
+            attrs: attributes.as_mut_ptr(),
+        };
+        let _current = self.enter()?;
+        // SAFETY: the handles are live, and the driver only reads the rest.
+        unsafe {
+            if cluster.is_some_and(|[x, y, z]| x * y * z > PORTABLE_CLUSTER_BLOCKS) {
+                let allowed = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+                call!(self.api, cuFuncSetAttribute(function, allowed, 1))?;
+            }
+            call!(self.api, cuLaunchKernelEx(&config, function, arguments, null_mut()))
         }
     }
 }

@@ -5,6 +5,7 @@ pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
+mod graphs;
 mod kernels;
 mod memory;
 mod modules;

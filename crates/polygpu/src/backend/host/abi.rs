@@ -48,4 +48,6 @@ pub(super) struct Launch {
     pub workspace: *mut c_void,
     /// The start of `count` stacks, [`STACK_STRIDE`] apart. Null if memory has run out.
     pub stacks: unsafe extern "C" fn(workspace: *mut c_void, count: u32) -> *mut u8,
+    /// Null unless the launch is cooperative.
+    pub grid_barrier: *mut u32,
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::HostContext;
 use super::modules::{Function, Module};
 use super::operation::Operation;
-use super::pool::Grid;
+use super::pool::{self, Grid};
 use crate::backend::{
     FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
@@ -33,16 +33,35 @@ impl Kernels for HostContext {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        // SAFETY: a live handle points to a function of a loaded module.
-        let function = unsafe { &*function.0.cast::<Function>() };
-        let mut grid = Grid { entry: function.entry, shape: *shape, arguments: Default::default() };
-        for (&value, &size) in arguments.iter().zip(&function.signature.argument_sizes) {
-            // SAFETY: the caller passes a plain value of the right size for each parameter.
-            let bytes = unsafe { std::slice::from_raw_parts(value.cast(), size) };
-            grid.arguments.extend_from_slice(bytes);
+        if shape.attributes.cooperative {
+            pool::require_all_cores()?;
         }
         // SAFETY: the caller keeps the stream, the module and the kernel's memory alive.
-        unsafe { Self::queue(stream).submit(Operation::Launch(grid)) };
+        unsafe { Self::queue(stream).submit(operation(function, shape, arguments)) };
         Ok(())
     }
+
+    /// A block has a core to itself.
+    unsafe fn resident_blocks(&self, _: FunctionHandle, _: u32, _: u32) -> Result<u32> {
+        Ok(1)
+    }
+}
+
+/// # Safety
+///
+/// The function is live, and `arguments` are as for [`Kernels::launch`].
+pub(super) unsafe fn operation(
+    function: FunctionHandle,
+    shape: &LaunchShape,
+    arguments: &[*const c_void],
+) -> Operation {
+    // SAFETY: a live handle points to a function of a loaded module.
+    let function = unsafe { &*function.0.cast::<Function>() };
+    let mut grid = Grid { entry: function.entry, shape: *shape, arguments: Default::default() };
+    for (&value, &size) in arguments.iter().zip(&function.signature.argument_sizes) {
+        // SAFETY: the caller passes a plain value of the right size for each parameter.
+        let bytes = unsafe { std::slice::from_raw_parts(value.cast(), size) };
+        grid.arguments.extend_from_slice(bytes);
+    }
+    Operation::Launch(grid)
 }

@@ -7,6 +7,7 @@
 mod abi;
 mod compile;
 mod copies;
+mod graphs;
 mod image;
 mod ipc;
 mod kernels;
@@ -45,11 +46,15 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         total_memory: memory,
         is_cpu: true,
         reads_host_in_place: false,
+        captures_cooperative: true,
         warp_size: options.warp_size,
         limits: limits(options.warp_size),
         capabilities: Capabilities::all()
             - Capabilities::STREAM_PRIORITIES
-            - Capabilities::FABRIC_SHARING,
+            - Capabilities::FABRIC_SHARING
+            - Capabilities::CLUSTERS
+            - Capabilities::DEPENDENT_LAUNCH
+            - Capabilities::TENSOR_MAPS,
     };
     Ok(Arc::new(HostDriver {
         devices: (0..options.devices).map(device).collect(),

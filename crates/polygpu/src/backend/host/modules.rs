@@ -58,7 +58,12 @@ impl Module {
             let static_shared_bytes = found.static_shared_bytes;
             Function {
                 signature: KernelInfo { name: found.name, argument_sizes: sizes.to_vec() },
-                info: FunctionInfo { max_threads_per_block, static_shared_bytes },
+                info: FunctionInfo {
+                    max_threads_per_block,
+                    static_shared_bytes,
+                    registers: None,
+                    local_bytes: None,
+                },
                 entry: Entry { run_blocks: module.run_blocks, kernel },
             }
         });

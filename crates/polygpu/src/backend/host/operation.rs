@@ -40,6 +40,8 @@ pub(super) enum Operation {
     /// Tells other processes that an event's record is reached.
     Reach(Arc<Segment>, u64),
     WaitReached(Arc<Segment>, u64),
+    /// A graph's nodes, each after those that it depends on.
+    Sequence(Arc<Vec<Operation>>),
     /// Notes the time.
     Stamp(Arc<OnceLock<Instant>>),
 }
@@ -71,6 +73,7 @@ impl Operation {
                 Self::Signal(step) => signal::run(step),
                 Self::Reach(ref event, record) => event.reach(record),
                 Self::WaitReached(ref event, record) => signal::watch(|| event.has_reached(record)),
+                Self::Sequence(ref steps) => steps.iter().for_each(|step| step.run(workspace)),
                 Self::Stamp(ref time) => drop(time.set(Instant::now())),
             }
         }

@@ -3,7 +3,7 @@
 //! One pool serves the process. The stream's own thread works on its grid too, so a launch makes
 //! progress even while other streams keep the whole pool busy.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
 
 use smallvec::SmallVec;
@@ -12,6 +12,7 @@ use super::abi;
 use super::workspace::{self, Workspace};
 use crate::backend::LaunchShape;
 use crate::sync::{lock, wait_while};
+use crate::{Error, ErrorKind, Result};
 
 /// A kernel in a loaded image.
 #[derive(Clone, Copy)]
@@ -47,6 +48,11 @@ impl Grid {
             dynamic_shared: workspace.dynamic_shared(),
             workspace: std::ptr::from_mut(workspace).cast(),
             stacks: workspace::stacks,
+            grid_barrier: if self.shape.attributes.cooperative {
+                GRID_BARRIER.as_ptr()
+            } else {
+                std::ptr::null_mut()
+            },
         };
         // SAFETY: as the caller promises; the workspace is this thread's for life.
         unsafe { (self.entry.run_blocks)(&launch, first, count) }
@@ -102,6 +108,22 @@ static WORKERS: LazyLock<usize> = LazyLock::new(|| {
     (1..*CORES).filter(|_| workspace::spawn("polygpu-worker", help).is_ok()).count()
 });
 
+/// Held while a cooperative grid runs. Two at once could each hold threads that the other needs.
+static COOPERATING: Mutex<()> = Mutex::new(());
+/// What that grid's blocks count their arrivals in.
+static GRID_BARRIER: AtomicU32 = AtomicU32::new(0);
+
+/// Fails unless each block of the largest cooperative grid can have a thread.
+pub(super) fn require_all_cores() -> Result<()> {
+    if *WORKERS + 1 == *CORES {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Io,
+        "could not start a thread for each block of a cooperative launch",
+    ))
+}
+
 fn help(workspace: &mut Workspace) {
     loop {
         let mut job = None;
@@ -122,6 +144,7 @@ fn help(workspace: &mut Workspace) {
 /// The kernel is loaded, and safe to run with these arguments.
 pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) {
     let blocks = grid.shape.grid.iter().map(|&size| u64::from(size)).product();
+    let _alone = grid.shape.attributes.cooperative.then(|| lock(&COOPERATING));
     if blocks == 1 || *WORKERS == 0 {
         // SAFETY: as the caller promises.
         return unsafe { grid.run_blocks(0, blocks, workspace) };

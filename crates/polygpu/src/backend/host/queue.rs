@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
+use super::graphs::Branch;
 use super::operation::Operation;
 use super::workspace::Workspace;
 use crate::sync::{lock, wait_while};
@@ -26,6 +27,8 @@ struct State {
     awaited: Option<u64>,
     asleep: bool,
     closed: bool,
+    /// While this is set, operations go there and do not run.
+    capture: Option<Branch>,
 }
 
 /// The point in a queue at which a number of operations have finished.
@@ -58,6 +61,10 @@ impl Queue {
     /// [`Operation::run`] is safe to call once the earlier operations have finished.
     pub(super) unsafe fn submit(self: &Arc<Self>, operation: Operation) -> Position {
         let mut state = lock(&self.state);
+        if let Some(branch) = &mut state.capture {
+            branch.add(operation);
+            return Position { queue: Arc::clone(self), count: 0 };
+        }
         while state.submitted - state.finished >= CAPACITY {
             let room = state.finished + 1;
             state = self.wait_for(state, room);
@@ -70,6 +77,10 @@ impl Queue {
             self.work_arrived.notify_one();
         }
         Position { queue: Arc::clone(self), count }
+    }
+
+    pub(super) fn with_capture<T>(&self, change: impl FnOnce(&mut Option<Branch>) -> T) -> T {
+        change(&mut lock(&self.state).capture)
     }
 
     /// Does brief `work` on this thread if the queue is idle, and says whether it did.

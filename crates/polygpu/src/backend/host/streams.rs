@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::graphs::Branch;
 use super::operation::Operation;
 use super::queue::{Position, Queue};
 use super::{HostContext, workspace};
@@ -25,6 +26,7 @@ struct Event {
 struct Record {
     position: Position,
     time: Option<Arc<OnceLock<Instant>>>,
+    captured: Option<Branch>,
 }
 
 /// # Safety
@@ -77,8 +79,15 @@ impl Streams for HostContext {
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
         // SAFETY: both handles are live, and a wait touches no memory.
         unsafe {
-            if let Some(record) = latest_record(event).filter(|r| !r.position.is_reached()) {
-                Self::queue(stream).submit(Operation::Wait(record.position));
+            let queue = Self::queue(stream);
+            match latest_record(event) {
+                Some(Record { captured: Some(other), .. }) => {
+                    queue.with_capture(|own| other.join(own))
+                }
+                Some(Record { position, .. }) if !position.is_reached() => {
+                    queue.submit(Operation::Wait(position));
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -103,7 +112,8 @@ impl Streams for HostContext {
             Some(time) => unsafe { queue.submit(Operation::Stamp(Arc::clone(time))) },
             None => queue.end(),
         };
-        *lock(&event.latest) = Some(Record { position, time });
+        *lock(&event.latest) =
+            Some(Record { position, time, captured: queue.with_capture(|branch| branch.clone()) });
         Ok(())
     }
 

@@ -14,6 +14,13 @@ POLYGPU_INLINE unsigned polygpu_lane_id() {
 #define __syncwarp(...) __syncwarp(::polygpu::lanes(__VA_ARGS__))
 
 namespace polygpu {
+POLYGPU_INLINE unsigned* grid_barrier() {
+    unsigned* word = __polygpu::launch->grid_barrier;
+    if (!word) __polygpu::fault("polygpu_grid_sync() needs a cooperative launch");
+    return word;
+}
+POLYGPU_INLINE void relax() { __nanosleep(0); }
+
 struct Binary16 {
     static POLYGPU_INLINE unsigned short narrow(float value) {
         unsigned bits = __float_as_uint(value), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;

@@ -11,12 +11,12 @@ macro_rules! headers {
 
 /// For NVRTC.
 #[cfg(feature = "cuda")]
-pub(crate) const CUDA: &str = headers!("common.h", "cuda.h", "float16.h");
+pub(crate) const CUDA: &str = headers!("common.h", "cuda.h", "float16.h", "grid.h");
 
 /// For hipRTC.
 #[cfg(feature = "rocm")]
-pub(crate) const ROCM: &str = headers!("common.h", "mask.h", "rocm.h", "float16.h");
+pub(crate) const ROCM: &str = headers!("common.h", "mask.h", "rocm.h", "float16.h", "grid.h");
 
 /// For the system's C++ compiler, after the header that supplies CUDA's built-ins.
 #[cfg(all(feature = "host", target_os = "linux"))]
-pub(crate) const HOST: &str = headers!("common.h", "mask.h", "host.h", "float16.h");
+pub(crate) const HOST: &str = headers!("common.h", "mask.h", "host.h", "float16.h", "grid.h");

@@ -62,6 +62,9 @@ fn kind(call: &str, status: hipError_t) -> ErrorKind {
         hipErrorOutOfMemory => ErrorKind::OutOfMemory,
         hipErrorNoDevice => ErrorKind::NoDevice,
         hipErrorInsufficientDriver => ErrorKind::Unavailable,
+        hipErrorStreamCaptureUnsupported | hipErrorStreamCaptureInvalidated => {
+            ErrorKind::InvalidState
+        }
         hipErrorNotFound => ErrorKind::NotFound,
         hipErrorNotSupported | hipErrorPeerAccessUnsupported => ErrorKind::Unsupported,
         hipErrorInvalidImage | hipErrorInvalidKernelFile | hipErrorNoBinaryForGpu => {

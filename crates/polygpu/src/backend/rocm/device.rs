@@ -36,6 +36,8 @@ pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<Dev
         total_memory: properties.totalGlobalMem,
         is_cpu: false,
         reads_host_in_place: false,
+        // Older releases have no capture of it, and run it at once.
+        captures_cooperative: version >= Version::new(7, 2),
         warp_size: count(properties.warpSize),
         limits: Limits {
             max_threads_per_block: read(hipDeviceAttributeMaxThreadsPerBlock)?,
@@ -91,7 +93,25 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
         "hipStreamWriteValue32",
         "hipStreamWriteValue64",
     ]);
+    let graphs = exports(&[
+        "hipStreamBeginCapture",
+        "hipStreamEndCapture",
+        "hipStreamGetCaptureInfo_v2",
+        "hipGraphDestroy",
+        "hipGraphInstantiateWithFlags",
+        "hipGraphExecDestroy",
+        "hipGraphLaunch",
+    ]);
+    let cooperative = exports(&[
+        "hipModuleLaunchCooperativeKernel",
+        "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
+    ]);
     let table = [
+        (Capabilities::GRAPHS, graphs),
+        (
+            Capabilities::COOPERATIVE_LAUNCH,
+            cooperative && has(hipDeviceAttributeCooperativeLaunch)?,
+        ),
         (Capabilities::VIRTUAL_MEMORY, vmm),
         (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(7, 2)),
         (Capabilities::FD_SHARING, cfg!(unix) && sharing),

@@ -1,6 +1,6 @@
 //! Kernels and launches.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use polygpu_sys::hip::*;
@@ -29,6 +29,8 @@ impl Kernels for Context {
             let info = FunctionInfo {
                 max_threads_per_block: read(HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
                 static_shared_bytes: read(HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize,
+                registers: Some(read(HIP_FUNC_ATTRIBUTE_NUM_REGS)?),
+                local_bytes: Some(read(HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize),
             };
             Ok((FunctionHandle(function.0), info))
         }
@@ -49,6 +51,23 @@ impl Kernels for Context {
         );
         // SAFETY: the handles are live, and the runtime only reads the arguments.
         unsafe {
+            if shape.attributes.cooperative {
+                return within!(
+                    self,
+                    call!(hipModuleLaunchCooperativeKernel(
+                        function,
+                        gx,
+                        gy,
+                        gz,
+                        bx,
+                        by,
+                        bz,
+                        shared_bytes,
+                        stream,
+                        arguments
+                    ))
+                );
+            }
             within!(
                 self,
                 call!(hipModuleLaunchKernel(
@@ -66,5 +85,23 @@ impl Kernels for Context {
                 ))
             )
         }
+    }
+
+    unsafe fn resident_blocks(
+        &self,
+        function: FunctionHandle,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        let (function, threads, shared) =
+            (hipFunction_t(function.0), threads as c_int, shared_bytes as usize);
+        // SAFETY: the function is live.
+        unsafe {
+            within!(
+                self,
+                get!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared))
+            )
+        }
+        .map(count)
     }
 }

@@ -20,6 +20,7 @@ struct Launch {
     void* dynamic_shared;  // the same for all of a thread's launches
     void* workspace;
     char* (*stacks)(void* workspace, unsigned count);
+    unsigned* grid_barrier;  // null unless the launch is cooperative
 };
 
 struct Module {

@@ -1,0 +1,60 @@
+//! What a backend implements for graphs. The rules of `traits` hold here too, and no two threads
+//! use one graph or one executable at once.
+
+use std::ffi::c_void;
+
+use super::{ExecutableHandle, FunctionHandle, GraphHandle, LaunchShape, NodeHandle, StreamHandle};
+use crate::Result;
+
+/// What a [`Node`](crate::graph::Node) does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum NodeKind {
+    /// It launches a kernel.
+    Kernel,
+    /// It copies memory.
+    Copy,
+    /// It fills memory.
+    Fill,
+    /// Something else, which another library put into the capture.
+    Other,
+}
+
+pub(crate) struct NodeInfo {
+    pub handle: NodeHandle,
+    pub kind: NodeKind,
+    /// Of a kernel, without its attributes.
+    pub shape: Option<LaunchShape>,
+    pub dependencies: Vec<NodeHandle>,
+}
+
+/// Capturing, and replaying.
+///
+/// A capturing stream takes launches, copies and fills. An event recorded on it stands for its
+/// nodes so far, and a stream that waits for that event joins the capture.
+pub(crate) trait Graphs {
+    /// Starts a capture that puts no limit on what other streams and threads do.
+    unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()>;
+    /// The node of the launch just captured. `None` if the stream has no single latest node.
+    unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>>;
+    /// `stream` began the capture, and has waited for all the others in it.
+    unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle>;
+    /// It has no executable left.
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+    unsafe fn nodes(&self, graph: GraphHandle) -> Result<Vec<NodeInfo>>;
+
+    unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle>;
+    /// None of its replays is unfinished.
+    unsafe fn destroy_executable(&self, executable: ExecutableHandle) -> Result<()>;
+    unsafe fn replay(&self, stream: StreamHandle, executable: ExecutableHandle) -> Result<()>;
+    /// Changes a launch for later replays. The function and the attributes are those captured,
+    /// and the arguments are as for `Kernels::launch`.
+    unsafe fn update_launch(
+        &self,
+        executable: ExecutableHandle,
+        node: NodeHandle,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+    ) -> Result<()>;
+}

@@ -1,0 +1,113 @@
+//! Recording a graph through a closure.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::recorder::{Identity, Recorder};
+use super::{Graph, Lane};
+use crate::{AcceptsAll, Capabilities, Context, Kernel, Launch, Result, Stream};
+
+/// A [`Stream`] whose work goes into a graph, and does not run.
+///
+/// Code written for a stream takes it unchanged. It records launches, copies and fills, and:
+///
+/// - **Uploads.** The graph keeps the bytes, and each replay writes them.
+/// - **Allocations.** The graph keeps the memory. Once such a buffer is dropped, a later one of the
+///   same capture may get its memory, so only the capture's own work should fill it.
+///
+/// Whatever waits, or concerns another context, is refused with
+/// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,
+/// synchronizing, events, signals and replays.
+pub struct Capture {
+    stream: Stream,
+    lane: Lane,
+}
+
+/// One launch of a graph, for [`Executable::update`](super::Executable::update).
+pub struct LaunchToken<P> {
+    pub(super) capture: Identity,
+    pub(super) index: usize,
+    pub(super) kernel: Kernel<P>,
+}
+
+impl Context {
+    /// Records the work that `record` puts on its [`Capture`], and gives the graph with what
+    /// `record` returned. See the [module](crate::graph) for an example.
+    ///
+    /// All other streams work as usual meanwhile, on this thread too. An error or a panic in
+    /// `record` discards the capture and harms nothing else.
+    pub fn capture<R>(&self, record: impl FnOnce(&Capture) -> Result<R>) -> Result<(Graph, R)> {
+        self.device().require(Capabilities::GRAPHS)?;
+        let (recorder, first) = Recorder::begin(self)?;
+        let returned = record(&Capture::new(first))?;
+        Ok((recorder.end()?, returned))
+    }
+}
+
+impl Capture {
+    fn new((stream, lane): (Stream, Lane)) -> Self {
+        Self { stream, lane }
+    }
+
+    /// Another stream of the same capture, which starts behind this one's work so far.
+    ///
+    /// From there the two overlap, except where they touch the same buffer and one writes.
+    /// The capture's end joins them all.
+    pub fn fork(&self) -> Result<Capture> {
+        self.lane.fork().map(Self::new)
+    }
+
+    /// Puts this stream's later work behind what `other` has so far.
+    ///
+    /// Buffers are ordered without this. It is for dependencies that polygpu cannot see.
+    pub fn wait_for(&self, other: &Capture) -> Result<()> {
+        self.lane.wait_for(&other.lane)
+    }
+
+    /// [`Stream::launch`], with a token through which the launch can be changed between replays.
+    /// The grid must not be empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::launch`].
+    pub unsafe fn launch_with_token<P: AcceptsAll<A>, A>(
+        &self,
+        kernel: &Kernel<P>,
+        launch: Launch,
+        mut arguments: A,
+    ) -> Result<LaunchToken<P>> {
+        self.context().expect_own(kernel.module().context(), "the kernel")?;
+        let index = P::bind(&mut arguments, |bound| {
+            let shape = kernel.resolve_node(&launch, bound)?;
+            // SAFETY: the context, the shape and the arguments have just been checked.
+            unsafe { self.lane.launch(&kernel.function, &shape, bound) }
+        })?;
+        Ok(LaunchToken { capture: self.lane.identity(), index, kernel: kernel.clone() })
+    }
+}
+
+impl Deref for Capture {
+    type Target = Stream;
+
+    fn deref(&self) -> &Stream {
+        &self.stream
+    }
+}
+
+impl fmt::Debug for Capture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Capture").field("device", self.context().device()).finish_non_exhaustive()
+    }
+}
+
+impl<P> Clone for LaunchToken<P> {
+    fn clone(&self) -> Self {
+        Self { capture: self.capture.clone(), index: self.index, kernel: self.kernel.clone() }
+    }
+}
+
+impl<P> fmt::Debug for LaunchToken<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LaunchToken({} of {})", self.index, self.kernel.name())
+    }
+}

@@ -1,0 +1,137 @@
+//! Replaying a graph, and changing its launches.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::recording::Recording;
+use super::uses::{Claims, Uses, claims};
+use super::{Graph, LaunchToken};
+use crate::backend::ExecutableHandle;
+use crate::memory::Allocation;
+use crate::native::OnDrop;
+use crate::order::Access;
+use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, Result, Stream};
+
+/// A graph that is ready for [`Stream::replay`].
+///
+/// It keeps its buffers and modules alive, and may be dropped while a replay is in flight.
+pub struct Executable {
+    /// No memory, but written by every replay: that orders them, and destroys the native
+    /// executable after the last. It goes before the modules of `recording` do.
+    turn: Arc<Allocation>,
+    handle: ExecutableHandle,
+    uses: Uses,
+    /// What each of the recording's launches uses now.
+    claims: Vec<Claims>,
+    recording: Arc<Recording>,
+}
+
+impl Graph {
+    /// Prepares it for replay. Each executable starts as captured, and is changed on its own.
+    pub fn instantiate(&self) -> Result<Executable> {
+        let (context, graph) = (self.context(), &self.recording.native);
+        // SAFETY: the graph is live.
+        let handle = context
+            .retrying(|| graph.call(|driver, graph| unsafe { driver.instantiate(graph) }))?;
+        // SAFETY: this is dropped only after the last replay has finished.
+        let destroy = OnDrop::new(context.native(), move |driver| unsafe {
+            driver.destroy_executable(handle)
+        });
+        Ok(Executable {
+            turn: Allocation::over(context, 0, 0, (destroy, graph.clone())),
+            handle,
+            uses: Uses::clone(&self.uses),
+            claims: self.recording.launches.iter().map(|launch| launch.claims.clone()).collect(),
+            recording: self.recording.clone(),
+        })
+    }
+}
+
+impl Executable {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.recording.context
+    }
+
+    /// Gives the launch of `token` new dimensions and arguments. Replays already queued keep the old.
+    ///
+    /// The grid must not be empty, and the attributes must be the captured ones. A buffer that no
+    /// node uses any more is let go. After an error, the launch is as it was.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::launch`]. The graph's edges stay as captured, so the launch must not come
+    /// to share a buffer with a node of another branch, unless both only read it.
+    #[inline]
+    pub unsafe fn update<P: AcceptsAll<A>, A>(
+        &mut self,
+        token: &LaunchToken<P>,
+        launch: Launch,
+        mut arguments: A,
+    ) -> Result<()> {
+        let recording = &*self.recording;
+        let recorded =
+            recording.launches.get(token.index).filter(|_| token.capture == recording.identity);
+        let recorded = recorded.ok_or_else(|| Error::invalid("the token is of another graph"))?;
+        let node = recorded.node.ok_or_else(|| {
+            Error::new(ErrorKind::Driver, "the driver named no node for this launch")
+        })?;
+        P::bind(&mut arguments, |bound| {
+            let shape = token.kernel.resolve_node(&launch, bound)?;
+            if shape.attributes != recorded.attributes {
+                return Err(Error::new(
+                    ErrorKind::InvalidLaunch,
+                    "an update must ask for the attributes that the launch was captured with",
+                ));
+            }
+            recording.context.admit(bound.accesses())?;
+            // SAFETY: the node is this graph's launch of that function, and the rest is checked.
+            recording.native.call(|driver, _| unsafe {
+                driver.update_launch(
+                    self.handle,
+                    node,
+                    recorded.function.handle,
+                    &shape,
+                    bound.pointers,
+                )
+            })?;
+            let (old, new) = (&mut self.claims[token.index], claims(bound.accesses()));
+            if *old != new {
+                self.uses.add(bound.accesses());
+                self.uses.remove(&std::mem::replace(old, new));
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Stream {
+    /// Queues all the work of `executable`, after the work that its buffers depend on, and after
+    /// its earlier replays. It is refused while one of its buffers is asleep.
+    ///
+    /// # Safety
+    ///
+    /// What [`launch`](Self::launch) asks must hold for each of its launches, with what the buffers
+    /// hold now. No part of a [`GrowableBuffer`](crate::GrowableBuffer) that it uses has been
+    /// shrunk away.
+    #[inline]
+    pub unsafe fn replay(&self, executable: &Executable) -> Result<()> {
+        self.context().expect_own(executable.context(), "the graph")?;
+        // Whoever has the turn holds its stream's lock, which the next claimant needs for an
+        // event. So the driver never gets one executable from two threads at once.
+        let turn = Access { allocation: &executable.turn, writes: true };
+        let accesses = std::iter::once(turn).chain(executable.uses.accesses());
+        // SAFETY: the memory is tracked, and the turn keeps the executable until the replay has ended.
+        self.timeline()?
+            .submit(accesses, |driver, stream| unsafe { driver.replay(stream, executable.handle) })
+            .map(drop)
+    }
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executable")
+            .field("device", self.context().device())
+            .finish_non_exhaustive()
+    }
+}

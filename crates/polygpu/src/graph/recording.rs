@@ -1,0 +1,92 @@
+//! What a capture leaves.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::recorder::Identity;
+use super::uses::{Claims, Uses};
+use crate::backend::{Attributes, DriverContext, GraphHandle, NodeHandle};
+use crate::kernel::Function;
+use crate::native::Native;
+use crate::sync::lock;
+use crate::{Context, Result};
+
+/// Captured work, to [inspect](Self::nodes) or to [instantiate](Self::instantiate). Clones share it.
+///
+/// It keeps its buffers and modules alive.
+#[derive(Clone)]
+pub struct Graph {
+    pub(super) recording: Arc<Recording>,
+    pub(super) uses: Arc<Uses>,
+}
+
+/// The part of a graph that its executables keep.
+pub(super) struct Recording {
+    /// Before `launches`, so that it goes before their modules do.
+    pub native: Arc<NativeGraph>,
+    pub launches: Vec<RecordedLaunch>,
+    pub identity: Identity,
+    pub context: Context,
+}
+
+pub(super) struct RecordedLaunch {
+    /// `None` if the launch failed.
+    pub node: Option<NodeHandle>,
+    pub function: Arc<Function>,
+    pub attributes: Attributes,
+    pub arguments: Vec<Vec<u8>>,
+    pub claims: Claims,
+}
+
+pub(super) struct NativeGraph {
+    native: Arc<Native>,
+    /// The vendors' graphs are not thread-safe.
+    handle: Mutex<GraphHandle>,
+}
+
+impl NativeGraph {
+    pub fn new(native: &Arc<Native>, handle: GraphHandle) -> Self {
+        Self { native: native.clone(), handle: Mutex::new(handle) }
+    }
+
+    /// Makes a call that uses the graph or its nodes.
+    #[inline]
+    pub fn call<T>(
+        &self,
+        call: impl FnOnce(&dyn DriverContext, GraphHandle) -> Result<T>,
+    ) -> Result<T> {
+        self.native.call(|driver| call(driver, *lock(&self.handle)))
+    }
+}
+
+impl Drop for NativeGraph {
+    fn drop(&mut self) {
+        // SAFETY: each executable keeps this alive until it is destroyed.
+        self.native.release(|driver| unsafe { driver.destroy_graph(*lock(&self.handle)) });
+    }
+}
+
+impl Graph {
+    pub(super) fn new(
+        context: &Context,
+        identity: Identity,
+        native: NativeGraph,
+        launches: Vec<RecordedLaunch>,
+        uses: Uses,
+    ) -> Self {
+        let recording =
+            Recording { native: Arc::new(native), launches, identity, context: context.clone() };
+        Self { recording: Arc::new(recording), uses: Arc::new(uses) }
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.recording.context
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("device", self.context().device()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,230 @@
+//! Arguments without their types: for lists built at run time, and for the driver.
+
+use std::ffi::c_void;
+use std::fmt;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::parameters::sealed;
+use super::{AcceptsAll, Signature};
+use crate::backend::Address;
+use crate::memory::Region;
+use crate::order::Access;
+use crate::{AsView, View};
+
+/// The signature of a kernel whose parameters are known only at run time.
+///
+/// It takes a reference to a slice, array or `Vec` of [`Argument`]s. Their number and sizes are
+/// checked at each launch.
+///
+/// ```
+/// use polygpu::{Argument, Context, Dynamic, Launch};
+///
+/// let context = Context::gpu_or_host()?;
+/// let stream = context.stream()?;
+/// let module = context.compile(r#"extern "C" __global__ void set(int* to, int n) { *to = n; }"#)?;
+/// let set = module.kernel::<Dynamic>("set")?;
+///
+/// let out = stream.zeros::<i32>(1)?;
+/// let arguments = vec![Argument::writes(&out), Argument::value(7i32)];
+/// // SAFETY: the kernel writes one `int`.
+/// unsafe { stream.launch(&set, Launch::new(1, 1), &arguments)? };
+/// assert_eq!(stream.download(&out)?, [7]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Debug)]
+pub enum Dynamic {}
+
+/// One argument of a [`Dynamic`] kernel.
+#[derive(Clone, Copy)]
+pub struct Argument<'a>(Value<'a>);
+
+const INLINE_BYTES: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Value<'a> {
+    Inline([u8; INLINE_BYTES], usize),
+    Bytes(&'a [u8]),
+    Memory(Address, Access<'a>),
+}
+
+impl<'a> Argument<'a> {
+    /// A copy of `value`. One of over 16 bytes does not compile: borrow it with [`bytes`](Self::bytes).
+    #[inline]
+    pub fn value<T: Pod>(value: T) -> Self {
+        const { assert!(size_of::<T>() <= INLINE_BYTES, "pass a large value with `Argument::bytes`") };
+        let mut bytes = [0; INLINE_BYTES];
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        Self(Value::Inline(bytes, size_of::<T>()))
+    }
+
+    /// A value of any size, as its bytes.
+    #[inline]
+    pub fn bytes(bytes: &'a [u8]) -> Self {
+        Self(Value::Bytes(bytes))
+    }
+
+    /// A pointer to memory that the kernel only reads.
+    #[inline]
+    pub fn reads<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
+        Self::memory(memory.into().region(false))
+    }
+
+    /// A pointer to memory that the kernel writes. As with [`Aliased`](crate::Aliased), a shared
+    /// borrow is enough.
+    #[inline]
+    pub fn writes<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
+        Self::memory(memory.into().region(true))
+    }
+
+    #[inline]
+    pub(super) fn memory(region: Region<'a>) -> Self {
+        Self(Value::Memory(region.address, region.access))
+    }
+
+    /// What the kernel receives.
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Value::Inline(bytes, len) => &bytes[..*len],
+            Value::Bytes(bytes) => bytes,
+            Value::Memory(address, _) => bytemuck::bytes_of(address),
+        }
+    }
+
+    /// Where its bytes are, for as long as it does not move.
+    #[inline]
+    pub(super) fn pointer(&self) -> *const c_void {
+        self.as_bytes().as_ptr().cast()
+    }
+
+    #[inline]
+    fn access(&self) -> Option<Access<'a>> {
+        if let Value::Memory(_, access) = self.0 { Some(access) } else { None }
+    }
+}
+
+impl fmt::Debug for Argument<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Value::Memory(address, Access { writes: true, .. }) => {
+                write!(f, "writes({address:#x})")
+            }
+            Value::Memory(address, _) => write!(f, "reads({address:#x})"),
+            _ => write!(f, "bytes({:?})", self.as_bytes()),
+        }
+    }
+}
+
+impl<'a, B: AsView> From<&'a B> for View<'a, B::Element> {
+    #[inline]
+    fn from(memory: &'a B) -> Self {
+        memory.as_view()
+    }
+}
+
+/// A launch's arguments, with the buffers that the kernel reaches some other way: through a
+/// [`DevicePtr`](crate::DevicePtr) in a struct or a table, a [`TensorMap`](crate::TensorMap), or a
+/// module's global. They are then ordered and kept alive like its pointer arguments.
+///
+/// ```
+/// use polygpu::{Context, DevicePtr, In, Indirect, Launch};
+///
+/// let context = Context::gpu_or_host()?;
+/// let stream = context.stream()?;
+/// let module = context.compile("__global__ void copy(int* const* table) { *table[1] = *table[0]; }")?;
+/// let copy = module.kernel::<(In<DevicePtr<i32>>,)>("copy")?;
+///
+/// let (from, to) = (stream.upload(&[7])?, stream.zeros::<i32>(1)?);
+/// let table = stream.upload(&[from.device_ptr(), to.device_ptr()])?;
+/// let arguments = Indirect::new((&table,)).reads(&from).writes(&to);
+/// // SAFETY: the table has two pointers, to one `int` each.
+/// unsafe { stream.launch(&copy, Launch::new(1, 1), arguments)? };
+/// assert_eq!(context.stream()?.download(&to)?, [7]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Indirect<'a, A> {
+    arguments: A,
+    declared: SmallVec<[Argument<'a>; 4]>,
+}
+
+impl<'a, A> Indirect<'a, A> {
+    /// `arguments` as a launch takes them, with nothing declared yet.
+    #[inline]
+    pub fn new(arguments: A) -> Self {
+        Self { arguments, declared: SmallVec::new() }
+    }
+
+    /// Declares that the kernel reads `memory`.
+    #[inline]
+    pub fn reads<T: Pod>(mut self, memory: impl Into<View<'a, T>>) -> Self {
+        self.declared.push(Argument::reads(memory));
+        self
+    }
+
+    /// Declares that the kernel writes `memory`, and may read it.
+    #[inline]
+    pub fn writes<T: Pod>(mut self, memory: impl Into<View<'a, T>>) -> Self {
+        self.declared.push(Argument::writes(memory));
+        self
+    }
+}
+
+/// All that a launch was given.
+#[derive(Clone, Copy)]
+pub struct Bound<'a> {
+    pub(crate) arguments: &'a [Argument<'a>],
+    /// To the bytes of each.
+    pub(crate) pointers: &'a [*const c_void],
+    declared: &'a [Argument<'a>],
+}
+
+impl<'a> Bound<'a> {
+    #[inline]
+    pub(super) fn new(arguments: &'a [Argument<'a>], pointers: &'a [*const c_void]) -> Self {
+        Self { arguments, pointers, declared: &[] }
+    }
+
+    #[inline]
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'a>> + Clone + use<'a> {
+        self.arguments.iter().chain(self.declared).filter_map(Argument::access)
+    }
+}
+
+impl Signature for Dynamic {}
+
+impl sealed::Signature for Dynamic {
+    const SIZES: Option<&'static [usize]> = None;
+
+    fn names() -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl<'a, L: AsRef<[Argument<'a>]> + ?Sized> AcceptsAll<&L> for Dynamic {}
+
+impl<'a, L: AsRef<[Argument<'a>]> + ?Sized> sealed::AcceptsAll<&L> for Dynamic {
+    #[inline]
+    fn bind<R>(list: &mut &L, then: impl FnOnce(Bound<'_>) -> R) -> R {
+        let arguments = list.as_ref();
+        let mut pointers = SmallVec::<[_; 32]>::new();
+        pointers.extend(arguments.iter().map(Argument::pointer));
+        then(Bound::new(arguments, &pointers))
+    }
+}
+
+impl<A, P: AcceptsAll<A>> AcceptsAll<Indirect<'_, A>> for P {}
+
+impl<A, P: AcceptsAll<A>> sealed::AcceptsAll<Indirect<'_, A>> for P {
+    #[inline]
+    fn bind<R>(indirect: &mut Indirect<'_, A>, then: impl FnOnce(Bound<'_>) -> R) -> R {
+        let Indirect { arguments, declared } = indirect;
+        <P as sealed::AcceptsAll<A>>::bind(arguments, |inner| match inner.declared {
+            [] => then(Bound { declared, ..inner }),
+            more => then(Bound { declared: &[declared, more].concat(), ..inner }),
+        })
+    }
+}
