@@ -13,12 +13,16 @@
 mod harness;
 
 mod allocations;
+mod arguments;
+mod attributes;
 mod blocks;
 mod cache;
 mod compile;
 mod descriptors;
 mod devices;
 mod futures;
+mod graph_lifetimes;
+mod graphs;
 mod growable;
 mod host_buffers;
 mod launches;
@@ -65,5 +69,9 @@ fn main() -> std::process::ExitCode {
         signals::TESTS,
         sharing::TESTS,
         descriptors::TESTS,
+        graphs::TESTS,
+        graph_lifetimes::TESTS,
+        arguments::TESTS,
+        attributes::TESTS,
     ])
 }

@@ -13,6 +13,7 @@ use super::{Outcome, Stop, require, sized};
 
 pub const MIB: usize = 1 << 20;
 
+pub const ADVANCED: &str = include_str!("../../kernels/advanced.cu");
 pub const BASIC: &str = include_str!("../../kernels/basic.cu");
 pub const BLOCK: &str = include_str!("../../kernels/block.cu");
 pub const NUMBERS: &str = include_str!("../../kernels/numbers.cu");

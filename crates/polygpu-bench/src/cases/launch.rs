@@ -1,10 +1,11 @@
 //! The host's time to queue a launch of three buffers and a scalar, on a created stream.
 
+use std::hint::black_box;
 use std::sync::{Arc, Barrier};
 
 use anyhow::Result;
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
-use polygpu::Launch;
+use polygpu::{Argument, Dynamic, Launch};
 
 use crate::measure::{Cost, Race, Role, Row, time};
 use crate::rig::{Binary, Rig};
@@ -68,8 +69,15 @@ fn together(workers: &mut [Worker<'_>]) -> Result<Cost> {
 }
 
 /// Each thread has its own stream and output, and all read the same two inputs.
-fn race(rig: &Rig, name: &str, threads: usize, rounds: usize) -> Result<Vec<Row>> {
+fn race(
+    rig: &Rig,
+    name: &str,
+    threads: usize,
+    rounds: usize,
+    is_dynamic: bool,
+) -> Result<Vec<Row>> {
     let add: &Binary = &rig.module.kernel("add")?;
+    let untyped = &rig.module.kernel::<Dynamic>("add")?;
     let setup = rig.context.stream()?;
     let (a, b) = (&setup.upload(&[1.0; LEN])?, &setup.upload(&[2.0; LEN])?);
     let mut race = Race::default();
@@ -80,12 +88,24 @@ fn race(rig: &Rig, name: &str, threads: usize, rounds: usize) -> Result<Vec<Row>
         let stream = rig.context.stream()?;
         let mut sum = stream.alloc(LEN)?;
         workers.push(Box::new(move |start| {
-            let cost = sample(start, || {
-                // SAFETY: the three buffers have `LEN` elements.
-                Ok(unsafe {
-                    stream.launch(add, Launch::linear(LEN), (a, b, &mut sum, LEN as u32))
-                }?)
-            })?;
+            let cost = if is_dynamic {
+                sample(start, || {
+                    let (a, b, n) =
+                        (Argument::reads(a), Argument::reads(b), Argument::value(LEN as u32));
+                    let list = [a, b, Argument::writes(&sum), n];
+                    // SAFETY: the three buffers have `LEN` elements.
+                    Ok(unsafe {
+                        stream.launch(untyped, Launch::linear(LEN), black_box(&list[..]))
+                    }?)
+                })
+            } else {
+                sample(start, || {
+                    // SAFETY: as above.
+                    Ok(unsafe {
+                        stream.launch(add, Launch::linear(LEN), (a, b, &mut sum, LEN as u32))
+                    }?)
+                })
+            }?;
             stream.synchronize()?;
             Ok(cost)
         }));
@@ -133,9 +153,14 @@ fn race(rig: &Rig, name: &str, threads: usize, rounds: usize) -> Result<Vec<Row>
 }
 
 pub fn one_thread(rig: &Rig, name: &str) -> Result<Vec<Row>> {
-    race(rig, name, 1, 400)
+    race(rig, name, 1, 400, false)
 }
 
 pub fn eight_threads(rig: &Rig, name: &str) -> Result<Vec<Row>> {
-    race(rig, name, 8, 100)
+    race(rig, name, 8, 100, false)
+}
+
+/// The argument list is built anew for each launch.
+pub fn dynamic(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    race(rig, name, 1, 400, true)
 }

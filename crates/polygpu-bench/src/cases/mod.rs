@@ -2,6 +2,7 @@
 
 mod alloc;
 mod copy;
+mod graph;
 mod launch;
 mod overlap;
 pub mod probe;
@@ -19,6 +20,9 @@ type Case = fn(&Rig, &str) -> Result<Vec<Row>>;
 pub const ALL: &[(&str, Case)] = &[
     ("launch", launch::one_thread),
     ("launch_threads", launch::eight_threads),
+    ("launch_dynamic", launch::dynamic),
+    ("graph_replay", graph::replay),
+    ("graph_update", graph::update),
     ("probe_absent", probe::absent),
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),

@@ -1,6 +1,9 @@
 #define POLYGPU_BACKEND "rocm"
 #define POLYGPU_VENDOR_HALF 1
 typedef __half half;
+#ifndef __grid_constant__
+#define __grid_constant__
+#endif
 
 POLYGPU_INLINE unsigned polygpu_lane_id() { return __lane_id(); }
 
