@@ -1,6 +1,8 @@
 //! The `polygpu` command.
 
+mod compile;
 mod info;
+mod inspect;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,12 +21,18 @@ enum Command {
     /// Show each backend, every library that was tried for it, and its devices
     #[command(after_help = "The status is 0 even if no backend is usable.")]
     Info(info::Options),
+    /// Compile kernel source into one file for several targets. It needs no GPU
+    Compile(compile::Options),
+    /// Show the targets, kernels and argument sizes in a file of compiled code
+    Inspect(inspect::Options),
 }
 
 fn main() -> ExitCode {
     let mut out = io::stdout().lock();
     let outcome = match Arguments::parse().command {
         Command::Info(options) => info::run(&options, &mut out),
+        Command::Compile(options) => compile::run(&options),
+        Command::Inspect(options) => inspect::run(&options, &mut out),
     };
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,

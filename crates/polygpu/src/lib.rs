@@ -33,7 +33,8 @@
 //!   stream waits for that on the device. On one stream this costs no driver call.
 //! - **Anything may be dropped at any time**, from any thread. Children keep their parents alive,
 //!   and work in flight keeps alive what it uses.
-//! - **`unsafe` marks foreign code**: [`Stream::launch`] runs a kernel that Rust cannot check.
+//! - **`unsafe` marks foreign code**: [`Stream::launch`] runs a kernel that Rust cannot check,
+//!   and [`Context::load`] trusts a binary image.
 //! - **Errors explain.** An [`Error`] has a portable [kind](ErrorKind), the vendor call that
 //!   failed, and advice. A missing capability is an error, never a silent downgrade.
 
@@ -62,7 +63,7 @@ pub use error::{Error, ErrorKind, Rejected, Result};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
-pub use image::*;
+pub use image::{Bundle, Image, ImageFormat, JitOptions, Target};
 pub use kernel::{
     Accepts, AcceptsAll, Aliased, Argument, Dim3, Dynamic, In, InOut, Indirect, Kernel, Launch,
     Module, Need, Occupancy, Parameter, Signature, TensorElement, TensorMap, Tiling,

@@ -12,6 +12,8 @@ use super::{Args, Done, Stop, require};
 
 const DESCRIPTION: &str = ".standin";
 const INVALID_IMAGE: i32 = 200;
+/// In a cubin's flags before CUDA 13, beside the architecture's number.
+const ARCHITECTURE_SPECIFIC: u32 = 0x800;
 
 pub(super) struct Code {
     pub target: String,
@@ -38,8 +40,21 @@ impl Code {
         Some(Self { target, lanes, kernels: kernels.collect::<Option<_>>()? })
     }
 
+    /// Whether a device of this architecture runs it.
+    pub fn runs_on(&self, architecture: &str) -> bool {
+        let number = |name: &str| name.strip_prefix("sm_")?.parse::<u32>().ok();
+        if let (Some(code), Some(device)) = (number(&self.target), number(architecture)) {
+            return code <= device && code / 10 == device / 10;
+        }
+        let mut parts = self.target.split(':');
+        self.target.strip_suffix('a').is_some_and(|it| number(it).is_some() && it == architecture)
+            || parts.all(|part| architecture.split(':').any(|it| it == part))
+    }
+
     pub fn cubin(&self) -> Vec<u8> {
-        self.elf(elf::EM_CUDA, |object| {
+        let number = self.target.trim_matches(|c: char| !c.is_ascii_digit());
+        let scope = if self.target.ends_with('a') { ARCHITECTURE_SPECIFIC } else { 0 };
+        self.elf(elf::EM_CUDA, number.parse::<u32>().unwrap_or(0) | scope, |object| {
             for kernel in &self.kernels {
                 let (mut attributes, mut offset) = (Vec::new(), 0usize);
                 for (ordinal, &size) in kernel.parameter_sizes.iter().enumerate() {
@@ -79,19 +94,20 @@ impl Code {
             let arguments = explicit.chain([argument(4, "hidden_block_count_x")]);
             map(vec![(".name", kernel.name.into()), (".args", arguments.collect())])
         });
+        let target = format!("amdgcn-amd-amdhsa--{}", self.target);
+        let fields = vec![("amdhsa.kernels", kernels.collect()), ("amdhsa.target", target.into())];
         let mut metadata = Vec::new();
-        rmpv::encode::write_value(&mut metadata, &map(vec![("amdhsa.kernels", kernels.collect())]))
-            .unwrap();
+        rmpv::encode::write_value(&mut metadata, &map(fields)).unwrap();
         let header = [7, metadata.len() as u32, 32].map(u32::to_le_bytes).concat();
         let mut note = [&header[..], b"AMDGPU\0\0", &metadata].concat();
         note.resize(note.len().next_multiple_of(4), 0);
-        self.elf(elf::EM_AMDGPU, |object| {
+        self.elf(elf::EM_AMDGPU, 0, |object| {
             add_section(object, ".note", SectionKind::Note, note);
         })
     }
 
-    fn elf(&self, machine: u16, add_metadata: impl FnOnce(&mut Object<'_>)) -> Vec<u8> {
-        // The writer knows neither machine, so that field is set afterwards.
+    fn elf(&self, machine: u16, flags: u32, add_metadata: impl FnOnce(&mut Object<'_>)) -> Vec<u8> {
+        // The writer knows neither machine, so its fields are set afterwards.
         let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
         let names: Vec<_> = self.kernels.iter().map(|kernel| kernel.name).collect();
         let description = format!("{} {} {}", self.target, self.lanes, names.join(" "));
@@ -99,6 +115,7 @@ impl Code {
         add_metadata(&mut object);
         let mut image = object.write().unwrap();
         image[18..20].copy_from_slice(&machine.to_le_bytes());
+        image[48..52].copy_from_slice(&flags.to_le_bytes());
         image
     }
 }

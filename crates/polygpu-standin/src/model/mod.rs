@@ -9,6 +9,7 @@ mod copies;
 mod device;
 mod image;
 mod kernels;
+mod loading;
 mod memory;
 mod module;
 mod objects;
@@ -26,7 +27,7 @@ use crate::{Product, Spec};
 
 /// Symbols, separated by spaces, and what they do.
 type Row = (&'static str, fn(&mut State, &Args) -> Done);
-const TABLES: [&[Row]; 10] = [
+const TABLES: [&[Row]; 11] = [
     device::CALLS,
     context::CALLS,
     stream::CALLS,
@@ -35,6 +36,7 @@ const TABLES: [&[Row]; 10] = [
     vmm::CALLS,
     sharing::CALLS,
     signal::CALLS,
+    loading::CALLS,
     module::CALLS,
     compiler::CALLS,
 ];
@@ -119,6 +121,7 @@ pub(crate) struct State {
     events: Objects<stream::Event>,
     memory: Objects<memory::Allocation>,
     modules: Objects<image::Code>,
+    variables: loading::Variables,
     functions: Objects<module::Function>,
     programs: Objects<compiler::Program>,
 }
@@ -141,6 +144,7 @@ impl State {
             events: Objects::new("event"),
             memory: Objects::new("allocation"),
             modules: Objects::new("module"),
+            variables: HashMap::new(),
             functions: Objects::new("function"),
             programs: Objects::new("program"),
         }

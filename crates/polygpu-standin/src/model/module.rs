@@ -1,6 +1,5 @@
 //! Modules, functions and launches.
 
-use super::image::Code;
 use super::kernels::{Kernel, Launch, POINTER};
 use super::vmm::READ;
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
@@ -14,16 +13,11 @@ pub(super) struct Function {
 const MAX_THREADS: u32 = 1024;
 
 pub(super) const CALLS: &[Row] = &[
-    ("cuModuleLoadData cuModuleLoadDataEx hipModuleLoadData", |s, a| {
-        let (context, gpu, code) = (s.current()?, s.current_gpu()?, Code::read(a, a.word(1))?);
-        let processor = gpu.architecture.split(':').next();
-        require(code.target == gpu.architecture || Some(&*code.target) == processor, 209)?;
-        a.put(0, s.modules.add(context, code))
-    }),
     ("cuModuleUnload hipModuleUnload", |s, a| {
         let context = s.current_or_dead()?;
         s.forbid_in_use(a.word(0))?;
         s.modules.remove(a.word(0), context)?;
+        s.free_variable(a.word(0))?;
         s.functions.live.retain(|_, (_, function)| function.module != a.word(0));
         s.current().map(drop)
     }),

@@ -5,6 +5,7 @@ mod choice;
 mod devices;
 mod failures;
 mod futures;
+mod images;
 mod jobs;
 mod large_copies;
 mod memory;
@@ -27,6 +28,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         devices::SCENARIOS,
         process::SCENARIOS,
         failures::SCENARIOS,
+        images::SCENARIOS,
         memory::SCENARIOS,
         large_copies::SCENARIOS,
         peers::SCENARIOS,

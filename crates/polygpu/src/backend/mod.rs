@@ -29,7 +29,7 @@ pub(crate) use launching::*;
 pub use launching::{CachePreference, Swizzle};
 pub use modules::KernelInfo;
 pub(crate) use modules::*;
-pub(crate) use open::{kernels_in, offline_compiler, open_host, open_vendor};
+pub(crate) use open::{offline_compiler, open_host, open_vendor, read_host_image};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;

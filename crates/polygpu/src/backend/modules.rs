@@ -1,7 +1,7 @@
 //! What a backend implements to load code. The rules of `traits` hold here too.
 
-use super::ModuleHandle;
-use crate::Result;
+use super::{Address, ModuleHandle};
+use crate::{JitOptions, Result};
 
 /// A kernel as its image declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,8 +24,10 @@ impl KernelInfo {
 
 /// Loading and unloading.
 pub(crate) trait Modules {
-    /// Loads an image, and lists its kernels. The image's code is trusted.
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)>;
+    /// Loads the bytes of an [`Image`](crate::Image), whose code is trusted, and gives the JIT's log.
+    unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)>;
+    /// The address and size of the variable with this symbol, or `ErrorKind::NotFound`.
+    unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)>;
     /// No queued work uses the module. This may wait for the whole device.
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()>;
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Compiler, Driver, KernelInfo};
-use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result};
+use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result, Target};
 
 /// Searches for a vendor's library, noting each candidate. `None` for the host, which has none.
 #[allow(
@@ -49,22 +49,22 @@ pub(crate) fn offline_compiler(backend: Backend) -> Result<Arc<dyn Compiler>> {
         Backend::Cuda => super::cuda::compiler::open(None),
         #[cfg(feature = "rocm")]
         Backend::Rocm => super::rocm::compiler::open(None),
+        Backend::Host => open_host(&HostOptions::new())?.compiler(),
+        #[allow(unreachable_patterns)]
         absent => Err(Error::unsupported(left_out(absent).summary())),
     };
     COMPILERS[backend as usize].get_or_init(open).clone()
 }
 
-/// The kernels that one of `backend`'s images declares.
-#[allow(unused_variables, reason = "`image` is unused without a vendor's feature")]
-pub(crate) fn kernels_in(backend: Backend, image: &[u8]) -> Result<Vec<KernelInfo>> {
-    match backend {
-        #[cfg(feature = "cuda")]
-        Backend::Cuda if crate::image::is_elf(image) => crate::image::cubin::kernels(image),
-        #[cfg(feature = "cuda")]
-        Backend::Cuda => crate::image::ptx::kernels(image),
-        #[cfg(feature = "rocm")]
-        Backend::Rocm => crate::image::amdgpu::kernels(image),
-        absent => Err(Error::unsupported(left_out(absent).summary())),
+/// What an ELF file for a CPU declares. It is `Unsupported` if this build cannot run it.
+#[allow(unused_variables, reason = "`image` is unused without the host backend")]
+pub(crate) fn read_host_image(image: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
+    cfg_if::cfg_if! {
+        if #[cfg(all(feature = "host", target_os = "linux"))] {
+            super::host::read_image(image)
+        } else {
+            Err(Error::unsupported("the image is for a CPU, and this build has no host backend"))
+        }
     }
 }
 

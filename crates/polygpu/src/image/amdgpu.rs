@@ -1,36 +1,44 @@
 //! AMD's code objects: an ELF file whose kernels are described by a MessagePack note.
 
 use object::LittleEndian as LE;
-use object::elf::EM_AMDGPU;
 use object::read::elf::SectionHeader;
 use rmpv::ValueRef;
 
-use super::{damaged, elf};
-use crate::Result;
+use super::{Target, damaged, elf};
 use crate::backend::KernelInfo;
+use crate::{Backend, Error, Result};
 
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Real metadata is five levels deep, and the reader counts a few for each.
 const MAX_DEPTH: usize = 32;
 
-pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelInfo>> {
-    let mut kernels = None::<Vec<_>>;
-    for section in elf::parse(image, EM_AMDGPU, "an AMD code object")?.iter() {
+pub(super) fn read(image: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
+    let (mut target, mut kernels) = (None, Vec::new());
+    for section in elf::parse(image)?.1.iter() {
         let Some(mut notes) = section.notes(LE, image).map_err(damaged)? else { continue };
         while let Some(note) = notes.next().map_err(damaged)? {
             if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
                 let metadata =
                     rmpv::decode::read_value_ref_with_max_depth(&mut note.desc(), MAX_DEPTH)
                         .map_err(damaged)?;
+                target = Some(target_of(&metadata)?);
                 let described: Option<Vec<_>> =
                     list(&metadata, "amdhsa.kernels").iter().map(signature).collect();
                 kernels
-                    .get_or_insert_default()
                     .extend(described.ok_or_else(|| damaged("a kernel's metadata is incomplete"))?);
             }
         }
     }
-    kernels.ok_or_else(|| damaged("it has no metadata"))
+    Ok((target.ok_or_else(|| damaged("it has no metadata"))?, kernels))
+}
+
+/// The end of `amdgcn-amd-amdhsa--gfx942:xnack-`.
+fn target_of(metadata: &ValueRef<'_>) -> Result<Target> {
+    let id = field(metadata, "amdhsa.target").and_then(text);
+    let target = id.and_then(|id| id[id.find("gfx")?..].parse::<Target>().ok());
+    target.filter(|target| target.backend() == Backend::Rocm).ok_or_else(|| {
+        Error::unsupported("the code object names no known target, as those before version 4 do")
+    })
 }
 
 fn signature(kernel: &ValueRef<'_>) -> Option<KernelInfo> {

@@ -1,37 +1,120 @@
 //! Compiled code, and reading the vendors' formats for it. All input here is untrusted.
 
 #[cfg(feature = "rocm")]
-pub(crate) mod amdgpu;
-#[cfg(feature = "cuda")]
-pub(crate) mod cubin;
-#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod amdgpu;
+mod bundle;
+mod container;
+mod cubin;
 mod elf;
-#[cfg(feature = "cuda")]
-pub(crate) mod ptx;
+mod fatbin;
+mod fit;
+mod jit;
+mod notes;
+mod offload;
+mod ptx;
 mod target;
 
+use std::fmt;
+
+use object::elf::{EM_AMDGPU, EM_CUDA};
+
+pub use bundle::Bundle;
+pub use jit::JitOptions;
 pub use target::Target;
 
-use crate::backend::{self, KernelInfo};
-use crate::{CompileOptions, Result};
+use crate::backend::{self, Compiled, KernelInfo};
+use crate::{CompileOptions, Error, ErrorKind, Result, Version};
 
-/// Code for one [`Target`], compiled without a GPU.
+/// The kind of code in an [`Image`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ImageFormat {
+    /// NVIDIA's portable assembly, which the driver finishes.
+    Ptx,
+    /// NVIDIA's machine code.
+    Cubin,
+    /// AMD's machine code.
+    CodeObject,
+    /// A shared object for the host backend.
+    SharedObject,
+}
+
+impl fmt::Display for ImageFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ptx => "PTX",
+            Self::Cubin => "cubin",
+            Self::CodeObject => "code object",
+            Self::SharedObject => "shared object",
+        })
+    }
+}
+
+/// Code for one [`Target`], whose structure has been checked. It belongs to no device.
 #[derive(Clone)]
 pub struct Image {
     target: Target,
+    format: ImageFormat,
+    ptx_version: Option<Version>,
     bytes: Vec<u8>,
     kernels: Vec<KernelInfo>,
+    symbols: Vec<(String, String)>,
+    log: String,
 }
 
 impl Image {
     /// Compiles `source` as [`Context::compile`](crate::Context::compile) would for such a device.
-    /// It needs NVRTC or hipRTC, but no driver.
+    /// It needs the target's compiler, but no driver.
     pub fn compile(source: &str, target: &Target, options: &CompileOptions) -> Result<Self> {
         let compiler = backend::offline_compiler(target.backend())?;
-        let bytes = options.compile(&*compiler, source, target.name(), target.warp_size())?.image;
-        let mut kernels = backend::kernels_in(target.backend(), &bytes)?;
+        let compiled =
+            options.compile(&*compiler, source, target.architecture(), target.warp_size())?;
+        Ok(Self { target: target.clone(), ..Self::from_compiled(compiled)? })
+    }
+
+    /// Reads and checks PTX, a cubin, an AMD code object or an image of the host backend.
+    /// [`Bundle::from_bytes`] also takes the files that hold several.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        container::check_size(bytes.len() as u64)?;
+        let image = Self::read(bytes.into()).map_err(|it| it.with_kind(ErrorKind::InvalidImage))?;
+        image.ok_or_else(unknown_format)
+    }
+
+    pub(crate) fn from_compiled(compiled: Compiled) -> Result<Self> {
+        let Compiled { image, log, symbols } = compiled;
+        Ok(Self { log, symbols, ..Self::read(image)?.ok_or_else(unknown_format)? })
+    }
+
+    /// `None` if it is in no known format, and `Unsupported` if it is whole but of no use here.
+    fn read(mut bytes: Vec<u8>) -> Result<Option<Self>> {
+        if bytes.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidImage, "the image is empty"));
+        }
+        if bytes.starts_with(b"BC\xc0\xde") {
+            return Err(Error::unsupported("it is LLVM bitcode, which is input for a linker"));
+        }
+        let mut ptx_version = None;
+        let (format, (target, mut kernels)) = match elf::machine(&bytes)? {
+            Some(EM_CUDA) => (ImageFormat::Cubin, cubin::read(&bytes)?),
+            #[cfg(feature = "rocm")]
+            Some(EM_AMDGPU) => (ImageFormat::CodeObject, amdgpu::read(&bytes)?),
+            #[cfg(not(feature = "rocm"))]
+            Some(EM_AMDGPU) => {
+                return Err(Error::unsupported("reading AMD's code needs the `rocm` feature"));
+            }
+            Some(_) => {
+                elf::parse(&bytes)?;
+                (ImageFormat::SharedObject, backend::read_host_image(&bytes)?)
+            }
+            None => {
+                let Some(ptx) = ptx::read(&bytes)? else { return Ok(None) };
+                (bytes, ptx_version) = (ptx.text.into(), Some(ptx.version));
+                (ImageFormat::Ptx, (ptx.target, ptx.kernels))
+            }
+        };
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { target: target.clone(), bytes, kernels })
+        let (symbols, log) = Default::default();
+        Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log }))
     }
 
     /// What it was compiled for.
@@ -39,7 +122,17 @@ impl Image {
         &self.target
     }
 
-    /// The cubin, PTX or code object.
+    /// The kind of code.
+    pub fn format(&self) -> ImageFormat {
+        self.format
+    }
+
+    /// The `.version` of PTX, which the driver has to know.
+    pub fn ptx_version(&self) -> Option<Version> {
+        self.ptx_version
+    }
+
+    /// The code. PTX is plain ASCII, without a final NUL.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -48,20 +141,26 @@ impl Image {
     pub fn kernels(&self) -> &[KernelInfo] {
         &self.kernels
     }
+
+    /// Each template instantiation that the compiler was asked for, with its symbol.
+    /// A [`Bundle`] keeps these, and the bare [bytes](Self::as_bytes) do not.
+    pub fn symbols(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.symbols.iter().map(|(expression, symbol)| (&**expression, &**symbol))
+    }
+
+    /// The compiler's warnings. They are not stored.
+    pub fn log(&self) -> &str {
+        &self.log
+    }
 }
 
-impl std::fmt::Debug for Image {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Image")
             .field("target", &self.target)
             .field("kernels", &self.kernels)
             .finish_non_exhaustive()
     }
-}
-
-#[cfg(any(feature = "cuda", feature = "rocm"))]
-pub(crate) fn is_elf(image: &[u8]) -> bool {
-    image.starts_with(&object::elf::ELFMAG)
 }
 
 /// A copy that is aligned and ends in a NUL, as the drivers' load calls expect.
@@ -72,10 +171,11 @@ pub(crate) fn for_driver(image: &[u8]) -> Vec<u64> {
     words
 }
 
-#[cfg(any(feature = "cuda", feature = "rocm"))]
-fn damaged(problem: impl std::fmt::Display) -> crate::Error {
-    crate::Error::new(
-        crate::ErrorKind::InvalidImage,
-        format!("the image is damaged or cut short: {problem}"),
-    )
+fn damaged(problem: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidImage, format!("the image is damaged or cut short: {problem}"))
+}
+
+fn unknown_format() -> Error {
+    Error::new(ErrorKind::InvalidImage, "the image is not PTX, a cubin or an AMD code object")
+        .with_advice("if it is source code, compile it first")
 }

@@ -1,8 +1,18 @@
-//! NVIDIA's portable assembly. Only the kernels' declarations are read.
+//! NVIDIA's portable assembly. Only its heading and the kernels' declarations are read.
 
-use super::damaged;
-use crate::Result;
+use std::iter::Peekable;
+
+use super::{Target, damaged};
 use crate::backend::KernelInfo;
+use crate::{Result, Version};
+
+/// PTX as the driver takes it, and what it declares.
+pub(super) struct Ptx {
+    pub text: String,
+    pub version: Version,
+    pub target: Target,
+    pub kernels: Vec<KernelInfo>,
+}
 
 /// Words and punctuation, without comments and strings.
 struct Tokens<'a>(&'a str);
@@ -34,31 +44,91 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-pub(crate) fn kernels(image: &[u8]) -> Result<Vec<KernelInfo>> {
-    let text = String::from_utf8_lossy(image);
+/// `None` if it does not start as PTX does.
+pub(super) fn read(image: &[u8]) -> Result<Option<Ptx>> {
+    let text = ascii(image);
     let mut tokens = Tokens(&text).peekable();
-    let mut kernels = Vec::new();
-    while tokens.any(|token| token == ".entry") {
-        let name = tokens.next().ok_or_else(|| damaged("a kernel has no name"))?.to_owned();
-        let mut argument_sizes = Vec::new();
-        if tokens.next_if_eq(&"(").is_some() {
-            let list: Vec<_> = tokens.by_ref().take_while(|&token| token != ")").collect();
-            for parameter in
-                list.split(|&token| token == ",").filter(|parameter| !parameter.is_empty())
-            {
-                argument_sizes.push(
-                    size(parameter).ok_or_else(|| {
-                        damaged(format_args!("a parameter of `{name}` has no size"))
-                    })?,
-                );
-            }
+    if tokens.next() != Some(".version") {
+        return Ok(None);
+    }
+    if text.contains('\0') {
+        return Err(damaged("the PTX has a NUL byte, at which the driver would stop reading"));
+    }
+    let (version, target) =
+        heading(&mut tokens).ok_or_else(|| damaged("the PTX has no `.version` and `.target`"))?;
+    let kernels = kernels(tokens)?;
+    Ok(Some(Ptx { text, version, target, kernels }))
+}
+
+/// The text without a byte order mark, carriage returns and final NULs. The assembler refuses
+/// other characters than ASCII even in a comment or a file name, so they become `?`.
+fn ascii(image: &[u8]) -> String {
+    fn clean(units: impl Iterator<Item = u16>) -> String {
+        let kept = units.filter(|&unit| unit != u16::from(b'\r'));
+        let mut text: String =
+            kept.map(|unit| if unit < 0x80 { char::from(unit as u8) } else { '?' }).collect();
+        text.truncate(text.trim_end_matches('\0').len());
+        text
+    }
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        clean(bytes.as_chunks().0.iter().map(|&pair| unit(pair)))
+    };
+    match image {
+        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => clean(rest.iter().map(|&byte| byte.into())),
+    }
+}
+
+/// `8.0 .target sm_90, debug`
+fn heading(tokens: &mut Peekable<Tokens<'_>>) -> Option<(Version, Target)> {
+    let major = tokens.next()?.parse().ok()?;
+    let minor = tokens.next()?.strip_prefix('.')?.parse().ok()?;
+    tokens.next_if_eq(&".target")?;
+    loop {
+        let word = tokens.next()?;
+        if let Some(number) = word.strip_prefix("sm_").or(word.strip_prefix("compute_")) {
+            return Some((Version::new(major, minor), format!("compute_{number}").parse().ok()?));
         }
-        // A declaration without a body is not a kernel of this image.
-        if tokens.find(|&token| matches!(token, "{" | ";")) == Some("{") {
-            kernels.push(KernelInfo { name, argument_sizes });
+        tokens.next_if_eq(&",")?;
+    }
+}
+
+fn kernels(mut tokens: Peekable<Tokens<'_>>) -> Result<Vec<KernelInfo>> {
+    let (mut kernels, mut declared, mut depth) = (Vec::new(), None, 0usize);
+    while let Some(token) = tokens.next() {
+        match token {
+            ".entry" => declared = Some(declaration(&mut tokens)?),
+            // One may stand between a kernel's parameters and its body.
+            ".pragma" => drop(tokens.find(|&token| token == ";")),
+            // A declaration without a body is not a kernel of this image.
+            ";" => declared = None,
+            "{" => {
+                kernels.extend(declared.take());
+                depth += 1;
+            }
+            "}" => {
+                depth = depth.checked_sub(1).ok_or_else(|| damaged("the PTX has a stray `}`"))?
+            }
+            _ => {}
         }
     }
+    if depth > 0 || declared.is_some() {
+        return Err(damaged("the PTX ends within a definition"));
+    }
     Ok(kernels)
+}
+
+fn declaration(tokens: &mut Peekable<Tokens<'_>>) -> Result<KernelInfo> {
+    let name = tokens.next().ok_or_else(|| damaged("a kernel has no name"))?.to_owned();
+    let mut list = Vec::new();
+    if tokens.next_if_eq(&"(").is_some() {
+        list.extend(tokens.take_while(|&token| token != ")"));
+    }
+    let parameters = list.split(|&token| token == ",").filter(|parameter| !parameter.is_empty());
+    let argument_sizes = (parameters.map(size).collect::<Option<_>>())
+        .ok_or_else(|| damaged(format_args!("a parameter of `{name}` has no size")))?;
+    Ok(KernelInfo { name, argument_sizes })
 }
 
 /// The size of `.param .u64 name`, or of `.param .align 8 .b8 name[24]`.
@@ -79,16 +149,16 @@ mod tests {
     #[test]
     fn reads_scalars_pointers_and_structs_but_not_comments_or_declarations() {
         let ptx = br#".version 8.0 // .entry commented()
+            .target texmode_independent, sm_90a
             .file 1 "a .entry b" /* .entry hidden() {} */
             .extern .entry elsewhere(.param .u32 a);
             .visible .entry first(.param .f32 a, .param .u64 .ptr .global .align 1 b,
                 .param .align 8 .b8 c[24], .param .u8 d) .maxntid 128, 1, 1 { ret; }
-            .entry second() { ret; }"#;
-        let found: Vec<_> = kernels(ptx)
-            .unwrap()
-            .into_iter()
-            .map(|kernel| (kernel.name, kernel.argument_sizes))
-            .collect();
+            .entry second() .pragma "nounroll"; { ret; }"#;
+        let ptx = read(ptx).unwrap().unwrap();
+        assert_eq!((ptx.version, ptx.target.name()), (Version::new(8, 0), "compute_90a"));
+        let found: Vec<_> =
+            ptx.kernels.into_iter().map(|kernel| (kernel.name, kernel.argument_sizes)).collect();
         assert_eq!(found, [("first".into(), vec![4, 8, 24, 1]), ("second".into(), vec![])]);
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::{Backend, Error, Result};
 
-/// A GPU architecture to compile for, parsed from the vendor's name for it.
+/// An architecture to compile for, parsed from the vendor's name for it.
 ///
 /// | Name | Meaning |
 /// |---|---|
@@ -14,6 +14,8 @@ use crate::{Backend, Error, Result};
 /// | `compute_80` | PTX, which the driver finishes for that architecture or any later one |
 /// | `gfx942` | AMD machine code |
 /// | `gfx942:sramecc+:xnack-` | The same, for a device with these features on or off |
+/// | `gfx11-generic` | The same, for a whole family |
+/// | `host`, `host:warp64` | The host backend on this kind of CPU, with 32 or 64 lanes |
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     backend: Backend,
@@ -28,20 +30,55 @@ impl Target {
 
     /// Lanes in a warp. HIP uses 32 from gfx10 on.
     pub fn warp_size(&self) -> u32 {
-        if self.name.starts_with("gfx") && !self.name.starts_with("gfx1") { 64 } else { 32 }
+        let is_wide = self.name.starts_with("gfx") && !self.name.starts_with("gfx1");
+        if is_wide || self.name == WIDE_HOST { 64 } else { 32 }
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
+
+    /// As [`Device::architecture`](crate::Device::architecture) would have it.
+    pub(crate) fn architecture(&self) -> &str {
+        if self.backend == Backend::Host { std::env::consts::ARCH } else { &self.name }
+    }
+
+    pub(crate) fn host(warp_size: u32) -> Self {
+        let name = if warp_size == 64 { WIDE_HOST } else { HOST };
+        Self { backend: Backend::Host, name: name.into() }
+    }
 }
 
-fn is_nvidia(name: &str) -> bool {
-    let number = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"));
-    let digits = number.map(|number| number.strip_suffix(['a', 'f']).unwrap_or(number));
-    digits.is_some_and(|digits| {
-        matches!(digits.len(), 2 | 3) && digits.bytes().all(|c| c.is_ascii_digit())
-    })
+const HOST: &str = "host";
+const WIDE_HOST: &str = "host:warp64";
+
+/// The parts of one of NVIDIA's names.
+pub(super) struct Nvidia {
+    pub is_ptx: bool,
+    /// 90 for compute capability 9.0.
+    pub number: u32,
+    pub scope: Scope,
+}
+
+/// Which devices have the instructions that the code may use, from the most to the fewest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Later,
+    Family,
+    Architecture,
+}
+
+impl Nvidia {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (kind, rest) = name.split_once('_').filter(|it| matches!(it.0, "sm" | "compute"))?;
+        let (digits, scope) = match (rest.strip_suffix('a'), rest.strip_suffix('f')) {
+            (Some(digits), _) => (digits, Scope::Architecture),
+            (_, Some(digits)) => (digits, Scope::Family),
+            _ => (rest, Scope::Later),
+        };
+        let number = digits.parse().ok().filter(|_| !digits.starts_with(['+', '0']))?;
+        (10..1000).contains(&number).then_some(Self { is_ptx: kind == "compute", number, scope })
+    }
 }
 
 fn is_amd(name: &str) -> bool {
@@ -62,13 +99,16 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_ascii_lowercase();
-        let backend = if is_nvidia(&name) {
+        let backend = if Nvidia::parse(&name).is_some() {
             Backend::Cuda
         } else if is_amd(&name) {
             Backend::Rocm
+        } else if name == HOST || name == WIDE_HOST {
+            Backend::Host
         } else {
-            return Err(Error::invalid(format!("`{text}` is not a target"))
-                .with_advice("write it like sm_90, compute_80, gfx942 or gfx942:sramecc+:xnack-"));
+            return Err(Error::invalid(format!("`{text}` is not a target")).with_advice(
+                "write it like sm_90, compute_80, gfx942, gfx942:sramecc+:xnack- or host",
+            ));
         };
         Ok(Self { backend, name })
     }

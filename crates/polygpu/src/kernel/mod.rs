@@ -3,7 +3,9 @@
 mod argument;
 mod attributes;
 mod function;
+mod global;
 mod launch;
+mod load;
 mod module;
 mod occupancy;
 mod parameters;

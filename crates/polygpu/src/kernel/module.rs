@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::global::Globals;
 use crate::backend::{Compiled, KernelInfo, ModuleHandle};
 use crate::native::OnDrop;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
 
 /// Kernels loaded into a context. Clones share them.
 ///
-/// It is unloaded after its last [`Kernel`](crate::Kernel) is gone and their launches have finished.
+/// It is unloaded after its last [`Kernel`](crate::Kernel) and [global](Self::global) are gone, and
+/// the work that uses them has finished.
 #[derive(Clone)]
 pub struct Module(Arc<Shared>);
 
@@ -18,19 +20,46 @@ struct Shared {
     kernels: Vec<KernelInfo>,
     log: String,
     symbols: Vec<(String, String)>,
+    globals: Globals,
+    /// Unloads the code when its last clone goes. Only a retired clone may be the last.
+    code: Option<Arc<dyn Send + Sync>>,
     context: Context,
 }
 
 impl Module {
     /// # Safety
-    /// `image` is well formed, and its code is trusted.
+    /// The image's code is trusted.
     pub(crate) unsafe fn load(context: &Context, compiled: Compiled) -> Result<Self> {
-        let Compiled { image, log, symbols } = compiled;
+        let image = Image::from_compiled(compiled)?;
         // SAFETY: the caller vouches for the image.
-        let (handle, mut kernels) =
-            context.acquire(|driver| unsafe { driver.load_module(&image) })?;
-        kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self(Arc::new(Shared { handle, kernels, log, symbols, context: context.clone() })))
+        unsafe { Self::load_image(context, &image, &JitOptions::new(), "") }
+    }
+
+    /// Its log starts with `notes`.
+    ///
+    /// # Safety
+    /// The image's code is trusted.
+    pub(super) unsafe fn load_image(
+        context: &Context,
+        image: &Image,
+        jit: &JitOptions,
+        notes: &str,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the code, and an `Image` has had its bounds checked.
+        let (handle, jit_log) =
+            context.acquire(|driver| unsafe { driver.load_module(image.as_bytes(), jit) })?;
+        // SAFETY: this is dropped only after the last use of the module's kernels and globals.
+        let unload =
+            OnDrop::new(context.native(), move |driver| unsafe { driver.unload_module(handle) });
+        Ok(Self(Arc::new(Shared {
+            handle,
+            kernels: image.kernels().to_vec(),
+            log: [notes, image.log(), &jit_log].concat(),
+            symbols: image.symbols().map(|(name, symbol)| (name.into(), symbol.into())).collect(),
+            globals: Globals::default(),
+            code: Some(Arc::new(unload)),
+            context: context.clone(),
+        })))
     }
 
     /// The context that it is loaded into.
@@ -44,7 +73,7 @@ impl Module {
         self.0.kernels.iter().map(|kernel| kernel.name.as_str())
     }
 
-    /// The compiler's warnings.
+    /// The compiler's warnings, what the driver's JIT said, and why a better image was passed over.
     pub fn log(&self) -> &str {
         &self.0.log
     }
@@ -53,11 +82,24 @@ impl Module {
         self.0.handle
     }
 
+    pub(super) fn globals(&self) -> &Globals {
+        &self.0.globals
+    }
+
+    /// Keeps the code loaded, but not the context alive. Its holder must retire it.
+    pub(super) fn keep_loaded(&self) -> impl Send + Sync + 'static {
+        self.0.code.clone()
+    }
+
+    /// The symbol of a name expression that the compiler was given, or else `name` itself.
+    pub(super) fn symbol<'a>(&'a self, name: &'a str) -> &'a str {
+        let instance = self.0.symbols.iter().find(|(expression, _)| expression == name);
+        instance.map_or(name, |(_, symbol)| symbol)
+    }
+
     /// The kernel with the symbol `name`, or else the only C++ kernel at file scope of that name.
     pub(super) fn find(&self, name: &str) -> Result<&KernelInfo> {
-        let Shared { kernels, symbols, .. } = &*self.0;
-        let instance = symbols.iter().find(|(expression, _)| expression == name);
-        let name = instance.map_or(name, |(_, symbol)| symbol);
+        let (kernels, name) = (&self.0.kernels, self.symbol(name));
         if let Ok(index) = kernels.binary_search_by(|kernel| kernel.name.as_str().cmp(name)) {
             return Ok(&kernels[index]);
         }
@@ -84,12 +126,7 @@ impl Module {
 impl Drop for Shared {
     fn drop(&mut self) {
         // Waiting for everything queued so far spares each launch the tracking of its module.
-        let handle = self.handle;
-        // SAFETY: this is dropped only after the module's last launch has finished.
-        let unload = OnDrop::new(self.context.native(), move |driver| unsafe {
-            driver.unload_module(handle)
-        });
-        self.context.retire_after_all(0, unload);
+        self.context.retire_after_all(0, self.code.take());
     }
 }
 

@@ -6,30 +6,65 @@ use std::ptr::without_provenance_mut;
 use polygpu_sys::cuda::*;
 
 use super::context::Context;
-use crate::backend::vendor::{release, text, within};
-use crate::backend::{KernelInfo, ModuleHandle, Modules};
-use crate::{Result, image};
+use crate::backend::vendor::{c_string, release, text, within};
+use crate::backend::{Address, ModuleHandle, Modules};
+use crate::{JitOptions, Result, image};
+
+const LOG_BYTES: usize = 64 << 10;
 
 impl Modules for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
-        let kernels = crate::backend::kernels_in(crate::Backend::Cuda, image)?;
+    unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
         let image = image::for_driver(image);
-        let mut log = vec![0 as c_char; 16 << 10];
-        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len())];
-        // SAFETY: the image is trusted and terminated, and the log is as long as the driver is told.
+        let [mut errors, mut notes] = [(); 2].map(|()| vec![0 as c_char; LOG_BYTES]);
+        let logs = [
+            (CU_JIT_ERROR_LOG_BUFFER, errors.as_mut_ptr().cast()),
+            (CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, without_provenance_mut(LOG_BYTES)),
+            (CU_JIT_INFO_LOG_BUFFER, notes.as_mut_ptr().cast()),
+            (CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, without_provenance_mut(LOG_BYTES)),
+        ];
+        let settings = [
+            (CU_JIT_MAX_REGISTERS, jit.max_registers),
+            (CU_JIT_OPTIMIZATION_LEVEL, jit.optimization_level),
+            (CU_JIT_GENERATE_LINE_INFO, jit.line_info.then_some(1)),
+            (CU_JIT_GENERATE_DEBUG_INFO, jit.debug_info.then_some(1)),
+            (CU_JIT_LOG_VERBOSE, jit.verbose.then_some(1)),
+        ];
+        let settings = (settings.into_iter())
+            .filter_map(|(option, value)| Some((option, without_provenance_mut(value? as usize))));
+        let (mut options, mut values): (Vec<_>, Vec<_>) = logs.into_iter().chain(settings).unzip();
+        // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
+        // driver is told.
         let module: Result<CUmodule> = unsafe {
             within!(
                 self,
                 get!(cuModuleLoadDataEx(
                     image.as_ptr().cast(),
-                    2,
+                    options.len() as _,
                     options.as_mut_ptr(),
                     values.as_mut_ptr()
                 ))
             )
         };
-        Ok((ModuleHandle(module.map_err(|error| error.with_log(text(&log)))?.0), kernels))
+        // Warnings go to the log of errors.
+        let log = format!("{}\n{}", text(&errors).trim(), text(&notes).trim()).trim().to_owned();
+        match module {
+            Ok(module) => Ok((ModuleHandle(module.0), log)),
+            Err(error) if error.native_code() == Some(CUDA_ERROR_UNSUPPORTED_PTX_VERSION.0) => {
+                Err(error.with_log(log).with_advice(
+                    "the PTX is newer than the driver: upgrade the driver, build the PTX with an \
+                     older toolkit, or ship machine code for this device",
+                ))
+            }
+            Err(error) => Err(error.with_log(log)),
+        }
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
+        let (module, symbol, mut bytes) = (CUmodule(module.0), c_string(symbol)?, 0);
+        // SAFETY: the module is live, and the outputs are locals.
+        let start =
+            unsafe { within!(self, get!(cuModuleGetGlobal(&mut bytes, module, symbol.as_ptr()))) }?;
+        Ok((start, bytes))
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {

@@ -1,9 +1,18 @@
 //! What a compiled image says of itself, read without running any of it.
 
-use object::{Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use std::collections::{HashMap, HashSet};
+use std::mem::offset_of;
 
-use super::abi;
-use crate::{Error, ErrorKind, Result};
+use object::{
+    Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind,
+};
+
+use super::{ARCHITECTURE, abi};
+use crate::backend::KernelInfo;
+use crate::{Error, ErrorKind, Result, Target};
+
+/// A GPU takes 32 KiB of arguments at most.
+const MAX_ARGUMENTS: usize = 32 << 10;
 
 pub(super) struct Image {
     pub warp_size: u32,
@@ -11,6 +20,7 @@ pub(super) struct Image {
     pub module_offset: usize,
     /// By name.
     pub kernels: Vec<ImageKernel>,
+    pub variables: Vec<Variable>,
     /// Whether loading or unloading would run code.
     pub has_initialisers: bool,
 }
@@ -19,8 +29,29 @@ pub(super) struct ImageKernel {
     pub name: String,
     /// Where the [`abi::Kernel`] is, from the start of the loaded image.
     pub offset: usize,
+    pub argument_sizes: Vec<usize>,
     /// Counts what the kernel's own body declares.
     pub static_shared_bytes: usize,
+}
+
+/// A writable variable of the user's.
+pub(super) struct Variable {
+    pub name: String,
+    /// From the start of the loaded image.
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+pub(crate) fn read(bytes: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
+    let image = Image::parse(bytes)?;
+    let kernels = (image.kernels.into_iter())
+        .map(|ImageKernel { name, argument_sizes, .. }| KernelInfo { name, argument_sizes });
+    Ok((Target::host(image.warp_size), kernels.collect()))
+}
+
+/// An image that is whole, but not for this build. A bundle passes over such an entry.
+fn foreign(reason: impl std::fmt::Display) -> Error {
+    invalid(reason).with_kind(ErrorKind::Unsupported)
 }
 
 pub(super) fn invalid(reason: impl std::fmt::Display) -> Error {
@@ -34,18 +65,19 @@ impl Image {
         file.segments().try_for_each(|segment| segment.data().map(drop)).map_err(invalid)?;
         let module = (file.symbol_by_name(abi::MODULE_SYMBOL))
             .filter(|_| file.kind() == ObjectKind::Dynamic)
-            .ok_or_else(|| invalid("it was not compiled for this backend, or has been stripped"))?;
-        let word = |offset: usize| {
-            let section = file.section_by_index(module.section_index()?).ok()?;
-            let bytes =
-                section.data_range(module.address().checked_add(offset as u64)?, 4).ok()??;
-            Some(u32::from_ne_bytes(bytes.try_into().ok()?))
-        };
-        let (Some(abi::VERSION), Some(warp_size)) = (
-            word(std::mem::offset_of!(abi::Module, abi_version)),
-            word(std::mem::offset_of!(abi::Module, warp_size)),
-        ) else {
-            return Err(invalid("another version of polygpu compiled it")
+            .ok_or_else(|| foreign("it was not compiled for this backend, or has been stripped"))?;
+        if !is_native(file.architecture()) {
+            return Err(foreign(format!(
+                "it is for {:?}, not {ARCHITECTURE}",
+                file.architecture()
+            )));
+        }
+        let contents = Contents::new(&file);
+        let word = |offset| contents.word(module.address() as usize, offset);
+        let (Some(abi::VERSION), Some(warp_size @ (32 | 64))) =
+            (word(offset_of!(abi::Module, abi_version)), word(offset_of!(abi::Module, warp_size)))
+        else {
+            return Err(foreign("another version of polygpu compiled it")
                 .with_advice("compile the source again"));
         };
         let has_initialisers = file.sections().any(|section| {
@@ -54,37 +86,117 @@ impl Image {
             section.size() > 0 && prefixes.iter().any(|prefix| name.starts_with(prefix))
         });
         let module_offset = module.address() as usize;
-        Ok(Self { warp_size, module_offset, kernels: kernels(&file), has_initialisers })
+        let kernels = kernels(&contents).ok_or_else(|| invalid("a kernel's record is damaged"))?;
+        Ok(Self {
+            warp_size,
+            module_offset,
+            kernels,
+            variables: variables(&file),
+            has_initialisers,
+        })
     }
+}
+
+/// On any other CPU, the system's loader is left to tell.
+fn is_native(architecture: Architecture) -> bool {
+    match ARCHITECTURE {
+        "x86_64" => architecture == Architecture::X86_64,
+        "aarch64" => architecture == Architecture::Aarch64,
+        _ => true,
+    }
+}
+
+/// The image as it would be if loaded at address 0.
+struct Contents<'a> {
+    file: &'a object::File<'a>,
+    /// By where each is stored. Some linkers leave them out of the bytes.
+    pointers: HashMap<usize, usize>,
+}
+
+impl<'a> Contents<'a> {
+    fn new(file: &'a object::File<'a>) -> Self {
+        let pointers = (file.dynamic_relocations().into_iter().flatten())
+            .filter(|(_, relocation)| !relocation.has_implicit_addend())
+            .map(|(at, relocation)| (at as usize, relocation.addend() as usize));
+        Self { file, pointers: pointers.collect() }
+    }
+
+    fn bytes(&self, start: usize, offset: usize, len: usize) -> Option<&'a [u8]> {
+        let at = start.checked_add(offset)? as u64;
+        self.file.segments().find_map(|segment| segment.data_range(at, len as u64).ok()?)
+    }
+
+    fn word(&self, start: usize, offset: usize) -> Option<u32> {
+        self.bytes(start, offset, size_of::<u32>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    fn pointer(&self, start: usize, offset: usize) -> Option<usize> {
+        let stored = self.bytes(start, offset, size_of::<usize>())?;
+        let relocated = self.pointers.get(&(start + offset)).copied();
+        Some(relocated.unwrap_or_else(|| bytemuck::pod_read_unaligned(stored)))
+    }
+
+    /// Those of the [`abi::Kernel`] at `kernel`.
+    fn argument_sizes(&self, kernel: usize) -> Option<Vec<usize>> {
+        self.bytes(kernel, 0, size_of::<abi::Kernel>())?;
+        let count = self.word(kernel, offset_of!(abi::Kernel, argument_count))? as usize;
+        let list = self.pointer(kernel, offset_of!(abi::Kernel, argument_sizes))?;
+        let len = (count <= MAX_ARGUMENTS).then(|| count * size_of::<usize>())?;
+        let sizes = self.bytes(list, 0, len)?.chunks_exact(size_of::<usize>());
+        Some(sizes.map(bytemuck::pod_read_unaligned).collect())
+    }
+}
+
+/// Constants are left out, since a write to one would end the process.
+fn variables(file: &object::File<'_>) -> Vec<Variable> {
+    let symbols = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data);
+    symbols
+        .filter_map(|symbol| {
+            let section = file.section_by_index(symbol.section_index()?).ok()?;
+            let end =
+                symbol.address().checked_sub(section.address())?.checked_add(symbol.size())?;
+            let name = symbol.name().ok()?;
+            let is_wanted = matches!(section.name().ok()?, ".data" | ".bss")
+                && end <= section.size()
+                && !name.contains("__polygpu")
+                && name != "__dso_handle";
+            let (offset, bytes) = (symbol.address() as usize, symbol.size() as usize);
+            is_wanted.then(|| Variable { name: name.into(), offset, bytes })
+        })
+        .collect()
 }
 
 /// The C++ ABI names a function's static variable `_ZZ<function>E<length><variable>`, and the
 /// function itself `_Z<function>`.
-fn kernels(file: &object::File<'_>) -> Vec<ImageKernel> {
+fn kernels(contents: &Contents<'_>) -> Option<Vec<ImageKernel>> {
+    let file = contents.file;
+    let guarded: HashSet<_> =
+        file.symbols().filter_map(|symbol| symbol.name().ok()?.strip_prefix("_ZGV")).collect();
     let suffix = format!("E{}{}", abi::KERNEL_VARIABLE.len(), abi::KERNEL_VARIABLE);
     let thread_locals: Vec<_> = (file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Tls))
         .filter_map(|symbol| Some((symbol.name().ok()?, symbol.size() as usize)))
         // The references to dynamic shared memory have guards, and take none themselves.
-        .filter(|(name, _)| {
-            name.strip_prefix("_Z")
-                .is_some_and(|name| file.symbol_by_name(&format!("_ZGV{name}")).is_none())
-        })
+        .filter(|(name, _)| name.strip_prefix("_Z").is_some_and(|name| !guarded.contains(name)))
         .collect();
     let mut kernels: Vec<_> = (file.symbols())
         .filter_map(|symbol| {
             let function = symbol.name().ok()?.strip_prefix("_ZZ")?.strip_suffix(&suffix)?;
+            Some((function, symbol.address() as usize))
+        })
+        .map(|(function, offset)| {
             // The body is a function within the kernel, so its variables nest once more.
             let within = format!("_ZZZ{function}E");
             let shared = thread_locals.iter().filter(|(name, _)| name.starts_with(&within));
             Some(ImageKernel {
                 name: c_name(function).map_or_else(|| format!("_Z{function}"), String::from),
-                offset: symbol.address() as usize,
+                offset,
+                argument_sizes: contents.argument_sizes(offset)?,
                 static_shared_bytes: shared.fold(0, |sum, (_, size)| size.saturating_add(sum)),
             })
         })
-        .collect();
+        .collect::<Option<_>>()?;
     kernels.sort_by(|a, b| a.name.cmp(&b.name));
-    kernels
+    Some(kernels)
 }
 
 /// An `extern "C"` function is encoded as a length and a name, with no parameter types after it.

@@ -28,6 +28,7 @@ mod workspace;
 use std::sync::{Arc, OnceLock};
 
 use self::compile::HostCompiler;
+pub(crate) use self::image::read as read_image;
 use self::memory::{Budget, Ranges};
 use super::{Compiler, DeviceInfo, Driver, DriverContext};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};

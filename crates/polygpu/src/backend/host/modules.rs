@@ -5,11 +5,13 @@ use libloading::os::unix::Library;
 use super::image::{self, Image};
 use super::pool::Entry;
 use super::{HostContext, abi, library};
-use crate::Result;
-use crate::backend::{FunctionInfo, KernelInfo, ModuleHandle, Modules};
+use crate::backend::{Address, FunctionInfo, KernelInfo, ModuleHandle, Modules};
+use crate::{Error, ErrorKind, JitOptions, Result};
 
 pub(super) struct Module {
     pub functions: Vec<Function>,
+    /// The symbol, address and size of each.
+    variables: Vec<(String, Address, usize)>,
     _library: Library,
 }
 
@@ -47,17 +49,14 @@ impl Module {
         let functions = image.kernels.into_iter().map(|found| {
             let kernel = std::ptr::with_exposed_provenance(base.wrapping_add(found.offset));
             // SAFETY: the symbol is a constant `abi::Kernel` in the loaded image.
-            let &abi::Kernel { argument_sizes, argument_count, max_threads, .. } =
-                unsafe { &*kernel };
-            // SAFETY: it points to that many sizes, in the same image.
-            let sizes = unsafe { std::slice::from_raw_parts(argument_sizes, argument_count as _) };
+            let &abi::Kernel { max_threads, .. } = unsafe { &*kernel };
             let max_threads_per_block = match max_threads {
                 0 => abi::MAX_THREADS,
                 bound => bound.min(abi::MAX_THREADS),
             };
             let static_shared_bytes = found.static_shared_bytes;
             Function {
-                signature: KernelInfo { name: found.name, argument_sizes: sizes.to_vec() },
+                signature: KernelInfo { name: found.name, argument_sizes: found.argument_sizes },
                 info: FunctionInfo {
                     max_threads_per_block,
                     static_shared_bytes,
@@ -67,16 +66,29 @@ impl Module {
                 entry: Entry { run_blocks: module.run_blocks, kernel },
             }
         });
-        Ok(Self { functions: functions.collect(), _library: library })
+        let variables = (image.variables.into_iter())
+            .map(|found| (found.name, base.wrapping_add(found.offset) as Address, found.bytes));
+        Ok(Self {
+            functions: functions.collect(),
+            variables: variables.collect(),
+            _library: library,
+        })
     }
 }
 
 impl Modules for HostContext {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
+    unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
         // SAFETY: the caller trusts the image.
         let module = Box::new(unsafe { Module::load(image, self.warp_size)? });
-        let kernels = module.functions.iter().map(|function| function.signature.clone()).collect();
-        Ok((ModuleHandle(Box::into_raw(module).cast()), kernels))
+        Ok((ModuleHandle(Box::into_raw(module).cast()), String::new()))
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
+        // SAFETY: the handle is the box that `load_module` made.
+        let module = unsafe { &*module.0.cast::<Module>() };
+        let found = module.variables.iter().find(|(name, ..)| name == symbol);
+        (found.map(|&(_, address, bytes)| (address, bytes)))
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, "no such symbol"))
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {

@@ -82,10 +82,10 @@ impl Operation {
 
 /// # Safety
 ///
-/// Both ranges are live, and do not overlap.
+/// Both ranges are live. They overlap only as two buffers of one module global.
 pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
     // SAFETY: as the caller promises.
-    unsafe { ptr::copy_nonoverlapping::<u8>(pointer(source), pointer(target), bytes) }
+    unsafe { ptr::copy::<u8>(pointer(source), pointer(target), bytes) }
 }
 
 /// Fills by `memset` or `memcpy`, so that it is fast in a debug build too.

@@ -3,19 +3,26 @@
 use polygpu_sys::hip::*;
 
 use super::context::Context;
-use crate::backend::vendor::{release, within};
-use crate::backend::{KernelInfo, ModuleHandle, Modules};
-use crate::{Result, image};
+use crate::backend::vendor::{c_string, release, within};
+use crate::backend::{Address, ModuleHandle, Modules, address};
+use crate::{JitOptions, Result, image};
 
 impl Modules for Context {
-    unsafe fn load_module(&self, image: &[u8]) -> Result<(ModuleHandle, Vec<KernelInfo>)> {
-        // This also checks the bounds: the runtime reads past the end of a cut object, and dies.
-        let kernels = image::amdgpu::kernels(image)?;
+    unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
         let image = image::for_driver(image);
         // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.
         let module: hipModule_t =
             unsafe { within!(self, get!(hipModuleLoadData(image.as_ptr().cast()))) }?;
-        Ok((ModuleHandle(module.0), kernels))
+        Ok((ModuleHandle(module.0), String::new()))
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
+        let (module, symbol, mut bytes) = (hipModule_t(module.0), c_string(symbol)?, 0);
+        // SAFETY: the module is live and its device current, and the outputs are locals.
+        let start: hipDeviceptr_t = unsafe {
+            within!(self, get!(hipModuleGetGlobal(&mut bytes, module, symbol.as_ptr())))
+        }?;
+        Ok((address(start), bytes))
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
