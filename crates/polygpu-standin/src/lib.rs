@@ -17,6 +17,7 @@ mod spec;
 mod standin;
 mod sweep;
 
+pub use model::Launched;
 pub use spec::{DRIVERS, Fabric, Gpu, Product, Spec};
 pub use standin::{Installation, Standin};
 pub use sweep::fail_each_call;

@@ -28,6 +28,11 @@ impl Gpu {
     pub const SM_90: Self = Self { architecture: "sm_90", lanes: 32 };
     pub const GFX942: Self = Self { architecture: "gfx942:sramecc+:xnack-", lanes: 64 };
     pub const GFX1100: Self = Self { architecture: "gfx1100", lanes: 32 };
+
+    /// An NVIDIA device's compute capability, times ten.
+    pub(crate) fn capability(&self) -> u32 {
+        self.architecture.trim_start_matches("sm_").parse().unwrap()
+    }
 }
 
 /// What a CUDA driver from 12.3 on does about fabric handles.

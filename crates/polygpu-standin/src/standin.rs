@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::model::State;
 use crate::scenario::{self, set_variable};
-use crate::{Product, Spec, shim};
+use crate::{Launched, Product, Spec, shim};
 
 /// One library file, and the state behind it.
 pub struct Standin {
@@ -109,6 +109,11 @@ impl Standin {
     pub fn calls_during<T>(&self, action: impl FnOnce() -> T) -> (T, Vec<String>) {
         let before = self.state().calls.len();
         (action(), self.calls().split_off(before))
+    }
+
+    /// The launches that streams have run so far, in order, with those of replays.
+    pub fn launched(&self) -> Vec<Launched> {
+        self.state().launches.run.clone()
     }
 
     /// Makes the call with this index in [`calls`](Self::calls) return `status`.

@@ -43,7 +43,7 @@ pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<(
 
 /// A symbol without its version.
 fn stem(symbol: &str) -> &str {
-    symbol.trim_end_matches("_v2").trim_end_matches("R0600")
+    symbol.trim_end_matches("_v2").trim_end_matches("_v3").trim_end_matches("R0600")
 }
 
 /// Whether `calls[index]` is made for a drop or a poll, which have nobody to tell, or has a

@@ -10,7 +10,10 @@ use super::{Args, Done, Row, State, Stop, forbid, require};
 pub(super) const CALLS: &[Row] = &[
     ("cuMemcpyHtoDAsync_v2 hipMemcpyHtoDAsync", |s, a| match s.mapped(a.word(1)) {
         Some(source) => copy(s, a.word(0), source, a.size(2), a.word(3)),
-        None => store(s, a.word(0), a.list(1, a.size(2))?, a.word(3)),
+        None => {
+            forbid(s.is_capturing(a.word(3))?, "a graph keeps the address of pageable memory")?;
+            store(s, a.word(0), a.list(1, a.size(2))?, a.word(3))
+        }
     }),
     ("cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync", |s, a| {
         if let Some(target) = s.mapped(a.word(0)) {

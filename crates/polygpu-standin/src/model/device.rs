@@ -91,11 +91,11 @@ impl State {
     }
 }
 
-const MULTIPROCESSORS: u32 = 8;
+pub(super) const MULTIPROCESSORS: u32 = 8;
 
 fn cuda_attribute(state: &mut State, args: &Args) -> Done {
     let gpu = state.gpu(args.int(2))?;
-    let capability: u32 = gpu.architecture.trim_start_matches("sm_").parse().unwrap();
+    let capability = gpu.capability();
     let value = match CUdevice_attribute(args.int(1)) {
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         | CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
@@ -115,7 +115,11 @@ fn cuda_attribute(state: &mut State, args: &Args) -> Done {
         }
         // -1, for a machine without NUMA.
         CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID if state.spec.version >= (12, 2) => u32::MAX,
+        CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH | CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED => {
+            (capability >= 90).into()
+        }
         CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
+        | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
         | CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
         | CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
         | CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
@@ -144,6 +148,7 @@ fn hip_attribute(state: &mut State, args: &Args) -> Done {
         hipDeviceAttributeMultiprocessorCount => MULTIPROCESSORS,
         _ if state.spec.lacks.contains(&args.int(1)) => 0,
         hipDeviceAttributeManagedMemory
+        | hipDeviceAttributeCooperativeLaunch
         | hipDeviceAttributeVirtualMemoryManagementSupported
         | hipDeviceAttributeCanUseStreamWaitValue => 1,
         hipDeviceAttributeWarpSize => gpu.lanes,

@@ -3,31 +3,36 @@
 //! A row lists the symbols that share a signature, and a library exports those with its prefix.
 
 mod args;
+mod capture;
 mod compiler;
 mod context;
 mod copies;
 mod device;
+mod graph;
 mod image;
 mod kernels;
 mod loading;
+mod launch;
 mod memory;
 mod module;
 mod objects;
 mod sharing;
 mod signal;
 mod stream;
+mod tensor_map;
 mod vmm;
 
 use std::collections::HashMap;
 
 pub(crate) use args::Args;
+pub use launch::Launched;
 use objects::Objects;
 
 use crate::{Product, Spec};
 
 /// Symbols, separated by spaces, and what they do.
 type Row = (&'static str, fn(&mut State, &Args) -> Done);
-const TABLES: [&[Row]; 11] = [
+const TABLES: &[&[Row]] = &[
     device::CALLS,
     context::CALLS,
     stream::CALLS,
@@ -37,6 +42,11 @@ const TABLES: [&[Row]; 11] = [
     sharing::CALLS,
     signal::CALLS,
     loading::CALLS,
+    capture::CALLS,
+    graph::CALLS,
+    tensor_map::CALLS,
+    // Before `module`, whose rows for launches and attributes it extends.
+    launch::CALLS,
     module::CALLS,
     compiler::CALLS,
 ];
@@ -53,6 +63,7 @@ enum Stop {
 type Done<T = ()> = Result<T, Stop>;
 
 const INVALID_VALUE: i32 = 1;
+const ILLEGAL_STATE: i32 = 401;
 const NOT_READY: i32 = 600;
 const NOT_SUPPORTED: i32 = 801;
 
@@ -91,7 +102,7 @@ pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
         // A release too old to use keeps the basics, so that its version alone is against it.
         declared.is_none_or(|row| row.required || row.since <= spec.version)
     };
-    let rows = TABLES.into_iter().flatten();
+    let rows = TABLES.iter().copied().flatten();
     let mut symbols: Vec<_> = (rows.flat_map(|row| row.0.split(' ')).filter(is_own))
         .flat_map(|symbol| replaced_by(symbol).into_iter().chain([symbol]))
         .filter(|symbol| is_released(symbol) && !spec.without.contains(symbol))
@@ -113,6 +124,8 @@ pub(crate) struct State {
     pub tolerated: Option<Vec<String>>,
     pub freed_addresses_are_taken: bool,
     pub sharing: sharing::Sharing,
+    pub launches: launch::Launches,
+    graphs: graph::Graphs,
     vmm: vmm::Virtual,
     initialised_in: Option<u32>,
     threads: HashMap<libc::pid_t, context::Thread>,
@@ -136,6 +149,8 @@ impl State {
             tolerated: None,
             freed_addresses_are_taken: false,
             sharing: sharing::Sharing::default(),
+            launches: launch::Launches::default(),
+            graphs: graph::Graphs::new(),
             vmm: vmm::Virtual::new(),
             initialised_in: None,
             threads: HashMap::new(),
@@ -157,6 +172,7 @@ impl State {
         [
             contexts.kinds(),
             kinds.concat(),
+            self.graphs.kinds(),
             vec!["allocation"; allocations.count()],
             programs.kinds(),
         ]
@@ -205,7 +221,7 @@ impl State {
             device::refuse_after_shutdown(self)?;
         }
         let is_named = |row: &&Row| row.0.split(' ').any(|name| name == symbol);
-        match TABLES.into_iter().flatten().find(is_named) {
+        match TABLES.iter().copied().flatten().find(is_named) {
             Some((_, run)) => run(self, args),
             None => forbid(true, "an old entry point, with another signature"),
         }

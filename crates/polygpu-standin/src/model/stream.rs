@@ -1,7 +1,9 @@
 //! Streams and events. Work runs only when something waits for it, or keeps asking.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use super::capture::Capturing;
 use super::signal::Operation;
 use super::{Args, Done, NOT_READY, Row, State, Stop, forbid, require};
 
@@ -11,7 +13,7 @@ const NON_BLOCKING: i32 = 1;
 const DISABLE_TIMING: i32 = 2;
 const INTERPROCESS: i32 = 4;
 
-type Action = Box<dyn FnOnce(&mut State) -> Done + Send>;
+type Action = Arc<dyn Fn(&mut State) -> Done + Send + Sync>;
 
 /// What work waits for, besides its own stream.
 #[derive(Clone, Copy)]
@@ -21,11 +23,12 @@ pub(super) enum Need {
     Word(Operation),
 }
 
-struct Work {
-    need: Need,
-    /// The allocations and modules that must outlive it.
-    uses: Vec<u64>,
-    action: Action,
+#[derive(Clone)]
+pub(super) struct Work {
+    pub need: Need,
+    /// The objects that must outlive it.
+    pub uses: Vec<u64>,
+    pub action: Action,
 }
 
 #[derive(Default)]
@@ -33,6 +36,7 @@ pub(super) struct Stream {
     queue: VecDeque<Work>,
     started: usize,
     polls: u32,
+    pub capturing: Capturing,
 }
 
 /// The end of a stream's first `count` operations.
@@ -73,15 +77,20 @@ pub(super) const CALLS: &[Row] = &[
         let context = s.current_or_dead()?;
         let end = s.end_of(a.word(0), context)?;
         s.advance(end)?;
+        s.leave_capture(a.word(0))?;
         s.streams.remove(a.word(0), context).and(s.current().map(drop))
     }),
     ("cuStreamQuery hipStreamQuery", |s, a| {
         let context = s.current()?;
+        s.refuse_in_capture(a.word(0))?;
         s.end_of(a.word(0), context).and_then(|end| s.poll(end))
     }),
     ("cuStreamSynchronize hipStreamSynchronize", |s, a| s.synchronize(a.word(0))),
     ("cuStreamWaitEvent hipStreamWaitEvent", |s, a| {
         s.events.any(a.word(1))?;
+        if s.wait_in_capture(a.word(0), a.word(1))? {
+            return Ok(());
+        }
         let recorded = s.events.any(s.sharing.origin(a.word(1)))?.1.recorded;
         let need = recorded.map_or(Need::Nothing, |(at, _)| Need::Point(at));
         s.enqueue_after(a.word(0), need, vec![], |_| Ok(()))
@@ -95,10 +104,15 @@ pub(super) const CALLS: &[Row] = &[
     ("cuEventDestroy_v2 hipEventDestroy", |s, a| {
         let context = s.current_or_dead()?;
         s.sharing.give_back(a.word(0))?;
+        s.forget_captured(a.word(0))?;
         s.events.remove(a.word(0), context).and(s.current().map(drop))
     }),
     ("cuEventRecord hipEventRecord", |s, a| {
         let context = s.current()?;
+        s.event(a.word(0))?;
+        if s.record_in_capture(a.word(0), a.word(1))? {
+            return Ok(());
+        }
         s.enqueue(a.word(1), vec![], |_| Ok(()))?;
         let recorded = (s.end_of(a.word(1), context)?, s.calls.len());
         s.event(a.word(0)).map(|event| event.recorded = Some(recorded))
@@ -128,7 +142,7 @@ impl State {
         &mut self,
         stream: u64,
         uses: Vec<u64>,
-        action: impl FnOnce(&mut State) -> Done + Send + 'static,
+        action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
     ) -> Done {
         self.enqueue_after(stream, Need::Nothing, uses, action)
     }
@@ -138,25 +152,37 @@ impl State {
         stream: u64,
         need: Need,
         uses: Vec<u64>,
-        action: impl FnOnce(&mut State) -> Done + Send + 'static,
+        action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
     ) -> Done {
+        let work = Work { need, uses, action: Arc::new(action) };
+        if stream == super::launch::HELD {
+            self.launches.held = Some(work);
+            return Ok(());
+        }
+        if self.is_capturing(stream)? {
+            self.capture(stream, work)
+        } else {
+            self.queue(stream, work)
+        }
+    }
+
+    /// Has the stream run `work`, even if it is capturing.
+    pub(super) fn queue(&mut self, stream: u64, work: Work) -> Done {
         let context = self.current()?;
-        self.streams.get(stream, context)?.queue.push_back(Work {
-            need,
-            uses,
-            action: Box::new(action),
-        });
-        Ok(())
+        self.streams.get(stream, context).map(|stream| stream.queue.push_back(work))
     }
 
     pub(super) fn synchronize(&mut self, stream: u64) -> Done {
         let context = self.current()?;
+        self.refuse_in_capture(stream)?;
         self.end_of(stream, context).and_then(|end| self.advance(end))?;
         self.current().map(drop)
     }
 
-    /// Forbids giving back an allocation or a module that queued work needs.
+    /// Forbids giving back an object that queued work needs, or a module that a graph has.
     pub(super) fn forbid_in_use(&self, object: u64) -> Done {
+        let is_module = self.modules.live.contains_key(&object);
+        forbid(is_module && self.graphs.uses(object), "a graph still uses it")?;
         let streams = self.streams.live.values();
         let mut queued = streams
             .filter(|(context, _)| !self.contexts.faults.contains_key(context))
@@ -174,6 +200,7 @@ impl State {
         let point = self.event(event)?.recorded.map(|(at, _)| at);
         let is_orphan = point.is_some_and(|at| !self.streams.live.contains_key(&at.stream));
         forbid(is_orphan && self.spec.is_hip(), "it reads the event's destroyed stream")?;
+        self.forbid_query_of_captured(event, point.map(|at| at.stream))?;
         Ok(point)
     }
 

@@ -175,6 +175,8 @@ functions! {
     optional [6, 0] hipStreamGetCaptureInfo_v2(
         stream: hipStream_t, status: *mut hipStreamCaptureStatus, id: *mut c_ulonglong, graph: *mut hipGraph_t,
         nodes: *mut *const hipGraphNode_t, count: *mut usize);
+    optional [6, 0] hipStreamUpdateCaptureDependencies(
+        stream: hipStream_t, nodes: *mut hipGraphNode_t, count: usize, flags: c_uint);
     optional [6, 0] hipGraphDestroy(graph: hipGraph_t);
     optional [6, 0] hipGraphExecDestroy(executable: hipGraphExec_t);
     optional [6, 0] hipGraphGetNodes(graph: hipGraph_t, nodes: *mut hipGraphNode_t, count: *mut usize);

@@ -143,6 +143,7 @@ types! {
         hipHostRegisterPortable: c_uint = 1;
         hipIpcMemLazyEnablePeerAccess: c_uint = 1;
         hipMemAttachGlobal: c_uint = 1;
+        hipStreamAddCaptureDependencies: c_uint = 0;
         hipStreamNonBlocking: c_uint = 1;
         hipStreamWaitValueEq: c_uint = 1;
         hipStreamWaitValueGte: c_uint = 0;

@@ -3,7 +3,10 @@
 
 use std::ffi::c_void;
 
-use super::{ExecutableHandle, FunctionHandle, GraphHandle, LaunchShape, NodeHandle, StreamHandle};
+use super::{
+    EventHandle, ExecutableHandle, FunctionHandle, GraphHandle, LaunchShape, NodeHandle,
+    StreamHandle, Streams,
+};
 use crate::Result;
 
 /// What a [`Node`](crate::graph::Node) does.
@@ -32,11 +35,30 @@ pub(crate) struct NodeInfo {
 ///
 /// A capturing stream takes launches, copies and fills. An event recorded on it stands for its
 /// nodes so far, and a stream that waits for that event joins the capture.
-pub(crate) trait Graphs {
+pub(crate) trait Graphs: Streams {
     /// Starts a capture that puts no limit on what other streams and threads do.
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()>;
     /// The node of the launch just captured. `None` if the stream has no single latest node.
     unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>>;
+    /// Records `event` on a capturing stream, and gives the nodes that `wait_in_capture` needs.
+    unsafe fn record_in_capture(
+        &self,
+        event: EventHandle,
+        stream: StreamHandle,
+    ) -> Result<Vec<NodeHandle>> {
+        // SAFETY: the handles are live.
+        unsafe { self.record_event(event, stream) }.map(|()| Vec::new())
+    }
+    /// Puts `stream` behind such an event, and into its capture if it is in none.
+    unsafe fn wait_in_capture(
+        &self,
+        stream: StreamHandle,
+        event: EventHandle,
+        _: &[NodeHandle],
+    ) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe { self.wait_event(stream, event) }
+    }
     /// `stream` began the capture, and has waited for all the others in it.
     unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle>;
     /// It has no executable left.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::recording::{Graph, NativeGraph, RecordedLaunch};
 use super::uses::{Key, Uses, claims, key};
 use crate::backend::{
-    DriverContext, EventHandle, EventKind, LaunchShape, MemoryKind, StreamHandle,
+    DriverContext, EventHandle, EventKind, LaunchShape, MemoryKind, NodeHandle, StreamHandle,
 };
 use crate::kernel::{Bound, Function};
 use crate::memory::Allocation;
@@ -50,7 +50,7 @@ struct State {
     /// The first began the capture.
     lanes: Vec<Stream>,
     /// In the order of recording. They are never pooled, since the vendors treat them as captured.
-    events: Vec<EventHandle>,
+    events: Vec<(EventHandle, Vec<NodeHandle>)>,
     /// The latest event of the second lane that the first has waited for.
     waited: HashMap<(usize, usize), usize>,
     /// The last write of each allocation, and each lane's last read since. What came before the
@@ -76,10 +76,11 @@ impl State {
     /// The number of a new event behind all that `lane` has so far.
     fn record(&mut self, driver: &dyn DriverContext, lane: usize) -> Result<usize> {
         let event = driver.create_event(EventKind::Ordering)?;
-        self.events.push(event);
+        let number = self.events.len();
+        self.events.push((event, Vec::new()));
         // SAFETY: the state owns both.
-        unsafe { driver.record_event(event, self.stream(lane)) }?;
-        Ok(self.events.len() - 1)
+        self.events[number].1 = unsafe { driver.record_in_capture(event, self.stream(lane)) }?;
+        Ok(number)
     }
 
     fn wait(
@@ -90,8 +91,9 @@ impl State {
         event: usize,
     ) -> Result<()> {
         if lane != other && self.waited.get(&(lane, other)).is_none_or(|&known| known < event) {
-            // SAFETY: the state owns both.
-            unsafe { driver.wait_event(self.stream(lane), self.events[event]) }?;
+            let (handle, nodes) = &self.events[event];
+            // SAFETY: the state owns them all.
+            unsafe { driver.wait_in_capture(self.stream(lane), *handle, nodes) }?;
             self.waited.insert((lane, other), event);
         }
         Ok(())
@@ -172,7 +174,7 @@ impl Recorder {
         // SAFETY: the first lane began the capture.
         let graph = native.call(|driver| unsafe { driver.end_capture(state.stream(0)) });
         let graph = graph.map(|handle| NativeGraph::new(native, handle));
-        for &event in &state.events {
+        for &(event, _) in &state.events {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }

@@ -97,6 +97,7 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
         "hipStreamBeginCapture",
         "hipStreamEndCapture",
         "hipStreamGetCaptureInfo_v2",
+        "hipStreamUpdateCaptureDependencies",
         "hipGraphDestroy",
         "hipGraphInstantiateWithFlags",
         "hipGraphExecDestroy",

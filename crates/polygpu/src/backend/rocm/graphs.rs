@@ -9,11 +9,37 @@ use super::context::Context;
 use crate::Result;
 use crate::backend::vendor::{call, list, release, within};
 use crate::backend::{
-    ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle, NodeInfo,
-    NodeKind, StreamHandle,
+    EventHandle, ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle,
+    NodeInfo, NodeKind, StreamHandle, Streams,
 };
 
 impl Context {
+    /// What the stream's next node would depend on. `None` if it is in no capture.
+    ///
+    /// # Safety
+    /// The stream is live.
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Option<Vec<NodeHandle>>> {
+        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
+        let (mut status, mut id, mut graph) = Default::default();
+        let (mut nodes, mut count) = (null(), 0);
+        // SAFETY: the outputs are locals, and the list is valid until the stream's next call.
+        unsafe {
+            call!(
+                self.api,
+                hipStreamGetCaptureInfo_v2(
+                    stream,
+                    &mut status,
+                    &mut id,
+                    &mut graph,
+                    &mut nodes,
+                    &mut count
+                )
+            )?;
+            let nodes = (0..count).map(|index| NodeHandle((*nodes.add(index)).0));
+            Ok((status != hipStreamCaptureStatusNone).then(|| nodes.collect()))
+        }
+    }
+
     /// # Safety
     /// The node is live, and the context is current.
     unsafe fn describe(&self, node: hipGraphNode_t) -> Result<NodeInfo> {
@@ -55,23 +81,50 @@ impl Graphs for Context {
     }
 
     unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>> {
-        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
-        let (mut status, mut id, mut graph) = Default::default();
-        let (mut nodes, mut count) = (null(), 0);
-        // SAFETY: the outputs are locals, and the list is valid until the stream's next call.
+        // SAFETY: the stream is live.
+        let nodes = unsafe { self.frontier(stream) }?;
+        Ok(nodes.filter(|nodes| nodes.len() == 1).map(|nodes| nodes[0]))
+    }
+
+    unsafe fn record_in_capture(
+        &self,
+        event: EventHandle,
+        stream: StreamHandle,
+    ) -> Result<Vec<NodeHandle>> {
+        // SAFETY: the handles are live.
         unsafe {
-            call!(
-                self.api,
-                hipStreamGetCaptureInfo_v2(
-                    stream,
-                    &mut status,
-                    &mut id,
-                    &mut graph,
-                    &mut nodes,
-                    &mut count
-                )
-            )?;
-            Ok((count == 1 && !nodes.is_null()).then(|| NodeHandle((*nodes).0)))
+            self.record_event(event, stream)?;
+            self.frontier(stream).map(Option::unwrap_or_default)
+        }
+    }
+
+    unsafe fn wait_in_capture(
+        &self,
+        stream: StreamHandle,
+        event: EventHandle,
+        nodes: &[NodeHandle],
+    ) -> Result<()> {
+        // A wait makes the stream a child of the event's, and the capture's end recurses through
+        // the children: for ever, if forks have waited for each other. So only a fork itself is
+        // a wait. In 6.x and 7.x.
+        // SAFETY: the handles are live, and the runtime only reads the list.
+        unsafe {
+            if self.frontier(stream)?.is_none() {
+                return self.wait_event(stream, event);
+            }
+            if nodes.is_empty() {
+                return Ok(());
+            }
+            let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
+            within!(
+                self,
+                call!(hipStreamUpdateCaptureDependencies(
+                    hipStream_t(stream.0),
+                    nodes.as_mut_ptr(),
+                    nodes.len(),
+                    hipStreamAddCaptureDependencies
+                ))
+            )
         }
     }
 

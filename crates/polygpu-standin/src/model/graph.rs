@@ -1,0 +1,206 @@
+//! Graphs and executables. A replay runs its nodes as far from the captured order as the edges allow.
+
+use std::collections::HashMap;
+
+use polygpu_sys::cuda::{CUDA_KERNEL_NODE_PARAMS_v2, CUfunction};
+use polygpu_sys::hip::{dim3, hipKernelNodeParams};
+
+use super::capture::Recorded;
+use super::launch::Launched;
+use super::objects::Objects;
+use super::stream::Work;
+use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
+
+const LOSSY_QUERY: i32 = 402;
+/// `CUgraphEdgeData` from the programmatic port of a kernel, with the programmatic type.
+const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Kernel { function: u64, shape: Launched },
+    Copy,
+    Fill,
+}
+
+#[derive(Clone)]
+pub(super) struct Node {
+    pub handle: u64,
+    pub kind: Kind,
+    pub dependencies: Vec<u64>,
+    pub work: Work,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    pub nodes: Vec<Node>,
+    /// Its capture has broken a rule.
+    pub is_invalidated: bool,
+}
+
+pub(super) struct Graphs {
+    /// With those still being captured.
+    pub graphs: Objects<Graph>,
+    executables: Objects<Vec<Node>>,
+    pub events: HashMap<u64, Recorded>,
+}
+
+impl Graphs {
+    pub fn new() -> Self {
+        let (graphs, executables) = (Objects::new("graph"), Objects::new("executable"));
+        Self { graphs, executables, events: HashMap::new() }
+    }
+
+    pub fn kinds(&self) -> Vec<&'static str> {
+        [self.graphs.kinds(), self.executables.kinds()].concat()
+    }
+
+    pub fn uses(&self, object: u64) -> bool {
+        let instantiated = self.executables.live.values().flat_map(|(_, nodes)| nodes);
+        self.nodes().chain(instantiated).any(|node| node.work.uses.contains(&object))
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.graphs.live.values().flat_map(|(_, graph)| &graph.nodes)
+    }
+
+    /// A node of a live graph.
+    fn node(&self, handle: u64) -> Done<&Node> {
+        let found = self.nodes().find(|node| node.handle == handle);
+        found.ok_or_else(|| Stop::Violation("a dead or unknown node".into()))
+    }
+}
+
+pub(super) const CALLS: &[Row] = &[
+    ("cuGraphDestroy hipGraphDestroy", |s, a| {
+        let context = s.current_or_dead()?;
+        s.graphs.graphs.remove(a.word(0), context)
+    }),
+    ("cuGraphGetNodes hipGraphGetNodes", |s, a| {
+        let nodes = &s.graphs.graphs.any(a.word(0))?.1.nodes;
+        put_list(a, 2, &nodes.iter().map(|node| node.handle).collect::<Vec<_>>())
+    }),
+    ("cuGraphNodeGetType hipGraphNodeGetType", |s, a| {
+        a.put(
+            1,
+            match s.graphs.node(a.word(0))?.kind {
+                Kind::Kernel { .. } => 0i32,
+                Kind::Copy => 1,
+                Kind::Fill => 2,
+            },
+        )
+    }),
+    ("cuGraphNodeGetDependencies hipGraphNodeGetDependencies", |s, a| dependencies(s, a, 0, 2)),
+    ("cuGraphNodeGetDependencies_v2", |s, a| dependencies(s, a, a.word(2), 3)),
+    ("cuGraphKernelNodeGetParams_v2 hipGraphKernelNodeGetParams", parameters),
+    ("cuGraphInstantiateWithFlags hipGraphInstantiateWithFlags", |s, a| {
+        forbid(a.word(2) != 0, "flags are not modelled")?;
+        let context = s.current()?;
+        let nodes = s.graphs.graphs.get(a.word(1), context)?.nodes.clone();
+        s.forbid_dead_uses(&nodes)?;
+        a.put(0, s.graphs.executables.add(context, nodes))
+    }),
+    ("cuGraphExecDestroy hipGraphExecDestroy", |s, a| {
+        let context = s.current_or_dead()?;
+        s.forbid_in_use(a.word(0))?;
+        s.graphs.executables.remove(a.word(0), context)
+    }),
+    ("cuGraphLaunch hipGraphLaunch", replay),
+    ("cuGraphExecKernelNodeSetParams_v2 hipGraphExecKernelNodeSetParams", update),
+];
+
+/// Answers a query whose second argument is null or a list, with its length at `count`.
+fn put_list(args: &Args, count: usize, items: &[u64]) -> Done {
+    if args.word(1) == 0 {
+        return args.put(count, items.len());
+    }
+    let room = args.list::<usize>(count, 1)?[0];
+    require(room > 0, INVALID_VALUE)?;
+    let items = &items[..room.min(items.len())];
+    args.write(args.word(1), items).and(args.put(count, items.len()))
+}
+
+fn dependencies(state: &mut State, args: &Args, edges: u64, count: usize) -> Done {
+    let node = state.graphs.node(args.word(0))?;
+    let is_dependent = matches!(node.kind, Kind::Kernel { shape, .. } if shape.dependent);
+    let mut data = Vec::new();
+    for &earlier in &node.dependencies {
+        let is_kernel = matches!(state.graphs.node(earlier)?.kind, Kind::Kernel { .. });
+        let has_data = is_dependent && is_kernel && state.spec.version >= (12, 3);
+        data.push(if has_data { PROGRAMMATIC_EDGE } else { [0; 8] });
+    }
+    require(edges == 0 || args.word(1) != 0, INVALID_VALUE)?;
+    require(edges != 0 || args.word(1) == 0 || !data.contains(&PROGRAMMATIC_EDGE), LOSSY_QUERY)?;
+    put_list(args, count, &node.dependencies)?;
+    if edges == 0 { Ok(()) } else { args.write(edges, &data[..args.list::<usize>(count, 1)?[0]]) }
+}
+
+/// It leaves out the arguments.
+fn parameters(state: &mut State, args: &Args) -> Done {
+    let Kind::Kernel { function, shape } = state.graphs.node(args.word(0))?.kind else {
+        return Err(Stop::Status(INVALID_VALUE));
+    };
+    let Launched { grid, block, shared_bytes, .. } = shape;
+    if state.spec.is_hip() {
+        let [grid, block] = [grid, block].map(|[x, y, z]| dim3 { x, y, z });
+        let found = hipKernelNodeParams {
+            func: function as _,
+            gridDim: grid,
+            blockDim: block,
+            sharedMemBytes: shared_bytes,
+            ..Default::default()
+        };
+        return args.put(1, found);
+    }
+    let mut found = CUDA_KERNEL_NODE_PARAMS_v2::default();
+    (found.func, found.sharedMemBytes) = (CUfunction(function as _), shared_bytes);
+    [found.gridDimX, found.gridDimY, found.gridDimZ] = grid;
+    [found.blockDimX, found.blockDimY, found.blockDimZ] = block;
+    args.put(1, found)
+}
+
+/// The node keeps its attributes, and replays already queued keep the old work.
+fn update(state: &mut State, args: &Args) -> Done {
+    let (function, grid, block, shared_bytes, arguments, extra) = if state.spec.is_hip() {
+        let it = args.list::<hipKernelNodeParams>(2, 1)?[0];
+        let [grid, block] = [it.gridDim, it.blockDim].map(|dim3 { x, y, z }| [x, y, z]);
+        (it.func as u64, grid, block, it.sharedMemBytes, it.kernelParams, it.extra)
+    } else {
+        let it = args.list::<CUDA_KERNEL_NODE_PARAMS_v2>(2, 1)?[0];
+        let grid = [it.gridDimX, it.gridDimY, it.gridDimZ];
+        let block = [it.blockDimX, it.blockDimY, it.blockDimZ];
+        (it.func.0 as u64, grid, block, it.sharedMemBytes, it.kernelParams, it.extra)
+    };
+    forbid(function == 0 || !extra.is_null(), "`kern` and `extra` are not modelled")?;
+    let Kind::Kernel { shape, .. } = state.graphs.node(args.word(1))?.kind else {
+        return Err(Stop::Status(INVALID_VALUE));
+    };
+    let shape = Launched { grid, block, shared_bytes, ..shape };
+    let (work, context) = (state.prepare(function, shape, arguments as u64)?, state.current()?);
+    let nodes = state.graphs.executables.get(args.word(0), context)?;
+    let node = nodes.iter_mut().find(|node| node.handle == args.word(1));
+    node.map(|node| node.work = work).ok_or(Stop::Status(INVALID_VALUE))
+}
+
+fn replay(state: &mut State, args: &Args) -> Done {
+    let (context, executable, stream) = (state.current()?, args.word(0), args.word(1));
+    state.refuse_in_capture(stream)?;
+    let mut nodes = state.graphs.executables.get(executable, context)?.clone();
+    state.forbid_dead_uses(&nodes)?;
+    let uses = nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
+    let mut actions = Vec::new();
+    while let Some(ready) = nodes
+        .iter()
+        .rposition(|node| !nodes.iter().any(|earlier| node.dependencies.contains(&earlier.handle)))
+    {
+        actions.push(nodes.remove(ready).work.action);
+    }
+    state.enqueue(stream, uses, move |state| actions.iter().try_for_each(|action| action(state)))
+}
+
+impl State {
+    fn forbid_dead_uses(&self, nodes: &[Node]) -> Done {
+        let is_live = |it| self.memory.live.contains_key(it) || self.modules.live.contains_key(it);
+        let mut uses = nodes.iter().flat_map(|node| &node.work.uses);
+        forbid(!uses.all(is_live), "a node's memory or module has gone")
+    }
+}
