@@ -50,6 +50,7 @@ impl Part {
                 command.env_remove(name);
             }
         }
+        command.env("POLYGPU_CACHE_BYTES", "0");
         command.env(CHILD, self.id(check)).envs(self.variables.iter().cloned());
         let mut child = command.stdout(answer.reopen()?).stderr(log.reopen()?).spawn()?;
         let Some(status) = child.wait_timeout(TIMEOUT)? else {

@@ -1,6 +1,6 @@
 //! AMD's run-time compiler, from HIP 6.0 on.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub use types::*;
 
@@ -32,6 +32,7 @@ mod types {
         aliases {}
         handles {
             hiprtcProgram;
+            hiprtcLinkState;
         }
         enums {
             hiprtcResult {
@@ -44,6 +45,13 @@ mod types {
                 HIPRTC_ERROR_COMPILATION = 6,
                 HIPRTC_ERROR_BUILTIN_OPERATION_FAILURE = 7,
                 HIPRTC_ERROR_INTERNAL_ERROR = 11,
+                HIPRTC_ERROR_LINKING = 100,
+            }
+            hiprtcJIT_option {
+                HIPRTC_JIT_MAX_REGISTERS = 0,
+            }
+            hiprtcJITInputType {
+                HIPRTC_JIT_INPUT_LLVM_BITCODE = 100,
             }
         }
         constants {}
@@ -65,4 +73,13 @@ functions! {
     required [6, 0] hiprtcGetProgramLog(program: hiprtcProgram, log: *mut c_char);
     required [6, 0] hiprtcGetCodeSize(program: hiprtcProgram, bytes: *mut usize);
     required [6, 0] hiprtcGetCode(program: hiprtcProgram, code: *mut c_char);
+    optional [6, 0] hiprtcGetBitcodeSize(program: hiprtcProgram, bytes: *mut usize);
+    optional [6, 0] hiprtcGetBitcode(program: hiprtcProgram, bitcode: *mut c_char);
+    optional [6, 0] hiprtcLinkCreate(
+        count: c_uint, options: *mut hiprtcJIT_option, values: *mut *mut c_void, state: *mut hiprtcLinkState);
+    optional [6, 0] hiprtcLinkAddData(
+        state: hiprtcLinkState, kind: hiprtcJITInputType, data: *mut c_void, bytes: usize, name: *const c_char,
+        count: c_uint, options: *mut hiprtcJIT_option, values: *mut *mut c_void);
+    optional [6, 0] hiprtcLinkComplete(state: hiprtcLinkState, image: *mut *mut c_void, bytes: *mut usize);
+    optional [6, 0] hiprtcLinkDestroy(state: hiprtcLinkState);
 }

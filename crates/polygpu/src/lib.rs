@@ -42,6 +42,8 @@ mod backend;
 mod compile;
 mod env;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod graph;
 mod image;
 mod kernel;
@@ -58,7 +60,7 @@ pub mod vmm;
 
 pub use backend::{CachePreference, KernelInfo, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
-pub use compile::*;
+pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit};
 pub use error::{Error, ErrorKind, Rejected, Result};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]

@@ -138,6 +138,8 @@ types! {
             CU_JIT_INPUT_CUBIN = 0,
             CU_JIT_INPUT_PTX = 1,
             CU_JIT_INPUT_FATBINARY = 2,
+            CU_JIT_INPUT_OBJECT = 3,
+            CU_JIT_INPUT_LIBRARY = 4,
         }
         CUlaunchAttributeID {
             CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,

@@ -18,6 +18,7 @@ cfg_if::cfg_if! {
     }
 }
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use library::{Library, OpenError};
@@ -85,6 +86,23 @@ impl Wanted {
             self.obsolete.is_some_and(|name| candidate.path.ends_with(name))
         });
         mapped.chain(unmapped).collect()
+    }
+
+    /// What decides the [candidates](Self::candidates), apart from files: the copies that are
+    /// mapped, and the variables. It reads no folder.
+    pub fn settings(&self) -> Vec<OsString> {
+        let roots = self.folders.iter().filter_map(|pattern| pattern.split('/').next()?.strip_prefix('$'));
+        let variables = self.variable.into_iter().chain([os::LOADER_PATH]).chain(roots);
+        let values = variables.map(|name| std::env::var_os(name).unwrap_or_default());
+        let forced = self.forced().map(|candidate| candidate.path);
+        values.chain(os::mapped(self).into_iter().chain(forced).map(Into::into)).collect()
+    }
+
+    /// The files by which the system loader finds one of its bare names.
+    pub fn loader_files(&self) -> Vec<PathBuf> {
+        let folders = os::loader_path().into_iter().filter(|folder| folder.is_absolute());
+        let files = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
+        files.chain(cfg!(unix).then(|| "/etc/ld.so.cache".into())).collect()
     }
 
     fn files_in(&self, folder: &Path, origin: &'static str) -> Vec<Candidate> {

@@ -1,12 +1,43 @@
 //! What a backend implements to make code.
 
-use crate::{Backend, Error, ErrorKind, Result};
+use std::path::PathBuf;
+
+use crate::{Error, ErrorKind, Result};
 
 /// Turns source into a device's own code. It needs no device.
 pub(crate) trait Compiler: Send + Sync {
-    fn backend(&self) -> Backend;
     /// Bad source is `ErrorKind::Compile`, with the log attached.
     fn compile(&self, job: &CompileJob) -> Result<Compiled>;
+    /// Links, where that is the compiler's work and not the driver's.
+    #[cfg_attr(not(any(feature = "rocm", feature = "host")), allow(dead_code))]
+    fn link(&self, _: &[LinkInput<'_>]) -> Result<Compiled> {
+        Err(Error::unsupported("this compiler does not link"))
+    }
+    /// The files that it consists of, and those whose appearance would put another in its place.
+    fn files(&self) -> Vec<PathBuf>;
+}
+
+/// The form of relocatable code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkFormat {
+    Ptx,
+    Cubin,
+    Fatbin,
+    /// An object file of nvcc's, with device code in it.
+    NvccObject,
+    /// A static library of such objects.
+    NvccLibrary,
+    Bitcode,
+    /// An object file of the host backend, for warps of this size.
+    HostObject(u32),
+}
+
+/// One unit for a linker. Its structure is checked, and its format is that backend's.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct LinkInput<'a> {
+    pub name: &'a str,
+    pub format: LinkFormat,
+    pub bytes: &'a [u8],
 }
 
 /// One translation unit to compile.

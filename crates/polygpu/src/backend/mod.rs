@@ -8,6 +8,7 @@ mod graphs;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
 mod launching;
+mod lazy;
 mod modules;
 mod open;
 pub(crate) mod prelude;
@@ -25,11 +26,14 @@ mod vendor;
 pub(crate) use compiling::*;
 pub use graphs::NodeKind;
 pub(crate) use graphs::*;
+#[cfg(all(any(test, fuzzing), feature = "host", target_os = "linux"))]
+pub(crate) use host::compile::rewrite_both_ways as rewrite_for_host;
 pub(crate) use launching::*;
 pub use launching::{CachePreference, Swizzle};
+pub(crate) use lazy::*;
 pub use modules::KernelInfo;
 pub(crate) use modules::*;
-pub(crate) use open::{offline_compiler, open_host, open_vendor, read_host_image};
+pub(crate) use open::{offline_compiler, open_host, open_vendor, read_host_image, read_host_object};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Compiler, Driver, KernelInfo};
+use super::{Driver, KernelInfo, LazyCompiler};
 use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result, Target};
 
 /// Searches for a vendor's library, noting each candidate. `None` for the host, which has none.
@@ -40,20 +40,34 @@ pub(crate) fn open_host(options: &HostOptions) -> Result<Arc<dyn Driver>> {
 }
 
 /// A compiler for `backend` that is bound to no driver.
-pub(crate) fn offline_compiler(backend: Backend) -> Result<Arc<dyn Compiler>> {
-    static COMPILERS: [OnceLock<Result<Arc<dyn Compiler>>>; Backend::ALL.len()] =
+pub(crate) fn offline_compiler(backend: Backend) -> Result<&'static LazyCompiler> {
+    static COMPILERS: [OnceLock<Option<LazyCompiler>>; Backend::ALL.len()] =
         [const { OnceLock::new() }; Backend::ALL.len()];
     crate::process::check()?;
-    let open = || match backend {
+    let describe = || match backend {
         #[cfg(feature = "cuda")]
-        Backend::Cuda => super::cuda::compiler::open(None),
+        Backend::Cuda => Some(super::cuda::compiler::lazy(None)),
         #[cfg(feature = "rocm")]
-        Backend::Rocm => super::rocm::compiler::open(None),
-        Backend::Host => open_host(&HostOptions::new())?.compiler(),
+        Backend::Rocm => Some(super::rocm::compiler::lazy(None)),
+        #[cfg(all(feature = "host", target_os = "linux"))]
+        Backend::Host => Some(super::host::lazy_compiler()),
         #[allow(unreachable_patterns)]
-        absent => Err(Error::unsupported(left_out(absent).summary())),
+        _ => None,
     };
-    COMPILERS[backend as usize].get_or_init(open).clone()
+    (COMPILERS[backend as usize].get_or_init(describe).as_ref())
+        .ok_or_else(|| Error::unsupported(format!("this build of polygpu has no `{backend}` backend")))
+}
+
+/// The warp size of an object file, if this build's host backend compiled it.
+#[allow(unused_variables, reason = "`object` is unused without the host backend")]
+pub(crate) fn read_host_object(object: &[u8]) -> Option<u32> {
+    cfg_if::cfg_if! {
+        if #[cfg(all(feature = "host", target_os = "linux"))] {
+            super::host::object_warp_size(object)
+        } else {
+            None
+        }
+    }
 }
 
 /// What an ELF file for a CPU declares. It is `Unsupported` if this build cannot run it.

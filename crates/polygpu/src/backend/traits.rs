@@ -10,11 +10,10 @@
 //! current context as it found it.
 
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::types::*;
-use super::{Compiler, Graphs, Ipc, Kernels, Modules, Signalling, VirtualMemory};
+use super::{Graphs, Ipc, Kernels, LazyCompiler, Modules, Signalling, VirtualMemory};
 use crate::{Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
@@ -28,8 +27,8 @@ pub(crate) trait Driver: Send + Sync {
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
     /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
-    /// A compiler whose output this driver loads. It is found on first use.
-    fn compiler(&self) -> Result<Arc<dyn Compiler>>;
+    /// A compiler whose output this driver loads. 
+    fn compiler(&self) -> &LazyCompiler;
 }
 
 /// A context. Dropping it releases the vendor's; all its objects are destroyed before that.

@@ -1,17 +1,27 @@
 //! From source text to a loaded module.
 
+mod cache;
+pub(crate) mod includes;
+mod link;
 mod options;
-mod source;
+mod pipeline;
+pub(crate) mod source;
 
 use std::path::Path;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use cache::entry;
+pub use cache::{DiskCache, DiskCacheUsage};
+pub use link::Unit;
 pub use options::CompileOptions;
+pub(crate) use pipeline::Destination;
 pub use source::SourceFile;
 
 use crate::{Context, Module, Result};
 
 impl Context {
-    /// Compiles CUDA C++ to the device's own code, and loads it.
+    /// Compiles CUDA C++ to the device's own code, and loads it. The result is kept in the
+    /// [`DiskCache`], so a later process does not even load the compiler.
     ///
     /// A small prelude goes in front, so that one source serves every backend. An error carries
     /// the compiler's [log](crate::Error::log), with the line numbers of `source`.
@@ -21,11 +31,7 @@ impl Context {
 
     /// [`compile`](Self::compile), with options.
     pub fn compile_with(&self, source: &str, options: &CompileOptions) -> Result<Module> {
-        self.native().check()?;
-        let device = self.device();
-        let compiler = device.runtime().driver().compiler()?;
-        let compiled =
-            options.compile(&*compiler, source, device.architecture(), device.warp_size())?;
+        let compiled = Destination::of(self)?.compile(source, options, false)?;
         // SAFETY: the image is the compiler's own output, and loading it runs none of its code.
         unsafe { Module::load(self, compiled) }
     }

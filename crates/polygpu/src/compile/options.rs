@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::source::clean;
-use crate::backend::{CompileJob, Compiled, Compiler};
+use crate::backend::CompileJob;
 use crate::{Backend, Error, Result};
 
 /// How source is compiled. Every option but [`flag`](Self::flag) serves all backends.
@@ -25,7 +25,7 @@ use crate::{Backend, Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct CompileOptions {
-    name: String,
+    pub(super) name: String,
     defines: Vec<(String, String)>,
     pub(super) include_dirs: Vec<PathBuf>,
     headers: Vec<(String, String)>,
@@ -33,6 +33,7 @@ pub struct CompileOptions {
     flags: Vec<(Backend, String)>,
     fast_math: bool,
     line_info: bool,
+    pub(super) cache: bool,
 }
 
 impl Default for CompileOptions {
@@ -46,6 +47,7 @@ impl Default for CompileOptions {
             flags: Vec::new(),
             fast_math: false,
             line_info: false,
+            cache: true,
         }
     }
 }
@@ -111,14 +113,10 @@ impl CompileOptions {
         self
     }
 
-    pub(crate) fn compile(
-        &self,
-        compiler: &dyn Compiler,
-        source: &str,
-        architecture: &str,
-        warp_size: u32,
-    ) -> Result<Compiled> {
-        compiler.compile(&self.job(compiler.backend(), source, architecture, warp_size)?)
+    /// Whether to use the [disk cache](crate::DiskCache), as it does at first.
+    pub fn cache(mut self, on: bool) -> Self {
+        self.cache = on;
+        self
     }
 
     pub(super) fn job(

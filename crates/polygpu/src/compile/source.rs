@@ -80,7 +80,7 @@ pub(super) fn utf_16(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     }
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     if let [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] = bytes {
         return Err("the file is UTF-32");
     }

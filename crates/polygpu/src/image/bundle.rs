@@ -10,7 +10,7 @@ use super::container::{Entry, check_size};
 use super::fit::fit;
 use super::notes::{self, Note};
 use super::{Image, Target, fatbin, offload};
-use crate::{Backend, CompileOptions, Device, Error, ErrorKind, Result};
+use crate::{CompileOptions, Device, Error, ErrorKind, Result};
 
 /// [`Image`]s for several targets, stored as one file in clang's offload bundle format.
 ///
@@ -143,10 +143,7 @@ impl Bundle {
         let all: Vec<_> =
             self.images.iter().map(|image| image.target().to_string()).chain(skipped).collect();
         let has = if all.is_empty() { "nothing".into() } else { all.join(", ") };
-        let needs = match device.backend() {
-            Backend::Host => Target::host(device.warp_size()).to_string(),
-            _ => device.architecture().into(),
-        };
+        let needs = device.target();
         Error::new(
             ErrorKind::InvalidImage,
             format!("no image runs on {device}: the file has {has}"),

@@ -12,6 +12,7 @@ mod jit;
 mod notes;
 mod offload;
 mod ptx;
+mod relocatable;
 mod target;
 
 use std::fmt;
@@ -20,10 +21,14 @@ use object::elf::{EM_AMDGPU, EM_CUDA};
 
 pub use bundle::Bundle;
 pub use jit::JitOptions;
+pub(crate) use relocatable::read as read_unit;
 pub use target::Target;
 
 use crate::backend::{self, Compiled, KernelInfo};
+use crate::compile::Destination;
 use crate::{CompileOptions, Error, ErrorKind, Result, Version};
+
+const BITCODE_MAGIC: &[u8] = b"BC\xc0\xde";
 
 /// The kind of code in an [`Image`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,9 +71,7 @@ impl Image {
     /// Compiles `source` as [`Context::compile`](crate::Context::compile) would for such a device.
     /// It needs the target's compiler, but no driver.
     pub fn compile(source: &str, target: &Target, options: &CompileOptions) -> Result<Self> {
-        let compiler = backend::offline_compiler(target.backend())?;
-        let compiled =
-            options.compile(&*compiler, source, target.architecture(), target.warp_size())?;
+        let compiled = Destination::offline(target)?.compile(source, options, false)?;
         Ok(Self { target: target.clone(), ..Self::from_compiled(compiled)? })
     }
 
@@ -90,7 +93,7 @@ impl Image {
         if bytes.is_empty() {
             return Err(Error::new(ErrorKind::InvalidImage, "the image is empty"));
         }
-        if bytes.starts_with(b"BC\xc0\xde") {
+        if bytes.starts_with(BITCODE_MAGIC) {
             return Err(Error::unsupported("it is LLVM bitcode, which is input for a linker"));
         }
         let mut ptx_version = None;

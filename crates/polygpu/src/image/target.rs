@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Backend, Error, Result};
+use crate::{Backend, Device, Error, Result};
 
 /// An architecture to compile for, parsed from the vendor's name for it.
 ///
@@ -41,6 +41,13 @@ impl Target {
     /// As [`Device::architecture`](crate::Device::architecture) would have it.
     pub(crate) fn architecture(&self) -> &str {
         if self.backend == Backend::Host { std::env::consts::ARCH } else { &self.name }
+    }
+
+    pub(crate) fn of(device: &Device) -> Self {
+        match device.backend() {
+            Backend::Host => Self::host(device.warp_size()),
+            backend => Self { backend, name: device.architecture().into() },
+        }
     }
 
     pub(crate) fn host(warp_size: u32) -> Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Backend, Capabilities, Context, Limits, PciAddress, Runtime, Uuid, Version};
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
-use crate::{Error, Result, process};
+use crate::{Error, Result, Target, process};
 
 /// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
 #[derive(Clone, PartialEq, Eq)]
@@ -52,6 +52,11 @@ impl Device {
     /// What code is compiled for: `sm_90`, `gfx942:sramecc+:xnack-`, `x86_64`.
     pub fn architecture(&self) -> &str {
         &self.info().architecture
+    }
+
+    /// What to [compile](crate::Bundle::compile) for, to run on exactly this kind of device.
+    pub fn target(&self) -> Target {
+        Target::of(self)
     }
 
     /// Where it sits on the bus. Host devices have no address.

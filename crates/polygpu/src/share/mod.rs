@@ -12,7 +12,7 @@ mod descriptor;
 mod ipc;
 #[cfg(unix)]
 mod socket;
-mod wire;
+pub(crate) mod wire;
 
 pub use buffer::{SharedBuffer, SharedOptions};
 pub use descriptor::SharedDescriptor;

@@ -9,7 +9,7 @@ const VERSION: u8 = 1;
 
 /// What a record stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     SharedFd = 1,
     SharedFabric = 2,
     IpcMemory = 3,
@@ -17,7 +17,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub kind: Kind,
     pub backend: Backend,
     pub on_host: bool,

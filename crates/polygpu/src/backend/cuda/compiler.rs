@@ -1,15 +1,15 @@
 //! NVRTC.
 
 use std::ffi::{CStr, c_int};
+use std::path::PathBuf;
 use std::ptr::null;
-use std::sync::Arc;
 
 use polygpu_sys::nvrtc::*;
 use polygpu_sys::search::Library;
 
 use crate::backend::vendor::search::{Search, require_symbols, require_version};
 use crate::backend::vendor::{Table, call, count, get, rtc, text_at};
-use crate::backend::{CompileJob, Compiled, Compiler, prelude};
+use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, prelude};
 use crate::{Backend, Error, ErrorKind, Result, Version};
 
 /// NVRTC looks for includes beside this name, so a bare one would mean the working directory.
@@ -22,6 +22,7 @@ struct Nvrtc {
     architectures: Vec<c_int>,
     /// It compiles for a driver at hand, which can finish PTX. Otherwise the user names the target.
     has_driver: bool,
+    files: Vec<PathBuf>,
 }
 
 impl Table for Nvrtc {
@@ -34,8 +35,17 @@ impl Table for Nvrtc {
     }
 }
 
-/// Finds an NVRTC whose output `driver` can load, or any if there is no driver to suit.
-pub(in crate::backend) fn open(driver: Option<Version>) -> Result<Arc<dyn Compiler>> {
+/// An NVRTC whose output `driver` can load, or any if there is no driver to suit.
+pub(in crate::backend) fn lazy(driver: Option<Version>) -> LazyCompiler {
+    let describe = move || Identity {
+        settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]].concat(),
+        prelude: vec![prelude::CUDA],
+        include_dirs: Vec::new(),
+    };
+    LazyCompiler::new(Backend::Cuda, describe, move || open(driver))
+}
+
+fn open(driver: Option<Version>) -> Result<Box<dyn Compiler>> {
     let install = "install the CUDA toolkit or NVIDIA's NVRTC wheel, or set POLYGPU_NVRTC_LIB";
     let search = Search { wanted: &LIBRARY, title: "NVRTC", companion: None, install };
     let adopt = |library: Library, reported: &mut Option<Version>| {
@@ -44,6 +54,7 @@ pub(in crate::backend) fn open(driver: Option<Version>) -> Result<Arc<dyn Compil
             version: Version::new(0, 0),
             architectures: Vec::new(),
             has_driver: driver.is_some(),
+            files: Vec::new(),
         };
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the outputs are locals.
@@ -69,9 +80,12 @@ pub(in crate::backend) fn open(driver: Option<Version>) -> Result<Arc<dyn Compil
             library.path().with_file_name(format!("libnvrtc-builtins.so.{}", nvrtc.version));
         // SAFETY: it is part of the library that was just trusted.
         std::mem::forget((unsafe { Library::open_file(&builtins) }, library));
+        nvrtc.files.push(builtins);
         Ok(nvrtc)
     };
-    Ok(Arc::new(search.tool(adopt)?))
+    let (mut nvrtc, files) = search.tool(adopt)?;
+    nvrtc.files.extend(files);
+    Ok(Box::new(nvrtc))
 }
 
 impl Nvrtc {
@@ -98,8 +112,8 @@ impl Nvrtc {
 }
 
 impl Compiler for Nvrtc {
-    fn backend(&self) -> Backend {
-        Backend::Cuda
+    fn files(&self) -> Vec<PathBuf> {
+        self.files.clone()
     }
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {

@@ -14,7 +14,7 @@ mod sharing;
 mod streams;
 mod vmm;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use polygpu_sys::cuda::*;
 use polygpu_sys::search::Library;
@@ -23,7 +23,7 @@ use self::api::Api;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{Compiler, DeviceInfo, Driver, DriverContext};
+use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
 use crate::{Attempt, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(12, 0);
@@ -33,7 +33,7 @@ struct Cuda {
     version: Version,
     handles: Vec<CUdevice>,
     devices: Vec<DeviceInfo>,
-    compiler: OnceLock<Result<Arc<dyn Compiler>>>,
+    compiler: LazyCompiler,
 }
 
 pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
@@ -73,7 +73,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Cuda> {
         .iter()
         .map(|&handle| device::describe(&api, version, handle))
         .collect::<Result<_>>()?;
-    Ok(Cuda { api: Box::leak(Box::new(api)), version, handles, devices, compiler: OnceLock::new() })
+    Ok(Cuda { api: Box::leak(Box::new(api)), version, handles, devices, compiler: compiler::lazy(Some(version)) })
 }
 
 impl Driver for Cuda {
@@ -99,7 +99,7 @@ impl Driver for Cuda {
             .map(|can| count(can) > 0)
     }
 
-    fn compiler(&self) -> Result<Arc<dyn Compiler>> {
-        self.compiler.get_or_init(|| compiler::open(Some(self.version))).clone()
+    fn compiler(&self) -> &LazyCompiler {
+        &self.compiler
     }
 }

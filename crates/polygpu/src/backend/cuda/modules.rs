@@ -1,28 +1,34 @@
-//! Loading and unloading.
+//! Linking, loading and unloading.
 
-use std::ffi::c_char;
-use std::ptr::without_provenance_mut;
+use std::ffi::{c_char, c_void};
+use std::ptr::{null_mut, without_provenance_mut};
 
 use polygpu_sys::cuda::*;
 
 use super::context::Context;
-use crate::backend::vendor::{c_string, release, text, within};
-use crate::backend::{Address, ModuleHandle, Modules};
-use crate::{JitOptions, Result, image};
+use crate::backend::vendor::{bytes_at, c_string, call, release, text, within};
+use crate::backend::{Address, Compiled, LazyCompiler, LinkFormat, LinkInput, ModuleHandle, Modules};
+use crate::{Error, ErrorKind, JitOptions, Result, image};
 
 const LOG_BYTES: usize = 64 << 10;
 
-impl Modules for Context {
-    unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
-        let image = image::for_driver(image);
-        let [mut errors, mut notes] = [(); 2].map(|()| vec![0 as c_char; LOG_BYTES]);
-        let logs = [
-            (CU_JIT_ERROR_LOG_BUFFER, errors.as_mut_ptr().cast()),
-            (CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, without_provenance_mut(LOG_BYTES)),
-            (CU_JIT_INFO_LOG_BUFFER, notes.as_mut_ptr().cast()),
-            (CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, without_provenance_mut(LOG_BYTES)),
+/// Options as the driver takes them, and the logs that they point to.
+struct Jit {
+    options: Vec<CUjit_option>,
+    values: Vec<*mut c_void>,
+    logs: [Vec<c_char>; 2],
+}
+
+impl Jit {
+    fn new(jit: &JitOptions) -> Self {
+        let mut logs = [(); 2].map(|()| vec![0 as c_char; LOG_BYTES]);
+        let buffers = [
+            (CU_JIT_ERROR_LOG_BUFFER, logs[0].as_mut_ptr().cast()),
+            (CU_JIT_INFO_LOG_BUFFER, logs[1].as_mut_ptr().cast()),
         ];
         let settings = [
+            (CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, Some(LOG_BYTES as u32)),
+            (CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, Some(LOG_BYTES as u32)),
             (CU_JIT_MAX_REGISTERS, jit.max_registers),
             (CU_JIT_OPTIMIZATION_LEVEL, jit.optimization_level),
             (CU_JIT_GENERATE_LINE_INFO, jit.line_info.then_some(1)),
@@ -31,32 +37,76 @@ impl Modules for Context {
         ];
         let settings = (settings.into_iter())
             .filter_map(|(option, value)| Some((option, without_provenance_mut(value? as usize))));
-        let (mut options, mut values): (Vec<_>, Vec<_>) = logs.into_iter().chain(settings).unzip();
+        let (options, values) = buffers.into_iter().chain(settings).unzip();
+        Self { options, values, logs }
+    }
+
+    fn lists(&mut self) -> (u32, *mut CUjit_option, *mut *mut c_void) {
+        (self.options.len() as u32, self.options.as_mut_ptr(), self.values.as_mut_ptr())
+    }
+
+    /// Warnings go to the log of errors, so it is both.
+    fn log(&self) -> String {
+        self.logs.each_ref().map(|log| text(log).trim().to_owned()).join("\n").trim().into()
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let error = error.with_log(self.log());
+        if error.native_code() != Some(CUDA_ERROR_UNSUPPORTED_PTX_VERSION.0) {
+            return error;
+        }
+        error.with_advice(
+            "the PTX is newer than the driver: upgrade the driver, build the PTX with an older \
+             toolkit, or ship machine code for this device",
+        )
+    }
+}
+
+impl Modules for Context {
+    unsafe fn link(&self, _: &LazyCompiler, units: &[LinkInput<'_>], jit: &JitOptions) -> Result<Compiled> {
+        let (_current, mut jit, mut state) = (self.enter()?, Jit::new(jit), CUlinkState::NULL);
+        let (count, options, values) = jit.lists();
+        // SAFETY: the lists and logs outlive the state.
+        unsafe { call!(self.api, cuLinkCreate(count, options, values, &mut state)) }?;
+        let added = units.iter().try_for_each(|unit| {
+            let kind = match unit.format {
+                LinkFormat::Ptx => CU_JIT_INPUT_PTX,
+                LinkFormat::Fatbin => CU_JIT_INPUT_FATBINARY,
+                LinkFormat::NvccObject => CU_JIT_INPUT_OBJECT,
+                LinkFormat::NvccLibrary => CU_JIT_INPUT_LIBRARY,
+                _ => CU_JIT_INPUT_CUBIN,
+            };
+            let (mut copy, name) = (image::for_driver(unit.bytes), c_string(unit.name)?);
+            let len = unit.bytes.len() + usize::from(unit.format == LinkFormat::Ptx);
+            // SAFETY: the copy is that long with its terminator, and the driver keeps its own.
+            unsafe {
+                call!(self.api, cuLinkAddData(state, kind, copy.as_mut_ptr().cast(), len, name.as_ptr(), 0, null_mut(), null_mut()))
+            }
+            .map_err(|error| error.context(unit.name))
+        });
+        // SAFETY: the state owns the output, which is copied before it is destroyed.
+        let image = added.and_then(|()| unsafe {
+            let (mut start, mut len) = (null_mut(), 0);
+            // An unresolved symbol has no status of its own, only a log.
+            call!(self.api, cuLinkComplete(state, &mut start, &mut len)).map_err(|error| {
+                if jit.log().is_empty() { error } else { error.with_kind(ErrorKind::Compile).context("the code did not link") }
+            })?;
+            Ok(bytes_at(start, len))
+        });
+        // SAFETY: the state is not used again.
+        let _ = unsafe { call!(self.api, cuLinkDestroy(state)) };
+        let image = image.map_err(|error| jit.explain(error))?;
+        Ok(Compiled { image, log: jit.log(), symbols: Vec::new() })
+    }
+
+    unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
+        let (image, mut jit) = (image::for_driver(image), Jit::new(jit));
+        let (count, options, values) = jit.lists();
         // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
         // driver is told.
-        let module: Result<CUmodule> = unsafe {
-            within!(
-                self,
-                get!(cuModuleLoadDataEx(
-                    image.as_ptr().cast(),
-                    options.len() as _,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                ))
-            )
-        };
-        // Warnings go to the log of errors.
-        let log = format!("{}\n{}", text(&errors).trim(), text(&notes).trim()).trim().to_owned();
-        match module {
-            Ok(module) => Ok((ModuleHandle(module.0), log)),
-            Err(error) if error.native_code() == Some(CUDA_ERROR_UNSUPPORTED_PTX_VERSION.0) => {
-                Err(error.with_log(log).with_advice(
-                    "the PTX is newer than the driver: upgrade the driver, build the PTX with an \
-                     older toolkit, or ship machine code for this device",
-                ))
-            }
-            Err(error) => Err(error.with_log(log)),
-        }
+        let module: Result<CUmodule> =
+            unsafe { within!(self, get!(cuModuleLoadDataEx(image.as_ptr().cast(), count, options, values))) };
+        Ok((ModuleHandle(module.map_err(|error| jit.explain(error))?.0), jit.log()))
     }
 
     unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {

@@ -5,7 +5,7 @@
 //! the `pool`. Within a block, the image's own code runs the threads.
 
 mod abi;
-mod compile;
+pub(super) mod compile;
 mod copies;
 mod graphs;
 mod image;
@@ -25,12 +25,12 @@ mod streams;
 mod vmm;
 mod workspace;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use self::compile::HostCompiler;
+pub(crate) use self::compile::{lazy as lazy_compiler, object_warp_size};
 pub(crate) use self::image::read as read_image;
 use self::memory::{Budget, Ranges};
-use super::{Compiler, DeviceInfo, Driver, DriverContext};
+use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};
 
 const ARCHITECTURE: &str = std::env::consts::ARCH;
@@ -61,7 +61,7 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         devices: (0..options.devices).map(device).collect(),
         budgets: (0..options.devices).map(|_| Arc::new(Budget::new(memory))).collect(),
         ranges: Arc::default(),
-        compiler: OnceLock::new(),
+        compiler: lazy_compiler(),
     }))
 }
 
@@ -69,7 +69,7 @@ struct HostDriver {
     devices: Vec<DeviceInfo>,
     budgets: Vec<Arc<Budget>>,
     ranges: Arc<Ranges>,
-    compiler: OnceLock<Arc<HostCompiler>>,
+    compiler: LazyCompiler,
 }
 
 /// Its objects own their own state, so the primary context is like any other.
@@ -112,12 +112,8 @@ impl Driver for HostDriver {
         Ok(true)
     }
 
-    fn compiler(&self) -> Result<Arc<dyn Compiler>> {
-        if let Some(compiler) = self.compiler.get() {
-            return Ok(compiler.clone());
-        }
-        let found = HostCompiler::find()?;
-        Ok(self.compiler.get_or_init(|| Arc::new(found)).clone())
+    fn compiler(&self) -> &LazyCompiler {
+        &self.compiler
     }
 }
 

@@ -5,7 +5,7 @@ use libloading::os::unix::Library;
 use super::image::{self, Image};
 use super::pool::Entry;
 use super::{HostContext, abi, library};
-use crate::backend::{Address, FunctionInfo, KernelInfo, ModuleHandle, Modules};
+use crate::backend::{Address, Compiled, FunctionInfo, KernelInfo, LazyCompiler, LinkInput, ModuleHandle, Modules};
 use crate::{Error, ErrorKind, JitOptions, Result};
 
 pub(super) struct Module {
@@ -77,6 +77,10 @@ impl Module {
 }
 
 impl Modules for HostContext {
+    unsafe fn link(&self, compiler: &LazyCompiler, units: &[LinkInput<'_>], _: &JitOptions) -> Result<Compiled> {
+        compiler.load()?.compiler.link(units)
+    }
+
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
         // SAFETY: the caller trusts the image.
         let module = Box::new(unsafe { Module::load(image, self.warp_size)? });

@@ -2,16 +2,16 @@
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
-use std::ptr::null;
-use std::sync::{Arc, OnceLock};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 
 use polygpu_sys::comgr;
 use polygpu_sys::hiprtc::*;
 use polygpu_sys::search::Library;
 
 use crate::backend::vendor::search::{Search, open_error, require_symbols};
-use crate::backend::vendor::{Table, call, get, rtc, text_at};
-use crate::backend::{CompileJob, Compiled, Compiler, prelude};
+use crate::backend::vendor::{Table, c_string, call, get, rtc, text_at};
+use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude};
 use crate::{Backend, Error, Result};
 
 /// hipRTC makes a file of this name, so the user's, which may be a path, is only in `#line`.
@@ -20,6 +20,7 @@ const PROGRAM: &CStr = c"polygpu.cu";
 struct Hiprtc {
     functions: Functions,
     path: PathBuf,
+    files: Vec<PathBuf>,
     /// The processors that it knows, if that can be found out.
     processors: OnceLock<Option<Vec<String>>>,
 }
@@ -34,8 +35,23 @@ impl Table for Hiprtc {
     }
 }
 
-/// Finds hipRTC, first of all beside the `runtime` library.
-pub(in crate::backend) fn open(runtime: Option<&Path>) -> Result<Arc<dyn Compiler>> {
+/// hipRTC, which is looked for first of all beside the `runtime` library.
+pub(in crate::backend) fn lazy(runtime: Option<PathBuf>) -> LazyCompiler {
+    let beside = runtime.clone().unwrap_or_default();
+    let describe = move || {
+        let options = ["HIPRTC_COMPILE_OPTIONS_APPEND", "AMD_OCL_BUILD_OPTIONS_APPEND"];
+        let options = options.map(|name| std::env::var_os(name).unwrap_or_default());
+        let comgr = comgr::LIBRARY.settings();
+        Identity {
+            settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]].concat(),
+            prelude: vec![prelude::ROCM],
+            include_dirs: crate::backend::system_include_dirs(),
+        }
+    };
+    LazyCompiler::new(Backend::Rocm, describe, move || open(runtime.as_deref()))
+}
+
+fn open(runtime: Option<&Path>) -> Result<Box<dyn Compiler>> {
     let install = "install ROCm's HIP runtime, or set ROCM_PATH or POLYGPU_HIPRTC_LIB";
     let search = Search { wanted: &LIBRARY, title: "hipRTC", companion: runtime, install };
     let adopt = |library: Library, _: &mut _| {
@@ -43,9 +59,12 @@ pub(in crate::backend) fn open(runtime: Option<&Path>) -> Result<Arc<dyn Compile
         require_symbols(functions.missing())?;
         require_sound_comgr(&path)?;
         std::mem::forget(library);
-        Ok(Hiprtc { functions, path, processors: OnceLock::new() })
+        let files = comgr::LIBRARY.names.iter().map(|name| path.with_file_name(name)).collect();
+        Ok(Hiprtc { functions, path, files, processors: OnceLock::new() })
     };
-    Ok(Arc::new(search.tool(adopt)?))
+    let (mut hiprtc, files) = search.tool(adopt)?;
+    hiprtc.files.extend(files);
+    Ok(Box::new(hiprtc))
 }
 
 /// When its comgr does not load, hipRTC 6.4 and 7.2 crash on creating a program. Which one it
@@ -68,7 +87,7 @@ fn known_processors(hiprtc: &Path) -> Option<Vec<String>> {
         require_symbols(functions.missing())
             .map(|()| (std::mem::ManuallyDrop::new(library), functions).1)
     };
-    let functions = search.tool(adopt).ok()?;
+    let (functions, _) = search.tool(adopt).ok()?;
     let (mut count, name_of) = (0, functions.amd_comgr_get_isa_name?);
     // SAFETY: the outputs are locals, and stay 0 and null on failure; the names are static.
     let names = unsafe {
@@ -101,8 +120,34 @@ impl Hiprtc {
 }
 
 impl Compiler for Hiprtc {
-    fn backend(&self) -> Backend {
-        Backend::Rocm
+    fn files(&self) -> Vec<PathBuf> {
+        self.files.clone()
+    }
+
+    /// It links for the current device.
+    fn link(&self, units: &[LinkInput<'_>]) -> Result<Compiled> {
+        let mut state = hiprtcLinkState::NULL;
+        // SAFETY: there are no options, and the output is a local.
+        unsafe { call!(self, hiprtcLinkCreate(0, null_mut(), null_mut(), &mut state)) }?;
+        let linked = units.iter().enumerate().try_for_each(|(index, unit)| {
+            // It makes a file of each name.
+            let name = c_string(format!("unit{index}.bc"))?;
+            let (kind, bytes) = (HIPRTC_JIT_INPUT_LLVM_BITCODE, unit.bytes.as_ptr().cast_mut().cast());
+            // SAFETY: it only reads the bytes, which are that long.
+            unsafe {
+                call!(self, hiprtcLinkAddData(state, kind, bytes, unit.bytes.len(), name.as_ptr(), 0, null_mut(), null_mut()))
+            }
+        });
+        // SAFETY: the state owns the output, which is copied before it is destroyed.
+        unsafe {
+            let image = linked.and_then(|()| {
+                let (mut start, mut len) = (null_mut(), 0);
+                call!(self, hiprtcLinkComplete(state, &mut start, &mut len))?;
+                Ok(crate::backend::vendor::bytes_at(start, len))
+            });
+            let _ = call!(self, hiprtcLinkDestroy(state));
+            Ok(Compiled { image: image?, log: String::new(), symbols: Vec::new() })
+        }
     }
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {
@@ -130,7 +175,7 @@ impl Compiler for Hiprtc {
                     )
                 )
             }?;
-            let program = Program { hiprtc: self, handle };
+            let program = Program { hiprtc: self, handle, bitcode: job.relocatable };
             // Creating the first program is what makes hipRTC load its comgr.
             self.require_target(&job.architecture).map(|()| program)
         })
@@ -140,6 +185,7 @@ impl Compiler for Hiprtc {
 struct Program<'a> {
     hiprtc: &'a Hiprtc,
     handle: hiprtcProgram,
+    bitcode: bool,
 }
 
 impl rtc::Program for Program<'_> {
@@ -176,7 +222,13 @@ impl rtc::Program for Program<'_> {
 
     fn image(&self) -> Result<Vec<u8>> {
         // SAFETY: the program is live.
-        unsafe { rtc::output!(self.hiprtc, self.handle, hiprtcGetCodeSize, hiprtcGetCode) }
+        unsafe {
+            if self.bitcode {
+                rtc::output!(self.hiprtc, self.handle, hiprtcGetBitcodeSize, hiprtcGetBitcode)
+            } else {
+                rtc::output!(self.hiprtc, self.handle, hiprtcGetCodeSize, hiprtcGetCode)
+            }
+        }
     }
 }
 

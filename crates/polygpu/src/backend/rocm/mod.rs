@@ -17,8 +17,7 @@ mod streams;
 mod vmm;
 
 use std::ffi::c_int;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use polygpu_sys::hip::*;
 use polygpu_sys::search::Library;
@@ -27,7 +26,7 @@ use self::api::Api;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{Compiler, DeviceInfo, Driver, DriverContext};
+use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
 use crate::{Attempt, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(6, 0);
@@ -35,9 +34,8 @@ const OLDEST: Version = Version::new(6, 0);
 struct Rocm {
     api: &'static Api,
     version: Version,
-    path: PathBuf,
     devices: Vec<DeviceInfo>,
-    compiler: OnceLock<Result<Arc<dyn Compiler>>>,
+    compiler: LazyCompiler,
 }
 
 pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
@@ -69,7 +67,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
     if devices.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, "no device"));
     }
-    Ok(Rocm { api: Box::leak(Box::new(api)), version, path, devices, compiler: OnceLock::new() })
+    Ok(Rocm { api: Box::leak(Box::new(api)), version, devices, compiler: compiler::lazy(Some(path)) })
 }
 
 impl Driver for Rocm {
@@ -101,7 +99,7 @@ impl Driver for Rocm {
             .map(|can| count(can) > 0)
     }
 
-    fn compiler(&self) -> Result<Arc<dyn Compiler>> {
-        self.compiler.get_or_init(|| compiler::open(Some(&self.path))).clone()
+    fn compiler(&self) -> &LazyCompiler {
+        &self.compiler
     }
 }

@@ -4,10 +4,15 @@ use polygpu_sys::hip::*;
 
 use super::context::Context;
 use crate::backend::vendor::{c_string, release, within};
-use crate::backend::{Address, ModuleHandle, Modules, address};
+use crate::backend::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle, Modules, address};
 use crate::{JitOptions, Result, image};
 
 impl Modules for Context {
+    unsafe fn link(&self, compiler: &LazyCompiler, units: &[LinkInput<'_>], _: &JitOptions) -> Result<Compiled> {
+        let (loaded, _current) = (compiler.load()?, self.enter()?);
+        loaded.compiler.link(units)
+    }
+
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
         let image = image::for_driver(image);
         // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.

@@ -7,14 +7,15 @@ mod scratch;
 mod toolchain;
 mod unit;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub(crate) use self::object::warp_size as object_warp_size;
 use self::rewrite::KernelForm;
 use self::scratch::Scratch;
 use self::toolchain::{Outcome, Toolchain};
 use super::image::Image;
 use super::{ARCHITECTURE, abi};
-use crate::backend::{CompileJob, Compiled, Compiler};
+use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude, system_include_dirs};
 use crate::{Backend, Error, ErrorKind, Result};
 
 const LANGUAGE: &[&str] = &[
@@ -64,17 +65,30 @@ const LINK: &[&str] = &["-shared", "-nostdlib", "-Wl,-z,defs", "-o", IMAGE, "-lm
 const CONSTANTS_ONLY: &str = "give `__device__`, `__constant__` and static variables constant \
                               initialisers and no destructors, as a GPU requires";
 
-pub(super) struct HostCompiler(Toolchain);
+struct HostCompiler(Toolchain);
 
-impl HostCompiler {
-    pub(super) fn find() -> Result<Self> {
-        Toolchain::find().map(Self)
-    }
+pub(crate) fn lazy() -> LazyCompiler {
+    let describe = || {
+        let flags = [LANGUAGE, FAST_MATH, BUILD, LINK].concat().into_iter().map(Into::into);
+        Identity {
+            settings: Toolchain::settings().into_iter().chain(flags).collect(),
+            prelude: vec![unit::BUILT_INS, prelude::HOST],
+            include_dirs: system_include_dirs(),
+        }
+    };
+    LazyCompiler::new(Backend::Host, describe, || Ok(Box::new(HostCompiler(Toolchain::find()?))))
 }
 
 impl Compiler for HostCompiler {
-    fn backend(&self) -> Backend {
-        Backend::Host
+    fn files(&self) -> Vec<PathBuf> {
+        self.0.files()
+    }
+
+    fn link(&self, units: &[LinkInput<'_>]) -> Result<Compiled> {
+        let scratch = Scratch::new(&self.0)?;
+        let names: Vec<_> = (0..units.len()).map(|index| format!("unit{index}.o")).collect();
+        names.iter().zip(units).try_for_each(|(name, unit)| scratch.write(name, unit.bytes))?;
+        link_objects(&scratch, &names.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {
@@ -168,4 +182,9 @@ fn check(image: &Image) -> Result<()> {
         )),
         None => Ok(()),
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn rewrite_both_ways(source: &str) -> [String; 2] {
+    [KernelForm::Launchable, KernelForm::Plain].map(|form| rewrite::rewrite(source, form))
 }

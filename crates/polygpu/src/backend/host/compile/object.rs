@@ -2,6 +2,8 @@
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
+use crate::backend::host::abi;
+
 const SECTION: &str = ".polygpu.instance";
 
 /// C++ that points to each expression from a section of its own. That instantiates it, and
@@ -29,4 +31,19 @@ pub(super) fn instance(object: &[u8], index: usize) -> Option<String> {
             .find(|symbol| (symbol.section(), symbol.address()) == place)?;
     }
     symbol.name().ok().map(String::from)
+}
+
+fn marker_symbol(warp_size: u32) -> String {
+    format!("__polygpu_unit_{}_{warp_size}", abi::VERSION)
+}
+
+/// C++ that marks an object as one for the linker.
+pub(super) fn marker(warp_size: u32) -> String {
+    format!("extern \"C\" {{ __attribute__((weak)) char {}; }}\n", marker_symbol(warp_size))
+}
+
+/// What an object's [`marker`] says, if it has one of this version.
+pub(crate) fn warp_size(object: &[u8]) -> Option<u32> {
+    let file = object::File::parse(object).ok()?;
+    [32, 64].into_iter().find(|&lanes| file.symbol_by_name(&marker_symbol(lanes)).is_some())
 }

@@ -24,7 +24,36 @@ pub(super) struct Outcome {
     pub log: String,
 }
 
+/// The file that running `program` would start.
+fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
+    let program = program.as_ref();
+    if program.components().count() > 1 {
+        return std::path::absolute(program).ok();
+    }
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
 impl Toolchain {
+    /// What decides which compiler [`find`](Self::find) gives. It runs nothing.
+    pub(super) fn settings() -> Vec<OsString> {
+        let variables = ["CXX", "GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH"];
+        let values = variables.map(|name| std::env::var_os(name).unwrap_or_default());
+        let named = values[0].to_string_lossy().into_owned();
+        let programs = named.split_whitespace().chain(USUAL_NAMES).map(on_path);
+        values.into_iter().chain(programs.map(|file| file.unwrap_or_default().into())).collect()
+    }
+
+    /// Its programs: those of the command, and the compiler proper that a wrapper ends up in.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let proper = ["cc1plus", "clang"].into_iter().filter_map(|name| {
+            let output = self.command().arg(format!("-print-prog-name={name}")).output().ok()?;
+            Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim())).filter(|it| it.is_absolute())
+        });
+        let command = self.arguments.iter().filter_map(on_path).chain(on_path(&self.program));
+        command.chain(proper).collect()
+    }
+
     pub(super) fn find() -> Result<Self> {
         let found = match std::env::var_os("CXX").filter(|command| !command.is_empty()) {
             Some(command) => Self::probe(command.clone()).map_err(|reason| {

@@ -12,7 +12,7 @@ macro_rules! headers {
     };
 }
 
-const BUILT_INS: &str = headers!(
+pub(super) const BUILT_INS: &str = headers!(
     "language.h",
     "launch.h",
     "context.h",
@@ -32,6 +32,7 @@ pub(super) fn assemble(job: &CompileJob) -> String {
         ("HOST", 1),
         ("WARP_SIZE", job.warp_size as usize),
         ("ABI_VERSION", abi::VERSION as usize),
+        ("RELOCATABLE", job.relocatable.into()),
         ("MAX_THREADS", abi::MAX_THREADS as usize),
         ("STACK_BYTES", abi::STACK_BYTES),
         ("STACK_STRIDE", abi::STACK_STRIDE),
@@ -45,7 +46,10 @@ pub(super) fn assemble(job: &CompileJob) -> String {
         job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
     let prelude = crate::backend::prelude::HOST;
     let CompileJob { name, source, .. } = job;
-    let instances = super::object::pointers_to(&job.instances);
+    let mut instances = super::object::pointers_to(&job.instances);
+    if job.relocatable {
+        instances += &super::object::marker(job.warp_size);
+    }
     format!(
         "{settings}{BUILT_INS}{END_OF_BUILT_INS}\n#line 1 \"<polygpu>/prelude\"\n{prelude}\n\
          #line 1 \"<defines>\"\n{defines}{ASSERT}#line 1 \"{name}\"\n{source}\n\n{instances}"

@@ -54,9 +54,16 @@ struct dim3 {
     constexpr operator uint3() const { return {x, y, z}; }
 };
 
+// Units that are linked share their state. A lone one keeps it to itself, which optimises better.
+#if POLYGPU_RELOCATABLE
+#define POLYGPU_STATE inline thread_local
+#else
+#define POLYGPU_STATE static thread_local
+#endif
+
 // A block stays on one operating system thread, and a thread runs one block at a time.
-static thread_local uint3 threadIdx, blockIdx;
-static thread_local dim3 blockDim, gridDim;
+POLYGPU_STATE uint3 threadIdx, blockIdx;
+POLYGPU_STATE dim3 blockDim, gridDim;
 constexpr int warpSize = POLYGPU_WARP_SIZE;
 
 extern "C" {

@@ -28,9 +28,9 @@ struct Module {
     void (*run_blocks)(const Launch*, unsigned long long first, unsigned long long count);
 };
 
-static thread_local const Launch* launch;
+POLYGPU_STATE const Launch* launch;
 // Set once the block's threads have become fibers. It runs those that are left to their end.
-static thread_local void (*finish_fibers)();
+POLYGPU_STATE void (*finish_fibers)();
 
 // Steps to the next index within `size`. False after the last.
 inline bool advance(uint3& index, uint3 size) {
@@ -103,5 +103,5 @@ constexpr Kernel describe(void (*)(A...), unsigned max_threads = 0, unsigned = 0
 
 }  // namespace __polygpu
 
-extern "C" __attribute__((visibility("default"))) const __polygpu::Module __polygpu_module = {
+extern "C" __attribute__((weak, visibility("default"))) const __polygpu::Module __polygpu_module = {
     POLYGPU_ABI_VERSION, POLYGPU_WARP_SIZE, __polygpu::run_blocks};

@@ -1,0 +1,130 @@
+//! Every file that a compilation could read. NVRTC and hipRTC do not tell.
+//!
+//! Conditions are not evaluated, and each folder that has a name counts, so this finds more than the
+//! compiler reads. That costs only a needless rebuild.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::source::read_at_most;
+use crate::backend::{CompileJob, Identity};
+
+const MAX_FILES: usize = 10_000;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub(super) struct Includes {
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Nothing else, but for the compiler's own files, affects the output.
+    pub is_complete: bool,
+}
+
+impl Includes {
+    pub fn of(job: &CompileJob, compiler: &Identity) -> Self {
+        let mut found = Self { files: BTreeMap::new(), is_complete: true };
+        let mut folders: Vec<_> = job.include_dirs.iter().map(PathBuf::from).collect();
+        for flag in &job.flags {
+            match flag.strip_prefix("-I").map(Path::new) {
+                Some(folder) if folder.is_absolute() => folders.push(folder.into()),
+                _ => found.is_complete &= !may_name_a_file(flag),
+            }
+        }
+        folders.extend(compiler.include_dirs.iter().cloned());
+
+        let given = job.headers.iter().chain(&job.defines).map(|(_, text)| text.as_str());
+        let texts = compiler.prelude.iter().copied().chain([job.source.as_str()]).chain(given);
+        let mut pending: Vec<_> = texts.flat_map(|text| found.wanted_by(text, None, &folders)).collect();
+        let mut seen = HashSet::new();
+        while let Some(path) = pending.pop() {
+            if !seen.insert(path.clone()) || !path.metadata().is_ok_and(|found| !found.is_dir()) {
+                continue;
+            }
+            // The compiler can read a pipe only once.
+            let is_wanted = path.is_file() && found.files.len() < MAX_FILES;
+            let Some(bytes) = is_wanted.then(|| read_at_most(&path, MAX_FILE_BYTES).ok()).flatten() else {
+                found.is_complete = false;
+                continue;
+            };
+            // Without `..`, so that headers which include each other come to an end.
+            let beside = path.parent().and_then(|folder| folder.canonicalize().ok());
+            pending.extend(found.wanted_by(&String::from_utf8_lossy(&bytes), beside, &folders));
+            found.files.insert(path, bytes);
+        }
+        found
+    }
+
+    /// Each place where an include of `text` could be.
+    fn wanted_by(&mut self, text: &str, beside: Option<PathBuf>, folders: &[PathBuf]) -> Vec<PathBuf> {
+        let (names, is_complete) = scan(text);
+        self.is_complete &= is_complete;
+        let places = |name: &String| {
+            let absolute = Path::new(name).is_absolute().then(|| name.into());
+            beside.iter().chain(folders).map(|folder| folder.join(name)).chain(absolute).collect::<Vec<_>>()
+        };
+        names.iter().flat_map(places).collect()
+    }
+}
+
+fn may_name_a_file(flag: &str) -> bool {
+    let prefixes = ["@", "-I", "-i", "-Wp", "-X", "-optf", "--options-file"];
+    flag.contains(['/', '\\'])
+        || flag.contains("include")
+        || flag.ends_with("=native")
+        || prefixes.iter().any(|prefix| flag.starts_with(prefix)) && !flag.starts_with("-Xptxas")
+}
+
+/// The names that `text` includes or asks about, and whether that is all it depends on.
+pub(crate) fn scan(text: &str) -> (Vec<String>, bool) {
+    let text = text.replace("\\\r\n", "").replace("\\\n", "");
+    let volatile = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin"];
+    let (mut names, mut is_complete) = (Vec::new(), !volatile.iter().any(|word| text.contains(word)));
+    for (at, word) in ["include", "import", "embed"].iter().flat_map(|word| text.match_indices(word)) {
+        let (before, after) = (&text[..at], &text[at + word.len()..]);
+        let after = after.strip_prefix("_next").unwrap_or(after);
+        let operand = if before.ends_with("__has_") {
+            skip_blanks(after).strip_prefix('(')
+        } else {
+            let before = before.trim_end_matches([' ', '\t']);
+            let is_word = after.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+            (!is_word && ["#", "%:", "*/"].iter().any(|end| before.ends_with(end))).then_some(after)
+        };
+        let Some(operand) = operand.map(skip_blanks) else { continue };
+        let name = [('"', '"'), ('<', '>')].into_iter().find_map(|(open, close)| {
+            let rest = operand.strip_prefix(open)?;
+            let end = rest.char_indices().take(4096).find(|&(_, c)| c == close)?.0;
+            Some(rest[..end].to_owned())
+        });
+        // A macro may stand for any name.
+        is_complete &= name.is_some() || is_after_line_comment(before);
+        names.extend(name);
+    }
+    (names, is_complete)
+}
+
+fn skip_blanks(text: &str) -> &str {
+    text.trim_start_matches([' ', '\t'])
+}
+
+/// Whether the line that `text` ends in starts as a comment.
+fn is_after_line_comment(text: &str) -> bool {
+    let start = text.bytes().rev().take(256).position(|byte| byte == b'\n');
+    start.is_some_and(|start| skip_blanks(&text[text.len() - start..]).starts_with("//"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::scan;
+
+    #[test]
+    fn every_spelling_of_an_include_is_found() {
+        let text = "#include \"a.h\"\n  #  include<b/c.h>\n#inc\\\r\nlude \"d.h\"\n# /**/ include_next <e>\n\
+                    #if defined(__has_include) && __has_include (<f>)\n// #include is a word\nint included;";
+        assert_eq!(scan(text), (["a.h", "b/c.h", "d.h", "e", "f"].map(String::from).into(), true));
+    }
+
+    #[test]
+    fn what_cannot_be_known_is_said() {
+        for text in ["#include NAME", "#if __has_include(NAME)", "#include /**/ <a>", "f(__TIME__)"] {
+            assert!(!scan(text).1, "{text}");
+        }
+    }
+}
