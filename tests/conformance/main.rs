@@ -25,8 +25,10 @@ mod graph_lifetimes;
 mod graphs;
 mod growable;
 mod host_buffers;
+mod images;
 mod launches;
 mod lifetimes;
+mod linking;
 mod mappings;
 mod memory;
 mod numbers;
@@ -49,6 +51,8 @@ fn main() -> std::process::ExitCode {
         memory::TESTS,
         compile::TESTS,
         options::TESTS,
+        images::TESTS,
+        linking::TESTS,
         launches::TESTS,
         blocks::TESTS,
         warps::TESTS,

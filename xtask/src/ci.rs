@@ -16,7 +16,10 @@ pub fn run() -> Result<()> {
         ))?;
     }
     shell::run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
-    shell::run(cargo("clippy --manifest-path fuzz/Cargo.toml -- -D warnings").env("RUSTFLAGS", "--cfg fuzzing"))?;
+    shell::run(
+        cargo("clippy --manifest-path fuzz/Cargo.toml -- -D warnings")
+            .env("RUSTFLAGS", "--cfg fuzzing"),
+    )?;
     shell::run(
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;

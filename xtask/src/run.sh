@@ -4,7 +4,7 @@ set -u
 here=$(dirname "$0")
 
 run_test() {
-    "$here/conformance" "$@"
+    POLYGPU_CACHE_BYTES=0 "$here/conformance" "$@"
 }
 
 # Some tests provoke driver errors, so those are not reported. Those that fault are skipped.

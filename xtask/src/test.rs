@@ -17,6 +17,8 @@ pub fn run(options: &Options) -> Result<()> {
     let cargo_test = |targets: &str, backend: Option<&str>, lanes: &str| {
         let mut command = shell::cargo(&format!("test --workspace {targets} --"));
         command.args(&options.filter).env("POLYGPU_HOST_WARP_SIZE", lanes);
+        // So that the compilers run, whatever an earlier run has left.
+        command.env("POLYGPU_CACHE_BYTES", "0");
         match backend {
             Some(backend) => command.env("POLYGPU_BACKEND", backend),
             None => command.env_remove("POLYGPU_BACKEND"),

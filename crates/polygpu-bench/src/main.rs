@@ -23,6 +23,9 @@ struct Arguments {
     /// Take one sample of `probe_absent`.
     #[arg(long, hide = true)]
     probe: Option<polygpu::Backend>,
+    /// Take one sample of `compile_warm`.
+    #[arg(long, hide = true)]
+    compile: Option<cases::compile::Contender>,
     /// Run only the cases whose names start with one of these.
     cases: Vec<String>,
 }
@@ -31,6 +34,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(backend) = arguments.probe {
         return cases::probe::sample(backend);
+    }
+    if let Some(contender) = arguments.compile {
+        return cases::compile::sample(contender);
     }
     let names: Vec<_> = cases::ALL.iter().map(|(name, _)| *name).collect();
     for prefix in &arguments.cases {

@@ -1,8 +1,9 @@
 //! Running contenders in turns, so that drift hits them all alike.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 /// Who does the work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +52,19 @@ pub fn time_then(
 ) -> Result<Cost> {
     let cost = time(count, operation)?;
     finish().map(|()| cost)
+}
+
+/// Runs this program again, as `prepare` sets it up, for the cost that it [prints](time_as_child).
+pub fn in_child(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Cost> {
+    let output = prepare(&mut Command::new(std::env::current_exe()?)).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = String::from_utf8(output.stdout)?;
+    let (wall, cpu) = text.trim().split_once(' ').context("the child printed no times")?;
+    Ok(Cost { wall_ns: wall.parse()?, cpu_ns: cpu.parse()? })
+}
+
+pub fn time_as_child(operation: impl FnMut() -> Result<()>) -> Result<()> {
+    time(1, operation).map(|cost| println!("{} {}", cost.wall_ns, cost.cpu_ns))
 }
 
 fn cpu_time() -> Duration {

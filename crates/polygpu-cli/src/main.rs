@@ -1,5 +1,6 @@
 //! The `polygpu` command.
 
+mod cache;
 mod compile;
 mod info;
 mod inspect;
@@ -25,12 +26,15 @@ enum Command {
     Compile(compile::Options),
     /// Show the targets, kernels and argument sizes in a file of compiled code
     Inspect(inspect::Options),
+    /// Show or clear the disk cache of compiled kernels
+    Cache(cache::Options),
 }
 
 fn main() -> ExitCode {
     let mut out = io::stdout().lock();
     let outcome = match Arguments::parse().command {
         Command::Info(options) => info::run(&options, &mut out),
+        Command::Cache(options) => cache::run(&options, &mut out),
         Command::Compile(options) => compile::run(&options),
         Command::Inspect(options) => inspect::run(&options, &mut out),
     };

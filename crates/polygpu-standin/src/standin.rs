@@ -113,7 +113,7 @@ impl Standin {
 
     /// The launches that streams have run so far, in order, with those of replays.
     pub fn launched(&self) -> Vec<Launched> {
-        self.state().launches.run.clone()
+        self.state().launched.clone()
     }
 
     /// Makes the call with this index in [`calls`](Self::calls) return `status`.

@@ -7,7 +7,9 @@ use crate::{Bundle, PciAddress, Target, Unit};
 pub fn parse(bytes: &[u8]) {
     if let Ok(bundle) = Bundle::from_bytes(bytes) {
         let again = Bundle::from_bytes(&bundle.to_bytes().unwrap()).unwrap();
-        let kernels = |bundle: &Bundle| bundle.images().iter().map(|it| it.kernels().to_vec()).collect::<Vec<_>>();
+        let kernels = |bundle: &Bundle| {
+            bundle.images().iter().map(|it| it.kernels().to_vec()).collect::<Vec<_>>()
+        };
         assert_eq!(kernels(&again), kernels(&bundle));
     }
     let _ = Unit::from_bytes(bytes);
@@ -41,7 +43,8 @@ fn seeded_damage_to_real_files_panics_no_parser() {
             for _ in 0..random.usize(1..4) {
                 // Headers and tables are at the ends.
                 let near = random.usize(..bytes.len().min(400));
-                let at = [near, bytes.len() - 1 - near, random.usize(..bytes.len())][random.usize(..3)];
+                let at =
+                    [near, bytes.len() - 1 - near, random.usize(..bytes.len())][random.usize(..3)];
                 bytes[at] = [0, 0xff, random.u8(..)][random.usize(..3)];
             }
             bytes.truncate(random.usize(..4 * seed.len()));

@@ -264,3 +264,20 @@ impl Basic {
         Ok(())
     }
 }
+
+/// Runs nvcc with these space-separated `options` on `source`, and gives the file that it writes.
+/// Without nvcc, or on another backend, the test is skipped.
+pub fn nvcc(fx: &Fixture, source: &str, options: &str) -> Outcome<tempfile::TempPath> {
+    require(fx.backend == Backend::Cuda, "nvcc is NVIDIA's")?;
+    let input = tempfile::Builder::new().suffix(".cu").tempfile()?;
+    std::fs::write(&input, source)?;
+    let output = tempfile::NamedTempFile::new()?.into_temp_path();
+    let options = options.replace("{sm}", fx.device().architecture().trim_start_matches("sm_"));
+    let ran = ["nvcc", "/usr/local/cuda/bin/nvcc"].into_iter().find_map(|nvcc| {
+        let mut command = std::process::Command::new(nvcc);
+        command.args(options.split(' ')).arg(input.path()).arg("-o").arg(&output).output().ok()
+    });
+    let ran = ran.ok_or(Stop::Skipped("nvcc is not installed".into()))?;
+    assert!(ran.status.success(), "{ran:?}");
+    Ok(output)
+}

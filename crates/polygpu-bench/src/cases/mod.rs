@@ -1,6 +1,7 @@
 //! The cases, one module a subject.
 
 mod alloc;
+pub mod compile;
 mod copy;
 mod graph;
 mod launch;
@@ -23,6 +24,7 @@ pub const ALL: &[(&str, Case)] = &[
     ("launch_dynamic", launch::dynamic),
     ("graph_replay", graph::replay),
     ("graph_update", graph::update),
+    ("compile_warm", compile::warm),
     ("probe_absent", probe::absent),
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),

@@ -1,11 +1,9 @@
 //! What it costs to find out that a vendor is absent.
 
-use std::process::Command;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use polygpu::{Backend, ErrorKind, Runtime};
 
-use crate::measure::{Cost, Race, Role, Row, time};
+use crate::measure::{Race, Role, Row, in_child, time_as_child};
 use crate::rig::Rig;
 
 /// A process probes once, so each sample is a process of its own.
@@ -18,21 +16,11 @@ pub fn absent(_: &Rig, name: &str) -> Result<Vec<Row>> {
         return Ok(Vec::new());
     };
     let mut race = Race::default();
-    race.add(Role::Polygpu, || {
-        let output =
-            Command::new(std::env::current_exe()?).args(["--probe", backend.name()]).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let text = String::from_utf8(output.stdout)?;
-        let (wall, cpu) = text.trim().split_once(' ').context("the child printed no times")?;
-        Ok(Cost { wall_ns: wall.parse()?, cpu_ns: cpu.parse()? })
-    });
+    race.add(Role::Polygpu, || in_child(|child| child.args(["--probe", backend.name()])));
     Ok(vec![race.run(name, 21)?])
 }
 
 /// The child's side.
 pub fn sample(backend: Backend) -> Result<()> {
-    let cost =
-        time(1, || Runtime::load(backend).err().map(drop).context("the backend is present"))?;
-    println!("{} {}", cost.wall_ns, cost.cpu_ns);
-    Ok(())
+    time_as_child(|| Runtime::load(backend).err().map(drop).context("the backend is present"))
 }

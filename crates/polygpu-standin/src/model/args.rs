@@ -14,14 +14,6 @@ impl Args {
         Self(words)
     }
 
-    /// The arguments of another call, to which the model passes this one on.
-    ///
-    /// # Safety
-    /// As for [`new`](Self::new).
-    pub(super) unsafe fn of(words: &[u64]) -> Self {
-        Self(std::array::from_fn(|at| words.get(at).copied().unwrap_or(0)))
-    }
-
     pub(super) fn word(&self, index: usize) -> u64 {
         self.0[index]
     }

@@ -11,10 +11,11 @@ pub(super) struct Program {
     expressions: Vec<String>,
     log: String,
     image: Vec<u8>,
+    bitcode: Vec<u8>,
 }
 
 /// Programs belong to no context.
-const NOBODY: u64 = 0;
+pub(super) const NOBODY: u64 = 0;
 const CAPABILITIES: [i32; 3] = [75, 80, 90];
 const PROCESSORS: [&str; 3] = ["gfx90a", "gfx942", "gfx1100"];
 const COMPILATION_FAILED: i32 = 6;
@@ -51,6 +52,8 @@ pub(super) const CALLS: &[Row] = &[
     ("nvrtcGetProgramLog hiprtcGetProgramLog", |s, a| a.write(a.word(1), &log(s, a)?)),
     ("nvrtcGetCUBINSize hiprtcGetCodeSize", |s, a| a.put(1, program(s, a)?.image.len())),
     ("nvrtcGetCUBIN hiprtcGetCode", |s, a| a.write(a.word(1), &program(s, a)?.image)),
+    ("hiprtcGetBitcodeSize", |s, a| a.put(1, program(s, a)?.bitcode.len())),
+    ("hiprtcGetBitcode", |s, a| a.write(a.word(1), &program(s, a)?.bitcode)),
     ("nvrtcGetPTXSize nvrtcGetPTX", |_, _| forbid(true, "PTX is not modelled")),
 ];
 
@@ -91,5 +94,8 @@ fn compile(state: &mut State, args: &Args) -> Done {
     }
     let code = Code { target: target.into(), lanes, kernels };
     program.image = spec.by_vendor(code.cubin(), code.code_object());
+    if options.iter().any(|option| option == "-fgpu-rdc") {
+        program.bitcode = super::linker::bitcode(std::mem::take(&mut program.image));
+    }
     Ok(())
 }

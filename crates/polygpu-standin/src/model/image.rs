@@ -31,7 +31,7 @@ impl Code {
         Self::parse(&args.read(address, len)?).ok_or(Stop::Status(INVALID_IMAGE))
     }
 
-    fn parse(image: &[u8]) -> Option<Self> {
+    pub fn parse(image: &[u8]) -> Option<Self> {
         let file = object::File::parse(image).ok()?;
         let description = file.section_by_name(DESCRIPTION)?.data().ok()?;
         let mut words = str::from_utf8(description).ok()?.split_whitespace();

@@ -1,19 +1,17 @@
-//! Launches with attributes, occupancy, and what a launch leaves for a test to see.
-//!
-//! Every kind of launch is checked as a plain one first, by the row in `module`.
+//! Launches of every kind, and occupancy.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use polygpu_sys::cuda::*;
 
 use super::device::MULTIPROCESSORS;
 use super::graph::Kind;
-use super::stream::Work;
-use super::{Args, Done, INVALID_VALUE, NOT_SUPPORTED, Row, State, forbid, module, require};
+use super::kernels::{Launch, POINTER};
+use super::module::{Function, MAX_THREADS};
+use super::stream::{Need, Work};
+use super::vmm::READ;
+use super::{Args, Done, INVALID_VALUE, NOT_SUPPORTED, Row, State, forbid, require};
 
-/// In place of a stream: the work goes to [`Launches::held`].
-pub(super) const HELD: u64 = u64::MAX;
 const TOO_LARGE: i32 = 720;
 const INVALID_CLUSTER_SIZE: i32 = 912;
 
@@ -32,48 +30,18 @@ pub struct Launched {
     pub cache: i32,
 }
 
-#[derive(Default)]
-pub(crate) struct Launches {
-    pub run: Vec<Launched>,
-    pub(super) held: Option<Work>,
-    /// The functions that may have clusters of over 8 blocks.
-    large_clusters: HashSet<u64>,
-    caches: HashMap<u64, i32>,
-}
-
 pub(super) const CALLS: &[Row] = &[
     ("cuLaunchKernel hipModuleLaunchKernel", |s, a| {
         forbid(a.word(10) != 0, "`extra` is not modelled")?;
-        s.launch(a.word(8), a.word(0), shape(a), a.word(9))
+        s.launch(a, a.word(8), a.word(0), shape(a), a.word(9))
     }),
     ("hipModuleLaunchCooperativeKernel", |s, a| {
-        s.launch(a.word(8), a.word(0), Launched { cooperative: true, ..shape(a) }, a.word(9))
+        s.launch(a, a.word(8), a.word(0), Launched { cooperative: true, ..shape(a) }, a.word(9))
     }),
     ("cuLaunchKernelEx", extended),
-    ("cuFuncSetAttribute", |s, a| {
-        if CUfunction_attribute(a.int(1)) != CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED {
-            return plain("cuFuncSetAttribute", s, a);
-        }
-        s.check_function(a.word(0))?;
-        forbid(a.int(2) != 1, "only allowing is modelled")?;
-        s.launches.large_clusters.insert(a.word(0));
-        Ok(())
-    }),
-    ("cuFuncSetCacheConfig", |s, a| {
-        s.check_function(a.word(0))?;
-        require((0..4).contains(&a.int(1)), INVALID_VALUE)?;
-        s.launches.caches.insert(a.word(0), a.int(1));
-        Ok(())
-    }),
     ("cuOccupancyMaxActiveBlocksPerMultiprocessor", occupancy),
     ("hipModuleOccupancyMaxActiveBlocksPerMultiprocessor", occupancy),
 ];
-
-/// Passes a call on to its row in `module`.
-fn plain(symbol: &str, state: &mut State, args: &Args) -> Done {
-    let row = module::CALLS.iter().find(|row| row.0.split(' ').any(|name| name == symbol));
-    row.expect("it is modelled").1(state, args)
-}
 
 fn shape(args: &Args) -> Launched {
     let [grid, block] = [1, 4].map(|at| [0, 1, 2].map(|axis| args.int(at + axis) as u32));
@@ -98,20 +66,16 @@ fn extended(state: &mut State, args: &Args) -> Done {
             other => return forbid(true, &format!("{other:?} is not modelled")),
         }
     }
-    state.launch(it.hStream.0 as u64, args.word(1), shape, args.word(2))
+    state.launch(args, it.hStream.0 as u64, args.word(1), shape, args.word(2))
 }
 
 fn occupancy(state: &mut State, args: &Args) -> Done {
-    state.check_function(args.word(1))?;
+    state.function(args.word(1))?;
     require(args.int(2) > 0, INVALID_VALUE)?;
     args.put(0, state.resident_blocks(args.int(2) as u32, args.word(3))?)
 }
 
 impl State {
-    fn check_function(&mut self, function: u64) -> Done {
-        self.current().and_then(|context| self.functions.get(function, context)).map(drop)
-    }
-
     /// A multiprocessor has room for 32 blocks and 2048 threads, in whole warps.
     fn resident_blocks(&mut self, threads: u32, shared_bytes: u64) -> Done<u32> {
         let by_threads = 2048 / threads.next_multiple_of(self.current_gpu()?.lanes);
@@ -119,8 +83,8 @@ impl State {
         Ok(by_threads.min(by_memory as u32).min(32))
     }
 
-    fn launch(&mut self, stream: u64, function: u64, shape: Launched, arguments: u64) -> Done {
-        let work = self.prepare(function, shape, arguments)?;
+    fn launch(&mut self, args: &Args, stream: u64, function: u64, shape: Launched, arguments: u64) -> Done {
+        let work = self.prepare(args, function, shape, arguments)?;
         // Before 7.2, HIP runs a cooperative launch without looking for a capture.
         let escapes = shape.cooperative && self.spec.is_hip() && self.spec.version < (7, 2);
         if self.is_capturing(stream)? && !escapes {
@@ -130,20 +94,22 @@ impl State {
     }
 
     /// Checks a launch, and copies its arguments from the list at `arguments`.
-    pub(super) fn prepare(&mut self, function: u64, shape: Launched, arguments: u64) -> Done<Work> {
+    pub(super) fn prepare(&mut self, args: &Args, function: u64, shape: Launched, list: u64) -> Done<Work> {
+        let Function { module, kernel, max_dynamic_shared, has_large_clusters, cache } = *self.function(function)?;
         let Launched { grid, block, shared_bytes, .. } = shape;
-        let numbers = [&grid[..], &block, &[shared_bytes]].concat().into_iter().map(u64::from);
-        let words: Vec<_> =
-            [function].into_iter().chain(numbers).chain([HELD, arguments]).collect();
-        // SAFETY: they are the caller's values, in the order of a plain launch.
-        plain("cuLaunchKernel", self, &unsafe { Args::of(&words) })?;
-        let Work { need, uses, action } = self.launches.held.take().expect("it was queued");
-
+        let threads = |axis: usize| u64::from(grid[axis]) * u64::from(block[axis]);
+        for (axis, limit) in self.max_grid().into_iter().enumerate() {
+            require(threads(axis) > 0 && grid[axis] <= limit, INVALID_VALUE)?;
+            let status = if self.spec.version < (7, 0) { 9 } else { INVALID_VALUE };
+            require(!self.spec.is_hip() || threads(axis) < 1 << 32, status)?;
+        }
+        require(block.into_iter().fold(1, u32::saturating_mul) <= MAX_THREADS, INVALID_VALUE)?;
+        require(shared_bytes <= max_dynamic_shared, INVALID_VALUE)?;
         if shape.dependent || shape.cluster.is_some() {
             require(self.current_gpu()?.capability() >= 90, NOT_SUPPORTED)?;
         }
         if let Some(cluster) = shape.cluster {
-            let most = if self.launches.large_clusters.contains(&function) { 16 } else { 8 };
+            let most = if has_large_clusters { 16 } else { 8 };
             let divides = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]));
             require(divides && cluster.iter().product::<u32>() <= most, INVALID_CLUSTER_SIZE)?;
         }
@@ -152,11 +118,23 @@ impl State {
             let blocks = grid.into_iter().fold(1, u32::saturating_mul);
             require(blocks <= each * MULTIPROCESSORS, TOO_LARGE)?;
         }
-        let cache = self.launches.caches.get(&function).copied().unwrap_or(0);
+
+        let (mut arguments, mut uses) = (Vec::new(), vec![module]);
+        let sizes = kernel.parameter_sizes;
+        for (address, &size) in args.read(list, sizes.len())?.into_iter().zip(sizes) {
+            let bytes = args.read::<u8>(address, size)?;
+            let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+            if size == POINTER && value != 0 {
+                uses.extend(self.reachable(value, 0, READ)?);
+            }
+            arguments.push(value);
+        }
+        let lanes = (self.modules.any(module)?.1.lanes, self.current_gpu()?.lanes);
+        let launch = Launch { context: self.current()?, arguments, threads: threads(0), lanes };
         let action = Arc::new(move |state: &mut State| {
-            state.launches.run.push(Launched { cache, ..shape });
-            action(state)
+            state.launched.push(Launched { cache, ..shape });
+            (kernel.run)(state, &launch)
         });
-        Ok(Work { need, uses, action })
+        Ok(Work { need: Need::Nothing, uses, action })
     }
 }

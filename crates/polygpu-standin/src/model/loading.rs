@@ -62,7 +62,10 @@ fn jit(state: &mut State, args: &Args) -> Done<Code> {
     // CUDA 12.0 has PTX 8.0, and 13.0 has 9.0.
     let (major, minor) = (state.spec.version.0 - 4, state.spec.version.1);
     if version > (major, minor) {
-        return fail(UNSUPPORTED_PTX_VERSION, format!("ptxas fatal: the newest is {major}.{minor}"));
+        return fail(
+            UNSUPPORTED_PTX_VERSION,
+            format!("ptxas fatal: the newest is {major}.{minor}"),
+        );
     }
     if option(CU_JIT_LOG_VERBOSE) == Some(1) {
         let (registers, level) = (option(CU_JIT_MAX_REGISTERS), option(CU_JIT_OPTIMIZATION_LEVEL));

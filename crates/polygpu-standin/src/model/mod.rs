@@ -11,8 +11,9 @@ mod device;
 mod graph;
 mod image;
 mod kernels;
-mod loading;
 mod launch;
+mod linker;
+mod loading;
 mod memory;
 mod module;
 mod objects;
@@ -45,7 +46,7 @@ const TABLES: &[&[Row]] = &[
     capture::CALLS,
     graph::CALLS,
     tensor_map::CALLS,
-    // Before `module`, whose rows for launches and attributes it extends.
+    linker::CALLS,
     launch::CALLS,
     module::CALLS,
     compiler::CALLS,
@@ -124,7 +125,7 @@ pub(crate) struct State {
     pub tolerated: Option<Vec<String>>,
     pub freed_addresses_are_taken: bool,
     pub sharing: sharing::Sharing,
-    pub launches: launch::Launches,
+    pub launched: Vec<Launched>,
     graphs: graph::Graphs,
     vmm: vmm::Virtual,
     initialised_in: Option<u32>,
@@ -136,6 +137,7 @@ pub(crate) struct State {
     modules: Objects<image::Code>,
     variables: loading::Variables,
     functions: Objects<module::Function>,
+    links: Objects<linker::Link>,
     programs: Objects<compiler::Program>,
 }
 
@@ -149,7 +151,7 @@ impl State {
             tolerated: None,
             freed_addresses_are_taken: false,
             sharing: sharing::Sharing::default(),
-            launches: launch::Launches::default(),
+            launched: Vec::new(),
             graphs: graph::Graphs::new(),
             vmm: vmm::Virtual::new(),
             initialised_in: None,
@@ -161,6 +163,7 @@ impl State {
             modules: Objects::new("module"),
             variables: HashMap::new(),
             functions: Objects::new("function"),
+            links: Objects::new("link"),
             programs: Objects::new("program"),
         }
     }
@@ -175,6 +178,7 @@ impl State {
             self.graphs.kinds(),
             vec!["allocation"; allocations.count()],
             programs.kinds(),
+            self.links.kinds(),
         ]
         .concat()
     }

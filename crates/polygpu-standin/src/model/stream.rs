@@ -155,10 +155,6 @@ impl State {
         action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
     ) -> Done {
         let work = Work { need, uses, action: Arc::new(action) };
-        if stream == super::launch::HELD {
-            self.launches.held = Some(work);
-            return Ok(());
-        }
         if self.is_capturing(stream)? {
             self.capture(stream, work)
         } else {

@@ -43,14 +43,6 @@ fn load(context: &Context, bytes: &[u8]) -> polygpu::Result<Module> {
     unsafe { context.load(bytes) }
 }
 
-fn run(module: &Module) -> Result<()> {
-    let (stream, kernel) = (module.context().stream()?, module.kernel("saxpy")?);
-    let (x, y) = (stream.upload(&[1.0; LEN])?, stream.upload(&[2.0; LEN])?);
-    let mut job = Saxpy { stream, kernel, x, y };
-    job.launch()?;
-    job.expect(5.0)
-}
-
 fn a_matching_cubin_is_preferred_to_ptx_that_is_too_new() -> Result<()> {
     let (driver, context) = (CUDA_12.force()?.driver, Context::gpu()?);
     let mut bundle = Bundle::from(ptx("8.7", "sm_90")?);
@@ -58,7 +50,7 @@ fn a_matching_cubin_is_preferred_to_ptx_that_is_too_new() -> Result<()> {
     let bytes = bundle.to_bytes()?;
     let (module, calls) = driver.calls_during(|| load(&context, &bytes));
     assert_eq!(count(&calls, "ModuleLoad"), 1);
-    run(&module?)
+    saxpy_of(&module?)
 }
 
 fn ptx_that_is_too_new_gives_both_versions_and_the_log() -> Result<()> {
@@ -77,7 +69,7 @@ fn older_ptx_is_tried_after_ptx_that_is_too_new() -> Result<()> {
     bundle.insert(ptx("8.7", "sm_90")?);
     let module = load(&Context::gpu()?, &bundle.to_bytes()?)?;
     assert!(module.log().contains("refused the PTX 8.7 for compute_90"), "{}", module.log());
-    run(&module)
+    saxpy_of(&module)
 }
 
 fn jit_options_reach_the_driver_and_its_log_comes_back() -> Result<()> {
@@ -98,7 +90,7 @@ fn each_device_gets_its_own_image_without_the_compiler() -> Result<()> {
         let compiler = spec.force()?.compiler;
         let targets = spec.by_vendor(["sm_80", "sm_90"], ["gfx1100", "gfx942"]);
         let (bytes, calls) = (compiled(&targets)?.to_bytes()?, compiler.calls());
-        both_contexts(spec)?.iter().try_for_each(|context| run(&load(context, &bytes)?))?;
+        both_contexts(spec)?.iter().try_for_each(|context| saxpy_of(&load(context, &bytes)?))?;
         assert_eq!(compiler.calls(), calls);
         Ok(())
     })
@@ -108,12 +100,11 @@ fn a_compatible_cubin_runs_and_amds_features_must_match() -> Result<()> {
     let nvidia = Spec { gpus: &[Gpu { architecture: "sm_89", lanes: 32 }], ..CUDA_12 };
     each(&[nvidia, Spec::hip(6, 4)], |spec| {
         spec.force()?;
-        let [wrong, right] =
-            spec.by_vendor(["sm_90", "sm_80"], ["gfx942:xnack+", "gfx942:xnack-"]);
+        let [wrong, right] = spec.by_vendor(["sm_90", "sm_80"], ["gfx942:xnack+", "gfx942:xnack-"]);
         let context = Context::gpu()?;
         let outcome = load(&context, &compiled(&[wrong])?.to_bytes()?);
         refused(outcome, ErrorKind::InvalidImage, &[wrong, spec.gpus[0].architecture]);
-        run(&load(&context, &compiled(&[wrong, right])?.to_bytes()?)?)
+        saxpy_of(&load(&context, &compiled(&[wrong, right])?.to_bytes()?)?)
     })
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use polygpu::{
     AsView, AsViewMut, Backend, Buffer, Context, Error, ErrorKind, In, InOut, Kernel, Launch,
-    Runtime, Stream, View, ViewMut,
+    Module, Runtime, Stream, View, ViewMut,
 };
 use polygpu_standin::scenario::{each, require_bare_machine};
 use polygpu_standin::{DRIVERS, Spec, Standin};
@@ -70,7 +70,11 @@ pub struct Saxpy {
 
 impl Saxpy {
     pub fn new(context: &Context) -> polygpu::Result<Self> {
-        let (stream, kernel) = (context.stream()?, context.compile(SOURCE)?.kernel("saxpy")?);
+        Self::of(&context.compile(SOURCE)?)
+    }
+
+    pub fn of(module: &Module) -> polygpu::Result<Self> {
+        let (stream, kernel) = (module.context().stream()?, module.kernel("saxpy")?);
         Ok(Self { x: stream.upload(&[1.0; LEN])?, y: stream.upload(&[2.0; LEN])?, stream, kernel })
     }
 
@@ -99,7 +103,11 @@ pub fn add_thrice(
 }
 
 pub fn saxpy(context: &Context) -> Result<()> {
-    let mut job = Saxpy::new(context)?;
+    saxpy_of(&context.compile(SOURCE)?)
+}
+
+pub fn saxpy_of(module: &Module) -> Result<()> {
+    let mut job = Saxpy::of(module)?;
     job.launch()?;
     job.expect(5.0)
 }

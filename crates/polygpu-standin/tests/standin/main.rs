@@ -2,9 +2,11 @@
 
 mod advice;
 mod choice;
+mod compiling;
 mod devices;
 mod failures;
 mod futures;
+mod graphs;
 mod images;
 mod jobs;
 mod large_copies;
@@ -28,6 +30,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         devices::SCENARIOS,
         process::SCENARIOS,
         failures::SCENARIOS,
+        compiling::SCENARIOS,
+        graphs::SCENARIOS,
         images::SCENARIOS,
         memory::SCENARIOS,
         large_copies::SCENARIOS,

@@ -91,7 +91,8 @@ impl Wanted {
     /// What decides the [candidates](Self::candidates), apart from files: the copies that are
     /// mapped, and the variables. It reads no folder.
     pub fn settings(&self) -> Vec<OsString> {
-        let roots = self.folders.iter().filter_map(|pattern| pattern.split('/').next()?.strip_prefix('$'));
+        let roots =
+            self.folders.iter().filter_map(|pattern| pattern.split('/').next()?.strip_prefix('$'));
         let variables = self.variable.into_iter().chain([os::LOADER_PATH]).chain(roots);
         let values = variables.map(|name| std::env::var_os(name).unwrap_or_default());
         let forced = self.forced().map(|candidate| candidate.path);

@@ -33,7 +33,9 @@ pub use launching::{CachePreference, Swizzle};
 pub(crate) use lazy::*;
 pub use modules::KernelInfo;
 pub(crate) use modules::*;
-pub(crate) use open::{offline_compiler, open_host, open_vendor, read_host_image, read_host_object};
+pub(crate) use open::{
+    offline_compiler, open_host, open_vendor, read_host_image, read_host_object,
+};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;

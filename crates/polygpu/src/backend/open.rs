@@ -54,8 +54,9 @@ pub(crate) fn offline_compiler(backend: Backend) -> Result<&'static LazyCompiler
         #[allow(unreachable_patterns)]
         _ => None,
     };
-    (COMPILERS[backend as usize].get_or_init(describe).as_ref())
-        .ok_or_else(|| Error::unsupported(format!("this build of polygpu has no `{backend}` backend")))
+    (COMPILERS[backend as usize].get_or_init(describe).as_ref()).ok_or_else(|| {
+        Error::unsupported(format!("this build of polygpu has no `{backend}` backend"))
+    })
 }
 
 /// The warp size of an object file, if this build's host backend compiled it.

@@ -27,7 +27,7 @@ pub(crate) trait Driver: Send + Sync {
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
     /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
-    /// A compiler whose output this driver loads. 
+    /// A compiler whose output this driver loads.
     fn compiler(&self) -> &LazyCompiler;
 }
 

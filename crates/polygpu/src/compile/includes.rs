@@ -32,7 +32,8 @@ impl Includes {
 
         let given = job.headers.iter().chain(&job.defines).map(|(_, text)| text.as_str());
         let texts = compiler.prelude.iter().copied().chain([job.source.as_str()]).chain(given);
-        let mut pending: Vec<_> = texts.flat_map(|text| found.wanted_by(text, None, &folders)).collect();
+        let mut pending: Vec<_> =
+            texts.flat_map(|text| found.wanted_by(text, None, &folders)).collect();
         let mut seen = HashSet::new();
         while let Some(path) = pending.pop() {
             if !seen.insert(path.clone()) || !path.metadata().is_ok_and(|found| !found.is_dir()) {
@@ -40,7 +41,8 @@ impl Includes {
             }
             // The compiler can read a pipe only once.
             let is_wanted = path.is_file() && found.files.len() < MAX_FILES;
-            let Some(bytes) = is_wanted.then(|| read_at_most(&path, MAX_FILE_BYTES).ok()).flatten() else {
+            let Some(bytes) = is_wanted.then(|| read_at_most(&path, MAX_FILE_BYTES).ok()).flatten()
+            else {
                 found.is_complete = false;
                 continue;
             };
@@ -53,12 +55,22 @@ impl Includes {
     }
 
     /// Each place where an include of `text` could be.
-    fn wanted_by(&mut self, text: &str, beside: Option<PathBuf>, folders: &[PathBuf]) -> Vec<PathBuf> {
+    fn wanted_by(
+        &mut self,
+        text: &str,
+        beside: Option<PathBuf>,
+        folders: &[PathBuf],
+    ) -> Vec<PathBuf> {
         let (names, is_complete) = scan(text);
         self.is_complete &= is_complete;
         let places = |name: &String| {
             let absolute = Path::new(name).is_absolute().then(|| name.into());
-            beside.iter().chain(folders).map(|folder| folder.join(name)).chain(absolute).collect::<Vec<_>>()
+            beside
+                .iter()
+                .chain(folders)
+                .map(|folder| folder.join(name))
+                .chain(absolute)
+                .collect::<Vec<_>>()
         };
         names.iter().flat_map(places).collect()
     }
@@ -76,8 +88,11 @@ fn may_name_a_file(flag: &str) -> bool {
 pub(crate) fn scan(text: &str) -> (Vec<String>, bool) {
     let text = text.replace("\\\r\n", "").replace("\\\n", "");
     let volatile = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin"];
-    let (mut names, mut is_complete) = (Vec::new(), !volatile.iter().any(|word| text.contains(word)));
-    for (at, word) in ["include", "import", "embed"].iter().flat_map(|word| text.match_indices(word)) {
+    let (mut names, mut is_complete) =
+        (Vec::new(), !volatile.iter().any(|word| text.contains(word)));
+    for (at, word) in
+        ["include", "import", "embed"].iter().flat_map(|word| text.match_indices(word))
+    {
         let (before, after) = (&text[..at], &text[at + word.len()..]);
         let after = after.strip_prefix("_next").unwrap_or(after);
         let operand = if before.ends_with("__has_") {
@@ -123,7 +138,8 @@ mod tests {
 
     #[test]
     fn what_cannot_be_known_is_said() {
-        for text in ["#include NAME", "#if __has_include(NAME)", "#include /**/ <a>", "f(__TIME__)"] {
+        for text in ["#include NAME", "#if __has_include(NAME)", "#include /**/ <a>", "f(__TIME__)"]
+        {
             assert!(!scan(text).1, "{text}");
         }
     }

@@ -6,7 +6,9 @@ use std::path::Path;
 use super::source::read_at_most;
 use super::{CompileOptions, Destination};
 use crate::backend::{Compiled, LinkFormat, LinkInput};
-use crate::{Backend, Bundle, Context, Device, Error, ErrorKind, JitOptions, Module, Result, Target, image};
+use crate::{
+    Backend, Bundle, Context, Device, Error, ErrorKind, JitOptions, Module, Result, Target, image,
+};
 
 /// Relocatable code for [`Context::link`]: it may use the `__device__` functions and variables
 /// that other units define.
@@ -78,10 +80,15 @@ impl Unit {
         let Self { name, format, code } = self;
         let theirs = match *format {
             _ if self.backend() != device.backend() => self.backend().to_string(),
-            LinkFormat::HostObject(lanes) if lanes != device.warp_size() => format!("warps of {lanes} lanes"),
+            LinkFormat::HostObject(lanes) if lanes != device.warp_size() => {
+                format!("warps of {lanes} lanes")
+            }
             _ => return Ok(LinkInput { name, format: *format, bytes: &code.image }),
         };
-        Err(Error::new(ErrorKind::InvalidImage, format!("{name} is for {theirs}, not for {device}")))
+        Err(Error::new(
+            ErrorKind::InvalidImage,
+            format!("{name} is for {theirs}, not for {device}"),
+        ))
     }
 }
 
@@ -108,7 +115,8 @@ impl Context {
         if units.is_empty() {
             return Err(Error::invalid("linking needs at least one unit"));
         }
-        let inputs = units.iter().map(|unit| unit.input_for(self.device())).collect::<Result<Vec<_>>>()?;
+        let inputs =
+            units.iter().map(|unit| unit.input_for(self.device())).collect::<Result<Vec<_>>>()?;
         let compiler = self.device().runtime().driver().compiler();
         // SAFETY: the caller trusts the units, and each is checked and of this backend.
         let mut linked = self.acquire(|driver| unsafe { driver.link(compiler, &inputs, jit) })?;

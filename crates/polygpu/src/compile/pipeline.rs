@@ -27,7 +27,12 @@ impl<'a> Destination<'a> {
         Ok(Self { compiler, architecture: target.architecture(), warp_size: target.warp_size() })
     }
 
-    pub fn compile(&self, source: &str, options: &CompileOptions, relocatable: bool) -> Result<Compiled> {
+    pub fn compile(
+        &self,
+        source: &str,
+        options: &CompileOptions,
+        relocatable: bool,
+    ) -> Result<Compiled> {
         let job = options.job(self.compiler.backend, source, self.architecture, self.warp_size)?;
         let job = CompileJob { relocatable, ..job };
         let cache = if options.cache { DiskCache::from_env()? } else { None };

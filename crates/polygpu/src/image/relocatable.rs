@@ -13,7 +13,9 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) fn read(bytes: &mut Vec<u8>) -> Result<LinkFormat> {
     let refuse = |what: &str| {
         Err(Error::new(ErrorKind::InvalidImage, format!("it cannot be linked: {what}"))
-            .with_advice("make it with `Unit::compile`, `nvcc -rdc=true` or `clang -fgpu-rdc -emit-llvm`"))
+            .with_advice(
+                "make it with `Unit::compile`, `nvcc -rdc=true` or `clang -fgpu-rdc -emit-llvm`",
+            ))
     };
     check_size(bytes.len() as u64)?;
     if let Some(blocks) = bytes.strip_prefix(BITCODE_MAGIC) {
@@ -35,7 +37,9 @@ pub(crate) fn read(bytes: &mut Vec<u8>) -> Result<LinkFormat> {
             *bytes = image.bytes;
             Ok(if image.format == ImageFormat::Ptx { LinkFormat::Ptx } else { LinkFormat::Cubin })
         }
-        Some(_) if elf::parse(bytes)?.1.section_by_name(LE, b"__nv_relfatbin").is_some() => Ok(LinkFormat::NvccObject),
+        Some(_) if elf::parse(bytes)?.1.section_by_name(LE, b"__nv_relfatbin").is_some() => {
+            Ok(LinkFormat::NvccObject)
+        }
         Some(_) => match backend::read_host_object(bytes) {
             Some(warp_size) => Ok(LinkFormat::HostObject(warp_size)),
             None => refuse("it has no relocatable device code that this build knows"),

@@ -38,7 +38,8 @@ impl Table for Nvrtc {
 /// An NVRTC whose output `driver` can load, or any if there is no driver to suit.
 pub(in crate::backend) fn lazy(driver: Option<Version>) -> LazyCompiler {
     let describe = move || Identity {
-        settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]].concat(),
+        settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]]
+            .concat(),
         prelude: vec![prelude::CUDA],
         include_dirs: Vec::new(),
     };

@@ -73,7 +73,13 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Cuda> {
         .iter()
         .map(|&handle| device::describe(&api, version, handle))
         .collect::<Result<_>>()?;
-    Ok(Cuda { api: Box::leak(Box::new(api)), version, handles, devices, compiler: compiler::lazy(Some(version)) })
+    Ok(Cuda {
+        api: Box::leak(Box::new(api)),
+        version,
+        handles,
+        devices,
+        compiler: compiler::lazy(Some(version)),
+    })
 }
 
 impl Driver for Cuda {

@@ -7,7 +7,9 @@ use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use crate::backend::vendor::{bytes_at, c_string, call, release, text, within};
-use crate::backend::{Address, Compiled, LazyCompiler, LinkFormat, LinkInput, ModuleHandle, Modules};
+use crate::backend::{
+    Address, Compiled, LazyCompiler, LinkFormat, LinkInput, ModuleHandle, Modules,
+};
 use crate::{Error, ErrorKind, JitOptions, Result, image};
 
 const LOG_BYTES: usize = 64 << 10;
@@ -63,7 +65,12 @@ impl Jit {
 }
 
 impl Modules for Context {
-    unsafe fn link(&self, _: &LazyCompiler, units: &[LinkInput<'_>], jit: &JitOptions) -> Result<Compiled> {
+    unsafe fn link(
+        &self,
+        _: &LazyCompiler,
+        units: &[LinkInput<'_>],
+        jit: &JitOptions,
+    ) -> Result<Compiled> {
         let (_current, mut jit, mut state) = (self.enter()?, Jit::new(jit), CUlinkState::NULL);
         let (count, options, values) = jit.lists();
         // SAFETY: the lists and logs outlive the state.
@@ -80,7 +87,19 @@ impl Modules for Context {
             let len = unit.bytes.len() + usize::from(unit.format == LinkFormat::Ptx);
             // SAFETY: the copy is that long with its terminator, and the driver keeps its own.
             unsafe {
-                call!(self.api, cuLinkAddData(state, kind, copy.as_mut_ptr().cast(), len, name.as_ptr(), 0, null_mut(), null_mut()))
+                call!(
+                    self.api,
+                    cuLinkAddData(
+                        state,
+                        kind,
+                        copy.as_mut_ptr().cast(),
+                        len,
+                        name.as_ptr(),
+                        0,
+                        null_mut(),
+                        null_mut()
+                    )
+                )
             }
             .map_err(|error| error.context(unit.name))
         });
@@ -89,7 +108,11 @@ impl Modules for Context {
             let (mut start, mut len) = (null_mut(), 0);
             // An unresolved symbol has no status of its own, only a log.
             call!(self.api, cuLinkComplete(state, &mut start, &mut len)).map_err(|error| {
-                if jit.log().is_empty() { error } else { error.with_kind(ErrorKind::Compile).context("the code did not link") }
+                if jit.log().is_empty() {
+                    error
+                } else {
+                    error.with_kind(ErrorKind::Compile).context("the code did not link")
+                }
             })?;
             Ok(bytes_at(start, len))
         });
@@ -104,8 +127,9 @@ impl Modules for Context {
         let (count, options, values) = jit.lists();
         // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
         // driver is told.
-        let module: Result<CUmodule> =
-            unsafe { within!(self, get!(cuModuleLoadDataEx(image.as_ptr().cast(), count, options, values))) };
+        let module: Result<CUmodule> = unsafe {
+            within!(self, get!(cuModuleLoadDataEx(image.as_ptr().cast(), count, options, values)))
+        };
         Ok((ModuleHandle(module.map_err(|error| jit.explain(error))?.0), jit.log()))
     }
 

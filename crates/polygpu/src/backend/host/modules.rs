@@ -5,7 +5,9 @@ use libloading::os::unix::Library;
 use super::image::{self, Image};
 use super::pool::Entry;
 use super::{HostContext, abi, library};
-use crate::backend::{Address, Compiled, FunctionInfo, KernelInfo, LazyCompiler, LinkInput, ModuleHandle, Modules};
+use crate::backend::{
+    Address, Compiled, FunctionInfo, KernelInfo, LazyCompiler, LinkInput, ModuleHandle, Modules,
+};
 use crate::{Error, ErrorKind, JitOptions, Result};
 
 pub(super) struct Module {
@@ -77,7 +79,12 @@ impl Module {
 }
 
 impl Modules for HostContext {
-    unsafe fn link(&self, compiler: &LazyCompiler, units: &[LinkInput<'_>], _: &JitOptions) -> Result<Compiled> {
+    unsafe fn link(
+        &self,
+        compiler: &LazyCompiler,
+        units: &[LinkInput<'_>],
+        _: &JitOptions,
+    ) -> Result<Compiled> {
         compiler.load()?.compiler.link(units)
     }
 

@@ -43,7 +43,8 @@ pub(in crate::backend) fn lazy(runtime: Option<PathBuf>) -> LazyCompiler {
         let options = options.map(|name| std::env::var_os(name).unwrap_or_default());
         let comgr = comgr::LIBRARY.settings();
         Identity {
-            settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]].concat(),
+            settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]]
+                .concat(),
             prelude: vec![prelude::ROCM],
             include_dirs: crate::backend::system_include_dirs(),
         }
@@ -132,10 +133,23 @@ impl Compiler for Hiprtc {
         let linked = units.iter().enumerate().try_for_each(|(index, unit)| {
             // It makes a file of each name.
             let name = c_string(format!("unit{index}.bc"))?;
-            let (kind, bytes) = (HIPRTC_JIT_INPUT_LLVM_BITCODE, unit.bytes.as_ptr().cast_mut().cast());
+            let (kind, bytes) =
+                (HIPRTC_JIT_INPUT_LLVM_BITCODE, unit.bytes.as_ptr().cast_mut().cast());
             // SAFETY: it only reads the bytes, which are that long.
             unsafe {
-                call!(self, hiprtcLinkAddData(state, kind, bytes, unit.bytes.len(), name.as_ptr(), 0, null_mut(), null_mut()))
+                call!(
+                    self,
+                    hiprtcLinkAddData(
+                        state,
+                        kind,
+                        bytes,
+                        unit.bytes.len(),
+                        name.as_ptr(),
+                        0,
+                        null_mut(),
+                        null_mut()
+                    )
+                )
             }
         });
         // SAFETY: the state owns the output, which is copied before it is destroyed.

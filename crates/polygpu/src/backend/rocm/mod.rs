@@ -67,7 +67,12 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
     if devices.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, "no device"));
     }
-    Ok(Rocm { api: Box::leak(Box::new(api)), version, devices, compiler: compiler::lazy(Some(path)) })
+    Ok(Rocm {
+        api: Box::leak(Box::new(api)),
+        version,
+        devices,
+        compiler: compiler::lazy(Some(path)),
+    })
 }
 
 impl Driver for Rocm {

@@ -8,7 +8,12 @@ use crate::backend::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle, M
 use crate::{JitOptions, Result, image};
 
 impl Modules for Context {
-    unsafe fn link(&self, compiler: &LazyCompiler, units: &[LinkInput<'_>], _: &JitOptions) -> Result<Compiled> {
+    unsafe fn link(
+        &self,
+        compiler: &LazyCompiler,
+        units: &[LinkInput<'_>],
+        _: &JitOptions,
+    ) -> Result<Compiled> {
         let (loaded, _current) = (compiler.load()?, self.enter()?);
         loaded.compiler.link(units)
     }

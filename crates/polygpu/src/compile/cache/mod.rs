@@ -60,9 +60,15 @@ impl DiskCache {
     pub fn from_env() -> Result<Option<Self>> {
         let limit_bytes = env::parse("POLYGPU_CACHE_BYTES")?.unwrap_or(DEFAULT_LIMIT_BYTES);
         let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        let homes = [("XDG_CACHE_HOME", "polygpu"), ("LOCALAPPDATA", "polygpu"), ("HOME", ".cache/polygpu")];
+        let homes = [
+            ("XDG_CACHE_HOME", "polygpu"),
+            ("LOCALAPPDATA", "polygpu"),
+            ("HOME", ".cache/polygpu"),
+        ];
         let path = variable("POLYGPU_CACHE_DIR").or_else(|| {
-            homes.iter().find_map(|(name, below)| Some(variable(name).filter(|it| it.is_absolute())?.join(below)))
+            homes.iter().find_map(|(name, below)| {
+                Some(variable(name).filter(|it| it.is_absolute())?.join(below))
+            })
         });
         Ok(path.filter(|_| limit_bytes > 0).map(|path| Self { path, limit_bytes }))
     }
@@ -83,10 +89,15 @@ impl DiskCache {
         match self.path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(self.failed("read", error)),
-            Ok(found) if !found.is_dir() => Err(self.failed("read", io::ErrorKind::NotADirectory.into())),
+            Ok(found) if !found.is_dir() => {
+                Err(self.failed("read", io::ErrorKind::NotADirectory.into()))
+            }
             Ok(found) if is_private(&found) => Ok(()),
-            Ok(_) => Err(Error::new(ErrorKind::PermissionDenied, format!("others can write to {}", self.path.display()))
-                .with_advice("make it yours and `chmod go-w` it, or set POLYGPU_CACHE_DIR")),
+            Ok(_) => Err(Error::new(
+                ErrorKind::PermissionDenied,
+                format!("others can write to {}", self.path.display()),
+            )
+            .with_advice("make it yours and `chmod go-w` it, or set POLYGPU_CACHE_DIR")),
         }
     }
 
@@ -118,11 +129,15 @@ impl DiskCache {
         let mut options = File::options();
         // Or a pipe in its place would hang this.
         #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK | libc::O_NOFOLLOW);
+        std::os::unix::fs::OpenOptionsExt::custom_flags(
+            &mut options,
+            libc::O_NONBLOCK | libc::O_NOFOLLOW,
+        );
         let mut file = options.read(true).open(self.file(key, ENTRY)).ok()?;
         // The open file is checked too, since the folder could have been swapped meanwhile.
         let found = file.metadata().ok().filter(|found| found.is_file() && is_private(found))?;
-        let mut bytes = vec![0; usize::try_from(found.len()).ok().filter(|&len| len <= Bundle::MAX_BYTES)?];
+        let mut bytes =
+            vec![0; usize::try_from(found.len()).ok().filter(|&len| len <= Bundle::MAX_BYTES)?];
         file.read_exact(&mut bytes).ok()?;
         if found.modified().is_ok_and(is_old) {
             let _ = file.set_modified(SystemTime::now());
@@ -146,7 +161,8 @@ impl DiskCache {
             return;
         }
         // Readers see the whole entry or none. After a power cut, the checksum tells.
-        let draft = self.file(key, &format!(".{}-{}{DRAFT}", std::process::id(), DRAFTS.fetch_add(1, Relaxed)));
+        let draft = self
+            .file(key, &format!(".{}-{}{DRAFT}", std::process::id(), DRAFTS.fetch_add(1, Relaxed)));
         let Ok(mut file) = options.write(true).create_new(true).open(&draft) else { return };
         if file.write_all(bytes).and_then(|()| fs::rename(&draft, self.file(key, ENTRY))).is_err() {
             let _ = fs::remove_file(draft);
@@ -160,7 +176,10 @@ impl DiskCache {
         let mut bytes = 0;
         for (index, item) in items.iter().enumerate() {
             bytes += item.bytes;
-            if bytes > self.limit_bytes || index >= MAX_ENTRIES || item.is_draft && is_old(item.used) {
+            if bytes > self.limit_bytes
+                || index >= MAX_ENTRIES
+                || item.is_draft && is_old(item.used)
+            {
                 let _ = item.remove();
             }
         }
@@ -175,9 +194,15 @@ impl DiskCache {
             let name = found.file_name().into_string().ok()?;
             let (key, suffix) = name.split_at_checked(64)?;
             let is_draft = suffix.ends_with(DRAFT);
-            let is_ours = key.bytes().all(|c| c.is_ascii_hexdigit()) && (is_draft || suffix == ENTRY);
+            let is_ours =
+                key.bytes().all(|c| c.is_ascii_hexdigit()) && (is_draft || suffix == ENTRY);
             let file = found.metadata().ok().filter(|file| is_ours && file.is_file())?;
-            Some(Item { used: file.modified().ok()?, path: found.path(), bytes: file.len(), is_draft })
+            Some(Item {
+                used: file.modified().ok()?,
+                path: found.path(),
+                bytes: file.len(),
+                is_draft,
+            })
         };
         Ok(listing.flatten().filter_map(item).collect())
     }
@@ -186,7 +211,9 @@ impl DiskCache {
 impl Item {
     /// Another process may have been quicker.
     fn remove(&self) -> io::Result<()> {
-        fs::remove_file(&self.path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        fs::remove_file(&self.path).or_else(|error| {
+            if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+        })
     }
 }
 

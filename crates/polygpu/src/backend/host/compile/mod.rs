@@ -15,7 +15,9 @@ use self::scratch::Scratch;
 use self::toolchain::{Outcome, Toolchain};
 use super::image::Image;
 use super::{ARCHITECTURE, abi};
-use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude, system_include_dirs};
+use crate::backend::{
+    CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude, system_include_dirs,
+};
 use crate::{Backend, Error, ErrorKind, Result};
 
 const LANGUAGE: &[&str] = &[

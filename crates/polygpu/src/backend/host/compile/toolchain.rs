@@ -48,7 +48,8 @@ impl Toolchain {
     pub(super) fn files(&self) -> Vec<PathBuf> {
         let proper = ["cc1plus", "clang"].into_iter().filter_map(|name| {
             let output = self.command().arg(format!("-print-prog-name={name}")).output().ok()?;
-            Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim())).filter(|it| it.is_absolute())
+            Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim()))
+                .filter(|it| it.is_absolute())
         });
         let command = self.arguments.iter().filter_map(on_path).chain(on_path(&self.program));
         command.chain(proper).collect()
