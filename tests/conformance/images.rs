@@ -1,6 +1,9 @@
 //! Code that was compiled ahead of time, and a module's variables.
 
-use polygpu::{Backend, Bundle, CompileOptions, DiskCache, ErrorKind, Image, In, InOut, JitOptions, Launch, Module};
+use polygpu::{
+    Backend, Bundle, CompileOptions, DiskCache, ErrorKind, Image, In, InOut, JitOptions, Launch,
+    Module,
+};
 
 use crate::harness::*;
 
@@ -21,7 +24,8 @@ tests![
 const SOURCE: &str = include_str!("../images/kernels.cu");
 /// Built on a machine without a GPU. Every later release has to open it.
 const BUNDLE: &[u8] = include_bytes!("../images/sm_90-gfx942.bundle");
-const FATBINS: [&[u8]; 2] = [include_bytes!("../images/nvcc-lz4.fatbin"), include_bytes!("../images/nvcc-zstd.fatbin")];
+const FATBINS: [&[u8]; 2] =
+    [include_bytes!("../images/nvcc-lz4.fatbin"), include_bytes!("../images/nvcc-zstd.fatbin")];
 
 fn load(fx: &Fixture, bytes: &[u8]) -> polygpu::Result<Module> {
     // SAFETY: these are compilers' outputs, or damaged in a way that is refused.
@@ -29,14 +33,19 @@ fn load(fx: &Fixture, bytes: &[u8]) -> polygpu::Result<Module> {
 }
 
 fn own_image(fx: &Fixture) -> Outcome<Image> {
-    Ok(Image::compile(SOURCE, &fx.device().target(), &CompileOptions::new().instantiate("put<short>"))?)
+    Ok(Image::compile(
+        SOURCE,
+        &fx.device().target(),
+        &CompileOptions::new().instantiate("put<short>"),
+    )?)
 }
 
 /// `module` is of [`SOURCE`].
 fn check(module: Module) -> Outcome {
     let stream = module.context().stream()?;
     let saxpy = module.kernel::<(f32, In<f32>, InOut<f32>, u32)>("saxpy")?;
-    let (mut offsets, launches) = (module.global::<f32>("offsets")?, module.global::<u32>("launches")?);
+    let (mut offsets, launches) =
+        (module.global::<f32>("offsets")?, module.global::<u32>("launches")?);
     let (x, mut y) = (stream.upload(&[1.0; 2])?, stream.zeros(2)?);
     for expected in [[13.0, 23.0], [116.0, 126.0]] {
         // SAFETY: both have two elements.
@@ -75,17 +84,21 @@ fn stored_files_list_their_kernels(_: &Fixture) -> Outcome {
     let add = ("add", &[8, 4, 4, 8, 8][..]);
     for (bytes, targets, kernel) in [
         (BUNDLE, "sm_90 gfx942", saxpy),
-        (FATBINS[0], "", saxpy),
-        (FATBINS[1], "", saxpy),
+        (FATBINS[0], "sm_90 compute_90", saxpy),
+        (FATBINS[1], "sm_80 compute_80 sm_90a sm_100f", saxpy),
         (include_bytes!("../images/triton.cubin"), "sm_90a", add),
         (include_bytes!("../images/triton.ptx"), "compute_90a", add),
         (include_bytes!("../images/triton.hsaco"), "gfx942", add),
     ] {
         let bundle = Bundle::from_bytes(bytes)?;
-        let found: Vec<_> = bundle.images().iter().map(|image| image.target().to_string()).collect();
+        let found: Vec<_> =
+            bundle.images().iter().map(|image| image.target().to_string()).collect();
         assert_eq!((&*found.join(" "), bundle.skipped().len()), (targets, 0));
         for image in bundle.images() {
-            assert!(image.kernels().iter().any(|it| (it.name(), it.argument_sizes()) == kernel), "{image:?}");
+            assert!(
+                image.kernels().iter().any(|it| (it.name(), it.argument_sizes()) == kernel),
+                "{image:?}"
+            );
         }
     }
     Ok(())
@@ -106,7 +119,9 @@ fn stored_compressed_fatbins_run(fx: &Fixture) -> Outcome {
 
 fn ptx(fx: &Fixture, version: &str, body: &str) -> Outcome<Bundle> {
     require(fx.backend == Backend::Cuda, "PTX is NVIDIA's")?;
-    let text = format!("\u{feff}.version {version} // é\r\n.target sm_75\r\n.address_size 64\r\n.visible .entry k() {{ {body} }}");
+    let text = format!(
+        "\u{feff}.version {version} // é\r\n.target sm_75\r\n.address_size 64\r\n.visible .entry k() {{ {body} }}"
+    );
     Ok(Bundle::from_bytes(text.as_bytes())?)
 }
 
@@ -127,7 +142,11 @@ fn ptx_takes_options_and_gives_its_log(fx: &Fixture) -> Outcome {
 fn ptx_that_is_too_new_yields_to_a_cubin_or_names_both_versions(fx: &Fixture) -> Outcome {
     let mut bundle = ptx(fx, "19.9", "ret;")?;
     let driver = format!("driver {}", fx.device().driver_version());
-    let error = assert_error(load(fx, &bundle.to_bytes()?), ErrorKind::InvalidImage, &["PTX 19.9", &driver]);
+    let error = assert_error(
+        load(fx, &bundle.to_bytes()?),
+        ErrorKind::InvalidImage,
+        &["PTX 19.9", &driver],
+    );
     assert!(error.log().is_some(), "{error}");
     bundle.insert(own_image(fx)?);
     check(load(fx, &bundle.to_bytes()?)?)

@@ -46,7 +46,10 @@ fn check(fx: &Fixture, library: Unit) -> Outcome {
 
 fn units_share_functions_variables_and_barriers(fx: &Fixture) -> Outcome {
     let file = tempfile::Builder::new().prefix("mon café").tempfile()?;
-    std::fs::write(&file, Unit::compile(LIBRARY, &fx.device().target(), &CompileOptions::new())?.as_bytes())?;
+    std::fs::write(
+        &file,
+        Unit::compile(LIBRARY, &fx.device().target(), &CompileOptions::new())?.as_bytes(),
+    )?;
     check(fx, Unit::open(&file)?)
 }
 
@@ -70,7 +73,9 @@ fn what_is_no_unit_for_this_device_is_refused(fx: &Fixture) -> Outcome {
         assert_error(Unit::from_bytes(&unit.as_bytes()[..len]), ErrorKind::InvalidImage, &[]);
     }
     let other = match (fx.backend, fx.device().warp_size()) {
-        (Backend::Host, 32) => Unit::compile(LIBRARY, &"host:warp64".parse()?, &CompileOptions::new())?,
+        (Backend::Host, 32) => {
+            Unit::compile(LIBRARY, &"host:warp64".parse()?, &CompileOptions::new())?
+        }
         (Backend::Cuda, _) => Unit::from_bytes(b"BC\xc0\xde\x35\x14\0\0\0\0\0\0")?,
         _ => Unit::from_bytes(include_bytes!("../images/triton.cubin"))?,
     };

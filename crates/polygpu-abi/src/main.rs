@@ -1,5 +1,6 @@
 //! Checks against the vendors' real headers, libraries and compilers. None needs a GPU.
 
+mod bundles;
 mod check;
 mod compilers;
 mod headers;
@@ -23,6 +24,6 @@ fn run() -> Result<ExitCode> {
         eprintln!("skipped: the vendors' packages are for Linux on x86-64");
         return Ok(ExitCode::SUCCESS);
     }
-    let checks = [headers::checks(), libraries::checks(), compilers::checks()?];
+    let checks = [headers::checks(), libraries::checks(), bundles::checks(), compilers::checks()?];
     check::main(checks.into_iter().flatten().collect(), vendor::fetch)
 }

@@ -24,7 +24,9 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let usage = cache.as_ref().map(DiskCache::usage).transpose()?;
     let problem = match &cache {
         Some(cache) => cache.check().err().map(|error| error.to_string()),
-        None => Some("POLYGPU_CACHE_BYTES is 0, or there is no home and no POLYGPU_CACHE_DIR".into()),
+        None => {
+            Some("POLYGPU_CACHE_BYTES is 0, or there is no home and no POLYGPU_CACHE_DIR".into())
+        }
     };
     if options.json {
         let report = json!({
@@ -37,8 +39,14 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         return Ok(writeln!(out, "{report:#}")?);
     }
     if let Some((cache, usage)) = cache.zip(usage) {
-        let [used, limit] = [usage.bytes, cache.limit_bytes()].map(|bytes| bytes as f64 / f64::from(1 << 20));
-        writeln!(out, "{}: {} entries, {used:.1} of {limit:.1} MiB", cache.path().display(), usage.entries)?;
+        let [used, limit] =
+            [usage.bytes, cache.limit_bytes()].map(|bytes| bytes as f64 / f64::from(1 << 20));
+        writeln!(
+            out,
+            "{}: {} entries, {used:.1} of {limit:.1} MiB",
+            cache.path().display(),
+            usage.entries
+        )?;
     }
     Ok(problem.map_or(Ok(()), |problem| writeln!(out, "not in use: {problem}"))?)
 }

@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 use polygpu::Bundle;
 use serde_json::Value;
 
-const SOURCE: &str = "#include \"outer.h\"\nstruct S { char bytes[SIZE]; };\n__global__ void k(S) {}\n";
+const SOURCE: &str =
+    "#include \"outer.h\"\nstruct S { char bytes[SIZE]; };\n__global__ void k(S) {}\n";
 /// It is run through `sh`, since a file that was just written may be busy for `exec`.
 const WRAPPER: &str = "touch \"$0.ran\"; exec c++ \"$@\"\n";
 
@@ -74,7 +75,10 @@ impl Project {
     }
 
     fn report(&self, extra: &str) -> Value {
-        serde_json::from_slice(&self.command(&format!("cache --json {extra}")).output().unwrap().stdout).unwrap()
+        serde_json::from_slice(
+            &self.command(&format!("cache --json {extra}")).output().unwrap().stdout,
+        )
+        .unwrap()
     }
 }
 
@@ -137,7 +141,9 @@ fn racing_writers_leave_one_whole_entry_and_sweep_up_after_a_killed_one() {
     let draft = entry.with_extension("1-0.draft");
     fs::rename(&entry, &draft).unwrap();
     let left = File::options().write(true).open(&draft).unwrap();
-    left.set_len(100).and_then(|()| left.set_modified(SystemTime::now() - Duration::from_secs(7200))).unwrap();
+    left.set_len(100)
+        .and_then(|()| left.set_modified(SystemTime::now() - Duration::from_secs(7200)))
+        .unwrap();
     let racers: Vec<_> = (0..4).map(|_| project.compiling("").spawn().unwrap()).collect();
     assert!(racers.into_iter().all(|mut racer| racer.wait().unwrap().success()));
     assert_eq!((project.files(), project.compile()), (vec![entry], (3, false)));
@@ -155,7 +161,8 @@ fn the_least_recently_used_goes_first_and_clearing_spares_other_files() {
         }
     }
     let limit = (project.report("")["bytes"].as_u64().unwrap() * 5 / 4).to_string();
-    let ran = [0, 2, 0, 1].map(|value| project.run(define(value).env("POLYGPU_CACHE_BYTES", &limit)).1);
+    let ran =
+        [0, 2, 0, 1].map(|value| project.run(define(value).env("POLYGPU_CACHE_BYTES", &limit)).1);
     assert_eq!((ran, &project.report("")["entries"]), ([false, true, false, true], &2.into()));
 
     project.write(".cache/polygpu/notes.kernel", "mine");
@@ -166,7 +173,10 @@ fn the_least_recently_used_goes_first_and_clearing_spares_other_files() {
 #[test]
 fn a_header_in_utf_16_is_named_as_the_cause() {
     let project = Project::new();
-    project.write("more/inner.h", "\u{feff}#define SIZE 3\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    project.write(
+        "more/inner.h",
+        "\u{feff}#define SIZE 3\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
     let output = project.compiling("").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("inner.h is UTF-16"), "{output:?}");
 }

@@ -3,13 +3,14 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use polygpu::{Backend, CompileOptions, ErrorKind, SourceFile};
+use polygpu::{Backend, CompileOptions, ErrorKind, SourceFile, Unit};
 
 use super::Build;
 
 type Assertion = fn(Build) -> Result<()>;
 
-pub const CHECKS: [(&str, Assertion); 6] = [
+pub const CHECKS: [(&str, Assertion); 7] = [
+    ("a_unit_may_use_what_it_does_not_define", compiles_a_unit),
     ("headers_come_from_memory_and_then_from_folders", finds_headers),
     ("the_working_directory_has_no_headers", ignores_the_working_directory),
     ("files_compile_as_windows_saves_them", reads_saved_files),
@@ -101,5 +102,17 @@ fn passes_flags(build: Build) -> Result<()> {
     let refused = build.compile_with(SIZED, &options.flag(own, "--no-such-flag"));
     let error = refused.err().context("it compiled")?.to_string();
     ensure!(error.contains("no-such-flag"), "it does not name the flag: {error}");
+    Ok(())
+}
+
+fn compiles_a_unit(build: Build) -> Result<()> {
+    let text = "extern __device__ int f(); __global__ void k(int* out) { *out = f(); }";
+    let unit = Unit::compile(text, &build.target.parse()?, &CompileOptions::new())?;
+    let bytes = unit.as_bytes();
+    ensure!(
+        Unit::from_bytes(bytes)?.backend()
+            == if build.is_amd() { Backend::Rocm } else { Backend::Cuda }
+    );
+    ensure!(Unit::from_bytes(&bytes[..bytes.len() - 16]).is_err(), "a cut unit was taken");
     Ok(())
 }

@@ -18,9 +18,14 @@ pub fn warm(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let folder = tempfile::tempdir()?;
     let (cache, mut race) = (&folder.path().join("cache"), Race::default());
     let sample = |who| {
-        move || in_child(|child| {
-            child.args(["--compile", who]).env("POLYGPU_CACHE_DIR", cache).env_remove("POLYGPU_CACHE_BYTES")
-        })
+        move || {
+            in_child(|child| {
+                child
+                    .args(["--compile", who])
+                    .env("POLYGPU_CACHE_DIR", cache)
+                    .env_remove("POLYGPU_CACHE_BYTES")
+            })
+        }
     };
     race.add(Role::Polygpu, sample("polygpu"));
     if rig.peers.is_some() {

@@ -175,7 +175,8 @@ fn update(state: &mut State, args: &Args) -> Done {
         return Err(Stop::Status(INVALID_VALUE));
     };
     let shape = Launched { grid, block, shared_bytes, ..shape };
-    let (work, context) = (state.prepare(args, function, shape, arguments as u64)?, state.current()?);
+    let (work, context) =
+        (state.prepare(args, function, shape, arguments as u64)?, state.current()?);
     let nodes = state.graphs.executables.get(args.word(0), context)?;
     let node = nodes.iter_mut().find(|node| node.handle == args.word(1));
     node.map(|node| node.work = work).ok_or(Stop::Status(INVALID_VALUE))

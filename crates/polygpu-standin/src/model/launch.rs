@@ -83,7 +83,14 @@ impl State {
         Ok(by_threads.min(by_memory as u32).min(32))
     }
 
-    fn launch(&mut self, args: &Args, stream: u64, function: u64, shape: Launched, arguments: u64) -> Done {
+    fn launch(
+        &mut self,
+        args: &Args,
+        stream: u64,
+        function: u64,
+        shape: Launched,
+        arguments: u64,
+    ) -> Done {
         let work = self.prepare(args, function, shape, arguments)?;
         // Before 7.2, HIP runs a cooperative launch without looking for a capture.
         let escapes = shape.cooperative && self.spec.is_hip() && self.spec.version < (7, 2);
@@ -94,8 +101,15 @@ impl State {
     }
 
     /// Checks a launch, and copies its arguments from the list at `arguments`.
-    pub(super) fn prepare(&mut self, args: &Args, function: u64, shape: Launched, list: u64) -> Done<Work> {
-        let Function { module, kernel, max_dynamic_shared, has_large_clusters, cache } = *self.function(function)?;
+    pub(super) fn prepare(
+        &mut self,
+        args: &Args,
+        function: u64,
+        shape: Launched,
+        list: u64,
+    ) -> Done<Work> {
+        let Function { module, kernel, max_dynamic_shared, has_large_clusters, cache } =
+            *self.function(function)?;
         let Launched { grid, block, shared_bytes, .. } = shape;
         let threads = |axis: usize| u64::from(grid[axis]) * u64::from(block[axis]);
         for (axis, limit) in self.max_grid().into_iter().enumerate() {

@@ -31,7 +31,19 @@ pub(super) const CALLS: &[Row] = &[
         let kernels = &s.modules.get(module, context)?.kernels;
         let kernel = *kernels.iter().find(|kernel| kernel.name == name).ok_or(Stop::Status(500))?;
         let max_dynamic_shared = s.spec.by_vendor(48 << 10, s.max_shared());
-        a.put(0, s.functions.add(context, Function { module, kernel, max_dynamic_shared, has_large_clusters: false, cache: 0 }))
+        a.put(
+            0,
+            s.functions.add(
+                context,
+                Function {
+                    module,
+                    kernel,
+                    max_dynamic_shared,
+                    has_large_clusters: false,
+                    cache: 0,
+                },
+            ),
+        )
     }),
     ("cuFuncGetAttribute hipFuncGetAttribute", |s, a| {
         s.function(a.word(2))?;
@@ -45,7 +57,9 @@ pub(super) const CALLS: &[Row] = &[
                 require(a.int(2) as u32 <= most, INVALID_VALUE)?;
                 function.max_dynamic_shared = a.int(2) as u32;
             }
-            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => function.has_large_clusters = a.int(2) != 0,
+            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+                function.has_large_clusters = a.int(2) != 0
+            }
             _ => forbid(true, "the attribute is not modelled")?,
         }
         Ok(())

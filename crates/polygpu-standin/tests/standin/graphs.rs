@@ -1,7 +1,9 @@
 //! Graphs and launch attributes.
 
 use anyhow::Result;
-use polygpu::{AsView, AsViewMut, CachePreference, Context, ErrorKind, Launch, Need, TensorMap, Tiling};
+use polygpu::{
+    AsView, AsViewMut, CachePreference, Context, ErrorKind, Launch, Need, TensorMap, Tiling,
+};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Gpu, Launched, Spec, fail_each_call, scenarios};
 
@@ -55,7 +57,8 @@ fn attributes_reach_the_driver_only_where_the_device_has_them() -> Result<()> {
     each_with_stream(&[&DRIVERS[..], &[ampere]].concat(), |driver, stream| {
         let kernel = stream.context().compile(SOURCE)?.kernel("nothing")?;
         let has_them = stream.context().device().architecture() == "sm_90";
-        let asking = |need| Launch::new(16, 64).shared_bytes(60_000).cluster(16, need).dependent(need);
+        let asking =
+            |need| Launch::new(16, 64).shared_bytes(60_000).cluster(16, need).dependent(need);
         kernel.set_cache_preference(CachePreference::L1)?;
         launch_bare(stream, &kernel, asking(Need::Preferred))?;
         launch_bare(stream, &kernel, Launch::new(2, 64).cooperative())?;
@@ -72,7 +75,11 @@ fn attributes_reach_the_driver_only_where_the_device_has_them() -> Result<()> {
         };
         assert_eq!((first, second.cooperative), (expected, true));
         if !has_them {
-            refused(launch_bare(stream, &kernel, asking(Need::Required)), ErrorKind::Unsupported, &["sm_90"]);
+            refused(
+                launch_bare(stream, &kernel, asking(Need::Required)),
+                ErrorKind::Unsupported,
+                &["sm_90"],
+            );
         }
         Ok(())
     })
