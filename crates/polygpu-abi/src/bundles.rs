@@ -38,7 +38,7 @@ fn both_ways() -> Result<()> {
     let listing = clang(folder, "--list --input=ours")?;
     ensure!(listing.lines().count() == TARGETS.len() + 1, "{listing}");
     let (mut ids, mut inputs) =
-        (String::from("host-x86_64-unknown-linux-gnu"), String::from("--input=/dev/null"));
+        (String::from("host-x86_64-unknown-linux-gnu-"), String::from("--input=/dev/null"));
     for image in ours.images() {
         let target = image.target().to_string();
         let found = listing.lines().find(|id| id.ends_with(&target.replace("host", "warp32")));

@@ -39,10 +39,10 @@ const HIP_6_1: Package = wheel("hip-6.1", "triton==3.0.0", HIP_FILES);
 const HIP_7_1: Package = wheel("hip-7.1", "triton==3.6.0", HIP_FILES);
 const ROCM_6_3: Package = conda("rocm-6.3", &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"], true);
 
-const CLANG_19: Package = conda("clang-19", &["clang-tools=19.1.7"], true);
+const CLANG: Package = conda("clang-21", &["clang-tools=21.1.8"], true);
 
 pub fn bundler() -> PathBuf {
-    CLANG_19.path("bin/clang-offload-bundler")
+    CLANG.path("bin/clang-offload-bundler")
 }
 
 /// One file of one release: a folder of headers, or a library.
@@ -111,7 +111,7 @@ pub fn fetch() -> Result<()> {
     // Runs of micromamba lock their shared cache, so each registry gets one thread.
     let (environments, wheels): (Vec<_>, Vec<_>) = (HEADERS.iter().chain(libraries()))
         .map(|release| release.package)
-        .chain([&CLANG_19])
+        .chain([&CLANG])
         .partition(|package| matches!(package.source, Source::Conda { .. }));
     let fetch_all = |packages: Vec<&Package>| packages.into_iter().try_for_each(Package::fetch);
     let conda = thread::spawn(move || fetch_all(environments));

@@ -28,7 +28,7 @@ pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<(
                 standin.fail_call(index, status);
                 match job() {
                     Ok(()) => {
-                        ensure!(may_go_unreported(&calls, index, fallbacks), "the failure was lost")
+                        ensure!(may_go_unreported(&calls, index, fallbacks), "the failure was lost, before {:?}", &calls[index.saturating_sub(4)..(index + 5).min(calls.len())])
                     }
                     Err(error) => ensure!(error.to_string().contains(stem(call)), error),
                 }
@@ -62,6 +62,8 @@ fn may_go_unreported(calls: &[&str], index: usize, fallbacks: &[&str]) -> bool {
         && !["cuCtxGetCurrent", "hipGetDevice"].contains(&calls[index - 1]);
     model::gives_back(call)
         || restores
+        // A capture has to end, so choosing its context gets a second try.
+        || call != calls[index] && call.ends_with("EndCapture")
         || fallbacks.contains(&call)
         || calls[index] == "hipGetLastError"
         || call.contains("GetError")

@@ -272,6 +272,8 @@ pub fn nvcc(fx: &Fixture, source: &str, options: &str) -> Outcome<tempfile::Temp
     let input = tempfile::Builder::new().suffix(".cu").tempfile()?;
     std::fs::write(&input, source)?;
     let output = tempfile::NamedTempFile::new()?.into_temp_path();
+    // An archiver would add to it.
+    std::fs::remove_file(&output)?;
     let options = options.replace("{sm}", fx.device().architecture().trim_start_matches("sm_"));
     let ran = ["nvcc", "/usr/local/cuda/bin/nvcc"].into_iter().find_map(|nvcc| {
         let mut command = std::process::Command::new(nvcc);

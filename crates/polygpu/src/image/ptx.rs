@@ -64,9 +64,9 @@ pub(super) fn read(image: &[u8]) -> Result<Option<Ptx>> {
 /// other characters than ASCII even in a comment or a file name, so they become `?`.
 fn ascii(image: &[u8]) -> String {
     fn clean(units: impl Iterator<Item = u16>) -> String {
-        let kept = units.filter(|&unit| unit != u16::from(b'\r'));
-        let mut text: String =
-            kept.map(|unit| if unit < 0x80 { char::from(unit as u8) } else { '?' }).collect();
+        let text: String =
+            units.map(|unit| if unit < 0x80 { char::from(unit as u8) } else { '?' }).collect();
+        let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
         text.truncate(text.trim_end_matches('\0').len());
         text
     }
