@@ -84,7 +84,7 @@ fn check_around(fx: &Fixture, thresholds: &[usize]) -> Outcome {
 }
 
 /// Where the route changes, and where four threads' chunks double.
-const LARGE: [usize; 5] = [2 * MIB, 2 * MIB + 512 * KIB, 8 * MIB, 16 * MIB, 32 * MIB];
+const LARGE: [usize; 6] = [2 * MIB, 2 * MIB + 512 * KIB, 8 * MIB, 12 * MIB, 16 * MIB, 32 * MIB];
 
 fn copies_are_exact_around_every_threshold(fx: &Fixture) -> Outcome {
     check_around(fx, &[2, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 2 * MIB, 32 * MIB])
@@ -102,7 +102,7 @@ fn copies_are_exact_with_any_threads_and_staging(fx: &Fixture) -> Outcome {
     {
         let _options =
             Options::set(fx, TransferOptions::new().threads(threads).staging_bytes(staging))?;
-        check_round_trip(&stream, sized(9, 2) * MIB + 12_345, threads)?;
+        check_round_trip(&stream, sized(13, 2) * MIB + 12_345, threads)?;
     }
     Ok(())
 }
@@ -125,7 +125,7 @@ fn threads_copy_at_once(fx: &Fixture) -> Outcome {
 fn a_parallel_copy_is_ordered_on_both_sides(fx: &Fixture) -> Outcome {
     let _options = Options::set(fx, TransferOptions::new().threads(2))?;
     let (kernels, slow, quick) = (fx.basic()?, fx.stream()?, fx.stream()?);
-    let (old, new) = (noise(1, 3 * MIB), noise(2, 3 * MIB));
+    let (old, new) = (noise(1, sized(13, 3) * MIB), noise(2, sized(13, 3) * MIB));
     let (mut buffer, mut saved) = (quick.upload(old)?, quick.zeros(old.len())?);
     kernels.delay(&slow)?;
     slow.copy(&buffer, &mut saved)?;
@@ -187,7 +187,7 @@ fn copy_threads_start_on_first_need_and_obey_the_options(fx: &Fixture) -> Outcom
             |len, helpers| check_round_trip(&stream, len, 0).map(|()| expect_helpers(helpers));
         expect_after(MIB, 0)?;
         let cores = std::thread::available_parallelism()?.get().min(16);
-        expect_after(4 * MIB, if fx.backend == Backend::Host { 0 } else { cores - 1 })?;
+        expect_after(9 * MIB, if fx.backend == Backend::Host { 0 } else { cores - 1 })?;
         for (threads, staging, helpers) in
             [(4, 64 * MIB, 3), (1, 64 * MIB, 0), (8, 3 * MIB / 2, 2), (8, MIB - 1, 0)]
         {

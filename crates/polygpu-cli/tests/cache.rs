@@ -171,12 +171,11 @@ fn the_least_recently_used_goes_first_and_clearing_spares_other_files() {
 }
 
 #[test]
-fn a_header_in_utf_16_is_named_as_the_cause() {
+fn a_header_in_utf_16_is_read_like_any_other() {
     let project = Project::new();
     project.write(
         "more/inner.h",
         "\u{feff}#define SIZE 3\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
     );
-    let output = project.compiling("").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("inner.h is UTF-16"), "{output:?}");
+    assert_eq!([project.compile(), project.compile()], [(3, true), (3, false)]);
 }

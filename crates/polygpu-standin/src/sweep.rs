@@ -28,7 +28,11 @@ pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<(
                 standin.fail_call(index, status);
                 match job() {
                     Ok(()) => {
-                        ensure!(may_go_unreported(&calls, index, fallbacks), "the failure was lost, before {:?}", &calls[index.saturating_sub(4)..(index + 5).min(calls.len())])
+                        ensure!(
+                            may_go_unreported(&calls, index, fallbacks),
+                            "the failure was lost, before {:?}",
+                            &calls[index.saturating_sub(4)..(index + 5).min(calls.len())]
+                        )
                     }
                     Err(error) => ensure!(error.to_string().contains(stem(call)), error),
                 }

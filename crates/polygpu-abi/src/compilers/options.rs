@@ -59,7 +59,9 @@ fn reads_saved_files(build: Build) -> Result<()> {
     let path = |name| folder.path().join(name);
     let utf_16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     fs::write(path("größe 1.cu"), utf_16(&format!("\u{feff}// µm\r\n{SIZED}")))?;
-    fs::write(path("value.h"), "#pragma once\r\n#include \"old.h\" // µm\r\n")?;
+    fs::write(path("value.h"), "\u{feff}#pragma once\r\n#include \"sub/wide.h\" // µm\r\n")?;
+    fs::create_dir(path("sub"))?;
+    fs::write(path("sub/wide.h"), utf_16("\u{feff}#include \"../old.h\"\r\n"))?;
     fs::write(path("old.h"), b"/* Gr\xf6\xdfe */ // \xe9\r\n#define VALUE \\\r\n42\r\n")?;
     let file = SourceFile::read(path("größe 1.cu"))?;
     let options = file.options(&CompileOptions::new().line_info(true));

@@ -136,17 +136,23 @@ pub fn download_new(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     Ok(vec![race.run(name, 3)?.moving(GIB)])
 }
 
-/// 4 B to 1 GiB by powers of 4, and 2 MiB, where the route changes; in both directions.
+/// 4 B to 1 GiB by powers of 4, and the size at which the route changes; in both directions.
 pub fn sizes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let (host, mut rows) = (ordinary_memory(), Vec::new());
-    for (direction, way) in [(Direction::Upload, "up"), (Direction::Download, "down")] {
-        for bits in (2..=30).filter(|&bits| bits % 2 == 0 || bits == 21) {
+    for (direction, way, change) in
+        [(Direction::Upload, "up", 12 << 20), (Direction::Download, "down", 2 << 20)]
+    {
+        let mut sizes: Vec<usize> =
+            (1..=15).map(|power| 1 << (2 * power)).chain([change]).collect();
+        sizes.sort_unstable();
+        for bytes in sizes {
+            let unit = bytes.ilog2() as usize / 10;
             let name = format!(
                 "{name}_{way}_{}{}",
-                1 << (bits % 10),
-                ["B", "KiB", "MiB", "GiB"][bits / 10]
+                bytes >> (10 * unit),
+                ["B", "KiB", "MiB", "GiB"][unit]
             );
-            rows.push(race(rig, &name, direction, &host, 1 << bits, false)?);
+            rows.push(race(rig, &name, direction, &host, bytes, false)?);
         }
     }
     Ok(rows)

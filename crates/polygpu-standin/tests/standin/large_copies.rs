@@ -16,7 +16,7 @@ scenarios![
 ];
 
 /// In elements: just past the size at which the parallel route starts.
-const LARGE: usize = (1 << 19) + 77;
+const LARGE: usize = (3 << 20) + 77;
 const PINNING: &[&str] =
     &["cuMemHostAlloc", "cuMemHostRegister_v2", "hipHostMalloc", "hipHostRegister"];
 
@@ -51,9 +51,9 @@ fn a_large_copy_goes_in_chunks_and_trim_gives_its_staging_back() -> Result<()> {
         for staging_bytes in [2 << 20, 64 << 20] {
             let options = TransferOptions::new().threads(4).staging_bytes(staging_bytes);
             let stream = stream_with(options)?;
-            for len in [LARGE, 3 * LARGE] {
-                // At these sizes no chunk is over 512 KiB.
-                let least = len * 4 / (512 << 10);
+            for len in [LARGE, 2 * LARGE] {
+                // No chunk is over 2 MiB.
+                let least = len * 4 / (2 << 20);
                 assert!(copies(driver, &stream, len)?.iter().all(|&chunks| chunks >= least));
             }
             stream.context().trim()?;
@@ -114,5 +114,5 @@ fn failing_each_call_of_a_large_copy_gives_an_error_or_the_right_result() -> Res
         ["cuMemHostRegister_v2", "hipHostRegister"],
         ["cuMemHostGetDevicePointer_v2", "hipHostGetDevicePointer"],
     ];
-    each(&DRIVERS, |spec| fail_each_call(spec, fallbacks.as_flattened(), job))
+    each(&VENDORS, |spec| fail_each_call(spec, fallbacks.as_flattened(), job))
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::source::read_at_most;
+use super::source::{decode, read_at_most};
 use crate::backend::{CompileJob, Identity};
 
 const MAX_FILES: usize = 10_000;
@@ -31,7 +31,13 @@ impl Includes {
         folders.extend(compiler.include_dirs.iter().cloned());
 
         let given = job.headers.iter().chain(&job.defines).map(|(_, text)| text.as_str());
-        let texts = compiler.prelude.iter().copied().chain([job.source.as_str()]).chain(given);
+        let texts = compiler
+            .prelude
+            .iter()
+            .copied()
+            .filter(|_| !folders.is_empty())
+            .chain([job.source.as_str()])
+            .chain(given);
         let mut pending: Vec<_> =
             texts.flat_map(|text| found.wanted_by(text, None, &folders)).collect();
         let mut seen = HashSet::new();
@@ -48,7 +54,7 @@ impl Includes {
             };
             // Without `..`, so that headers which include each other come to an end.
             let beside = path.parent().and_then(|folder| folder.canonicalize().ok());
-            pending.extend(found.wanted_by(&String::from_utf8_lossy(&bytes), beside, &folders));
+            pending.extend(found.wanted_by(&decode(&bytes).unwrap_or_default(), beside, &folders));
             found.files.insert(path, bytes);
         }
         found

@@ -3,6 +3,7 @@
 mod cache;
 pub(crate) mod includes;
 mod link;
+mod mirror;
 mod options;
 mod pipeline;
 pub(crate) mod source;

@@ -2,10 +2,10 @@
 
 use super::cache::entry::{self, Key};
 use super::includes::Includes;
-use super::source::{SAVE_AS_UTF_8, utf_16};
+use super::mirror::Mirror;
 use super::{CompileOptions, DiskCache};
 use crate::backend::{self, CompileJob, Compiled, LazyCompiler, stamp};
-use crate::{Context, ErrorKind, Result, Target};
+use crate::{Context, Result, Target};
 
 /// A compiler, and what it is to compile for.
 pub(crate) struct Destination<'a> {
@@ -45,15 +45,9 @@ impl<'a> Destination<'a> {
         }
 
         let loaded = self.compiler.load()?;
-        let compiled = loaded.compiler.compile(&job).map_err(|error| {
-            let includes = Includes::of(&job, self.compiler.identity());
-            match includes.files.iter().find(|(_, bytes)| utf_16(bytes).is_some()) {
-                Some((file, _)) if error.kind() == ErrorKind::Compile => {
-                    error.with_advice(format!("{} is UTF-16: {SAVE_AS_UTF_8}", file.display()))
-                }
-                _ => error,
-            }
-        })?;
+        let mut cleaned = job.clone();
+        let _mirror = Mirror::apply(&mut cleaned, &Includes::of(&job, self.compiler.identity()))?;
+        let compiled = loaded.compiler.compile(&cleaned)?;
         // A header may have changed while the compiler ran.
         if let Some((cache, key)) = slot.filter(|(_, key)| self.key(&job) == Some(*key))
             && let Some(bytes) = entry::encode(&key, &compiled, &loaded.files)

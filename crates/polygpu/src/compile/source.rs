@@ -55,7 +55,7 @@ impl SourceFile {
     }
 }
 
-pub(super) const SAVE_AS_UTF_8: &str = "save the file as UTF-8";
+const SAVE_AS_UTF_8: &str = "save the file as UTF-8";
 
 /// The whole of a file or a pipe, or an error as soon as it is known to pass `limit` bytes.
 pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {

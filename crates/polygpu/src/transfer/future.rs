@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use bytemuck::Pod;
 
 use super::ordinary::{empty_vec, filled_vec};
-use super::pipeline::PARALLEL_BYTES;
+use super::pipeline::Direction;
 use crate::backend::{MemoryKind, Place};
 use crate::memory::{Allocation, Region};
 use crate::sync::lock;
@@ -37,7 +37,7 @@ impl Stream {
         if region.bytes == 0 {
             return self.download(source);
         }
-        if region.bytes < PARALLEL_BYTES
+        if region.bytes < Direction::Download.parallel_bytes()
             && matches!(region.place(), Place::Device(_))
             && let Ok(bounce) = Allocation::cached(self, MemoryKind::Pinned, region.bytes)
         {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
-use super::pipeline::{Direction, PARALLEL_BYTES, Transfer};
+use super::pipeline::{Direction, Transfer};
 use super::same_length;
 use crate::backend::{DriverContext, MemoryKind, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Allocation, Region, advise_huge_pages};
@@ -57,7 +57,7 @@ impl Stream {
     ///
     /// `source` is finished with when the call returns. Up to 64 KiB it is only queued, except on
     /// a GPU that shares the host's page tables, such as Grace Hopper. A larger
-    /// one may wait for the stream, and from 2 MiB on is copied by [several threads](crate::TransferOptions).
+    /// one may wait for the stream, and from 12 MiB on is copied by [several threads](crate::TransferOptions).
     pub fn upload_into<T: Pod>(
         &self,
         source: &[T],
@@ -206,7 +206,7 @@ impl Stream {
                 known.range.contains(&(transfer.host + transfer.bytes as u64 - 1))
             })
         };
-        if transfer.bytes < PARALLEL_BYTES || is_pinned() {
+        if transfer.bytes < transfer.direction.parallel_bytes() || is_pinned() {
             return Ok(false);
         }
         self.timeline()?.synchronize()?;

@@ -16,8 +16,6 @@ use crate::native::{Native, PooledEvent};
 use crate::sync::{lock, try_lock};
 use crate::{Context, Result};
 
-/// Below this, waking threads costs more than they save.
-pub(super) const PARALLEL_BYTES: usize = 2 << 20;
 /// From this on, waiting for another thread's copy beats leaving this one to the driver.
 const WORTH_WAITING_BYTES: usize = 32 << 20;
 /// With smaller chunks, the driver's calls set the pace.
@@ -32,6 +30,17 @@ const DEFAULT_MAX_THREADS: usize = 16;
 pub(super) enum Direction {
     Upload,
     Download,
+}
+
+impl Direction {
+    /// Below this, waking threads costs more than they save. The driver uploads at twice its usual
+    /// rate while the source fits the CPU's caches.
+    pub const fn parallel_bytes(self) -> usize {
+        match self {
+            Self::Upload => 12 << 20,
+            Self::Download => 2 << 20,
+        }
+    }
 }
 
 /// One copy between ordinary memory and a device.

@@ -148,14 +148,11 @@ impl DiskCache {
     /// A failure costs only the time of compiling again.
     pub(super) fn write(&self, key: &Key, bytes: &[u8]) {
         static DRAFTS: AtomicU32 = AtomicU32::new(0);
-        let (mut folder, mut options) = (fs::DirBuilder::new(), File::options());
+        let mut options = File::options();
         #[cfg(unix)]
-        {
-            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o644);
-        }
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o644);
         if bytes.len() as u64 > self.limit_bytes
-            || folder.recursive(true).create(&self.path).is_err()
+            || private_folder().recursive(true).create(&self.path).is_err()
             || self.check().is_err()
         {
             return;
@@ -215,6 +212,15 @@ impl Item {
             if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
         })
     }
+}
+
+/// Makes folders that only this user can enter.
+#[allow(unused_mut, reason = "only Unix has modes")]
+pub(super) fn private_folder() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
 }
 
 fn is_old(time: SystemTime) -> bool {
