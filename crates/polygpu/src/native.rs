@@ -31,22 +31,27 @@ impl Native {
     /// Fails in a forked child, and once a fault has killed the context. Call it before locking.
     #[inline]
     pub fn check(&self) -> Result<()> {
+        if process::is_live() && !self.has_faulted() { Ok(()) } else { self.refusal() }
+    }
+
+    #[cold]
+    fn refusal(&self) -> Result<()> {
         process::check()?;
-        match self.fault.get() {
-            None => Ok(()),
-            Some(fault) => Err(fault.clone().context("the context died of an earlier fault")),
-        }
+        (self.fault.get()).map_or(Ok(()), |fault| {
+            Err(fault.clone().context("the context died of an earlier fault"))
+        })
     }
 
     pub fn handle(&self) -> ContextHandle {
         self.context.handle()
     }
 
+    #[inline]
     pub fn has_faulted(&self) -> bool {
         self.fault.get().is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn DriverContext) -> Result<T>) -> Result<T> {
         self.check()?;
         call(&**self.context).inspect_err(|error| self.note(error))

@@ -38,31 +38,30 @@ pub enum Dynamic {}
 
 /// One argument of a [`Dynamic`] kernel.
 #[derive(Clone, Copy)]
-pub struct Argument<'a>(Value<'a>);
+pub struct Argument<'a> {
+    /// Holds the value, unless that is `borrowed`.
+    inline: [u64; 2],
+    borrowed: Option<&'a [u8]>,
+    len: usize,
+    access: Option<Access<'a>>,
+}
 
 const INLINE_BYTES: usize = 16;
-
-#[derive(Clone, Copy)]
-enum Value<'a> {
-    Inline([u8; INLINE_BYTES], usize),
-    Bytes(&'a [u8]),
-    Memory(Address, Access<'a>),
-}
 
 impl<'a> Argument<'a> {
     /// A copy of `value`. One of over 16 bytes does not compile: borrow it with [`bytes`](Self::bytes).
     #[inline]
     pub fn value<T: Pod>(value: T) -> Self {
         const { assert!(size_of::<T>() <= INLINE_BYTES, "pass a large value with `Argument::bytes`") };
-        let mut bytes = [0; INLINE_BYTES];
-        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
-        Self(Value::Inline(bytes, size_of::<T>()))
+        let mut inline = [0; 2];
+        bytemuck::bytes_of_mut(&mut inline)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        Self { inline, borrowed: None, len: size_of::<T>(), access: None }
     }
 
     /// A value of any size, as its bytes.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {
-        Self(Value::Bytes(bytes))
+        Self { inline: [0; 2], borrowed: Some(bytes), len: bytes.len(), access: None }
     }
 
     /// A pointer to memory that the kernel only reads.
@@ -80,40 +79,32 @@ impl<'a> Argument<'a> {
 
     #[inline]
     pub(super) fn memory(region: Region<'a>) -> Self {
-        Self(Value::Memory(region.address, region.access))
+        Self { access: Some(region.access), ..Self::value(region.address) }
     }
 
     /// What the kernel receives.
     #[inline]
     pub(crate) fn as_bytes(&self) -> &[u8] {
-        match &self.0 {
-            Value::Inline(bytes, len) => &bytes[..*len],
-            Value::Bytes(bytes) => bytes,
-            Value::Memory(address, _) => bytemuck::bytes_of(address),
-        }
+        self.borrowed.unwrap_or_else(|| &bytemuck::bytes_of(&self.inline)[..self.len])
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.len
     }
 
     /// Where its bytes are, for as long as it does not move.
     #[inline]
     pub(super) fn pointer(&self) -> *const c_void {
-        self.as_bytes().as_ptr().cast()
-    }
-
-    #[inline]
-    fn access(&self) -> Option<Access<'a>> {
-        if let Value::Memory(_, access) = self.0 { Some(access) } else { None }
+        self.borrowed.map_or(self.inline.as_ptr().cast(), <[u8]>::as_ptr).cast()
     }
 }
 
 impl fmt::Debug for Argument<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Value::Memory(address, Access { writes: true, .. }) => {
-                write!(f, "writes({address:#x})")
-            }
-            Value::Memory(address, _) => write!(f, "reads({address:#x})"),
-            _ => write!(f, "bytes({:?})", self.as_bytes()),
-        }
+        let Some(access) = self.access else { return write!(f, "bytes({:?})", self.as_bytes()) };
+        let address: Address = bytemuck::pod_read_unaligned(self.as_bytes());
+        write!(f, "{}({address:#x})", if access.writes { "writes" } else { "reads" })
     }
 }
 
@@ -190,7 +181,17 @@ impl<'a> Bound<'a> {
 
     #[inline]
     pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'a>> + Clone + use<'a> {
-        self.arguments.iter().chain(self.declared).filter_map(Argument::access)
+        self.arguments.iter().chain(self.declared).filter_map(|argument| argument.access)
+    }
+
+    /// The same from a simpler iterator, unless something is declared.
+    #[inline]
+    pub(super) fn direct_accesses(
+        &self,
+    ) -> Option<impl Iterator<Item = Access<'a>> + Clone + use<'a>> {
+        self.declared
+            .is_empty()
+            .then(|| self.arguments.iter().filter_map(|argument| argument.access))
     }
 }
 
@@ -210,9 +211,19 @@ impl<'a, L: AsRef<[Argument<'a>]> + ?Sized> sealed::AcceptsAll<&L> for Dynamic {
     #[inline]
     fn bind<R>(list: &mut &L, then: impl FnOnce(Bound<'_>) -> R) -> R {
         let arguments = list.as_ref();
-        let mut pointers = SmallVec::<[_; 32]>::new();
-        pointers.extend(arguments.iter().map(Argument::pointer));
-        then(Bound::new(arguments, &pointers))
+        let (mut few, many) = ([std::ptr::null(); 16], arguments.iter().map(Argument::pointer));
+        let spilled: Vec<_>;
+        let pointers = match few.get_mut(..arguments.len()) {
+            Some(slots) => {
+                slots.iter_mut().zip(many).for_each(|(slot, pointer)| *slot = pointer);
+                &*slots
+            }
+            None => {
+                spilled = many.collect();
+                &spilled
+            }
+        };
+        then(Bound::new(arguments, pointers))
     }
 }
 

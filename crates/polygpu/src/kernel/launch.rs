@@ -42,6 +42,33 @@ impl Stream {
         launch: &Launch,
         bound: Bound<'_>,
     ) -> Result<()> {
+        // Most launches are plain, and every instruction here shows beside the driver's own time.
+        let context = self.context();
+        if let Some(shape) = launch.resolve_plain(function)
+            && let Some(accesses) = bound.direct_accesses()
+            && self.lane().is_none()
+            && context == function.module.context()
+            && accesses.clone().all(|access| access.allocation.context == *context)
+        {
+            // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
+            let queued = self.home().submit(accesses, |driver, stream| unsafe {
+                driver.launch(stream, function.handle, &shape, bound.pointers)
+            });
+            return queued.map(drop);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_any(function, launch, bound) }
+    }
+
+    /// # Safety
+    /// As for [`launch_function`](Self::launch_function).
+    #[inline(never)]
+    unsafe fn launch_any(
+        &self,
+        function: &Arc<Function>,
+        launch: &Launch,
+        bound: Bound<'_>,
+    ) -> Result<()> {
         self.context().expect_own(function.module.context(), "the kernel")?;
         let Some(shape) = launch.resolve(function)? else { return self.admit(bound.accesses()) };
         if let Some(lane) = self.lane() {
@@ -63,10 +90,7 @@ impl<P: Signature> Kernel<P> {
         let (given, sizes) = (bound.arguments, &self.function.argument_sizes);
         if P::SIZES.is_some()
             || given.len() == sizes.len()
-                && given
-                    .iter()
-                    .zip(sizes)
-                    .all(|(argument, &size)| argument.as_bytes().len() == size)
+                && given.iter().zip(sizes).all(|(argument, &size)| argument.size() == size)
         {
             return Ok(());
         }
@@ -88,7 +112,7 @@ impl<P: Signature> Kernel<P> {
 
 #[cold]
 fn mismatch(function: &Function, bound: Bound<'_>) -> Error {
-    let given: Vec<_> = bound.arguments.iter().map(|argument| argument.as_bytes().len()).collect();
+    let given: Vec<_> = bound.arguments.iter().map(|argument| argument.size()).collect();
     let (name, actual) = (&function.name, &function.argument_sizes);
     let message = format!(
         "kernel `{name}` takes {} arguments of {actual:?} bytes, but was given {} of {given:?} bytes",

@@ -2,7 +2,7 @@
 
 use super::attributes::{Need, Wishes};
 use super::function::Function;
-use crate::backend::LaunchShape;
+use crate::backend::{Attributes, LaunchShape};
 use crate::{Error, ErrorKind, Result};
 
 /// An extent on up to three axes: a `u32`, `usize` or `i32`, or an array of two or three.
@@ -119,8 +119,40 @@ impl Launch {
         self
     }
 
+    /// [`resolve`](Self::resolve), for the usual launch alone: within the limits, not empty, without
+    /// attributes, and with fewer than 2^32 threads on each axis.
+    #[inline(always)]
+    pub(super) fn resolve_plain(&self, function: &Function) -> Option<LaunchShape> {
+        let (limits, most) = (&function.limits, function.info.max_threads_per_block);
+        let (grid, block) = match self.extent {
+            Extent::Linear(threads) => {
+                let blocks = u32::try_from(threads).ok()?.div_ceil(LINEAR_BLOCK);
+                (blocks.wrapping_sub(1) < limits.max_grid[0] && LINEAR_BLOCK <= most)
+                    .then_some(([blocks, 1, 1], [LINEAR_BLOCK, 1, 1]))?
+            }
+            Extent::Blocks { grid: Dim3(grid), block: Dim3(block) } => {
+                let within = |sizes: [i64; 3], most: [u32; 3]| {
+                    (0..3)
+                        .all(|axis| (sizes[axis] as u64).wrapping_sub(1) < most[axis].into())
+                        .then(|| sizes.map(|size| size as u32))
+                };
+                let (grid, block) =
+                    (within(grid, limits.max_grid)?, within(block, limits.max_block)?);
+                (block[0].checked_mul(block[1])?.checked_mul(block[2])? <= most)
+                    .then_some((grid, block))?
+            }
+        };
+        let fits = (0..3).all(|axis| grid[axis].checked_mul(block[axis]).is_some());
+        (fits && !self.wishes.any() && self.shared_bytes <= function.max_dynamic_shared_bytes())
+            .then_some(LaunchShape {
+                grid,
+                block,
+                shared_bytes: self.shared_bytes as u32,
+                attributes: Attributes::default(),
+            })
+    }
+
     /// The shape to give the driver, or `None` for an empty grid.
-    #[inline]
     pub(crate) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
         match self.dimensions(function)? {
             Some(shape) if self.wishes.any() => self.wishes.grant(function, shape).map(Some),
@@ -128,21 +160,11 @@ impl Launch {
         }
     }
 
-    #[inline]
     fn dimensions(&self, function: &Function) -> Result<Option<LaunchShape>> {
         match self.extent {
             Extent::Blocks { grid, block } => check(function, grid, block, self.shared_bytes),
-            // The usual case apart, so that the compiler folds its division and most checks.
-            Extent::Linear(threads) if function.info.max_threads_per_block >= LINEAR_BLOCK => {
-                check(
-                    function,
-                    threads.div_ceil(LINEAR_BLOCK as usize).into(),
-                    LINEAR_BLOCK.into(),
-                    self.shared_bytes,
-                )
-            }
             Extent::Linear(threads) => {
-                let block = function.info.max_threads_per_block.max(1) as usize;
+                let block = function.info.max_threads_per_block.clamp(1, LINEAR_BLOCK) as usize;
                 Self::new(threads.div_ceil(block), block)
                     .shared_bytes(self.shared_bytes)
                     .dimensions(function)
@@ -151,7 +173,6 @@ impl Launch {
     }
 }
 
-#[inline(always)]
 fn check(
     function: &Function,
     Dim3(grid): Dim3,

@@ -82,26 +82,18 @@ impl Pending {
         )
     }
 
-    /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
-    #[inline]
-    pub(super) fn claim(
-        &mut self,
-        writes: bool,
-        on: &Arc<Timeline>,
-        sequence: u64,
-        queue: &Queue,
-    ) -> Option<Point> {
+    /// Enters operation `sequence` of `on`, if that is the only stream here.
+    #[inline(always)]
+    pub(super) fn claim_alone(&mut self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
         match &mut self.0[..] {
-            [only] if Arc::ptr_eq(&only.timeline, on) => {
-                only.enter(sequence, writes);
-                None
-            }
-            _ => self.claim_among_others(writes, on, sequence, queue),
+            [only] if Arc::ptr_eq(&only.timeline, on) => only.enter(sequence, writes),
+            _ => return false,
         }
+        true
     }
 
-    #[inline(never)]
-    fn claim_among_others(
+    /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
+    pub(super) fn claim(
         &mut self,
         writes: bool,
         on: &Arc<Timeline>,

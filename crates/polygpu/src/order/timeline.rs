@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
 use super::pending::Point;
 use super::tracker::{self, Access, Obstacle};
@@ -104,25 +104,43 @@ impl Timeline {
     ///
     /// `enqueue` runs under the queue's lock, so it must not wait for the device. The stream must
     /// be open, as it is while a `Stream` refers to it.
-    #[inline]
+    #[inline(always)]
     pub fn submit<'a>(
         self: &Arc<Self>,
         accesses: impl IntoIterator<Item = Access<'a>> + Clone,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
         self.native.check()?;
+        let mut queue = lock(&self.queue);
+        let mut sequence = self.submitted() + 1;
+        for Access { allocation, writes } in accesses.clone() {
+            if !allocation.tracker.claim_alone(writes, self, sequence) {
+                (queue, sequence) = self.claim_all(queue, accesses)?;
+                break;
+            }
+        }
+        // Trackers hold the number by now, so it is spent even on a failure. It then stands for
+        // an empty operation, which harms nothing.
+        let outcome = self.native.call(|driver| enqueue(driver, self.handle));
+        self.submitted.store(sequence, Release);
+        drop(queue);
+        outcome.map(|()| sequence)
+    }
+
+    /// Enters the next operation in every tracker, after the waits that takes, and gives its number.
+    #[inline(never)]
+    fn claim_all<'s, 'a>(
+        self: &'s Arc<Self>,
+        mut queue: MutexGuard<'s, Queue>,
+        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
+    ) -> Result<(MutexGuard<'s, Queue>, u64)> {
         loop {
-            let queue = lock(&self.queue);
             let sequence = self.submitted() + 1;
             let claim = |access: Access<'_>| {
                 access.allocation.tracker.claim(access.writes, self, sequence, &queue)
             };
-            // Some trackers hold the number by now, so it is spent even on a conflict or a
-            // failure. It then stands for an empty operation, which harms nothing.
             let Some(obstacle) = accesses.clone().into_iter().find_map(claim) else {
-                let outcome = self.native.call(|driver| enqueue(driver, self.handle));
-                self.submitted.store(sequence, Release);
-                return outcome.map(|()| sequence);
+                return Ok((queue, sequence));
             };
             self.submitted.store(sequence, Release);
             drop(queue);
@@ -130,6 +148,7 @@ impl Timeline {
                 Obstacle::Use(point) => self.wait_for(&point)?,
                 Obstacle::Refused(why) => return Err(tracker::refusal(why)),
             }
+            queue = lock(&self.queue);
         }
     }
 

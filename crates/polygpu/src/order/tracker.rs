@@ -1,11 +1,12 @@
 //! Who may use an allocation next.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use spin::mutex::SpinMutex;
 
 use super::pending::{Pending, Point};
 use super::timeline::{Queue, Timeline};
 use crate::memory::Allocation;
-use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// An operation's claim on an allocation.
@@ -28,7 +29,10 @@ pub(super) fn refusal(why: &str) -> Error {
 }
 
 /// The pending uses of one allocation, and who else has it.
-pub(crate) struct Tracker(Mutex<State>);
+///
+/// Its lock is held for nanoseconds and over no driver call. Spinning on it saves each buffer of
+/// each launch an atomic exchange.
+pub(crate) struct Tracker(SpinMutex<State, spin::Yield>);
 
 struct State {
     pending: Pending,
@@ -53,16 +57,24 @@ impl State {
 impl Tracker {
     #[inline]
     pub fn new(pending: Pending) -> Self {
-        Self(Mutex::new(State { pending, host_readers: 0, host_writer: false, barred: None }))
+        Self(SpinMutex::new(State { pending, host_readers: 0, host_writer: false, barred: None }))
     }
 
     #[inline]
     pub fn pending_mut(&mut self) -> &mut Pending {
-        &mut self.0.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).pending
+        &mut self.0.get_mut().pending
+    }
+
+    /// The usual case of [`claim`](Self::claim): no other stream has used it, and nothing bars it.
+    #[inline(always)]
+    pub(super) fn claim_alone(&self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
+        self.0.try_lock().is_some_and(|mut state| {
+            state.refuses(writes).is_none() && state.pending.claim_alone(writes, on, sequence)
+        })
     }
 
     /// Enters operation `sequence` of `on`, unless something is in its way.
-    #[inline]
+    #[inline(never)]
     pub(super) fn claim(
         &self,
         writes: bool,
@@ -70,7 +82,7 @@ impl Tracker {
         sequence: u64,
         queue: &Queue,
     ) -> Option<Obstacle> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         if let Some(why) = state.refuses(writes) {
             return Some(Obstacle::Refused(why));
         }
@@ -79,18 +91,18 @@ impl Tracker {
 
     /// Refuses every use from now on, and gives the earlier ones.
     pub fn bar(&self, why: &'static str) -> Pending {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.barred = Some(why);
         state.pending.clone()
     }
 
     pub fn unbar(&self) {
-        lock(&self.0).barred = None;
+        self.0.lock().barred = None;
     }
 
     /// Gives the memory to the host: refuses conflicting uses from now on, and waits for the earlier ones.
     pub fn hold(&self, writes: bool) -> Result<Hold<'_>> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         if let Some(why) = state.refuses(writes) {
             return Err(refusal(why));
         }
@@ -113,7 +125,7 @@ pub(crate) struct Hold<'a> {
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
         if crate::process::is_live() {
-            let mut state = lock(&self.tracker.0);
+            let mut state = self.tracker.0.lock();
             if self.writes {
                 state.host_writer = false;
             } else if state.host_readers < u32::MAX {
