@@ -26,6 +26,7 @@ mod graphs;
 mod growable;
 mod host_buffers;
 mod images;
+mod interop;
 mod launches;
 mod lifetimes;
 mod linking;
@@ -77,5 +78,6 @@ fn main() -> std::process::ExitCode {
         graph_lifetimes::TESTS,
         arguments::TESTS,
         attributes::TESTS,
+        interop::TESTS,
     ])
 }

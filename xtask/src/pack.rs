@@ -21,18 +21,26 @@ pub fn run(Options { dir }: &Options) -> Result<()> {
         .with_context(|| format!("could not create {}", examples.display()))?;
 
     let messages = shell::output(&mut shell::cargo(
-        "build --release --workspace --exclude xtask --exclude polygpu-abi --bins --examples \
+        "build --release --workspace --exclude xtask --exclude polygpu-abi --lib --bins --examples \
          --test conformance --message-format json-render-diagnostics",
     ))?;
     for line in messages.lines() {
         let message: Value = serde_json::from_str(line).context("cargo's output is not JSON")?;
         let target = &message["target"];
-        if let (Some(binary), Some(name)) =
-            (message["executable"].as_str(), target["name"].as_str())
-        {
-            let folder = if target["kind"][0] == "example" { &examples } else { dir };
-            shell::run(Command::new("strip").arg(binary).arg("-o").arg(folder.join(name)))?;
-        }
+        let (kind, name) = (&target["kind"][0], target["name"].as_str().unwrap_or_default());
+        let (built, packed) = match message["executable"].as_str() {
+            Some(binary) => (binary, if kind == "example" { &examples } else { dir }.join(name)),
+            None if kind == "cdylib" => (
+                message["filenames"][0].as_str().context("a library has no file")?,
+                dir.join(format!("lib{name}.so")),
+            ),
+            None => continue,
+        };
+        shell::run(Command::new("strip").arg(built).arg("-o").arg(packed))?;
+    }
+    for script in ["pytorch/demo.py", "triton/softmax.py"] {
+        let source = shell::root().join("examples").join(script);
+        fs::copy(&source, dir.join(source.file_name().unwrap_or_default()))?;
     }
 
     let script = dir.join("run.sh");

@@ -25,6 +25,17 @@ run_examples() {
     return $status
 }
 
+# These need PyTorch, Triton and cuBLAS. The argument is the card's architecture.
+run_interop() {
+    status=0
+    folder=$(mktemp -d)
+    python3 "$here/demo.py" "$here/libpolygpu_torch.so" || status=1
+    python3 "$here/softmax.py" "${1:-sm_90}" "$folder" && "$here/polygpu-triton" "$folder" || status=1
+    "$here/polygpu-cublas" || status=1
+    rm -r "$folder"
+    return $status
+}
+
 run_bench() {
     "$here/polygpu-bench" --commit @COMMIT@ "$@"
 }
@@ -50,9 +61,9 @@ run_all() {
 command=${1:-all}
 [ $# = 0 ] || shift
 case $command in
-test | sanitize | examples | bench | all) "run_$command" "$@" ;;
+test | sanitize | examples | interop | bench | all) "run_$command" "$@" ;;
 *)
-    echo "usage: $0 [test|sanitize|examples|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
+    echo "usage: $0 [test|sanitize|examples|interop|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
     exit 2
     ;;
 esac

@@ -46,6 +46,7 @@ mod error;
 pub mod fuzzing;
 pub mod graph;
 mod image;
+pub mod interop;
 mod kernel;
 mod memory;
 mod native;

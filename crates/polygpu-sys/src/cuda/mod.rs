@@ -48,6 +48,7 @@ functions! {
     optional [12, 0] cuDeviceGetPCIBusId(id: *mut c_char, len: c_int, device: CUdevice);
     optional [12, 0] cuDeviceGetUuid = cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
     required [12, 0] cuDeviceTotalMem = cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    optional [12, 0] cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int);
     required [12, 0] cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     required [12, 0] cuDevicePrimaryCtxRelease = cuDevicePrimaryCtxRelease_v2(device: CUdevice);
 
@@ -59,6 +60,7 @@ functions! {
     optional [12, 0] cuCtxGetDevice(device: *mut CUdevice);
     optional [12, 0] cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
     required [12, 0] cuCtxSetCurrent(context: CUcontext);
+    optional [12, 0] cuCtxSynchronize();
 
     optional [12, 0] cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     required [12, 0] cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);

@@ -50,6 +50,7 @@ functions! {
     optional [6, 0] hipDeviceGetName(name: *mut c_char, len: c_int, device: hipDevice_t);
     optional [6, 0] hipDeviceGetPCIBusId(id: *mut c_char, len: c_int, device: c_int);
     optional [6, 0] hipDeviceGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+    optional [6, 0] hipDeviceSynchronize();
     optional [6, 0] hipDevicePrimaryCtxGetState(device: hipDevice_t, flags: *mut c_uint, active: *mut c_int);
     optional [6, 0] hipDevicePrimaryCtxRetain(context: *mut hipCtx_t, device: hipDevice_t);
     required [6, 0] hipGetDevice(device: *mut c_int);
@@ -70,6 +71,7 @@ functions! {
     optional [6, 0] hipStreamCreate(stream: *mut hipStream_t);
     required [6, 0] hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
     required [6, 0] hipStreamDestroy(stream: hipStream_t);
+    optional [6, 0] hipStreamGetDevice(stream: hipStream_t, device: *mut hipDevice_t);
     required [6, 0] hipStreamQuery(stream: hipStream_t);
     required [6, 0] hipStreamSynchronize(stream: hipStream_t);
     required [6, 0] hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);

@@ -4,6 +4,7 @@
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
 mod compiling;
+mod foreign;
 mod graphs;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
@@ -24,6 +25,7 @@ mod rocm;
 mod vendor;
 
 pub(crate) use compiling::*;
+pub(crate) use foreign::*;
 pub use graphs::NodeKind;
 pub(crate) use graphs::*;
 #[cfg(all(any(test, fuzzing), feature = "host", target_os = "linux"))]

@@ -13,7 +13,10 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use super::types::*;
-use super::{Graphs, Ipc, Kernels, LazyCompiler, Modules, Signalling, VirtualMemory};
+use super::{
+    Foreign, FoundContext, Graphs, Ipc, Kernels, LazyCompiler, Modules, Owner, Signalling,
+    VirtualMemory,
+};
 use crate::{Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
@@ -25,6 +28,8 @@ pub(crate) trait Driver: Send + Sync {
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
     /// Called only for devices with `Capabilities::SEPARATE_CONTEXTS`.
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>>;
+    /// The context with this handle, which lives as long as `owner`. Null means the thread's.
+    unsafe fn find_context(&self, handle: ContextHandle, owner: Owner) -> Result<FoundContext>;
     /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
     /// A compiler whose output this driver loads.
@@ -43,6 +48,7 @@ pub(crate) trait DriverContext:
     + Modules
     + Kernels
     + Graphs
+    + Foreign
     + Send
     + Sync
 {
@@ -59,6 +65,7 @@ impl<
         + Modules
         + Kernels
         + Graphs
+        + Foreign
         + Send
         + Sync,
 > DriverContext for T

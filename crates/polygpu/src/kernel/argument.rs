@@ -54,7 +54,8 @@ impl<'a> Argument<'a> {
     pub fn value<T: Pod>(value: T) -> Self {
         const { assert!(size_of::<T>() <= INLINE_BYTES, "pass a large value with `Argument::bytes`") };
         let mut inline = [0; 2];
-        bytemuck::bytes_of_mut(&mut inline)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        bytemuck::bytes_of_mut(&mut inline)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(&value));
         Self { inline, borrowed: None, len: size_of::<T>(), access: None }
     }
 
@@ -86,6 +87,10 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn as_bytes(&self) -> &[u8] {
         self.borrowed.unwrap_or_else(|| &bytemuck::bytes_of(&self.inline)[..self.len])
+    }
+
+    pub(crate) fn access(&self) -> Option<Access<'a>> {
+        self.access
     }
 
     #[inline]

@@ -20,10 +20,10 @@ unsafe impl Zeroable for TensorMap {}
 // SAFETY: as above.
 unsafe impl Pod for TensorMap {}
 
-/// A number that a [`TensorMap`] can describe.
+/// A number that a [`TensorMap`] or a [DLPack](crate::interop::dlpack) tensor can hold.
 pub trait TensorElement: Pod + sealed::Element {}
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Element {
         const NUMBER: super::Number;
     }

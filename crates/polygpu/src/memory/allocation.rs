@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::block::{Block, Pinned};
 use super::cache::Entry;
-use crate::backend::{Address, MemoryKind};
+use crate::backend::{Address, MemoryKind, Owner};
 use crate::order::{Pending, Tracker};
 use crate::{Context, Error, Result, Stream, process};
 
@@ -34,6 +34,8 @@ pub(crate) enum Backing {
     Uncached(Box<Block>),
     Pinned(Box<Pinned>),
     Other(Box<Other>),
+    /// Another library's. Giving it back waits for no device, so that is done at once if it can be.
+    Borrowed(Box<Other>),
 }
 
 /// Device memory that `_keep` holds, `bytes` of it.
@@ -68,7 +70,7 @@ impl Allocation {
             Backing::Cached(entry) => entry.block.address,
             Backing::Uncached(block) => block.address,
             Backing::Pinned(pinned) => pinned.device,
-            Backing::Other(other) => other.address,
+            Backing::Other(other) | Backing::Borrowed(other) => other.address,
         };
         Arc::new(Self {
             tracker: Tracker::new(pending),
@@ -118,6 +120,12 @@ impl Allocation {
         )
     }
 
+    /// Like [`over`](Self::over), for memory of another library's.
+    pub fn borrowed(context: &Context, address: Address, bytes: usize, owner: Owner) -> Arc<Self> {
+        let backing = Backing::Borrowed(Box::new(Other { address, bytes, _keep: owner }));
+        Self::new(context, MemoryKind::Device, backing, Pending::default())
+    }
+
     /// Holds [`bar`](Self::bar) off while a blocking copy runs.
     pub fn begin_copy(&self) -> Result<RwLockReadGuard<'_, ()>> {
         self.context.native().check()?;
@@ -150,7 +158,10 @@ impl Drop for Allocation {
             }
             Backing::Uncached(block) => context.retire(take(pending), block.bytes, block),
             Backing::Pinned(pinned) => context.retire(take(pending), pinned.bytes, pinned),
-            Backing::Other(other) => context.retire(take(pending), other.bytes, other),
+            Backing::Borrowed(_) if process::is_live() && pending.poll().unwrap_or(false) => {}
+            Backing::Other(other) | Backing::Borrowed(other) => {
+                context.retire(take(pending), other.bytes, other)
+            }
             Backing::Cached(_) | Backing::Empty => {}
         }
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Pending, Timeline};
 use crate::Result;
-use crate::backend::Priority;
+use crate::backend::{Owner, Priority, StreamHandle};
 use crate::native::Native;
 use crate::sync::lock;
 
@@ -16,6 +16,8 @@ pub(crate) struct StreamSet {
 struct Member {
     timeline: Arc<Timeline>,
     abandoned: bool,
+    /// Of a borrowed stream.
+    owner: Option<Owner>,
 }
 
 impl StreamSet {
@@ -24,10 +26,16 @@ impl StreamSet {
     }
 
     pub fn open(&self, priority: Priority) -> Result<Arc<Timeline>> {
-        let timeline = Timeline::open(&self.native, priority)?;
-        lock(&self.members).push(Member { timeline: timeline.clone(), abandoned: false });
+        let handle = self.native.call(|driver| driver.create_stream(priority))?;
+        Ok(self.add(handle, None))
+    }
+
+    /// Takes a stream in. With an `owner`, closing it drops that in place of destroying it.
+    pub fn add(&self, handle: StreamHandle, owner: Option<Owner>) -> Arc<Timeline> {
+        let timeline = Timeline::new(&self.native, handle, owner.is_some());
+        lock(&self.members).push(Member { timeline: timeline.clone(), abandoned: false, owner });
         self.close_abandoned();
-        Ok(timeline)
+        timeline
     }
 
     /// Nothing more will be submitted to `timeline`. It is closed once it is idle.
@@ -42,8 +50,16 @@ impl StreamSet {
 
     pub fn close_abandoned(&self) {
         let is_over = |member: &mut Member| {
-            member.abandoned
-                && member.timeline.is_idle().unwrap_or_else(|_| self.native.has_faulted())
+            let Member { timeline, abandoned, owner } = member;
+            // The owner of a borrowed one may keep it busy for ever.
+            let is_over = || {
+                if owner.is_some() {
+                    timeline.poll(timeline.submitted())
+                } else {
+                    timeline.is_idle()
+                }
+            };
+            *abandoned && is_over().unwrap_or_else(|_| self.native.has_faulted())
         };
         let over: Vec<_> = lock(&self.members).extract_if(.., is_over).collect();
         over.iter().for_each(|member| member.timeline.close());
@@ -56,9 +72,12 @@ impl StreamSet {
 
     /// Waits for every stream, and closes it.
     pub fn close_all(&mut self) {
-        for Member { timeline, .. } in lock(&self.members).drain(..) {
+        for Member { timeline, owner, .. } in std::mem::take(&mut *lock(&self.members)) {
             // There is nobody to tell of a failure, and the stream has to go either way.
-            let _ = timeline.synchronize();
+            let _ = match owner {
+                Some(_) => timeline.synchronize_through(timeline.submitted()),
+                None => timeline.synchronize(),
+            };
             timeline.close();
         }
     }

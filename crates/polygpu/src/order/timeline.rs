@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 use super::pending::Point;
 use super::tracker::{self, Access, Obstacle};
 use crate::Result;
-use crate::backend::{DriverContext, EventHandle, EventKind, Priority, StreamHandle};
+use crate::backend::{DriverContext, EventHandle, EventKind, StreamHandle};
 use crate::native::{Native, PooledEvent};
 use crate::sync::{lock, try_lock};
 
@@ -22,6 +22,7 @@ pub(crate) struct Mark {
 pub(crate) struct Timeline {
     native: Arc<Native>,
     handle: StreamHandle,
+    is_borrowed: bool,
     /// Held while anything is put on the native stream.
     queue: Mutex<Queue>,
     /// Oldest first. Apart from `queue`, so that a full native queue does not hide them.
@@ -64,10 +65,10 @@ const CLOSED: u64 = u64::MAX;
 const MARKS_BEFORE_POLLING: usize = 64;
 
 impl Timeline {
-    /// The native stream lives until [`close`](Self::close).
-    pub(super) fn open(native: &Arc<Native>, priority: Priority) -> Result<Arc<Self>> {
-        let handle = native.call(|driver| driver.create_stream(priority))?;
-        Ok(Arc::new(Self {
+    /// The native stream lives until [`close`](Self::close), which destroys it unless it is borrowed.
+    pub(super) fn new(native: &Arc<Native>, handle: StreamHandle, is_borrowed: bool) -> Arc<Self> {
+        Arc::new(Self {
+            is_borrowed,
             native: native.clone(),
             handle,
             queue: Mutex::default(),
@@ -75,7 +76,7 @@ impl Timeline {
             submitted: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             is_open: RwLock::new(true),
-        }))
+        })
     }
 
     pub fn handle(&self) -> StreamHandle {
@@ -326,8 +327,10 @@ impl Timeline {
         if self.finished.swap(CLOSED, AcqRel) != CLOSED {
             lock(&self.marks).clear();
             *self.is_open.write().unwrap_or_else(PoisonError::into_inner) = false;
-            // SAFETY: nothing uses the handle once every operation counts as finished.
-            self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
+            if !self.is_borrowed {
+                // SAFETY: nothing uses the handle once every operation counts as finished.
+                self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
+            }
         }
     }
 }

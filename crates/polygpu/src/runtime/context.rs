@@ -50,7 +50,7 @@ pub(super) struct Shared {
 const PINNED_CACHE_BYTES: usize = 16 << 20;
 
 impl Context {
-    pub(super) fn new(device: Device, context: Box<dyn DriverContext>) -> Result<Self> {
+    pub(crate) fn new(device: Device, context: Box<dyn DriverContext>) -> Result<Self> {
         let (native, total) = (Native::new(context), device.total_memory());
         let cache_limit = env::parse("POLYGPU_MEMORY_CACHE_BYTES")?.unwrap_or(total / 4);
         let pipeline = Pipeline::new(TransferOptions::from_env()?);

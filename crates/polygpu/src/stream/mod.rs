@@ -53,19 +53,22 @@ impl Context {
     /// The priority is a hint that changes no result. It has an effect on devices with
     /// [`Capabilities::STREAM_PRIORITIES`](crate::Capabilities::STREAM_PRIORITIES).
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        let timeline = self.streams().open(priority)?;
-        Ok(Stream(Arc::new(Shared { timeline, lane: None, priority, context: self.clone() })))
+        Ok(Stream::new(self, self.streams().open(priority)?, priority))
     }
 }
 
 impl Stream {
+    pub(crate) fn new(context: &Context, timeline: Arc<Timeline>, priority: Priority) -> Self {
+        Self(Arc::new(Shared { timeline, lane: None, priority, context: context.clone() }))
+    }
+
     /// The context that it belongs to.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
     }
 
-    /// The priority that it was created with.
+    /// The priority that it was created with. A borrowed stream counts as normal.
     pub fn priority(&self) -> Priority {
         self.0.priority
     }

@@ -4,8 +4,8 @@ use polygpu_sys::cuda::*;
 
 use super::api::Api;
 use crate::Result;
-use crate::backend::DeviceInfo;
 use crate::backend::vendor::{call, get};
+use crate::backend::{DeviceInfo, Owner};
 
 pub(super) struct Context {
     pub api: &'static Api,
@@ -13,7 +13,13 @@ pub(super) struct Context {
     /// As in [`DeviceInfo`].
     pub reads_host_in_place: bool,
     pub handle: CUcontext,
-    primary: bool,
+    pub ownership: Ownership,
+}
+
+pub(super) enum Ownership {
+    Primary,
+    Created,
+    Borrowed { _owner: Owner },
 }
 
 /// Puts the thread's previous context back when dropped.
@@ -31,7 +37,7 @@ impl Context {
             device,
             reads_host_in_place: info.reads_host_in_place,
             handle,
-            primary: true,
+            ownership: Ownership::Primary,
         })
     }
 
@@ -43,14 +49,14 @@ impl Context {
             device,
             reads_host_in_place: info.reads_host_in_place,
             handle,
-            primary: false,
+            ownership: Ownership::Created,
         };
         // SAFETY: creating it pushed it onto this thread's stack.
         unsafe { get!(api, cuCtxPopCurrent()) }.map(|_: CUcontext| context)
     }
 
     /// Makes the context current. On a thread that had none, a primary context stays current, so
-    /// that the next call only has to look. A created one never does, as it may be destroyed.
+    /// that the next call only has to look. Another never does, as it may be destroyed.
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: the output is a local.
@@ -62,7 +68,8 @@ impl Context {
         unsafe { call!(self.api, cuCtxSetCurrent(self.handle)) }?;
         Ok(Current {
             api: self.api,
-            previous: (found != CUcontext::NULL || !self.primary).then_some(found),
+            previous: (found != CUcontext::NULL || !matches!(self.ownership, Ownership::Primary))
+                .then_some(found),
         })
     }
 }
@@ -81,10 +88,10 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that was taken, after all objects are gone.
         let _ = unsafe {
-            if self.primary {
-                call!(self.api, cuDevicePrimaryCtxRelease(self.device))
-            } else {
-                call!(self.api, cuCtxDestroy(self.handle))
+            match self.ownership {
+                Ownership::Primary => call!(self.api, cuDevicePrimaryCtxRelease(self.device)),
+                Ownership::Created => call!(self.api, cuCtxDestroy(self.handle)),
+                Ownership::Borrowed { .. } => Ok(()),
             }
         };
     }

@@ -5,6 +5,7 @@ pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
+mod foreign;
 mod graphs;
 mod kernels;
 mod memory;
@@ -23,7 +24,7 @@ use self::api::Api;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
 use crate::{Attempt, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(12, 0);
@@ -97,6 +98,11 @@ impl Driver for Cuda {
 
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
         Ok(Box::new(Context::create(self.api, self.handles[ordinal], &self.devices[ordinal])?))
+    }
+
+    unsafe fn find_context(&self, handle: ContextHandle, owner: Owner) -> Result<FoundContext> {
+        // SAFETY: as the caller promises.
+        unsafe { self.borrow(handle, owner) }
     }
 
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool> {

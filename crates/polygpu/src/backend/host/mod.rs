@@ -7,6 +7,7 @@
 mod abi;
 pub(super) mod compile;
 mod copies;
+mod foreign;
 mod graphs;
 mod image;
 mod ipc;
@@ -30,7 +31,7 @@ use std::sync::Arc;
 pub(crate) use self::compile::{lazy as lazy_compiler, object_warp_size};
 pub(crate) use self::image::read as read_image;
 use self::memory::{Budget, Ranges};
-use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};
 
 const ARCHITECTURE: &str = std::env::consts::ARCH;
@@ -106,6 +107,10 @@ impl Driver for HostDriver {
             ranges: Arc::clone(&self.ranges),
             warp_size: device.warp_size,
         }))
+    }
+
+    unsafe fn find_context(&self, _: ContextHandle, _: Owner) -> Result<FoundContext> {
+        Err(Error::unsupported("no other library has contexts of the host backend"))
     }
 
     fn can_access_peer(&self, _: usize, _: usize) -> Result<bool> {

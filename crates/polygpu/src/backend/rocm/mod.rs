@@ -7,6 +7,7 @@ pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
+mod foreign;
 mod graphs;
 mod kernels;
 mod memory;
@@ -26,7 +27,7 @@ use self::api::Api;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{DeviceInfo, Driver, DriverContext, LazyCompiler};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
 use crate::{Attempt, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(6, 0);
@@ -96,6 +97,17 @@ impl Driver for Rocm {
         Err(Error::unsupported(
             "HIP has no separate contexts: hipCtxCreate returns the primary one",
         ))
+    }
+
+    unsafe fn find_context(&self, handle: ContextHandle, _: Owner) -> Result<FoundContext> {
+        if !handle.0.is_null() {
+            return Err(Error::unsupported("a HIP context is only its device").with_advice(
+                "use `Device::primary_context`, or pass null for the thread's device",
+            ));
+        }
+        // SAFETY: the output is a local.
+        let ordinal = unsafe { get!(self.api, hipGetDevice()) }.map(count)? as usize;
+        Ok(FoundContext { ordinal, context: None })
     }
 
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool> {

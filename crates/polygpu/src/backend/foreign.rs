@@ -1,0 +1,27 @@
+//! What a backend implements to work beside other libraries. The rules of `traits` hold here too.
+
+use super::{DriverContext, StreamHandle};
+use crate::Result;
+
+/// Keeps something of another library's alive until it is dropped.
+pub(crate) type Owner = Box<dyn Send + Sync>;
+
+/// What a handle of another library's stands for.
+pub(crate) struct FoundContext {
+    pub ordinal: usize,
+    /// `None` if it is the device's primary context.
+    pub context: Option<Box<dyn DriverContext>>,
+}
+
+pub(crate) trait Foreign {
+    /// The handle by which other libraries know the context, or null if they go by its device.
+    fn native_handle(&self) -> *mut std::ffi::c_void {
+        std::ptr::null_mut()
+    }
+    /// Runs `work` with the context current.
+    fn while_current(&self, work: &mut dyn FnMut()) -> Result<()>;
+    /// Fails unless the stream, which may be null, is one of this context's.
+    unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()>;
+    /// Waits for the work that other libraries have queued in the context.
+    fn synchronize_foreign(&self) -> Result<()>;
+}

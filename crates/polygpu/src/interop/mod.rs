@@ -1,0 +1,147 @@
+//! Working beside other libraries: their contexts, streams and memory in, and ours out.
+//!
+//! Handles are plain pointers: a `CUcontext`, and a `CUstream` or `hipStream_t`. Whatever is
+//! borrowed comes with an `owner`, which polygpu drops once it has finished with the handle. Pass the
+//! other library's own object, or `()` if the handle outlives the polygpu context.
+//!
+//! Ordering stays automatic if each hand-over of memory names a stream. [`borrow_memory`] takes the
+//! one on which the memory was last used, and [`enqueue`] declares what foreign work touches.
+//!
+//! ```
+//! use polygpu::{Argument, Context, interop};
+//!
+//! let context = Context::gpu_or_host()?;
+//! let (stream, other) = (context.stream()?, context.stream()?);
+//! let (input, output) = (other.upload(&[1.0f32; 4])?, other.zeros::<f32>(4)?);
+//! interop::enqueue(&stream, &[Argument::reads(&input), Argument::writes(&output)], |handle| {
+//!     // Call cuBLAS here, on `handle`, with `input.device_ptr()` and `output.device_ptr()`.
+//! })?;
+//! other.download(&output)?; // waits for that call
+//! # Ok::<(), polygpu::Error>(())
+//! ```
+
+pub mod dlpack;
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use crate::backend::{ContextHandle, FoundContext, StreamHandle};
+use crate::memory::{Allocation, byte_size};
+use crate::order::Access;
+use crate::{
+    Argument, Buffer, Context, DevicePtr, Error, Pod, Priority, Result, Runtime, Stream, process,
+};
+
+/// The context with this handle, or with null the one that is current on this thread.
+///
+/// Most libraries use the device's [primary context](crate::Device::primary_context), and for that
+/// this gives the usual `Context`. Each call for another gives a separate one. HIP takes only null.
+///
+/// # Safety
+/// It is a context of `runtime`, which is not destroyed before `owner` is dropped.
+pub unsafe fn borrow_context(
+    runtime: &Runtime,
+    handle: *mut c_void,
+    owner: impl Send + Sync + 'static,
+) -> Result<Context> {
+    process::check()?;
+    // SAFETY: as the caller promises.
+    let FoundContext { ordinal, context } =
+        unsafe { runtime.driver().find_context(ContextHandle(handle), Box::new(owner)) }?;
+    let device = runtime.device(ordinal)?;
+    context
+        .map_or_else(|| device.primary_context(), |context| Context::new(device.clone(), context))
+}
+
+/// The `CUcontext`, which is valid while `context` lives. It is null on ROCm and host, where
+/// libraries go by the [device](crate::Device::ordinal).
+pub fn context_handle(context: &Context) -> Result<*mut c_void> {
+    context.native().call(|driver| Ok(driver.native_handle()))
+}
+
+/// A [`Stream`] that queues its work on another library's. Null is the vendor's default stream.
+///
+/// # Safety
+/// The stream is not destroyed before `owner` is dropped. While its library captures a graph on
+/// it, neither it nor a buffer with unfinished work on it is used or dropped.
+pub unsafe fn borrow_stream(
+    context: &Context,
+    handle: *mut c_void,
+    owner: impl Send + Sync + 'static,
+) -> Result<Stream> {
+    let handle = StreamHandle(handle);
+    // SAFETY: the stream is live.
+    context.native().call(|driver| unsafe { driver.check_stream(handle) })?;
+    Ok(Stream::new(context, context.streams().add(handle, Some(Box::new(owner))), Priority::Normal))
+}
+
+/// The stream's handle, which is valid while `stream` lives. Work that is queued through it is in
+/// order with the stream's own, but only [`enqueue`] orders it with other streams.
+pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
+    stream.context().native().check()?;
+    // The other library may queue a wait, and an event recorded after that would order too much.
+    if let Ok(timeline) = stream.timeline() {
+        timeline.mark()?;
+    }
+    Ok(stream.home().handle().0)
+}
+
+/// A [`Buffer`] over another library's device memory, which is ready once `stream` has done the work
+/// queued so far. To hand it back, [`enqueue`] a write of it on that library's stream.
+///
+/// After a failure, `owner` has been dropped.
+///
+/// # Safety
+/// The stream's context can read and write `len` elements at `start` until `owner` is dropped.
+/// Meanwhile, whatever else uses them is ordered with this buffer's uses.
+pub unsafe fn borrow_memory<T: Pod>(
+    stream: &Stream,
+    start: DevicePtr<T>,
+    len: usize,
+    owner: impl Send + Sync + 'static,
+) -> Result<Buffer<T>> {
+    let (address, bytes) = (start.address(), byte_size::<T>(len)?);
+    let is_range = address.checked_add(bytes as u64).is_some() && (address != 0 || bytes == 0);
+    if !is_range || !address.is_multiple_of(align_of::<T>() as u64) {
+        let name = std::any::type_name::<T>();
+        return Err(Error::invalid(format!(
+            "{len} elements of `{name}` cannot be at {address:#x}"
+        )));
+    }
+    let allocation = Allocation::borrowed(stream.context(), address, bytes, Box::new(owner));
+    stream.submit([Access { allocation: &allocation, writes: true }], |_, _| Ok(()))?;
+    Ok(Buffer::new(allocation, len))
+}
+
+/// Has `work` queue another library's calls on the stream, and orders them like a launch with the
+/// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.
+///
+/// `work` gets the stream's handle, and runs at once, with the context current. In a
+/// [capture](crate::graph::Capture), its calls become part of the graph. Until it returns, no other
+/// thread should write those buffers or put them to sleep.
+pub fn enqueue<R>(
+    stream: &Stream,
+    uses: &[Argument<'_>],
+    work: impl FnOnce(*mut c_void) -> R,
+) -> Result<R> {
+    // Foreign code runs under no lock: between an empty operation that orders it, and one that
+    // stands for it.
+    let claim = || stream.submit(uses.iter().filter_map(Argument::access), |_, _| Ok(()));
+    claim()?;
+    let (handle, mut work, mut outcome) = (stream_handle(stream)?, Some(work), None);
+    let mut run =
+        || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
+    stream.context().native().call(|driver| driver.while_current(&mut run))?;
+    let claimed = claim();
+    let returned = outcome.expect("it has run").unwrap_or_else(|panic| resume_unwind(panic));
+    claimed.map(|_| returned)
+}
+
+/// [`Context::synchronize`], and also waits for all that other libraries have queued in the context.
+///
+/// Call it before freeing memory that they use, or putting it to sleep. It fails every capture
+/// that is under way in the context.
+pub fn synchronize(context: &Context) -> Result<()> {
+    context.native().call(|driver| driver.synchronize_foreign())?;
+    context.synchronize()
+}
