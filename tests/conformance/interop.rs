@@ -34,12 +34,11 @@ fn foreign_work_is_ordered_on_both_sides(fx: &Fixture) -> Outcome {
     let (mut input, output) = (other.zeros(3)?, other.zeros(3)?);
     basic.delay(&other)?;
     basic.slow_copy(&other, &source, &mut input)?;
+    let uses = &[Argument::reads(&input), Argument::writes(&output)];
     // SAFETY: both have three elements, and are declared.
-    interop::enqueue(
-        &stream,
-        &[Argument::reads(&input), Argument::writes(&output)],
-        |_| unsafe { basic.hidden_slow_copy(&foreign, input.device_ptr(), output.device_ptr(), 3) },
-    )??;
+    interop::enqueue(&stream, uses, |_| unsafe {
+        basic.hidden_slow_copy(&foreign, input.device_ptr(), output.device_ptr(), 3)
+    })??;
     other.fill(&mut input, 9)?;
     assert_eq!(other.download(&output)?, [1, 2, 3]);
     drop(foreign);
@@ -50,14 +49,11 @@ fn foreign_work_is_captured(fx: &Fixture) -> Outcome {
     let (basic, stream) = (fx.basic()?, fx.stream()?);
     let (input, output) = (stream.upload(&[1, 2, 3])?, stream.zeros(3)?);
     let (graph, ()) = fx.context.capture(|capture| {
+        let uses = &[Argument::reads(&input), Argument::writes(&output)];
         // SAFETY: both have three elements, and are declared.
-        interop::enqueue(
-            capture,
-            &[Argument::reads(&input), Argument::writes(&output)],
-            |_| unsafe {
-                basic.hidden_slow_copy(capture, input.device_ptr(), output.device_ptr(), 3)
-            },
-        )?
+        interop::enqueue(capture, uses, |_| unsafe {
+            basic.hidden_slow_copy(capture, input.device_ptr(), output.device_ptr(), 3)
+        })?
     })?;
     drop(input);
     let _reused = stream.upload(&[7, 7, 7])?;

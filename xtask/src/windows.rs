@@ -34,7 +34,7 @@ pub fn run() -> Result<()> {
         return Ok(());
     };
     cargo.args(["clippy", "--target", TARGET, "--all-features"]);
-    for name in ["polygpu-sys", "polygpu", "polygpu-cli"] {
+    for name in ["polygpu-sys", "polygpu", "polygpu-monitor", "polygpu-cli"] {
         cargo.args(["--package", name]);
     }
     shell::run(cargo.args(["--", "-D", "warnings"]))

@@ -3,11 +3,14 @@
 use std::io::Write;
 
 use anyhow::Result;
-use polygpu::{Attempt, Backend, Device, Error, Probe, Version};
+use polygpu::{Attempt, Backend, Device, Error, ErrorKind, Probe, Version};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Look for this backend alone: cuda, rocm or host
+    #[arg(long)]
+    backend: Option<Backend>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -44,6 +47,7 @@ impl Report {
         json!({
             "name": self.backend.name(),
             "available": self.problem.is_none(),
+            "broken": self.problem.as_ref().is_some_and(|it| it.kind() != ErrorKind::NoDevice),
             "reason": self.problem.as_ref().map(Error::summary),
             "advice": self.problem.as_ref().and_then(Error::advice),
             "library": self.probe.library().map(|library| library.path().to_string_lossy()),
@@ -125,8 +129,9 @@ fn print_device(device: &Device, out: &mut impl Write) -> Result<()> {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    let backends = options.backend.as_ref().map_or(Backend::ALL, std::slice::from_ref);
     let reports =
-        Backend::ALL.iter().map(|&backend| Report::new(backend)).collect::<Result<Vec<_>>>()?;
+        backends.iter().map(|&backend| Report::new(backend)).collect::<Result<Vec<_>>>()?;
     if options.json {
         let backends: Value = reports.iter().map(Report::json).collect();
         return Ok(writeln!(out, "{:#}", json!({ "backends": backends }))?);

@@ -4,14 +4,24 @@ mod cache;
 mod compile;
 mod info;
 mod inspect;
+mod monitor;
+mod selftest;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+const AFTER_HELP: &str = "\
+Examples:
+  polygpu info        which drivers and devices were found, and why others were not
+  polygpu selftest    whether each capability works, as a report to paste
+  polygpu compile kernels.cu --target sm_90,gfx942 -o kernels.bundle
+
+Exit status: 0 success, 1 failure, 2 wrong usage, 3 no device to test or watch";
 
 #[derive(Parser)]
-#[command(name = "polygpu", version, about = "One API for NVIDIA and AMD GPUs")]
+#[command(name = "polygpu", version, about = "One API for NVIDIA and AMD GPUs", after_help = AFTER_HELP)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -20,30 +30,77 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Show each backend, every library that was tried for it, and its devices
-    #[command(after_help = "The status is 0 even if no backend is usable.")]
+    #[command(
+        after_help = "Example:\n  polygpu info --backend rocm --json\n\nThe status is 0 even if no backend is usable."
+    )]
     Info(info::Options),
+    /// Try each capability on each device, and print a report
+    #[command(
+        after_help = "Examples:\n  polygpu selftest > report.md\n  polygpu selftest --backend rocm --only graphs,sleep"
+    )]
+    Selftest(selftest::Options),
+    /// Show each GPU's clocks, memory, load, temperature and power
+    #[command(after_help = "Examples:\n  polygpu monitor\n  polygpu monitor --watch 0.5 --json")]
+    Monitor(monitor::Options),
     /// Compile kernel source into one file for several targets. It needs no GPU
+    #[command(
+        after_help = "Example:\n  polygpu compile kernels.cu -t sm_90,compute_80,gfx942 -D TILE=64 -o kernels.bundle"
+    )]
     Compile(compile::Options),
     /// Show the targets, kernels and argument sizes in a file of compiled code
+    #[command(after_help = "Example:\n  polygpu inspect kernels.bundle --json")]
     Inspect(inspect::Options),
     /// Show or clear the disk cache of compiled kernels
+    #[command(after_help = "Example:\n  polygpu cache --clear")]
     Cache(cache::Options),
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  polygpu completions bash > ~/.local/share/bash-completion/completions/polygpu"
+    )]
+    Completions {
+        /// The shell to print them for
+        shell: clap_complete::Shell,
+    },
+    /// One check of `selftest`, in this process
+    #[command(hide = true)]
+    Check(selftest::checks::Options),
 }
+
+/// The error of a command that has nothing to work on.
+#[derive(Debug)]
+struct NoDevice(String);
+
+impl std::fmt::Display for NoDevice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NoDevice {}
 
 fn main() -> ExitCode {
     let mut out = io::stdout().lock();
     let outcome = match Arguments::parse().command {
         Command::Info(options) => info::run(&options, &mut out),
-        Command::Cache(options) => cache::run(&options, &mut out),
+        Command::Selftest(options) => selftest::run(&options, &mut out),
+        Command::Monitor(options) => monitor::run(&options, &mut out),
         Command::Compile(options) => compile::run(&options),
         Command::Inspect(options) => inspect::run(&options, &mut out),
+        Command::Cache(options) => cache::run(&options, &mut out),
+        Command::Completions { shell } => {
+            // The generator would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "polygpu", &mut script);
+            out.write_all(&script).map_err(Into::into)
+        }
+        Command::Check(options) => selftest::checks::run(&options, &mut out),
     };
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<NoDevice>() { 3 } else { 1 })
         }
     }
 }

@@ -11,6 +11,7 @@ pub enum Product {
     Nvrtc,
     Hiprtc,
     Comgr,
+    Nvml,
 }
 
 /// A device.
@@ -113,6 +114,7 @@ impl Spec {
             Product::Hip => format!("libamdhip64.so.{major}"),
             Product::Nvrtc => format!("libnvrtc.so.{major}"),
             Product::Hiprtc => format!("libhiprtc.so.{major}"),
+            Product::Nvml => "libnvidia-ml.so.1".into(),
             Product::Comgr => format!("libamd_comgr.so.{}", if major < 7 { 2 } else { 3 }),
         }
     }

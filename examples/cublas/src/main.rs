@@ -28,7 +28,9 @@ fn multiply(
     // SAFETY: the handle is live, and each matrix has `N` × `N` elements.
     let queued = interop::enqueue(stream, &uses, |raw| unsafe {
         blas::set_stream(handle, raw.cast())?;
-        blas::sgemm(handle, PLAIN, PLAIN, n, n, n, &1.0, a, n, b, n, &0.0, c, n)
+        blas::sgemm(handle, PLAIN, PLAIN, n, n, n, &1.0, a, n, b, n, &0.0, c, n)?;
+        // The stream may go before the handle does.
+        blas::set_stream(handle, std::ptr::null_mut())
     });
     Ok(queued??)
 }

@@ -65,6 +65,13 @@ pub(super) const CALLS: &[Row] = &[
         s.contexts.release(a.word(0))
     }),
     ("cuCtxPopCurrent_v2", |s, a| a.put(0, s.thread().stack.pop().ok_or(Stop::Status(201))?)),
+    ("cuCtxGetDevice", |s, a| {
+        s.current().and_then(|context| a.put(0, s.contexts.device_of(context)))
+    }),
+    ("cuDevicePrimaryCtxGetState", |s, a| {
+        a.put(1, 0u32)
+            .and(a.put(2, i32::from(s.contexts.live.contains_key(&(PRIMARY + a.int(0) as u64)))))
+    }),
     ("cuCtxGetCurrent", |s, a| s.ready().and_then(|()| a.put(0, s.top()))),
     ("cuCtxSetCurrent", |s, a| {
         // A primary context's handle outlives its last reference.

@@ -32,7 +32,7 @@ pub(super) const CALLS: &[Row] = &[
     ("cuDeviceGet", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, a.int(1)))),
     ("cuDeviceGetName", |s, a| s.gpu(a.int(2)).and_then(|_| a.put_text(0, "Stand-in"))),
     ("cuDeviceGetPCIBusId hipDeviceGetPCIBusId", |s, a| {
-        s.gpu(a.int(2)).and_then(|_| a.put_text(0, &format!("0000:{:02x}:00.0", 3 + a.int(2))))
+        s.gpu(a.int(2)).and_then(|_| a.put_text(0, &format!("0000:{:02x}:00.0", bus(a.int(2)))))
     }),
     ("cuDeviceGetUuid_v2", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, [1 + a.int(1); 4]))),
     ("cuDeviceTotalMem_v2", |s, a| s.gpu(a.int(1)).and_then(|_| a.put(0, TOTAL_MEMORY))),
@@ -40,6 +40,13 @@ pub(super) const CALLS: &[Row] = &[
     ("hipDeviceGetAttribute", hip_attribute),
     ("hipGetDevicePropertiesR0600", hip_properties),
 ];
+
+/// The variables for visible devices reorder the addresses, and change nothing else here.
+fn bus(ordinal: i32) -> u64 {
+    let order = std::env::var("CUDA_VISIBLE_DEVICES").or(std::env::var("HIP_VISIBLE_DEVICES"));
+    let listed = order.ok().and_then(|order| order.split(',').nth(ordinal as usize)?.parse().ok());
+    super::nvml::FIRST_BUS + listed.unwrap_or(ordinal as u64)
+}
 
 pub(super) fn static_text(text: &str) -> u64 {
     CString::new(text).unwrap().into_raw() as u64

@@ -16,6 +16,7 @@ mod linker;
 mod loading;
 mod memory;
 mod module;
+mod nvml;
 mod objects;
 mod sharing;
 mod signal;
@@ -50,6 +51,7 @@ const TABLES: &[&[Row]] = &[
     launch::CALLS,
     module::CALLS,
     compiler::CALLS,
+    nvml::CALLS,
 ];
 
 /// How a call ends if it does not return success.
@@ -95,6 +97,7 @@ pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
         Product::Hip => symbol.starts_with("hip") && !symbol.starts_with("hiprtc"),
         Product::Nvrtc => symbol.starts_with("nvrtc"),
         Product::Hiprtc => symbol.starts_with("hiprtc"),
+        Product::Nvml => symbol.starts_with("nvml"),
         Product::Comgr => symbol.starts_with("amd_comgr"),
     };
     let is_released = |symbol: &&str| {
@@ -126,6 +129,8 @@ pub(crate) struct State {
     pub freed_addresses_are_taken: bool,
     pub sharing: sharing::Sharing,
     pub launched: Vec<Launched>,
+    /// The core and memory clocks that were set, by bus.
+    clocks: HashMap<u64, [u32; 2]>,
     graphs: graph::Graphs,
     vmm: vmm::Virtual,
     initialised_in: Option<u32>,
@@ -152,6 +157,7 @@ impl State {
             freed_addresses_are_taken: false,
             sharing: sharing::Sharing::default(),
             launched: Vec::new(),
+            clocks: HashMap::new(),
             graphs: graph::Graphs::new(),
             vmm: vmm::Virtual::new(),
             initialised_in: None,

@@ -86,6 +86,19 @@ pub(super) const CALLS: &[Row] = &[
         s.end_of(a.word(0), context).and_then(|end| s.poll(end))
     }),
     ("cuStreamSynchronize hipStreamSynchronize", |s, a| s.synchronize(a.word(0))),
+    ("cuCtxSynchronize hipDeviceSynchronize", |s, _| {
+        let context = s.current()?;
+        let own = s.streams.live.iter().filter(|(_, (owner, _))| *owner == context);
+        own.map(|(&stream, _)| stream)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|stream| s.synchronize(stream))
+    }),
+    ("cuStreamGetCtx", |s, a| a.put(1, s.streams.any(a.word(0))?.0)),
+    ("hipStreamGetDevice", |s, a| {
+        let context = s.streams.any(a.word(0))?.0;
+        a.put(1, s.contexts.device_of(context))
+    }),
     ("cuStreamWaitEvent hipStreamWaitEvent", |s, a| {
         s.events.any(a.word(1))?;
         if s.wait_in_capture(a.word(0), a.word(1))? {

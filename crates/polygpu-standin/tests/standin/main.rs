@@ -8,9 +8,11 @@ mod failures;
 mod futures;
 mod graphs;
 mod images;
+mod interop;
 mod jobs;
 mod large_copies;
 mod memory;
+mod monitor;
 mod peers;
 mod process;
 mod raw;
@@ -33,6 +35,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         compiling::SCENARIOS,
         graphs::SCENARIOS,
         images::SCENARIOS,
+        interop::SCENARIOS,
+        monitor::SCENARIOS,
         memory::SCENARIOS,
         large_copies::SCENARIOS,
         peers::SCENARIOS,

@@ -2,7 +2,8 @@
 //!
 //! Handles are plain pointers: a `CUcontext`, and a `CUstream` or `hipStream_t`. Whatever is
 //! borrowed comes with an `owner`, which polygpu drops once it has finished with the handle. Pass the
-//! other library's own object, or `()` if the handle outlives the polygpu context.
+//! other library's own object, or `()` if the handle outlives the polygpu context. If work is
+//! still in flight when its user goes, a later call drops the owner, on whichever thread makes it.
 //!
 //! Ordering stays automatic if each hand-over of memory names a stream. [`borrow_memory`] takes the
 //! one on which the memory was last used, and [`enqueue`] declares what foreign work touches.
