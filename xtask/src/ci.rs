@@ -3,13 +3,14 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, test, windows};
+use crate::{BACKENDS, abi, python, test, windows};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
 
     shell::run(&mut cargo("fmt --all --check"))?;
     clippy("--workspace --all-targets --all-features")?;
+    clippy("--package polygpu-monitor")?;
     for feature in BACKENDS {
         clippy(&format!(
             "--package polygpu --all-targets --no-default-features --features {feature}"
@@ -25,6 +26,7 @@ pub fn run() -> Result<()> {
     )?;
     shell::run(&mut cargo("run --example saxpy"))?;
     test::run(&test::Options::default())?;
+    python::run()?;
     windows::run()?;
     abi::run(&abi::Options::default())
 }

@@ -4,6 +4,7 @@ mod abi;
 mod bench;
 mod ci;
 mod pack;
+mod python;
 mod test;
 mod windows;
 
@@ -24,6 +25,8 @@ enum Task {
     Abi(abi::Options),
     /// Type-check the published crates for Windows.
     Windows,
+    /// Run ruff and mypy.
+    Python,
     /// Run the benchmarks beside the raw driver and cudarc.
     Bench(bench::Options),
     /// Gather the suite, examples and benchmarks for a GPU machine without Rust.
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Abi(options) => abi::run(&options),
         Task::Windows => windows::run(),
+        Task::Python => python::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Pack(options) => pack::run(&options),
         Task::Ci => ci::run(),

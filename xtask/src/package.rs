@@ -30,6 +30,8 @@ pub enum Source {
         /// The files to extract, as patterns for `unzip`.
         files: &'static [&'static str],
     },
+    /// Python tools from PyPI with what they need, as `name==1.2.3`.
+    Tools(&'static [&'static str]),
     /// An environment from conda-forge.
     Conda {
         /// The names and versions, as `name=1.2.3`.
@@ -66,6 +68,13 @@ impl Package {
             }
             match self.source {
                 Source::Wheel { requirement, files } => wheel(&root, requirement, files)?,
+                Source::Tools(requirements) => {
+                    let mut pip = tool("python3", "pip, to download from PyPI")?;
+                    pip.args(
+                        "-m pip install --quiet --disable-pip-version-check --target".split(' '),
+                    );
+                    shell::run(pip.arg(&root).args(requirements))?;
+                }
                 Source::Conda { specs, dependencies } => conda(&root, specs, dependencies)?,
             }
             Ok(fs::write(&stamp, &wanted)?)

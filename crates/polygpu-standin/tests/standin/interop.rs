@@ -1,9 +1,7 @@
 //! Another library's contexts, streams and memory.
 
 use anyhow::Result;
-use dlpack::Abi;
-use polygpu::interop::{self, dlpack};
-use polygpu::{Argument, Context, ErrorKind, Runtime};
+use polygpu::{Argument, Context, ErrorKind, Runtime, interop};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Spec, fail_each_call, scenarios};
 
@@ -54,7 +52,7 @@ fn failing_each_call_of_a_hand_over_gives_an_error_and_leaks_nothing() -> Result
         let context = Context::gpu()?;
         let (ours, theirs) = (context.stream()?, context.stream()?);
         let values = ours.upload(&[1u32, 2])?;
-        // SAFETY: the context and the stream are live throughout, and the tensor is ready on it.
+        // SAFETY: all that is borrowed is live throughout.
         unsafe {
             interop::borrow_context(
                 context.device().runtime(),
@@ -63,9 +61,8 @@ fn failing_each_call_of_a_hand_over_gives_an_error_and_leaks_nothing() -> Result
             )?;
             interop::borrow_stream(&context, interop::stream_handle(&theirs)?, ())?;
             interop::enqueue(&ours, &[Argument::reads(&values)], |_| ())?;
-            let managed = dlpack::export(&theirs, &values, &[2], Abi::Legacy)?;
-            let tensor = dlpack::import::<u32>(&theirs, managed, Abi::Legacy)?;
-            assert_eq!(ours.download(&tensor)?, [1, 2]);
+            let borrowed = interop::borrow_memory(&ours, values.device_ptr(), 2, ())?;
+            assert_eq!(theirs.download(&borrowed)?, [1, 2]);
         }
         Ok(interop::synchronize(&context)?)
     };

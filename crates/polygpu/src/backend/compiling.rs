@@ -69,6 +69,7 @@ pub(crate) struct CompileJob {
 
 impl CompileJob {
     /// The error for one of `instances` that compiled, but has no symbol.
+    #[allow(dead_code, reason = "a build may have no backend")]
     pub fn not_a_kernel(&self, expression: &str) -> Error {
         Error::new(ErrorKind::Compile, format!("{}: `{expression}` names no kernel", self.name))
     }

@@ -4,6 +4,8 @@
 //! borrowed comes with an `owner`, which polygpu drops once it has finished with the handle. Pass the
 //! other library's own object, or `()` if the handle outlives the polygpu context. If work is
 //! still in flight when its user goes, a later call drops the owner, on whichever thread makes it.
+//! [`Context::synchronize`] is such a call; without one, an owner that holds objects of the same
+//! context keeps it alive.
 //!
 //! Ordering stays automatic if each hand-over of memory names a stream. [`borrow_memory`] takes the
 //! one on which the memory was last used, and [`enqueue`] declares what foreign work touches.

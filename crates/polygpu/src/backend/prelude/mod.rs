@@ -3,6 +3,7 @@
 //! A backend defines one of `POLYGPU_CUDA`, `POLYGPU_ROCM` and `POLYGPU_HOST` as 1, defines
 //! `POLYGPU_WARP_SIZE`, and compiles as C++17. `docs/kernels.md` lists what kernels may rely on.
 
+#[allow(unused_macros, reason = "a build may have no backend")]
 macro_rules! headers {
     ($($file:literal),+) => {
         concat!($("#line 1 \"<polygpu>/", $file, "\"\n", include_str!($file)),+)
