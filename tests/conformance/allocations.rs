@@ -14,7 +14,7 @@ tests![
     host_memory_stays_flat_without_synchronizing
 ];
 
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+pub static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -68,7 +68,7 @@ fn host_memory_stays_flat_without_synchronizing(fx: &Fixture) -> Outcome {
     fx.in_child(&[], || check_flat(fx, false))?.outcome()
 }
 
-fn resident_bytes() -> Outcome<usize> {
+pub fn resident_bytes() -> Outcome<usize> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
     Ok(line.expect("Linux reports it").trim_end_matches("kB").trim().parse::<usize>()? << 10)

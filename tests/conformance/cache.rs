@@ -19,9 +19,9 @@ tests![
 
 fn a_dropped_block_is_reused_and_counted(fx: &Fixture) -> Outcome {
     let (_limit, stream) = (fx.cache_limit(16 * MIB)?, fx.stream()?);
-    let before = fx.context.cache_stats()?;
+    let before = fx.context.memory_cache_stats()?;
     let changes = || -> Outcome<_> {
-        let now = fx.context.cache_stats()?;
+        let now = fx.context.memory_cache_stats()?;
         assert!(now.peak_used_bytes >= before.used_bytes + MIB);
         assert_eq!(now.limit_bytes, 16 * MIB);
         Ok((
@@ -53,12 +53,12 @@ fn a_block_serves_only_sizes_near_its_own(fx: &Fixture) -> Outcome {
 
 fn past_the_cap_the_longest_idle_block_goes(fx: &Fixture) -> Outcome {
     let (_limit, stream) = (fx.cache_limit(6 * MIB)?, fx.stream()?);
-    let stats = || fx.context.cache_stats();
+    let stats = || fx.context.memory_cache_stats();
     for (size, idle) in [(2, 2), (1, 3), (4, 5), (8, 5)] {
         drop(stream.alloc::<u8>(size * MIB)?);
         assert_eq!(stats()?.idle_bytes, idle * MIB, "after dropping {size} MiB");
     }
-    fx.context.set_cache_limit(4 * MIB)?;
+    fx.context.set_memory_cache_limit(4 * MIB)?;
     assert_eq!(stats()?.idle_bytes, 4 * MIB);
     let hits = stats()?.hits;
     let _kept = stream.alloc::<u8>(4 * MIB)?;
@@ -75,7 +75,7 @@ fn trim_keeps_live_buffers_and_work_in_flight(fx: &Fixture) -> Outcome {
     drop(from);
     assert!(fx.context.pointer_info(address)?.is_some());
     fx.context.trim()?;
-    assert_eq!(fx.context.cache_stats()?.idle_bytes, 0);
+    assert_eq!(fx.context.memory_cache_stats()?.idle_bytes, 0);
     assert_eq!(fx.context.pointer_info(address)?, None);
     assert_same(&stream.download(&to)?, &data);
     Ok(())
@@ -84,12 +84,12 @@ fn trim_keeps_live_buffers_and_work_in_flight(fx: &Fixture) -> Outcome {
 fn idle_memory_is_released_before_running_out(fx: &Fixture) -> Outcome {
     require(fx.backend == Backend::Host, "only a host device can be made small")?;
     let context = host_context(&HostOptions::new().memory_bytes(8 * MIB))?;
-    context.set_cache_limit(8 * MIB)?;
+    context.set_memory_cache_limit(8 * MIB)?;
     let stream = context.stream()?;
     drop([stream.zeros::<u8>(3 * MIB)?, stream.zeros(3 * MIB)?]);
     assert_eq!(context.free_memory()?, 2 * MIB);
     let most = stream.zeros::<u8>(5 * MIB)?;
-    assert_eq!(context.cache_stats()?.idle_bytes, 0);
+    assert_eq!(context.memory_cache_stats()?.idle_bytes, 0);
     assert_error(stream.alloc::<u8>(4 * MIB), ErrorKind::OutOfMemory, &[]);
     drop(most);
     // This fits only at its exact size, and leaves no room for rounding up the next.
@@ -101,7 +101,7 @@ fn idle_memory_is_released_before_running_out(fx: &Fixture) -> Outcome {
 }
 
 fn check_off(fx: &Fixture) -> Outcome {
-    let (stream, hits) = (fx.stream()?, fx.context.cache_stats()?.hits);
+    let (stream, hits) = (fx.stream()?, fx.context.memory_cache_stats()?.hits);
     for _ in 0..3 {
         let buffer = stream.upload(&[7u8; 1001])?;
         assert_same(&stream.download(&buffer)?, &[7; 1001]);
@@ -110,7 +110,7 @@ fn check_off(fx: &Fixture) -> Outcome {
             assert_eq!(known.map(|known| known.range.end - known.range.start), Some(1001));
         }
     }
-    let stats = fx.context.cache_stats()?;
+    let stats = fx.context.memory_cache_stats()?;
     assert_eq!((stats.limit_bytes, stats.idle_bytes, stats.hits), (0, 0, hits));
     Ok(())
 }
@@ -136,13 +136,13 @@ fn a_malformed_limit_is_refused_by_name(fx: &Fixture) -> Outcome {
 
 fn uncached_buffers_pass_it_by(fx: &Fixture) -> Outcome {
     let (_limit, kernels, stream) = (fx.cache_limit(MIB)?, fx.basic()?, fx.stream()?);
-    let before = fx.context.cache_stats()?;
+    let before = fx.context.memory_cache_stats()?;
     let (mut from, mut to) = (fx.context.alloc_uncached(64)?, fx.context.alloc_uncached(64)?);
     stream.fill(&mut from, 9)?;
     kernels.slow_copy(&stream, &from, &mut to)?;
     drop(from);
     assert_same(&stream.download(&to)?, &[9; 64]);
-    assert_eq!(fx.context.cache_stats()?, before);
+    assert_eq!(fx.context.memory_cache_stats()?, before);
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use polygpu::{Backend, CompileOptions, ErrorKind, In, InOut, Launch, Module};
 use crate::harness::*;
 
 tests![
+    host_code_that_would_run_on_loading_is_refused,
     a_compile_error_has_the_users_line_numbers,
     an_error_uses_the_name_given_to_the_source,
     a_nul_byte_is_a_compile_error,
@@ -139,4 +140,13 @@ fn a_missing_cpp_compiler_is_explained(fx: &Fixture) -> Outcome {
 
 fn a_wrong_cxx_variable_is_explained(fx: &Fixture) -> Outcome {
     check_no_compiler(fx, &[("CXX", "/no/such/compiler")], "/no/such/compiler")
+}
+
+fn host_code_that_would_run_on_loading_is_refused(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only the host backend loads code into the process")?;
+    let source = r#"extern "C" void* resolve() { __builtin_trap(); }
+        void chosen() __attribute__((ifunc("resolve")));
+        __global__ void k() { chosen(); }"#;
+    assert_error(fx.context.compile(source), ErrorKind::Compile, &["on loading"]);
+    Ok(())
 }

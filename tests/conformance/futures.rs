@@ -13,6 +13,7 @@ use polygpu::{AsViewMut, Backend, ErrorKind, Launch, Stream, Version};
 use crate::harness::*;
 
 tests![
+    a_download_takes_one_view_of_its_source,
     futures_resolve_on_a_blocking_executor,
     futures_resolve_on_a_thread_pool,
     a_future_wakes_the_task_that_polled_it_last,
@@ -161,4 +162,20 @@ fn a_fault_wakes_a_future_with_the_error(fx: &Fixture) -> Outcome {
         Ok(())
     });
     ended?.outcome()
+}
+
+fn a_download_takes_one_view_of_its_source(fx: &Fixture) -> Outcome {
+    /// Each view is one element longer than the last.
+    struct Shifty(polygpu::Buffer<u32>, std::cell::Cell<usize>);
+    impl polygpu::AsView for Shifty {
+        type Element = u32;
+
+        fn as_view(&self) -> polygpu::View<'_, u32> {
+            self.0.slice(..self.1.replace(self.1.get() + 1)).expect("it is long enough")
+        }
+    }
+    let stream = fx.stream()?;
+    let source = Shifty(stream.upload(&[7; 9])?, 1.into());
+    assert_eq!(pollster::block_on(stream.download_async(&source))?, [7]);
+    Ok(())
 }

@@ -10,6 +10,7 @@ use crate::harness::*;
 tests![
     a_saved_bundle_loads_and_its_variables_work,
     the_stored_bundle_runs_without_a_compiler_or_names_its_targets,
+    the_stored_host_bundle_runs,
     stored_files_list_their_kernels,
     nvccs_cubin_fatbin_and_ptx_run,
     stored_compressed_fatbins_run,
@@ -77,6 +78,13 @@ fn the_stored_bundle_runs_without_a_compiler_or_names_its_targets(fx: &Fixture) 
     }
     let absent = [("POLYGPU_NVRTC_LIB", "/nowhere"), ("POLYGPU_HIPRTC_LIB", "/nowhere")];
     fx.in_child(&absent, || check(load(fx, BUNDLE)?))?.outcome()
+}
+
+fn the_stored_host_bundle_runs(fx: &Fixture) -> Outcome {
+    require(fx.device().architecture() == "x86_64", "it is for the host backend on x86-64")?;
+    let module = load(fx, include_bytes!("../images/host.bundle"))?;
+    module.kernel::<(i16, InOut<i16>)>("put<short>")?;
+    check(module)
 }
 
 fn stored_files_list_their_kernels(_: &Fixture) -> Outcome {
@@ -191,7 +199,8 @@ fn a_cached_result_runs_like_a_new_one(fx: &Fixture) -> Outcome {
         let cache = DiskCache::from_env()?.expect("it is on");
         let options = CompileOptions::new().instantiate("put<short>");
         for (uses_cache, entries) in [(false, 0), (true, 1), (true, 1)] {
-            let module = fx.context.compile_with(SOURCE, &options.clone().cache(uses_cache))?;
+            let module =
+                fx.context.compile_with(SOURCE, &options.clone().disk_cache(uses_cache))?;
             module.kernel::<(i16, InOut<i16>)>("put<short>")?;
             check(module)?;
             assert_eq!(cache.usage()?.entries, entries);

@@ -148,9 +148,9 @@ fn a_tensor_crosses_dlpack_in_order_and_without_a_copy(fx: &Fixture) -> Outcome 
             (tensor.as_view().device_ptr(), fx.stream()?.download(&tensor)?),
             (start, vec![2, 3, 4, 5, 6, 7])
         );
-        let used = fx.context.cache_stats()?.used_bytes;
+        let used = fx.context.memory_cache_stats()?.used_bytes;
         drop(tensor);
-        assert!(fx.context.cache_stats()?.used_bytes < used, "the deleter was not called");
+        assert!(fx.context.memory_cache_stats()?.used_bytes < used, "the deleter was not called");
     }
     Ok(())
 }

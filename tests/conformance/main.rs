@@ -8,6 +8,7 @@
 //! | `POLYGPU_BACKEND` | Runs that backend alone, and fails if it is absent. |
 //! | `POLYGPU_TEST_SMALL=1` | Small sizes and long timeouts, for a very slow device. |
 //! | `POLYGPU_TEST_NO_FAULTS=1` | Skips the tests that make a kernel fault, for a sanitizer. |
+//! | `POLYGPU_TEST_STRESS_SECONDS` | How long the stress test goes on. |
 
 #[macro_use]
 mod harness;
@@ -42,6 +43,7 @@ mod sharing;
 mod signals;
 mod sleep;
 mod streams;
+mod stress;
 mod transfers;
 mod warps;
 
@@ -79,5 +81,6 @@ fn main() -> std::process::ExitCode {
         arguments::TESTS,
         attributes::TESTS,
         interop::TESTS,
+        stress::TESTS,
     ])
 }

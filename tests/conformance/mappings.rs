@@ -30,7 +30,7 @@ tests![
 const LEN: usize = 64;
 
 fn physical(context: &Context, bytes: usize) -> polygpu::Result<PhysicalMemory> {
-    context.create_physical(bytes, Location::Device, None)
+    context.alloc_physical(bytes, Location::Device, None)
 }
 
 fn map(range: &Reservation, offset: usize, memory: &PhysicalMemory) -> polygpu::Result<Mapping> {
@@ -64,7 +64,7 @@ fn check_three_mappings(fx: &Fixture, location: Location) -> Outcome {
     let (kernels, stream, range) = (fx.basic()?, fx.stream()?, fx.context.reserve(4 * page)?);
     let mut mappings = Vec::new();
     for (offset, bytes) in [(3 * page, page), (0, page), (page, 2 * page)] {
-        let memory = fx.context.create_physical(bytes, location, None)?;
+        let memory = fx.context.alloc_physical(bytes, location, None)?;
         assert_eq!(memory.location(), location);
         mappings.push(map(&range, offset, &memory)?);
     }
@@ -88,7 +88,7 @@ fn host_memory_maps_like_device_memory(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::HOST_PHYSICAL_MEMORY)?;
     check_three_mappings(fx, Location::Host)?;
     let free = fx.settled_memory()?;
-    let _memory = fx.context.create_physical(64 * MIB, Location::Host, None)?;
+    let _memory = fx.context.alloc_physical(64 * MIB, Location::Host, None)?;
     fx.assert_free(free);
     Ok(())
 }
@@ -168,7 +168,8 @@ fn a_peer_can_be_added_later(fx: &Fixture) -> Outcome {
 fn the_tools_memory_opens_to_peers(fx: &Fixture) -> Outcome {
     let (page, (home, peer, kernels)) = (fx.page()?, two_peers(fx)?);
     let (here, there, pool) = (home.stream()?, peer.stream()?, home.sleeping_pool()?);
-    let (mut pooled, mut grown) = (pool.alloc("a", 1)?, home.growable(page, &Default::default())?);
+    let (mut pooled, mut grown) =
+        (pool.alloc("a", 1)?, home.alloc_growable(page, &Default::default())?);
     grown.resize(1)?;
     peer.enable_peer_access(&home)?;
     grown.resize(page)?;
@@ -206,7 +207,7 @@ fn exported_memory_is_the_same_memory(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::FD_SHARING)?;
     let (page, context, stream) = (fx.page()?, &fx.context, fx.stream()?);
     assert_error(physical(context, page)?.export(), ErrorKind::InvalidArgument, &["transport"]);
-    let memory = context.create_physical(page, Location::Device, Some(Transport::Fd))?;
+    let memory = context.alloc_physical(page, Location::Device, Some(Transport::Fd))?;
     let (range, exported) = (context.reserve(2 * page)?, memory.export()?);
     assert_eq!(exported.transport(), Transport::Fd);
     let (original, data) = (map(&range, 0, &memory)?, words(102, LEN));

@@ -32,16 +32,16 @@ struct Slot<B = Buffer<u32>> {
 }
 
 /// What all threads of a program share.
-struct World<'a> {
+pub struct World<'a> {
     kernels: &'a Basic,
-    streams: Vec<Stream>,
+    pub streams: Vec<Stream>,
     constant: Slot,
     /// `Some` hides the slow copies' buffers from polygpu, which then must not free them.
     kept: Option<Mutex<Vec<Buffer<u32>>>>,
 }
 
 /// One thread's part of a program.
-struct Worker {
+pub struct Worker {
     generator: Rng,
     slots: Vec<Slot>,
     pinned: Slot<HostBuffer<u32>>,
@@ -75,8 +75,25 @@ fn new_slot(generator: &mut Rng, owner: &Stream, writer: &Stream) -> Outcome<Slo
     Ok(slot)
 }
 
+impl<'a> World<'a> {
+    pub fn new(fx: &Fixture, kernels: &'a Basic, seed: u64) -> Outcome<Self> {
+        let streams = (0..STREAMS).map(|_| fx.stream()).collect::<Outcome<Vec<_>>>()?;
+        let model = words(seed, 200);
+        let constant = Slot { buffer: streams[0].upload(&model)?, model };
+        Ok(Self { kernels, streams, constant, kept: None })
+    }
+}
+
 impl Worker {
-    fn new(seed: u64, stream: &Stream) -> Outcome<Self> {
+    /// Where it has left the model, so far or now.
+    pub fn mismatches(mut self, stream: &Stream) -> Outcome<Vec<String>> {
+        for slot in &self.slots {
+            compare(&mut self.mismatches, &stream.download(&slot.buffer)?, &slot.model);
+        }
+        Ok(self.mismatches)
+    }
+
+    pub fn new(seed: u64, stream: &Stream) -> Outcome<Self> {
         let mut generator = Rng::with_seed(seed);
         let slots =
             (0..SLOTS).map(|_| new_slot(&mut generator, stream, stream)).collect::<Outcome<_>>()?;
@@ -84,7 +101,7 @@ impl Worker {
         Ok(Self { generator, slots, pinned, mismatches: Vec::new() })
     }
 
-    fn step(&mut self, world: &World<'_>) -> Outcome {
+    pub fn step(&mut self, world: &World<'_>) -> Outcome {
         let Self { generator, slots, pinned, mismatches } = self;
         let (kernels, constant) = (world.kernels, &world.constant);
         // Now and then a stream of its own, which is dropped with its work in flight.
@@ -171,10 +188,8 @@ impl Worker {
 
 /// Runs the program of `seed`, and lists where it left the model.
 fn run(fx: &Fixture, kernels: &Basic, seed: u64, hides_uses: bool) -> Outcome<Vec<String>> {
-    let streams = (0..STREAMS).map(|_| fx.stream()).collect::<Outcome<Vec<_>>>()?;
-    let (stream, model) = (streams[0].clone(), words(seed, 200));
-    let constant = Slot { buffer: stream.upload(&model)?, model };
-    let world = World { kernels, streams, constant, kept: hides_uses.then(Mutex::default) };
+    let world = World { kept: hides_uses.then(Mutex::default), ..World::new(fx, kernels, seed)? };
+    let stream = world.streams[0].clone();
     let worker = |id| Worker::new(seed * THREADS as u64 + id, &stream);
     let mut workers = (0..THREADS as u64).map(worker).collect::<Outcome<Vec<_>>>()?;
     let ran = (0..ROUNDS).try_for_each(|_| {
@@ -191,11 +206,8 @@ fn run(fx: &Fixture, kernels: &Basic, seed: u64, hides_uses: bool) -> Outcome<Ve
     }
     ran?;
     let mut mismatches = Vec::new();
-    for mut worker in workers {
-        mismatches.append(&mut worker.mismatches);
-        for slot in &worker.slots {
-            compare(&mut mismatches, &stream.download(&slot.buffer)?, &slot.model);
-        }
+    for worker in workers {
+        mismatches.extend(worker.mismatches(&stream)?);
     }
     Ok(mismatches)
 }

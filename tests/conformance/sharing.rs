@@ -132,7 +132,7 @@ fn plain_ipc_memory_and_events_cross_processes(fx: &Fixture) -> Outcome {
     fx.on_two_ranks(|rank, link| {
         let (context, stream) = (&fx.context, fx.stream()?);
         let kernels = fx.basic()?.hurried(1 + 99 * rank as u32);
-        let (ours, our_event) = (context.alloc_ipc::<u32>(LEN)?, context.create_ipc_event()?);
+        let (ours, our_event) = (context.alloc_ipc::<u32>(LEN)?, context.ipc_event()?);
         let swap = |handle: &IpcHandle| -> Outcome<_> {
             Ok(IpcHandle::from_bytes(&link.swap(handle.to_bytes())?)?)
         };
@@ -157,7 +157,7 @@ fn plain_ipc_memory_and_events_cross_processes(fx: &Fixture) -> Outcome {
 fn a_plain_handle_of_the_wrong_sort_is_refused(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::IPC)?;
     let (context, invalid) = (&fx.context, ErrorKind::InvalidArgument);
-    let (memory, event) = (context.alloc_ipc::<u32>(LEN)?, context.create_ipc_event()?);
+    let (memory, event) = (context.alloc_ipc::<u32>(LEN)?, context.ipc_event()?);
     // SAFETY: the handles are unaltered, and their objects are alive.
     unsafe {
         assert_error(context.open_ipc::<u32>(event.handle()), invalid, &["an event's"]);

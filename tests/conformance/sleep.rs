@@ -109,7 +109,7 @@ fn use_while_asleep_is_an_error(fx: &Fixture) -> Outcome {
 fn sleeping_or_waking_twice_loses_nothing(fx: &Fixture) -> Outcome {
     let (pool, stream) = (new_pool(fx)?, fx.stream()?);
     let mut buffer = filled(&pool, "a", &[1, 2])?;
-    pool.keep_host_copies(true)?;
+    pool.set_keep_host_copies(true)?;
     for save in [&["a"][..], &["a"], &[]] {
         pool.sleep(save)?;
     }
@@ -249,7 +249,7 @@ fn a_failed_wake_loses_nothing_and_can_be_retried(_: &Fixture) -> Outcome {
 fn a_kept_host_copy_is_refreshed_by_each_sleep(fx: &Fixture) -> Outcome {
     let (pool, page, stream) = (new_pool(fx)?, fx.page()?, fx.stream()?);
     let mut buffer = pool.alloc::<u32>("a", LEN)?;
-    pool.keep_host_copies(true)?;
+    pool.set_keep_host_copies(true)?;
     for value in 1..4 {
         stream.fill(&mut buffer, value)?;
         pool.sleep(&["a"])?;
@@ -259,7 +259,7 @@ fn a_kept_host_copy_is_refreshed_by_each_sleep(fx: &Fixture) -> Outcome {
     }
     // A copy that is the only one is not a spare.
     pool.sleep(&["a"])?;
-    pool.keep_host_copies(false)?;
+    pool.set_keep_host_copies(false)?;
     pool.wake_all()?;
     assert_eq!(stats(&pool)?, [1, 0, page, 0]);
     assert_same(&stream.download(&buffer)?, &[3; LEN]);
@@ -286,7 +286,7 @@ fn data_is_whole_after_a_hundred_cycles(fx: &Fixture) -> Outcome {
     kernels.check(&stream)?;
     let free = fx.settled_memory()?;
     for cycle in 0..cycles {
-        pool.keep_host_copies(cycle % 10 < 8)?;
+        pool.set_keep_host_copies(cycle % 10 < 8)?;
         kernels.increment(&stream, &mut counts)?;
         pool.sleep(&["a"])?;
         pool.wake_all()?;

@@ -25,6 +25,7 @@ pub fn run() -> Result<()> {
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;
     shell::run(&mut cargo("run --example saxpy"))?;
+    shell::run(&mut cargo("run --example decoder 3"))?;
     test::run(&test::Options::default())?;
     python::run()?;
     windows::run()?;

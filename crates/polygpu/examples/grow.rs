@@ -8,8 +8,8 @@ fn main() -> polygpu::Result<()> {
     let context = Context::gpu_or_host()?;
     let stream = context.stream()?;
     // Addresses for 100,000 tokens, and memory only for those that come.
-    let mut cache =
-        context.growable::<f32>(100_000 * TOKEN, &GrowOptions::new().ahead_bytes(16 << 20))?;
+    let mut cache = context
+        .alloc_growable::<f32>(100_000 * TOKEN, &GrowOptions::new().ahead_bytes(16 << 20))?;
     let address = cache.device_ptr();
 
     for token in 0..100 {

@@ -49,6 +49,8 @@ mod image;
 pub mod interop;
 mod kernel;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
 mod native;
 mod order;
 mod process;
@@ -72,7 +74,7 @@ pub use kernel::{
     Module, Need, Occupancy, Parameter, Signature, TensorElement, TensorMap, Tiling,
 };
 pub use memory::{
-    AsView, AsViewMut, Buffer, CacheStats, DevicePtr, HostBuffer, HostRead, HostWrite, View,
+    AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, MemoryCacheStats, View,
     ViewMut,
 };
 pub use runtime::{

@@ -107,9 +107,10 @@ impl Fixture {
 
     /// Empties the shared context's cache and caps it at `bytes`, until the result is dropped.
     pub fn cache_limit(&self, bytes: usize) -> Outcome<CacheLimit> {
-        let restore = CacheLimit(self.context.clone(), self.context.cache_stats()?.limit_bytes);
+        let restore =
+            CacheLimit(self.context.clone(), self.context.memory_cache_stats()?.limit_bytes);
         self.context.trim()?;
-        self.context.set_cache_limit(bytes)?;
+        self.context.set_memory_cache_limit(bytes)?;
         Ok(restore)
     }
 
@@ -145,7 +146,7 @@ pub struct CacheLimit(Context, usize);
 impl Drop for CacheLimit {
     fn drop(&mut self) {
         // Only a dead context refuses, and the test has reported that.
-        let _ = self.0.set_cache_limit(self.1);
+        let _ = self.0.set_memory_cache_limit(self.1);
     }
 }
 

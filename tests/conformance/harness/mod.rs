@@ -90,7 +90,12 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 fn timeout() -> Duration {
-    Duration::from_secs(sized(120, 1200))
+    Duration::from_secs(sized(120, 1200)) + 2 * stress_time()
+}
+
+pub fn stress_time() -> Duration {
+    let seconds = env::var("POLYGPU_TEST_STRESS_SECONDS");
+    Duration::from_secs(seconds.map_or(0, |seconds| seconds.parse().expect("a number of seconds")))
 }
 
 pub fn main(modules: &[&'static [Test]]) -> ExitCode {

@@ -5,6 +5,7 @@ pub mod compile;
 mod copy;
 mod graph;
 mod launch;
+mod level;
 mod overlap;
 pub mod probe;
 mod sleep;
@@ -38,6 +39,7 @@ pub const ALL: &[(&str, Case)] = &[
     ("await_launch", overlap::await_launch),
     ("vmm_map", vmm::map),
     ("grow", vmm::grow),
+    ("level", level::operations),
     ("sleep_first", sleep::first),
     ("sleep_again", sleep::again),
     ("wake", sleep::wake),

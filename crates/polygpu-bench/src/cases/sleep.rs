@@ -16,7 +16,7 @@ fn race(rig: &Rig, name: &str, direction: Direction, keep: bool) -> Result<Row> 
     // The host backend's device memory is RAM.
     let each = if rig.context.device().backend() == Backend::Host { 4 << 20 } else { 256 << 20 };
     let (stream, pool) = (rig.context.stream()?, rig.context.sleeping_pool()?);
-    pool.keep_host_copies(keep)?;
+    pool.set_keep_host_copies(keep)?;
     let mut buffers = (0..ALLOCATIONS)
         .map(|_| pool.alloc::<u32>(TAG, each / 4))
         .collect::<Result<Vec<_>, _>>()?;

@@ -55,7 +55,7 @@ pub fn map(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     race.add(Role::Polygpu, || {
         let reservation = rig.context.reserve(STEPS * PAGE)?;
         time(BATCH, || {
-            let memory = rig.context.create_physical(PAGE, Location::Device, None)?;
+            let memory = rig.context.alloc_physical(PAGE, Location::Device, None)?;
             // SAFETY: nothing uses the mapping.
             Ok(unsafe { reservation.map(0, &memory, Protection::ReadWrite) }?.unmap()?)
         })
@@ -96,7 +96,7 @@ pub fn grow(rig: &Rig, name: &str) -> Result<Vec<Row>> {
         // Room to spare, so that the background works to the last step.
         let mut buffer = rig
             .context
-            .growable::<u8>(2 * STEPS * PAGE, &GrowOptions::new().ahead_bytes(16 * PAGE))?;
+            .alloc_growable::<u8>(2 * STEPS * PAGE, &GrowOptions::new().ahead_bytes(16 * PAGE))?;
         let cost = paced(|step| Ok(buffer.resize((step + 1) * PAGE)?))?;
         drop(buffer);
         rig.context.trim()?;

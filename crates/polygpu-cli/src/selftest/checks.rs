@@ -113,7 +113,7 @@ fn median(mut work: impl FnMut() -> polygpu::Result<()>) -> Result<f64> {
 
 fn compile(context: &Context, stream: &Stream) -> Result<Value> {
     let start = Instant::now();
-    let module = context.compile_with(SOURCE, &CompileOptions::new().cache(false))?;
+    let module = context.compile_with(SOURCE, &CompileOptions::new().disk_cache(false))?;
     let milliseconds = start.elapsed().as_secs_f64() * 1e3;
     let sum = module.kernel::<(In<u32>, InOut<u32>)>("sum")?;
     let (values, mut total) = (stream.upload(&(0..256).collect::<Vec<_>>())?, stream.zeros(1)?);
@@ -201,7 +201,7 @@ fn graphs(context: &Context, stream: &Stream) -> Result<Value> {
 
 fn virtual_memory(context: &Context, stream: &Stream) -> Result<Value> {
     let (values, mut buffer) =
-        (numbers(5_000_000), context.growable(1 << 28, &GrowOptions::new())?);
+        (numbers(5_000_000), context.alloc_growable(1 << 28, &GrowOptions::new())?);
     let start = buffer.device_ptr();
     for end in [1000, 600_000, values.len()] {
         let from = buffer.len();

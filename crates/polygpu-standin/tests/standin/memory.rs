@@ -29,7 +29,7 @@ fn a_cache_hit_makes_no_driver_call() -> Result<()> {
         let (outcome, calls) = driver.calls_during(|| (901..=1000).try_for_each(reuse));
         outcome?;
         assert!(calls.is_empty(), "{calls:?}");
-        assert_eq!(stream.context().cache_stats()?.hits, 100);
+        assert_eq!(stream.context().memory_cache_stats()?.hits, 100);
         Ok(())
     })
 }
@@ -40,12 +40,12 @@ fn idle_blocks_are_released_before_memory_runs_out() -> Result<()> {
         let context = Context::gpu()?;
         let (stream, all) = (context.stream()?, context.free_memory()?);
         drop(stream.zeros::<u8>(1 << 20)?);
-        assert_eq!(context.cache_stats()?.idle_bytes, 1 << 20);
+        assert_eq!(context.memory_cache_stats()?.idle_bytes, 1 << 20);
         let (buffer, calls) = driver.calls_during(|| stream.alloc::<u8>(all));
         assert_eq!(buffer?.len(), all);
         let allocations = count(&calls, spec.by_vendor("cuMemAlloc", "hipMalloc"));
         assert_eq!((allocations, count(&calls, "Free")), (2, 1), "{calls:?}");
-        assert_eq!(context.cache_stats()?.idle_bytes, 0);
+        assert_eq!(context.memory_cache_stats()?.idle_bytes, 0);
         Ok(())
     })
 }

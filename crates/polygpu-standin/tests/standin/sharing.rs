@@ -141,7 +141,7 @@ fn a_foreign_fd_is_refused_and_changes_nothing() -> Result<()> {
 fn an_import_of_the_wrong_size_cannot_be_mapped() -> Result<()> {
     each_with_stream(&DRIVERS, |_, stream| {
         let (context, range) = (stream.context(), stream.context().reserve(3 * PAGE)?);
-        let memory = context.create_physical(2 * PAGE, Location::Device, Some(Transport::Fd))?;
+        let memory = context.alloc_physical(2 * PAGE, Location::Device, Some(Transport::Fd))?;
         let map = |pages: usize| {
             let imported =
                 context.import_physical(&memory.export()?, pages * PAGE, Location::Device)?;
@@ -156,7 +156,7 @@ fn an_import_of_the_wrong_size_cannot_be_mapped() -> Result<()> {
 /// Reads, on a second stream and by its handle, a buffer that `stream` has yet to fill.
 fn share_by_ipc(driver: &Standin, stream: &Stream) -> Result<()> {
     let (context, second) = (stream.context(), stream.context().stream()?);
-    let (mut buffer, event) = (context.alloc_ipc::<u32>(LEN)?, context.create_ipc_event()?);
+    let (mut buffer, event) = (context.alloc_ipc::<u32>(LEN)?, context.ipc_event()?);
     stream.fill(&mut buffer, 7)?;
     event.record(stream)?;
     driver.become_another_process();

@@ -86,7 +86,7 @@ fn a_wake_that_runs_out_of_memory_part_way_stays_asleep_and_can_be_retried() -> 
         model.sleep()?;
         for room in 0..3 {
             let bytes = context.free_memory()? - room * PAGE;
-            let other = context.create_physical(bytes, Default::default(), None)?;
+            let other = context.alloc_physical(bytes, Default::default(), None)?;
             refused(model.pool.wake_all(), ErrorKind::OutOfMemory, &["MemCreate"]);
             assert_eq!((handles(driver), context.free_memory()?), (1, room * PAGE));
             refused(stream.download(&model.caches[0]), ErrorKind::InvalidState, &["asleep"]);

@@ -31,7 +31,7 @@ fn map(
     first: usize,
     pages: usize,
 ) -> polygpu::Result<Mapping> {
-    let memory = context.create_physical(pages * PAGE, Location::Device, None)?;
+    let memory = context.alloc_physical(pages * PAGE, Location::Device, None)?;
     // SAFETY: the memory has one address, and is used through one buffer at a time.
     unsafe { range.map(first * PAGE, &memory, Protection::ReadWrite) }
 }
@@ -67,7 +67,7 @@ fn a_range_grows_by_unequal_amounts() -> Result<()> {
         assert_eq!(count(&driver.calls(), "SetAccess"), 3 + refusals);
         round_trip(stream, &range, PAGE).and(round_trip(stream, &range, 4 * PAGE))?;
 
-        let mut grown = context.growable::<u8>(6 * PAGE, &GrowOptions::new())?;
+        let mut grown = context.alloc_growable::<u8>(6 * PAGE, &GrowOptions::new())?;
         for pages in [1, 4, 6] {
             grown.resize(pages * PAGE)?;
             stream.fill(&mut grown.slice_mut(pages * PAGE - 1..)?, pages as u8)?;
@@ -92,7 +92,7 @@ fn a_map_that_fails_unseen_is_an_error_and_leaves_the_range_free() -> Result<()>
 fn host_located_memory_needs_the_release_that_has_it() -> Result<()> {
     each_with_stream(&DRIVERS, |driver, stream| {
         let (context, free) = (stream.context(), stream.context().free_memory()?);
-        let memory = context.create_physical(PAGE, Location::Host, None);
+        let memory = context.alloc_physical(PAGE, Location::Host, None);
         if ![(13, 0), (7, 2)].contains(&driver.spec().version) {
             refused(memory, ErrorKind::Unsupported, &[driver.spec().by_vendor("12.2", "7.2")]);
             return Ok(());
@@ -136,7 +136,7 @@ fn peers_reach_the_tools_memory_whether_enabled_before_or_after_and_after_a_wake
         let (pool, job) = (home.sleeping_pool()?, Saxpy::new(&peer)?);
         let mut pooled = pool.alloc::<f32>("weights", LEN)?;
         let mut shared = home.alloc_shared::<f32>(LEN, &SharedOptions::new())?;
-        let mut grown = home.growable::<f32>(PAGE, &GrowOptions::new())?;
+        let mut grown = home.alloc_growable::<f32>(PAGE, &GrowOptions::new())?;
         grown.resize(LEN)?;
         if !is_early {
             peer.enable_peer_access(&home)?;
@@ -190,13 +190,13 @@ fn a_missing_symbol_or_capability_makes_only_that_feature_unsupported() -> Resul
         each_with_stream(&[spec], |_, stream| {
             let context = stream.context();
             let outcomes = [
-                context.growable::<u8>(1, &GrowOptions::new()).map(drop),
+                context.alloc_growable::<u8>(1, &GrowOptions::new()).map(drop),
                 context.sleeping_pool().map(drop),
                 context
                     .alloc_shared::<u8>(1, &SharedOptions::new().transport(Transport::Fd))
                     .map(drop),
                 context.alloc_ipc::<u8>(1).map(drop),
-                context.create_ipc_event().map(drop),
+                context.ipc_event().map(drop),
                 context.signals::<u32>(1).map(drop),
             ];
             for (index, outcome) in outcomes.into_iter().enumerate() {
@@ -233,7 +233,7 @@ fn failing_each_call_of_growth_loses_nothing_and_a_retry_works() -> Result<()> {
     let job = || {
         let context = Context::gpu()?;
         let (stream, mut outcome) = (context.stream()?, Ok(()));
-        let mut grown = context.growable::<u32>(PAGE, &GrowOptions::new())?;
+        let mut grown = context.alloc_growable::<u32>(PAGE, &GrowOptions::new())?;
         retry(&mut outcome, || grown.resize(LEN));
         stream.upload_into(&numbers(LEN), &mut grown)?;
         for len in [PAGE / 4 * 3, LEN, PAGE / 2] {

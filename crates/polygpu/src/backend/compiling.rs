@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// Turns source into a device's own code. It needs no device.
 pub(crate) trait Compiler: Send + Sync {
@@ -30,6 +30,17 @@ pub(crate) enum LinkFormat {
     Bitcode,
     /// An object file of the host backend, for warps of this size.
     HostObject(u32),
+}
+
+impl LinkFormat {
+    /// The backend that links it.
+    pub fn backend(self) -> Backend {
+        match self {
+            Self::Bitcode => Backend::Rocm,
+            Self::HostObject(_) => Backend::Host,
+            _ => Backend::Cuda,
+        }
+    }
 }
 
 /// One unit for a linker. Its structure is checked, and its format is that backend's.

@@ -1,7 +1,9 @@
 //! What a backend implements to work beside other libraries. The rules of `traits` hold here too.
 
-use super::{DriverContext, StreamHandle};
-use crate::Result;
+use dlpack_ffi::{DLDevice, DLDeviceType};
+
+use super::{DriverContext, MemoryKind, StreamHandle};
+use crate::{Backend, Device, Result};
 
 /// Keeps something of another library's alive until it is dropped.
 pub(crate) type Owner = Box<dyn Send + Sync>;
@@ -24,4 +26,18 @@ pub(crate) trait Foreign {
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()>;
     /// Waits for the work that other libraries have queued in the context.
     fn synchronize_foreign(&self) -> Result<()>;
+}
+
+/// Where DLPack says this kind of a device's memory is. What the host reaches too is on no device.
+pub(crate) fn dlpack_device(device: &Device, kind: MemoryKind) -> DLDevice {
+    let own = device.ordinal() as i32;
+    let (device_type, device_id) = match (device.backend(), kind) {
+        (Backend::Host, _) => (DLDeviceType::kDLCPU, 0),
+        (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
+        (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),
+        (Backend::Cuda, MemoryKind::Managed) => (DLDeviceType::kDLCUDAManaged, 0),
+        (Backend::Rocm, MemoryKind::Pinned) => (DLDeviceType::kDLROCMHost, 0),
+        (Backend::Rocm, _) => (DLDeviceType::kDLROCM, own),
+    };
+    DLDevice { device_type, device_id }
 }

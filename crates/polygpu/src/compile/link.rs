@@ -64,11 +64,7 @@ impl Unit {
 
     /// The backend that links it.
     pub fn backend(&self) -> Backend {
-        match self.format {
-            LinkFormat::Bitcode => Backend::Rocm,
-            LinkFormat::HostObject(_) => Backend::Host,
-            _ => Backend::Cuda,
-        }
+        self.format.backend()
     }
 
     /// The code, in the vendor's format. It leaves out the names of template instantiations.

@@ -114,7 +114,7 @@ impl CompileOptions {
     }
 
     /// Whether to use the [disk cache](crate::DiskCache), as it does at first.
-    pub fn cache(mut self, on: bool) -> Self {
+    pub fn disk_cache(mut self, on: bool) -> Self {
         self.cache = on;
         self
     }

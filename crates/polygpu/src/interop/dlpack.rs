@@ -21,12 +21,12 @@ use std::sync::{Arc, OnceLock};
 
 use dlpack_ffi::*;
 
-use crate::backend::{Number, address, pointer};
+use crate::backend::{Number, address, dlpack_device, pointer};
 use crate::memory::Allocation;
 use crate::order::Access;
 use crate::{
-    AsView, Backend, Buffer, Device, DevicePtr, Error, ErrorKind, MemoryKind, Pod, Rejected,
-    Result, Stream, TensorElement, View,
+    AsView, Buffer, DevicePtr, Error, ErrorKind, MemoryKind, Pod, Rejected, Result, Stream,
+    TensorElement, View,
 };
 
 const MAX_AXES: usize = 64;
@@ -109,20 +109,6 @@ fn data_type<T: TensorElement>() -> DLDataType {
     DLDataType { code: code.0 as u8, bits: 8 * size_of::<T>() as u8, lanes: 1 }
 }
 
-/// Memory that the host reaches too has a type of its own, and is on no device.
-fn place(device: &Device, kind: MemoryKind) -> DLDevice {
-    let own = device.ordinal() as i32;
-    let (device_type, device_id) = match (device.backend(), kind) {
-        (Backend::Host, _) => (DLDeviceType::kDLCPU, 0),
-        (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
-        (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),
-        (Backend::Cuda, MemoryKind::Managed) => (DLDeviceType::kDLCUDAManaged, 0),
-        (Backend::Rocm, MemoryKind::Pinned) => (DLDeviceType::kDLROCMHost, 0),
-        (Backend::Rocm, _) => (DLDeviceType::kDLROCM, own),
-    };
-    DLDevice { device_type, device_id }
-}
-
 /// All that an exported tensor points to. It starts with the struct that the consumer gets.
 #[repr(C)]
 struct Exported<M> {
@@ -158,6 +144,7 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
 /// The tensor is ready on `consumer`, the stream that its receiver will use, and the memory is reused
 /// only after that stream's work. If the CPU can reach it, this waits until it is ready. To use the
 /// memory here again while it is lent out, first [`enqueue`](super::enqueue) a write of it on `consumer`.
+/// Do not shrink it or put it to sleep while the receiver uses it.
 pub fn export<T: TensorElement>(
     consumer: &Stream,
     memory: &impl AsView<Element = T>,
@@ -188,7 +175,7 @@ pub fn export<T: TensorElement>(
     let axes = loan.axes.as_mut_ptr();
     let dl_tensor = DLTensor {
         data: pointer(if view.is_empty() { 0 } else { region.place().address() }),
-        device: place(device, kind),
+        device: dlpack_device(device, kind),
         ndim: shape.len() as i32,
         dtype: data_type::<T>(),
         shape: axes,
@@ -274,7 +261,7 @@ pub unsafe fn import<T: TensorElement>(
     };
     let device = stream.context().device();
     let (DLDevice { device_type, device_id }, own) =
-        (tensor.device, place(device, MemoryKind::Device));
+        (tensor.device, dlpack_device(device, MemoryKind::Device));
     if (device_type, device_id) != (own.device_type, own.device_id) {
         let message = format!(
             "the tensor is on device {device_id} of DLPack's type {}, not on {device}",

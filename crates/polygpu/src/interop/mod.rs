@@ -78,7 +78,7 @@ pub unsafe fn borrow_stream(
     Ok(Stream::new(context, context.streams().add(handle, Some(Box::new(owner))), Priority::Normal))
 }
 
-/// The stream's handle, which is valid while `stream` lives. Work that is queued through it is in
+/// The stream's handle, which is valid while `stream` and its capture, if any, live. Work that is queued through it is in
 /// order with the stream's own, but only [`enqueue`] orders it with other streams.
 pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;

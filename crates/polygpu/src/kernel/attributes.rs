@@ -7,6 +7,7 @@ use crate::{Capabilities, Error, ErrorKind, Result};
 
 /// What to do about a launch attribute on a device that lacks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Need {
     /// Fail with [`ErrorKind::Unsupported`].
     Required,

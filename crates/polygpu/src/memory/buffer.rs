@@ -39,7 +39,7 @@ impl<T> Buffer<T> {
 impl Stream {
     /// A buffer of `len` elements with arbitrary contents.
     ///
-    /// It comes from the context's [cache](Context::set_cache_limit), which prefers memory that this
+    /// It comes from the context's [cache](Context::set_memory_cache_limit), which prefers memory that this
     /// stream can use without waiting. Before it reports [`OutOfMemory`](crate::ErrorKind::OutOfMemory),
     /// it gives back all that is idle and tries again.
     #[inline]

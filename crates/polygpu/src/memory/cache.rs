@@ -12,11 +12,11 @@ use crate::order::{Pending, Timeline};
 use crate::sync::lock;
 use crate::{Context, Result};
 
-/// The state of a context's memory cache, from [`Context::cache_stats`].
+/// The state of a context's memory cache, from [`Context::memory_cache_stats`].
 /// Sizes count whole blocks, which are rounded up by at most a quarter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct CacheStats {
+pub struct MemoryCacheStats {
     /// Bytes in live buffers that came through the cache.
     pub used_bytes: usize,
     /// The most that `used_bytes` has been.
@@ -42,7 +42,7 @@ struct State {
     /// By size. The most recently dropped is last.
     bins: BTreeMap<usize, Bin>,
     drops: u64,
-    stats: CacheStats,
+    stats: MemoryCacheStats,
 }
 
 /// Boxed, so that passing a block in and out moves only a pointer.
@@ -126,7 +126,7 @@ impl State {
 
 impl Cache {
     pub fn new(kind: MemoryKind, limit_bytes: usize) -> Self {
-        let stats = CacheStats { limit_bytes, ..CacheStats::default() };
+        let stats = MemoryCacheStats { limit_bytes, ..MemoryCacheStats::default() };
         Self {
             kind,
             state: Mutex::new(State { newest: None, bins: BTreeMap::new(), drops: 0, stats }),
@@ -238,7 +238,7 @@ impl Cache {
 
 impl Context {
     /// How much memory the cache holds, and how well it has served.
-    pub fn cache_stats(&self) -> Result<CacheStats> {
+    pub fn memory_cache_stats(&self) -> Result<MemoryCacheStats> {
         crate::process::check()?;
         Ok(lock(&self.cache(MemoryKind::Device).state).stats)
     }
@@ -247,7 +247,7 @@ impl Context {
     ///
     /// The default is a quarter of the device's memory, or `POLYGPU_MEMORY_CACHE_BYTES`.
     /// 0 turns the cache off, so that every buffer is an allocation of its exact size.
-    pub fn set_cache_limit(&self, bytes: usize) -> Result<()> {
+    pub fn set_memory_cache_limit(&self, bytes: usize) -> Result<()> {
         self.native().check()?;
         let cache = self.cache(MemoryKind::Device);
         lock(&cache.state).stats.limit_bytes = bytes;

@@ -13,7 +13,7 @@ pub(crate) use allocation::{Allocation, byte_size};
 pub(crate) use block::{Pinned, advise_huge_pages};
 pub use buffer::Buffer;
 pub(crate) use cache::Cache;
-pub use cache::CacheStats;
+pub use cache::MemoryCacheStats;
 pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;
 pub use pointer::DevicePtr;

@@ -46,6 +46,18 @@ impl<T> PartialEq for DevicePtr<T> {
 
 impl<T> Eq for DevicePtr<T> {}
 
+impl<T> std::hash::Hash for DevicePtr<T> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl<T> Default for DevicePtr<T> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
 impl<T> fmt::Debug for DevicePtr<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "DevicePtr({:#x})", self.0)

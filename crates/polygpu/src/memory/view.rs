@@ -120,6 +120,11 @@ impl<'a, T: Pod> View<'a, T> {
         Ok(Self::new(self.allocation, self.address + offset as Address, (end - start) as usize))
     }
 
+    /// The elements before `index`, and those from it on.
+    pub fn split_at(&self, index: usize) -> Result<(Self, Self)> {
+        Ok((self.slice(..index)?, self.slice(index..)?))
+    }
+
     /// The same bytes as elements of `U`. Their number and address must suit `U`.
     pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
         let (bytes, address) = (self.len * size_of::<T>(), self.address);
@@ -158,6 +163,16 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         self.0.is_empty()
     }
 
+    /// The context that its memory belongs to.
+    pub fn context(&self) -> &'a Context {
+        self.0.context()
+    }
+
+    /// The address of its first element.
+    pub fn device_ptr(&self) -> DevicePtr<T> {
+        self.0.device_ptr()
+    }
+
     /// The elements in `range`, for reading.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.0.slice(range)
@@ -170,7 +185,7 @@ impl<'a, T: Pod> ViewMut<'a, T> {
 
     /// The elements before `index`, and those from it on.
     pub fn split_at(self, index: usize) -> Result<(Self, Self)> {
-        Ok((ViewMut(self.0.slice(..index)?), ViewMut(self.0.slice(index..)?)))
+        self.0.split_at(index).map(|(before, after)| (ViewMut(before), ViewMut(after)))
     }
 
     /// The same bytes as elements of `U`. Their number and address must suit `U`.

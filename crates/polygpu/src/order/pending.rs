@@ -38,11 +38,12 @@ pub(crate) struct Pending(SmallVec<[StreamUse; 2]>);
 impl Pending {
     /// All that has been submitted to `timelines` so far.
     pub(super) fn everything_on<'a>(timelines: impl Iterator<Item = &'a Arc<Timeline>>) -> Self {
-        let uses = timelines.map(|timeline| {
-            let latest = timeline.submitted();
-            StreamUse { timeline: timeline.clone(), last_use: latest, last_write: latest }
+        let uses = timelines.filter_map(|timeline| {
+            let latest =
+                Some(timeline.submitted()).filter(|&latest| !timeline.has_finished(latest))?;
+            Some(StreamUse { timeline: timeline.clone(), last_use: latest, last_write: latest })
         });
-        Self(uses.filter(|entry| !entry.timeline.has_finished(entry.last_use)).collect())
+        Self(uses.collect())
     }
 
     /// Whether every use has finished. It asks the driver, but never blocks.

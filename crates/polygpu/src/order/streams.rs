@@ -1,5 +1,6 @@
 //! The streams of a context, including dropped ones that are still working.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::{Pending, Timeline};
@@ -10,14 +11,26 @@ use crate::sync::lock;
 
 pub(crate) struct StreamSet {
     native: Arc<Native>,
-    members: Mutex<Vec<Member>>,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct Members {
+    /// By the timeline's address.
+    live: BTreeMap<usize, Member>,
+    abandoned: Vec<Member>,
 }
 
 struct Member {
     timeline: Arc<Timeline>,
-    abandoned: bool,
     /// Of a borrowed stream.
     owner: Option<Owner>,
+}
+
+impl Members {
+    fn timelines(&self) -> impl Iterator<Item = &Arc<Timeline>> {
+        self.abandoned.iter().chain(self.live.values()).map(|member| &member.timeline)
+    }
 }
 
 impl StreamSet {
@@ -33,46 +46,44 @@ impl StreamSet {
     /// Takes a stream in. With an `owner`, closing it drops that in place of destroying it.
     pub fn add(&self, handle: StreamHandle, owner: Option<Owner>) -> Arc<Timeline> {
         let timeline = Timeline::new(&self.native, handle, owner.is_some());
-        lock(&self.members).push(Member { timeline: timeline.clone(), abandoned: false, owner });
+        let member = Member { timeline: timeline.clone(), owner };
+        lock(&self.members).live.insert(Arc::as_ptr(&timeline).addr(), member);
         self.close_abandoned();
         timeline
     }
 
     /// Nothing more will be submitted to `timeline`. It is closed once it is idle.
     pub fn abandon(&self, timeline: &Arc<Timeline>) {
-        if let Some(member) =
-            lock(&self.members).iter_mut().find(|member| Arc::ptr_eq(&member.timeline, timeline))
-        {
-            member.abandoned = true;
-        }
+        let mut members = lock(&self.members);
+        let member = members.live.remove(&Arc::as_ptr(timeline).addr());
+        members.abandoned.extend(member);
+        drop(members);
         self.close_abandoned();
     }
 
     pub fn close_abandoned(&self) {
-        let is_over = |member: &mut Member| {
-            let Member { timeline, abandoned, owner } = member;
+        let is_over = |Member { timeline, owner }: &mut Member| {
             // The owner of a borrowed one may keep it busy for ever.
-            let is_over = || {
-                if owner.is_some() {
-                    timeline.poll(timeline.submitted())
-                } else {
-                    timeline.is_idle()
-                }
+            let is_over = if owner.is_some() {
+                timeline.poll(timeline.submitted())
+            } else {
+                timeline.is_idle()
             };
-            *abandoned && is_over().unwrap_or_else(|_| self.native.has_faulted())
+            is_over.unwrap_or_else(|_| self.native.has_faulted())
         };
-        let over: Vec<_> = lock(&self.members).extract_if(.., is_over).collect();
+        let over: Vec<_> = lock(&self.members).abandoned.extract_if(.., is_over).collect();
         over.iter().for_each(|member| member.timeline.close());
     }
 
     /// All work submitted so far, on any stream.
     pub fn pending(&self) -> Pending {
-        Pending::everything_on(lock(&self.members).iter().map(|member| &member.timeline))
+        Pending::everything_on(lock(&self.members).timelines())
     }
 
     /// Waits for every stream, and closes it.
     pub fn close_all(&mut self) {
-        for Member { timeline, owner, .. } in std::mem::take(&mut *lock(&self.members)) {
+        let Members { live, abandoned } = std::mem::take(&mut *lock(&self.members));
+        for Member { timeline, owner } in abandoned.into_iter().chain(live.into_values()) {
             // There is nobody to tell of a failure, and the stream has to go either way.
             let _ = match owner {
                 Some(_) => timeline.synchronize_through(timeline.submitted()),

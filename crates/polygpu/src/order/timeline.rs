@@ -1,6 +1,6 @@
 //! A native stream, and the numbering of its operations.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
@@ -38,25 +38,25 @@ pub(crate) struct Timeline {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// How far this stream has waited for each other one.
-    waited: Vec<(Weak<Timeline>, u64)>,
+    /// How far this stream has waited for each other one, by an address that the `Weak` reserves.
+    waited: BTreeMap<usize, (Weak<Timeline>, u64)>,
+    /// At this many entries, those of dead streams are dropped.
+    prune_at: usize,
 }
 
 impl Queue {
-    pub fn has_waited(&self, other: &Timeline, sequence: u64) -> bool {
-        self.waited
-            .iter()
-            .any(|(known, through)| std::ptr::eq(known.as_ptr(), other) && *through >= sequence)
+    pub fn has_waited(&self, other: &Arc<Timeline>, sequence: u64) -> bool {
+        self.waited.get(&Arc::as_ptr(other).addr()).is_some_and(|(_, through)| *through >= sequence)
     }
 
     fn note_wait(&mut self, other: &Arc<Timeline>, sequence: u64) {
-        match self.waited.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(other)) {
-            Some((_, through)) => *through = sequence.max(*through),
-            None => {
-                self.waited.retain(|(known, _)| known.strong_count() > 0);
-                self.waited.push((Arc::downgrade(other), sequence));
-            }
+        if self.waited.len() >= self.prune_at {
+            self.waited.retain(|_, (known, _)| known.strong_count() > 0);
+            self.prune_at = 2 * self.waited.len() + 8;
         }
+        let entry = self.waited.entry(Arc::as_ptr(other).addr());
+        let (_, through) = entry.or_insert_with(|| (Arc::downgrade(other), 0));
+        *through = sequence.max(*through);
     }
 }
 

@@ -83,7 +83,7 @@ impl Context {
         let used = byte_size::<T>(len)? + byte_size::<u64>(signals)?;
         let bytes =
             used.max(1).checked_next_multiple_of(self.granularity(location)?).unwrap_or(usize::MAX);
-        let create = |transport| self.create_physical(bytes, location, Some(transport));
+        let create = |transport| self.alloc_physical(bytes, location, Some(transport));
         // A device may report fabric handles, and the driver still not permit them.
         let (memory, fallback) = match create(transport.unwrap_or(Transport::Fabric)) {
             Err(why)

@@ -100,7 +100,7 @@ impl Context {
     }
 
     /// An event that other processes can open. It needs [`Capabilities::IPC`].
-    pub fn create_ipc_event(&self) -> Result<IpcEvent> {
+    pub fn ipc_event(&self) -> Result<IpcEvent> {
         self.device().require(Capabilities::IPC)?;
         let (event, token) = self.native().call(|driver| driver.create_ipc_event())?;
         Ok(IpcEvent::new(

@@ -33,9 +33,11 @@ impl Stream {
         source: &impl AsView<Element = T>,
     ) -> Result<Vec<T>> {
         self.timeline()?;
-        let (region, len) = (source.as_view().region(false), source.as_view().len());
+        // Once only: a type of the caller's could give another view each time.
+        let source = source.as_view();
+        let (region, len) = (source.region(false), source.len());
         if region.bytes == 0 {
-            return self.download(source);
+            return self.download(&source);
         }
         if region.bytes < Direction::Download.parallel_bytes()
             && matches!(region.place(), Place::Device(_))
@@ -58,7 +60,7 @@ impl Stream {
         let (mut elements, mut snapshot) = (empty_vec::<T>(len)?, self.alloc::<T>(piece_len)?);
         while elements.len() < len {
             let (start, count) = (elements.len(), piece_len.min(len - elements.len()));
-            let piece = source.as_view().slice(start..start + count)?;
+            let piece = source.slice(start..start + count)?;
             self.copy(&piece, &mut snapshot.slice_mut(..count)?)?;
             // Wait here, where it takes no thread.
             self.await?;

@@ -47,7 +47,7 @@ impl GrowOptions {
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let stream = context.stream()?;
-/// let mut cache = context.growable::<f32>(1 << 30, &polygpu::GrowOptions::new())?;
+/// let mut cache = context.alloc_growable::<f32>(1 << 30, &polygpu::GrowOptions::new())?;
 /// let address = cache.device_ptr();
 /// cache.resize(1000)?;
 /// stream.fill(&mut cache, 1.0)?;
@@ -111,7 +111,7 @@ impl Chunks {
 
 impl Context {
     /// An empty buffer that can grow to `max_len` elements, which may be far more than fits.
-    pub fn growable<T: Pod>(
+    pub fn alloc_growable<T: Pod>(
         &self,
         max_len: usize,
         options: &GrowOptions,

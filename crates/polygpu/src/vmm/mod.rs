@@ -12,7 +12,7 @@
 //!
 //! let context = polygpu::Context::gpu_or_host()?;
 //! let page = context.granularity(Location::Device)?;
-//! let (ring, memory) = (context.reserve(2 * page)?, context.create_physical(page, Location::Device, None)?);
+//! let (ring, memory) = (context.reserve(2 * page)?, context.alloc_physical(page, Location::Device, None)?);
 //! // SAFETY: both addresses are used through one buffer, which orders their uses.
 //! let _mappings = unsafe { [ring.map(0, &memory, Protection::ReadWrite)?, ring.map(page, &memory, Protection::ReadWrite)?] };
 //! let (stream, mut bytes) = (context.stream()?, ring.buffer::<u8>(0, 2 * page)?);

@@ -60,7 +60,7 @@ impl Context {
     }
 
     /// Physical memory with arbitrary contents. With a `transport`, it can be [exported](PhysicalMemory::export).
-    pub fn create_physical(
+    pub fn alloc_physical(
         &self,
         bytes: usize,
         location: Location,

@@ -27,8 +27,8 @@ const MAX_PINNING_THREADS: usize = 16;
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let (stream, pool) = (context.stream()?, context.sleeping_pool()?);
-/// let (mut weights, _cache) = (pool.alloc::<f32>("weights", 3)?, pool.alloc::<f32>("cache", 1 << 20)?);
-/// stream.upload_into(&[1.0, 2.0, 3.0], &mut weights)?;
+/// let weights = pool.upload("weights", &[1.0f32, 2.0, 3.0])?;
+/// let _cache = pool.alloc::<f32>("cache", 1 << 20)?;
 /// pool.sleep(&["weights"])?;
 /// assert!(stream.download(&weights).is_err());
 /// pool.wake_all()?;
@@ -144,9 +144,15 @@ impl SleepingPool {
         Ok(Buffer::new(allocation, len))
     }
 
+    /// [`alloc`](Self::alloc), with a copy of `source`, which is finished with on return.
+    pub fn upload<T: Pod>(&self, tag: &str, source: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc(tag, source.len())?;
+        self.0.stream.upload_into(source, &mut buffer).map(|()| buffer)
+    }
+
     /// Whether host copies are kept after a wake. That makes the next sleep as fast as the link,
     /// and holds the host memory meanwhile. It is off at first, and turning it off frees them.
-    pub fn keep_host_copies(&self, keep: bool) -> Result<()> {
+    pub fn set_keep_host_copies(&self, keep: bool) -> Result<()> {
         let mut roster = self.roster()?;
         roster.keep_host_copies = keep;
         Self::drop_spare_copies(&roster);

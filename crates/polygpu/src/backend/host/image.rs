@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
 
+use object::elf::STT_GNU_IFUNC;
 use object::{
-    Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind,
+    Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolFlags,
+    SymbolKind,
 };
 
 use super::{ARCHITECTURE, abi};
@@ -84,6 +86,9 @@ impl Image {
             let prefixes = [".init", ".fini", ".ctors", ".dtors"];
             let name = section.name().unwrap_or_default();
             section.size() > 0 && prefixes.iter().any(|prefix| name.starts_with(prefix))
+        }) || file.symbols().any(|symbol| {
+            // The loader calls the resolver of an indirect function.
+            matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC)
         });
         let module_offset = module.address() as usize;
         let kernels = kernels(&contents).ok_or_else(|| invalid("a kernel's record is damaged"))?;
