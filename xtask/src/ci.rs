@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, python, test, windows};
+use crate::{BACKENDS, abi, api, python, release, test, windows};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
@@ -29,5 +29,7 @@ pub fn run() -> Result<()> {
     test::run(&test::Options::default())?;
     python::run()?;
     windows::run()?;
+    api::run(&api::Options::default())?;
+    release::run()?;
     abi::run(&abi::Options::default())
 }

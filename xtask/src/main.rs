@@ -1,10 +1,14 @@
 //! The repository's own commands, run as `cargo xtask COMMAND`.
 
 mod abi;
+mod api;
 mod bench;
+mod chart;
 mod ci;
+mod oldest;
 mod pack;
 mod python;
+mod release;
 mod test;
 mod windows;
 
@@ -15,6 +19,7 @@ use xtask::shell;
 
 /// The library's backends, each of which is also a cargo feature.
 const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
+const PUBLISHED: [&str; 4] = ["polygpu-sys", "polygpu", "polygpu-monitor", "polygpu-cli"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -27,6 +32,12 @@ enum Task {
     Windows,
     /// Run ruff and mypy.
     Python,
+    /// Compare the public API with its snapshots.
+    Api(api::Options),
+    /// Package the crates, and use them and a git URL from outside, with the oldest Rust.
+    Release,
+    /// Print the chart of copy rates.
+    Chart(chart::Options),
     /// Run the benchmarks beside the raw driver and cudarc.
     Bench(bench::Options),
     /// Gather the suite, examples and benchmarks for a GPU machine without Rust.
@@ -41,6 +52,9 @@ fn main() -> ExitCode {
         Task::Abi(options) => abi::run(&options),
         Task::Windows => windows::run(),
         Task::Python => python::run(),
+        Task::Api(options) => api::run(&options),
+        Task::Release => release::run(),
+        Task::Chart(options) => chart::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Pack(options) => pack::run(&options),
         Task::Ci => ci::run(),
