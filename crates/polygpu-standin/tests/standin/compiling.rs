@@ -12,6 +12,7 @@ scenarios![
     each_device_has_entries_of_its_own,
     a_link_error_is_one_of_compiling,
     failing_each_call_of_linking_gives_an_error_and_leaks_nothing,
+    failing_each_call_of_instantiating_gives_an_error_and_leaks_nothing,
 ];
 
 fn a_cached_result_loads_no_compiler_until_the_compiler_changes() -> Result<()> {
@@ -56,4 +57,10 @@ fn failing_each_call_of_linking_gives_an_error_and_leaks_nothing() -> Result<()>
     each(&VENDORS, |spec| {
         fail_each_call(spec, PINNED_ALLOCATION, || saxpy_of(&link(&Context::gpu()?, ["", SOURCE])?))
     })
+}
+
+fn failing_each_call_of_instantiating_gives_an_error_and_leaks_nothing() -> Result<()> {
+    let options = CompileOptions::new().instantiate("&saxpy");
+    let job = || saxpy_of(&Context::gpu()?.compile_with(SOURCE, &options)?);
+    each(&VENDORS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
 }

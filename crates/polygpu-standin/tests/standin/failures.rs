@@ -1,7 +1,7 @@
 //! Calls that fail, and kernels that fault.
 
 use anyhow::Result;
-use polygpu::{Context, ErrorKind, Launch, Priority};
+use polygpu::{Backend, Context, ErrorKind, Launch, Priority, Runtime};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Gpu, Spec, fail_each_call, scenarios};
 
@@ -10,6 +10,7 @@ use crate::jobs::*;
 scenarios![
     failing_each_call_of_the_main_job_gives_an_error_and_leaks_nothing,
     failing_each_call_of_a_two_stream_job_gives_an_error_and_leaks_nothing,
+    failing_each_call_in_a_created_context_gives_an_error_and_leaks_nothing,
     a_trap_is_one_error_that_later_calls_name_and_drops_are_quiet,
     a_handled_failure_leaves_no_last_error_and_a_usable_context,
     running_out_of_memory_frees_dropped_buffers_after_their_last_use,
@@ -42,6 +43,11 @@ fn failing_each_call_of_a_two_stream_job_gives_an_error_and_leaks_nothing() -> R
         Ok(())
     };
     each(&DRIVERS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
+}
+
+fn failing_each_call_in_a_created_context_gives_an_error_and_leaks_nothing() -> Result<()> {
+    let job = || saxpy(&Runtime::load(Backend::Cuda)?.device(0)?.create_context()?);
+    fail_each_call(Spec::cuda(13, 0), PINNED_ALLOCATION, job)
 }
 
 fn a_trap_is_one_error_that_later_calls_name_and_drops_are_quiet() -> Result<()> {

@@ -17,6 +17,7 @@ scenarios![
     a_refused_registration_gives_the_owner_back,
     a_pointer_query_gives_the_kind_device_and_range,
     failing_each_call_of_a_host_buffer_job_gives_an_error_and_leaks_nothing,
+    failing_each_call_of_a_fill_and_a_pointer_query_gives_an_error_and_leaks_nothing,
 ];
 
 fn a_cache_hit_makes_no_driver_call() -> Result<()> {
@@ -177,4 +178,19 @@ fn a_pointer_query_gives_the_kind_device_and_range() -> Result<()> {
 
 fn failing_each_call_of_a_host_buffer_job_gives_an_error_and_leaks_nothing() -> Result<()> {
     each(&DRIVERS, |spec| fail_each_call(spec, PINNED_ALLOCATION, || host_buffer_job(spec)))
+}
+
+fn failing_each_call_of_a_fill_and_a_pointer_query_gives_an_error_and_leaks_nothing() -> Result<()>
+{
+    let job = || {
+        let context = Context::gpu()?;
+        let (stream, mut buffer) = (context.stream()?, context.alloc_uncached::<u16>(3)?);
+        stream.fill(&mut buffer, 0x0102)?;
+        assert_eq!(stream.download(&buffer)?, [0x0102; 3]);
+        let start = buffer.device_ptr().address();
+        let info = context.pointer_info(start + 1)?.expect("the driver knows it");
+        assert_eq!(info.range, start..start + 6);
+        Ok(())
+    };
+    each(&VENDORS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
 }

@@ -98,7 +98,8 @@ fn failing_each_call_of_signalling_gives_an_error_and_leaks_nothing() -> Result<
                 stream.signal(&[words.write(theirs, 1), words.wait_equal(ours, 1)])
             });
         }
-        first.signal(&[words.write(2, 7)])?;
+        let narrow = context.signals::<u32>(1)?;
+        first.signal(&[narrow.write(0, 3), narrow.wait_at_least(0, 2), words.write(2, 7)])?;
         first.synchronize()?;
         assert_eq!(words.load(2)?, 7);
         Ok(outcome?)
