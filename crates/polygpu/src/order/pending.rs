@@ -83,14 +83,17 @@ impl Pending {
         )
     }
 
-    /// Enters operation `sequence` of `on`, if that is the only stream here.
+    /// Enters operation `sequence` of `on`, if that stream has already waited for all it must.
+    ///
+    /// A write removes every other entry, so a stream that has one is behind the last write.
     #[inline(always)]
-    pub(super) fn claim_alone(&mut self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
-        match &mut self.0[..] {
-            [only] if Arc::ptr_eq(&only.timeline, on) => only.enter(sequence, writes),
-            _ => return false,
+    pub(super) fn claim_again(&mut self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
+        let uses = &mut self.0[..];
+        if writes && uses.len() > 1 {
+            return false;
         }
-        true
+        let own = uses.iter_mut().rfind(|entry| Arc::ptr_eq(&entry.timeline, on));
+        own.map(|own| own.enter(sequence, writes)).is_some()
     }
 
     /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
@@ -101,27 +104,21 @@ impl Pending {
         sequence: u64,
         queue: &Queue,
     ) -> Option<Point> {
-        let mut own = None;
-        for (index, entry) in self.0.iter().enumerate() {
+        if self.claim_again(writes, on, sequence) {
+            return None;
+        }
+        for entry in self.0.iter().filter(|entry| !Arc::ptr_eq(&entry.timeline, on)) {
             let conflicting = if writes { entry.last_use } else { entry.last_write };
-            if Arc::ptr_eq(&entry.timeline, on) {
-                own = Some(index);
-            } else if conflicting > 0
-                && !entry.timeline.has_finished(conflicting)
+            if !entry.timeline.has_finished(conflicting)
                 && !queue.has_waited(&entry.timeline, conflicting)
             {
                 return Some(Point { timeline: entry.timeline.clone(), sequence: conflicting });
             }
         }
-        match own {
-            Some(index) if !writes => self.0[index].enter(sequence, writes),
-            _ => {
-                // A write comes after every other use, so it stands for them all.
-                self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
-                let last_write = if writes { sequence } else { 0 };
-                self.0.push(StreamUse { timeline: on.clone(), last_use: sequence, last_write });
-            }
-        }
+        // A write comes after every other use, so it stands for them all.
+        self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
+        let last_write = if writes { sequence } else { 0 };
+        self.0.push(StreamUse { timeline: on.clone(), last_use: sequence, last_write });
         None
     }
 }

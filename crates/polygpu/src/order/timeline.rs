@@ -115,7 +115,7 @@ impl Timeline {
         let mut queue = lock(&self.queue);
         let mut sequence = self.submitted() + 1;
         for Access { allocation, writes } in accesses.clone() {
-            if !allocation.tracker.claim_alone(writes, self, sequence) {
+            if !allocation.tracker.claim_again(writes, self, sequence) {
                 (queue, sequence) = self.claim_all(queue, accesses)?;
                 break;
             }

@@ -65,11 +65,11 @@ impl Tracker {
         &mut self.0.get_mut().pending
     }
 
-    /// The usual case of [`claim`](Self::claim): no other stream has used it, and nothing bars it.
+    /// The usual case of [`claim`](Self::claim): the stream has used it before, and nothing is in its way.
     #[inline(always)]
-    pub(super) fn claim_alone(&self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
+    pub(super) fn claim_again(&self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
         self.0.try_lock().is_some_and(|mut state| {
-            state.refuses(writes).is_none() && state.pending.claim_alone(writes, on, sequence)
+            state.refuses(writes).is_none() && state.pending.claim_again(writes, on, sequence)
         })
     }
 
