@@ -135,21 +135,32 @@ fn round(fx: &Fixture, kernels: &Basic, seed: u64, threads: u64, steps: usize) -
 fn holdings(fx: &Fixture) -> Outcome<[usize; 4]> {
     fx.context.synchronize()?;
     let used = fx.device().total_memory() - fx.settled_memory()?;
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only returns freed memory to the system.
+    unsafe {
+        libc::malloc_trim(0)
+    };
     Ok([LIVE_BYTES.load(Relaxed), resident_bytes()?, used, fs::read_dir("/proc/self/fd")?.count()])
 }
 
 fn sixteen_threads_get_right_results_and_leak_nothing(fx: &Fixture) -> Outcome {
-    // The C library keeps freed memory for each thread, and a GPU's driver some for itself.
-    const SLACK: [usize; 4] = [MIB, 768 * MIB, 64 * MIB, 0];
+    // A GPU's driver keeps some memory for itself.
+    const SLACK: [usize; 4] = [MIB, 128 * MIB, 64 * MIB, 0];
     fx.page()?;
+    // Left to adapt this threshold, glibc keeps up to 64 MiB of freed memory for each thread.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only changes when the allocator returns memory to the system.
+    assert_eq!(unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, MIB as i32) }, 1);
     let (kernels, start) = (fx.basic()?.hurried(1000), Instant::now());
     let (threads, steps) =
         (sized(16, 4), if stress_time().is_zero() { sized(150, 40) } else { 2000 });
     round(fx, &kernels, 0, threads, steps)?;
     let (first, mut rounds) = (holdings(fx)?, 1);
+    let mut most = first;
     while rounds < sized(3, 2) || start.elapsed() < stress_time() {
         round(fx, &kernels, rounds, threads, steps)?;
         let now = holdings(fx)?;
+        most = std::array::from_fn(|kind| most[kind].max(now[kind]));
         rounds += 1;
         if !stress_time().is_zero() {
             eprintln!(
@@ -158,11 +169,11 @@ fn sixteen_threads_get_right_results_and_leak_nothing(fx: &Fixture) -> Outcome {
                 rounds * threads * steps as u64
             );
         }
-        assert!(
-            (0..4).all(|kind| now[kind] <= first[kind] + SLACK[kind]),
-            "{first:?} grew to {now:?}"
-        );
     }
+    assert!(
+        (0..4).all(|kind| most[kind] <= first[kind] + SLACK[kind]),
+        "{first:?} grew to {most:?}"
+    );
     Ok(())
 }
 

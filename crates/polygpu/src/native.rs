@@ -54,7 +54,11 @@ impl Native {
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn DriverContext) -> Result<T>) -> Result<T> {
         self.check()?;
-        call(&**self.context).inspect_err(|error| self.note(error))
+        let outcome = call(&**self.context);
+        if let Err(error) = &outcome {
+            self.note(error);
+        }
+        outcome
     }
 
     /// Makes a call that gives a resource back. It runs after a fault too, and cannot fail.
