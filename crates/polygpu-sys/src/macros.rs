@@ -142,6 +142,7 @@ macro_rules! functions {
             }
 
             /// The declarations whose symbols the library does not export.
+            #[inline(never)]
             pub fn missing(&self) -> impl Iterator<Item = &'static $crate::Function> + use<> {
                 let absent = [$(self.$name.is_none()),*];
                 ABI.functions.iter().zip(absent).filter_map(|(function, absent)| absent.then_some(function))

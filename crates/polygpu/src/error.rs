@@ -70,6 +70,7 @@ struct Native {
 
 impl Error {
     #[cold]
+    #[inline(never)]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind,
@@ -80,15 +81,21 @@ impl Error {
         }))
     }
 
+    #[cold]
+    #[inline(never)]
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    #[cold]
+    #[inline(never)]
     pub(crate) fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
     /// An operating system failure while trying to `action`.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn io(action: impl fmt::Display, error: std::io::Error) -> Self {
         let kind = match error.kind() {
             std::io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
@@ -105,11 +112,15 @@ impl Error {
         self
     }
 
+    #[cold]
+    #[inline(never)]
     pub(crate) fn with_advice(mut self, advice: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).advice = Some(advice.into());
         self
     }
 
+    #[cold]
+    #[inline(never)]
     pub(crate) fn with_log(mut self, log: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).log = Some(log.into()).filter(|log| !log.trim().is_empty());
         self
@@ -131,6 +142,8 @@ impl Error {
     }
 
     /// Puts `what` in front of the message.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn context(mut self, what: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);
         details.message = format!("{what}: {}", details.message);

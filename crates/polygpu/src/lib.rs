@@ -56,6 +56,7 @@ mod order;
 mod process;
 mod runtime;
 pub mod share;
+mod sort;
 mod stream;
 mod sync;
 mod transfer;

@@ -76,7 +76,15 @@ impl Library {
     /// # Safety
     /// `F` is a pointer of the symbol's type, and is not used after the library is closed.
     pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<unsafe extern "C" fn()>()) };
         // SAFETY: the caller vouches for the type.
-        unsafe { self.library.get::<F>(symbol.as_bytes()) }.ok().map(|symbol| *symbol)
+        self.entry(symbol).map(|entry| unsafe { std::mem::transmute_copy(&entry) })
+    }
+
+    /// Not generic, since the tables have hundreds of types.
+    #[inline(never)]
+    fn entry(&self, symbol: &str) -> Option<unsafe extern "C" fn()> {
+        // SAFETY: nothing is called through this type. A symbol whose address is null gives `None`.
+        *unsafe { self.library.get::<Option<unsafe extern "C" fn()>>(symbol.as_bytes()) }.ok()?
     }
 }

@@ -66,26 +66,33 @@ impl Wanted {
         if let Some(forced) = self.forced() {
             return vec![forced];
         }
-        let mapped =
-            os::mapped(self).into_iter().map(|path| Candidate { path, origin: "already loaded" });
-        let beside = companion.and_then(Path::parent).filter(|folder| folder.is_absolute());
-        let beside =
-            beside.into_iter().flat_map(|folder| self.files_in(folder, "beside its runtime"));
+        let (mut found, mut obsolete) = (Vec::new(), Vec::new());
+        for path in os::mapped(self) {
+            found.push(Candidate { path, origin: "already loaded" });
+        }
+        let add: &mut dyn FnMut(PathBuf, _) = &mut |path, origin| {
+            let is_obsolete = self.obsolete.is_some_and(|name| path.ends_with(name));
+            if is_obsolete { &mut obsolete } else { &mut found }.push(Candidate { path, origin });
+        };
+        if let Some(folder) = companion.and_then(Path::parent).filter(|folder| folder.is_absolute())
+        {
+            self.add_files(folder, "beside its runtime", add);
+        }
         let loader_path = os::loader_path();
-        let is_safe = |name: &&&str| !loader_path.iter().any(|folder| os::misleads(folder, name));
-        let names = self.names.iter().filter(is_safe);
-        let absolute = loader_path.iter().filter(|folder| folder.is_absolute());
-        let system = names.map(|name| Candidate { path: name.into(), origin: "system loader" });
-        let hidden = absolute.flat_map(|folder| self.files_in(folder, os::LOADER_PATH));
-        let known = self.folders.iter().flat_map(|pattern| {
-            let (origin, found) = folders::expand(pattern);
-            found.into_iter().flat_map(move |folder| self.files_in(&folder, origin))
-        });
-        let mut unmapped: Vec<_> = beside.chain(system).chain(hidden).chain(known).collect();
-        unmapped.sort_by_key(|candidate| {
-            self.obsolete.is_some_and(|name| candidate.path.ends_with(name))
-        });
-        mapped.chain(unmapped).collect()
+        for name in self.names {
+            if !loader_path.iter().any(|folder| os::misleads(folder, name)) {
+                add(name.into(), "system loader");
+            }
+        }
+        for folder in loader_path.iter().filter(|folder| folder.is_absolute()) {
+            self.add_files(folder, os::LOADER_PATH, add);
+        }
+        for pattern in self.folders {
+            let (origin, folders) = folders::expand(pattern);
+            folders.iter().for_each(|folder| self.add_files(folder, origin, add));
+        }
+        found.append(&mut obsolete);
+        found
     }
 
     /// What decides the [candidates](Self::candidates), apart from files: the copies that are
@@ -106,15 +113,23 @@ impl Wanted {
         files.chain(cfg!(unix).then(|| "/etc/ld.so.cache".into())).collect()
     }
 
-    fn files_in(&self, folder: &Path, origin: &'static str) -> Vec<Candidate> {
+    fn add_files(
+        &self,
+        folder: &Path,
+        origin: &'static str,
+        add: &mut dyn FnMut(PathBuf, &'static str),
+    ) {
         // PyTorch's wheels ship their copies without a version in the name.
-        let unversioned = format!("{}.so", self.stem);
-        let names = self.names.iter().copied().chain([unversioned.as_str()]);
-        let mut paths: Vec<_> =
-            names.map(|name| folder.join(name)).filter(|path| path.exists()).collect();
-        if paths.is_empty() {
-            paths.extend(self.names.first().map(|name| folder.join(name)));
+        let (unversioned, mut placeholder) = (format!("{}.so", self.stem), self.names.first());
+        for name in [self.names, &[&unversioned]].concat() {
+            let path = folder.join(name);
+            if path.exists() {
+                add(path, origin);
+                placeholder = None;
+            }
         }
-        paths.into_iter().map(|path| Candidate { path, origin }).collect()
+        if let Some(name) = placeholder {
+            add(folder.join(name), origin);
+        }
     }
 }

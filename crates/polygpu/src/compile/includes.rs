@@ -3,8 +3,10 @@
 //! Conditions are not evaluated, and each folder that has a name counts, so this finds more than the
 //! compiler reads. That costs only a needless rebuild.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+
+use litemap::LiteMap;
 
 use super::source::{decode, read_at_most};
 use crate::backend::{CompileJob, Identity};
@@ -13,14 +15,14 @@ const MAX_FILES: usize = 10_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub(super) struct Includes {
-    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    pub files: LiteMap<PathBuf, Vec<u8>>,
     /// Nothing else, but for the compiler's own files, affects the output.
     pub is_complete: bool,
 }
 
 impl Includes {
     pub fn of(job: &CompileJob, compiler: &Identity) -> Self {
-        let mut found = Self { files: BTreeMap::new(), is_complete: true };
+        let mut found = Self { files: LiteMap::new(), is_complete: true };
         let mut folders: Vec<_> = job.include_dirs.iter().map(PathBuf::from).collect();
         for flag in &job.flags {
             match flag.strip_prefix("-I").map(Path::new) {

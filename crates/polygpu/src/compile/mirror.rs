@@ -30,7 +30,7 @@ impl Mirror {
         let name = format!("polygpu-{}-{}-{time}", std::process::id(), MADE.fetch_add(1, Relaxed));
         let root = std::path::absolute(std::env::temp_dir().join(name))?;
         let mirror = super::cache::private_folder().create(&root).map(|()| Self(root))?;
-        for (path, bytes) in &includes.files {
+        for (path, bytes) in includes.files.iter() {
             let (Some(folder), Some(file)) = (path.parent(), path.file_name()) else { continue };
             let text = decode(bytes).unwrap_or_else(|problem| format!("#error {problem}"));
             let name = path.to_string_lossy().replace('\\', "/").replace(['"', '\n'], "_");

@@ -54,7 +54,7 @@ impl Graph {
             });
             let mut dependencies: Vec<_> =
                 node.dependencies.iter().filter_map(|node| indices.get(&node.0).copied()).collect();
-            dependencies.sort_unstable();
+            crate::sort::by(&mut dependencies, Ord::cmp);
             Node { kind: node.kind, dependencies, kernel }
         });
         Ok(described.collect())

@@ -234,7 +234,18 @@ impl Lane {
         accesses: impl IntoIterator<Item = Access<'a>>,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        let accesses: Vec<_> = accesses.into_iter().collect();
+        let (accesses, mut enqueue) = (Vec::from_iter(accesses), Some(enqueue));
+        self.submit_erased(&accesses, &mut |driver, stream| {
+            enqueue.take().map_or(Ok(()), |enqueue| enqueue(driver, stream))
+        })
+    }
+
+    /// Compiled once, and not for each kind of operation.
+    fn submit_erased(
+        &self,
+        accesses: &[Access<'_>],
+        enqueue: &mut dyn FnMut(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
         self.with(|state, driver| {
             state.submit(driver, self.index, accesses.iter().copied(), |stream| {
                 enqueue(driver, stream)

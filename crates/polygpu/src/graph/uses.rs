@@ -1,9 +1,8 @@
 //! The memory that a graph's nodes read and write.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use litemap::{Entry, LiteMap};
 use smallvec::SmallVec;
 
 use crate::memory::Allocation;
@@ -25,7 +24,7 @@ pub(super) fn claims<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Claims {
 
 /// Keeps each allocation alive while any node uses it.
 #[derive(Clone, Default)]
-pub(super) struct Uses(BTreeMap<Key, Use>);
+pub(super) struct Uses(LiteMap<Key, Use>);
 
 #[derive(Clone)]
 struct Use {

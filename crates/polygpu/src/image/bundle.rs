@@ -1,6 +1,5 @@
 //! Images of one program for several targets.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
@@ -134,7 +133,7 @@ impl Bundle {
     pub(crate) fn suited_to(&self, device: &Device) -> impl Iterator<Item = &Image> {
         let fit = |image: &Image| fit(image.target(), device.architecture(), device.warp_size());
         let mut suited: Vec<_> = self.images.iter().filter(|image| fit(image).is_some()).collect();
-        suited.sort_by_key(|image| Reverse(fit(image)));
+        crate::sort::by(&mut suited, |a, b| fit(b).cmp(&fit(a)));
         suited.into_iter()
     }
 

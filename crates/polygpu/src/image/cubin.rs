@@ -90,7 +90,7 @@ fn argument_sizes(section: &[u8]) -> Result<Vec<usize>> {
             parameters.push((usize::from(u16::from_le_bytes([o0, o1])), size as usize));
         }
     }
-    parameters.sort_unstable();
+    crate::sort::by(&mut parameters, Ord::cmp);
     if parameters.iter().enumerate().any(|(index, &(ordinal, _))| index != ordinal) {
         return Err(damaged("a kernel's parameters are not numbered in a row"));
     }

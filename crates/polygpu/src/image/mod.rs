@@ -115,7 +115,7 @@ impl Image {
                 (ImageFormat::Ptx, (ptx.target, ptx.kernels))
             }
         };
-        kernels.sort_by(|a, b| a.name.cmp(&b.name));
+        crate::sort::by(&mut kernels, |a, b| a.name.cmp(&b.name));
         let (symbols, log) = Default::default();
         Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log }))
     }

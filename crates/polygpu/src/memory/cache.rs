@@ -3,8 +3,10 @@
 //! A block is one allocation of the driver's, and is never split. It keeps its pending uses, so
 //! whoever takes it is ordered behind them like any later use of the same buffer.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
+
+use litemap::LiteMap;
 
 use super::block::Block;
 use crate::backend::MemoryKind;
@@ -40,7 +42,7 @@ struct State {
     /// The block dropped last. A temporary in a loop never gets as far as the bins.
     newest: Option<Box<Entry>>,
     /// By size. The most recently dropped is last.
-    bins: BTreeMap<usize, Bin>,
+    bins: LiteMap<usize, Bin>,
     drops: u64,
     stats: MemoryCacheStats,
 }
@@ -98,9 +100,9 @@ impl State {
     ) -> Option<Box<Entry>> {
         self.shelve();
         let size = round_up(bytes);
-        let idle = self
-            .bins
-            .range_mut(size..=size + bytes / 8)
+        let (Ok(first) | Err(first)) = self.bins.find_index(&size);
+        let idle = (self.bins.iter_mut().skip(first))
+            .take_while(|(held, _)| **held <= size + bytes / 8)
             .find_map(|(_, bin)| choose(bin).and_then(|index| bin.remove(index)))?;
         self.count_hit(idle.block.bytes);
         Some(idle)
@@ -114,7 +116,8 @@ impl State {
         while self.stats.idle_bytes > bytes {
             let oldest = self
                 .bins
-                .values_mut()
+                .iter_mut()
+                .map(|(_, bin)| bin)
                 .min_by_key(|bin| bin.front().map_or(u64::MAX, |idle| idle.dropped_at));
             let Some(idle) = oldest.and_then(VecDeque::pop_front) else { break };
             self.stats.idle_bytes -= idle.block.bytes;
@@ -129,7 +132,7 @@ impl Cache {
         let stats = MemoryCacheStats { limit_bytes, ..MemoryCacheStats::default() };
         Self {
             kind,
-            state: Mutex::new(State { newest: None, bins: BTreeMap::new(), drops: 0, stats }),
+            state: Mutex::new(State { newest: None, bins: LiteMap::new(), drops: 0, stats }),
         }
     }
 

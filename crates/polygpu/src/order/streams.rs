@@ -1,7 +1,8 @@
 //! The streams of a context, including dropped ones that are still working.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+
+use litemap::LiteMap;
 
 use super::{Pending, Timeline};
 use crate::Result;
@@ -17,7 +18,7 @@ pub(crate) struct StreamSet {
 #[derive(Default)]
 struct Members {
     /// By the timeline's address.
-    live: BTreeMap<usize, Member>,
+    live: LiteMap<usize, Member>,
     abandoned: Vec<Member>,
 }
 
@@ -83,7 +84,9 @@ impl StreamSet {
     /// Waits for every stream, and closes it.
     pub fn close_all(&mut self) {
         let Members { live, abandoned } = std::mem::take(&mut *lock(&self.members));
-        for Member { timeline, owner } in abandoned.into_iter().chain(live.into_values()) {
+        for Member { timeline, owner } in
+            abandoned.into_iter().chain(live.into_iter().map(|(_, member)| member))
+        {
             // There is nobody to tell of a failure, and the stream has to go either way.
             let _ = match owner {
                 Some(_) => timeline.synchronize_through(timeline.submitted()),

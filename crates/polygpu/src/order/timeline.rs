@@ -1,9 +1,11 @@
 //! A native stream, and the numbering of its operations.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
+
+use litemap::LiteMap;
 
 use super::pending::Point;
 use super::tracker::{self, Access, Obstacle};
@@ -39,7 +41,7 @@ pub(crate) struct Timeline {
 #[derive(Default)]
 pub(super) struct Queue {
     /// How far this stream has waited for each other one, by an address that the `Weak` reserves.
-    waited: BTreeMap<usize, (Weak<Timeline>, u64)>,
+    waited: LiteMap<usize, (Weak<Timeline>, u64)>,
     /// At this many entries, those of dead streams are dropped.
     prune_at: usize,
 }

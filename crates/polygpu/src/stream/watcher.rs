@@ -3,7 +3,7 @@
 //! It sleeps, and polls their events. A blocking wait would take a thread for each stream, and the
 //! drivers' host callbacks do not run after a fault.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -20,6 +20,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_secs(5);
 
 struct Entry {
+    key: u64,
     timeline: Arc<Timeline>,
     mark: Arc<Mark>,
     waker: Waker,
@@ -27,13 +28,14 @@ struct Entry {
 }
 
 struct State {
-    entries: BTreeMap<u64, Entry>,
+    /// By rising key.
+    entries: VecDeque<Entry>,
     next_key: u64,
     running: bool,
 }
 
 static STATE: Mutex<State> =
-    Mutex::new(State { entries: BTreeMap::new(), next_key: 0, running: false });
+    Mutex::new(State { entries: VecDeque::new(), next_key: 0, running: false });
 static ADDED: Condvar = Condvar::new();
 
 /// Wakes a task when an event is done or fails, unless it is dropped first.
@@ -50,10 +52,8 @@ impl Watch {
         }
         let key = state.next_key;
         state.next_key += 1;
-        state.entries.insert(
-            key,
-            Entry { timeline: event.timeline.clone(), mark: event.mark.clone(), waker, since },
-        );
+        let (timeline, mark) = (event.timeline.clone(), event.mark.clone());
+        state.entries.push_back(Entry { key, timeline, mark, waker, since });
         ADDED.notify_one();
         Ok(Self(key))
     }
@@ -62,8 +62,11 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if process::is_live() {
+            let mut state = lock(&STATE);
+            let index = state.entries.binary_search_by_key(&self.0, |entry| entry.key);
+            let _entry = index.map(|index| state.entries.remove(index));
             // Dropping a waker can run anything, so that comes after the lock.
-            let _entry = lock(&STATE).entries.remove(&self.0);
+            drop(state);
         }
     }
 }
@@ -73,7 +76,7 @@ impl State {
         // Once one mark of a stream is pending, its later ones need no query.
         let mut pending = Vec::<(*const Timeline, u64)>::new();
         let mut ready = Vec::new();
-        self.entries.retain(|_, entry| {
+        self.entries.retain_mut(|entry| {
             let (timeline, sequence) = (Arc::as_ptr(&entry.timeline), entry.mark.sequence);
             if pending.iter().any(|&(known, from)| known == timeline && from < sequence) {
                 return true;
@@ -98,7 +101,7 @@ fn watch() {
             let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
         }
         let state = lock(&STATE);
-        let youngest = state.entries.values().map(|entry| entry.since).max();
+        let youngest = state.entries.iter().map(|entry| entry.since).max();
         let pause =
             youngest.map_or(LINGER, |since| (since.elapsed() / 8).clamp(MIN_PAUSE, MAX_PAUSE));
         let (mut state, slept) =

@@ -1,6 +1,5 @@
 //! A pool whose memory can be given up and taken back, at the same addresses.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -47,7 +46,8 @@ struct Shared {
 #[derive(Default)]
 struct Roster {
     members: Vec<(Weak<Allocation>, Weak<Sleeper>)>,
-    tags: BTreeSet<Arc<str>>,
+    /// Sorted.
+    tags: Vec<Arc<str>>,
     keep_host_copies: bool,
 }
 
@@ -81,7 +81,7 @@ impl Roster {
 
     /// A misspelt tag would otherwise discard what it was meant to save.
     fn expect_known(&self, tags: &[&str]) -> Result<()> {
-        match tags.iter().find(|&&tag| !self.tags.contains(tag)) {
+        match tags.iter().find(|&&tag| !self.tags.iter().any(|known| **known == *tag)) {
             None => Ok(()),
             Some(tag) => Err(Error::new(
                 ErrorKind::NotFound,
@@ -140,7 +140,9 @@ impl SleepingPool {
             roster.members.reserve(live);
         }
         roster.members.push((Arc::downgrade(&allocation), Arc::downgrade(&sleeper)));
-        roster.tags.insert(sleeper.tag.clone());
+        if let Err(index) = roster.tags.binary_search(&sleeper.tag) {
+            roster.tags.insert(index, sleeper.tag.clone());
+        }
         Ok(Buffer::new(allocation, len))
     }
 
@@ -278,7 +280,7 @@ impl SleepingPool {
         let mut members = roster.live();
         members.retain(|member| !member.is(State::Awake) && is_chosen(member));
         // Saved ones first, so that their copies overlap the mapping of the rest.
-        members.sort_by_key(|member| !member.is(State::Saved));
+        crate::sort::by(&mut members, |a, b| b.is(State::Saved).cmp(&a.is(State::Saved)));
         let restored = self.drain(members.iter().try_for_each(|member| {
             member.sleeper.pieces.iter().try_for_each(|piece| {
                 member.sleeper.map(self.context(), piece)?;

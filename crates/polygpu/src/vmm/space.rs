@@ -205,7 +205,7 @@ impl Range {
             smallvec![(space.ordinal, protection.unwrap_or(Protection::ReadWrite))];
         if protection.is_none() {
             grants.extend(table.peers.iter().map(|&peer| (peer, Protection::ReadWrite)));
-            grants.sort_unstable();
+            crate::sort::by(&mut grants, Ord::cmp);
         }
         // SAFETY: the addresses are reserved and free, and the memory is live.
         space.native.call(|driver| unsafe { driver.map(address, bytes, physical.handle) })?;

@@ -5,29 +5,20 @@
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
-use blake2b_simd::{Params, State};
+use siphasher::sip128::{Hasher128, SipHasher24};
 
 use crate::backend::Compiled;
 
-/// A 256-bit BLAKE2b hash.
+/// A 128-bit SipHash. It guards against accidents: whoever can write the folder is trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Key(pub [u8; 32]);
+pub(crate) struct Key(pub [u8; 16]);
 
 impl Key {
     pub fn of(value: &impl Hash) -> Self {
-        struct Blake(State);
-        impl Hasher for Blake {
-            fn write(&mut self, bytes: &[u8]) {
-                self.0.update(bytes);
-            }
-
-            fn finish(&self) -> u64 {
-                bytemuck::pod_read_unaligned(&self.0.finalize().as_bytes()[..8])
-            }
-        }
-        let mut hasher = Blake(Params::new().hash_length(32).to_state());
-        value.hash(&mut hasher);
-        Self(bytemuck::pod_read_unaligned(hasher.0.finalize().as_bytes()))
+        let mut hasher = SipHasher24::new();
+        // Through `dyn`, so that the rounds are not compiled again for each field.
+        value.hash(&mut (&mut hasher as &mut dyn Hasher));
+        Self(hasher.finish128().as_bytes())
     }
 }
 

@@ -169,7 +169,7 @@ impl DiskCache {
 
     fn evict(&self) {
         let mut items = self.items().unwrap_or_default();
-        items.sort_by_key(|item| std::cmp::Reverse(item.used));
+        crate::sort::by(&mut items, |a, b| b.used.cmp(&a.used));
         let mut bytes = 0;
         for (index, item) in items.iter().enumerate() {
             bytes += item.bytes;
@@ -189,7 +189,7 @@ impl DiskCache {
         };
         let item = |found: fs::DirEntry| {
             let name = found.file_name().into_string().ok()?;
-            let (key, suffix) = name.split_at_checked(64)?;
+            let (key, suffix) = name.split_at_checked(2 * size_of::<Key>())?;
             let is_draft = suffix.ends_with(DRAFT);
             let is_ours =
                 key.bytes().all(|c| c.is_ascii_hexdigit()) && (is_draft || suffix == ENTRY);
