@@ -40,36 +40,30 @@
 
 mod backend;
 mod compile;
-mod env;
-mod error;
+mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod graph;
-mod image;
 pub mod interop;
 mod kernel;
 mod memory;
 #[cfg(doctest)]
 mod misuse;
-mod native;
 mod order;
-mod process;
 mod runtime;
 pub mod share;
-mod sort;
 mod stream;
-mod sync;
 mod transfer;
+mod types;
 pub mod vmm;
 
-pub use backend::{CachePreference, KernelInfo, MemoryKind, PointerInfo, Priority, Swizzle};
+pub use backend::{CachePreference, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit};
-pub use error::{Error, ErrorKind, Rejected, Result};
+pub use format::{Bundle, Image, ImageFormat, Target};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
-pub use image::{Bundle, Image, ImageFormat, JitOptions, Target};
 pub use kernel::{
     Accepts, AcceptsAll, Aliased, Argument, Dim3, Dynamic, In, InOut, Indirect, Kernel, Launch,
     Module, Need, Occupancy, Parameter, Signature, TensorElement, TensorMap, Tiling,
@@ -78,11 +72,13 @@ pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, MemoryCacheStats, View,
     ViewMut,
 };
-pub use runtime::{
-    Attempt, Backend, Capabilities, Context, Device, HostOptions, Limits, PciAddress, Probe,
-    Runtime, Uuid, Version,
-};
+pub use runtime::{Context, Device, Probe, Runtime};
 pub use stream::{Completion, Event, SignalOp, Signals, Stream, Word};
 pub use transfer::{Copy2d, TransferOptions};
+pub use types::{
+    Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
+    PciAddress, Rejected, Result, Uuid, Version,
+};
+use types::{env, process, sync};
 pub use vmm::growable::{GrowOptions, GrowableBuffer};
 pub use vmm::pool::{PoolStats, SleepingPool};

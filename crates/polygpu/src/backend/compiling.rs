@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::{Backend, Error, ErrorKind, Result};
+use super::{Compiled, LinkFormat};
+use crate::{Error, ErrorKind, Result};
 
 /// Turns source into a device's own code. It needs no device.
 pub(crate) trait Compiler: Send + Sync {
@@ -15,32 +16,6 @@ pub(crate) trait Compiler: Send + Sync {
     }
     /// The files that it consists of, and those whose appearance would put another in its place.
     fn files(&self) -> Vec<PathBuf>;
-}
-
-/// The form of relocatable code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LinkFormat {
-    Ptx,
-    Cubin,
-    Fatbin,
-    /// An object file of nvcc's, with device code in it.
-    NvccObject,
-    /// A static library of such objects.
-    NvccLibrary,
-    Bitcode,
-    /// An object file of the host backend, for warps of this size.
-    HostObject(u32),
-}
-
-impl LinkFormat {
-    /// The backend that links it.
-    pub fn backend(self) -> Backend {
-        match self {
-            Self::Bitcode => Backend::Rocm,
-            Self::HostObject(_) => Backend::Host,
-            _ => Backend::Cuda,
-        }
-    }
 }
 
 /// One unit for a linker. Its structure is checked, and its format is that backend's.
@@ -84,15 +59,4 @@ impl CompileJob {
     pub fn not_a_kernel(&self, expression: &str) -> Error {
         Error::new(ErrorKind::Compile, format!("{}: `{expression}` names no kernel", self.name))
     }
-}
-
-/// What a compiler produced.
-#[derive(Clone, Debug)]
-pub(crate) struct Compiled {
-    /// Ready for [`Modules::load_module`](super::Modules::load_module).
-    pub image: Vec<u8>,
-    /// Warnings, if any.
-    pub log: String,
-    /// Each name expression that was asked for, with its symbol.
-    pub symbols: Vec<(String, String)>,
 }

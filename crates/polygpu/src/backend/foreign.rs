@@ -3,7 +3,7 @@
 use dlpack_ffi::{DLDevice, DLDeviceType};
 
 use super::{DriverContext, MemoryKind, StreamHandle};
-use crate::{Backend, Device, Result};
+use crate::{Backend, Result};
 
 /// Keeps something of another library's alive until it is dropped.
 pub(crate) type Owner = Box<dyn Send + Sync>;
@@ -29,9 +29,9 @@ pub(crate) trait Foreign {
 }
 
 /// Where DLPack says this kind of a device's memory is. What the host reaches too is on no device.
-pub(crate) fn dlpack_device(device: &Device, kind: MemoryKind) -> DLDevice {
-    let own = device.ordinal() as i32;
-    let (device_type, device_id) = match (device.backend(), kind) {
+pub(crate) fn dlpack_device(backend: Backend, ordinal: usize, kind: MemoryKind) -> DLDevice {
+    let own = ordinal as i32;
+    let (device_type, device_id) = match (backend, kind) {
         (Backend::Host, _) => (DLDeviceType::kDLCPU, 0),
         (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
         (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),

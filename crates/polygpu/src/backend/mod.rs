@@ -33,13 +33,12 @@ pub(crate) use host::compile::rewrite_both_ways as rewrite_for_host;
 pub(crate) use launching::*;
 pub use launching::{CachePreference, Swizzle};
 pub(crate) use lazy::*;
-pub use modules::KernelInfo;
 pub(crate) use modules::*;
-pub(crate) use open::{
-    offline_compiler, open_host, open_vendor, read_host_image, read_host_object,
-};
+pub(crate) use open::{offline_compiler, open_host, open_vendor};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;
 pub(crate) use types::*;
 pub use types::{MemoryKind, PointerInfo, Priority};
+
+pub(crate) use crate::types::{Compiled, KernelInfo, LinkFormat};

@@ -3,25 +3,6 @@
 use super::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle};
 use crate::{JitOptions, Result};
 
-/// A kernel as its image declares it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KernelInfo {
-    pub(crate) name: String,
-    pub(crate) argument_sizes: Vec<usize>,
-}
-
-impl KernelInfo {
-    /// The symbol: mangled, unless the kernel is `extern "C"`.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The size of each argument, in bytes.
-    pub fn argument_sizes(&self) -> &[usize] {
-        &self.argument_sizes
-    }
-}
-
 /// Linking, loading and unloading.
 pub(crate) trait Modules {
     /// Makes one image of trusted units. An unresolved symbol is `ErrorKind::Compile`, with a log.

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Driver, KernelInfo, LazyCompiler};
-use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result, Target};
+use super::{Driver, LazyCompiler};
+use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result};
 
 /// Searches for a vendor's library, noting each candidate. `None` for the host, which has none.
 #[allow(
@@ -57,30 +57,6 @@ pub(crate) fn offline_compiler(backend: Backend) -> Result<&'static LazyCompiler
     (COMPILERS[backend as usize].get_or_init(describe).as_ref()).ok_or_else(|| {
         Error::unsupported(format!("this build of polygpu has no `{backend}` backend"))
     })
-}
-
-/// The warp size of an object file, if this build's host backend compiled it.
-#[allow(unused_variables, reason = "`object` is unused without the host backend")]
-pub(crate) fn read_host_object(object: &[u8]) -> Option<u32> {
-    cfg_if::cfg_if! {
-        if #[cfg(all(feature = "host", target_os = "linux"))] {
-            super::host::object_warp_size(object)
-        } else {
-            None
-        }
-    }
-}
-
-/// What an ELF file for a CPU declares. It is `Unsupported` if this build cannot run it.
-#[allow(unused_variables, reason = "`image` is unused without the host backend")]
-pub(crate) fn read_host_image(image: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
-    cfg_if::cfg_if! {
-        if #[cfg(all(feature = "host", target_os = "linux"))] {
-            super::host::read_image(image)
-        } else {
-            Err(Error::unsupported("the image is for a CPU, and this build has no host backend"))
-        }
-    }
 }
 
 fn left_out(backend: Backend) -> Error {

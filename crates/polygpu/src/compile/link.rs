@@ -7,7 +7,7 @@ use super::source::read_at_most;
 use super::{CompileOptions, Destination};
 use crate::backend::{Compiled, LinkFormat, LinkInput};
 use crate::{
-    Backend, Bundle, Context, Device, Error, ErrorKind, JitOptions, Module, Result, Target, image,
+    Backend, Bundle, Context, Device, Error, ErrorKind, JitOptions, Module, Result, Target, format,
 };
 
 /// Relocatable code for [`Context::link`]: it may use the `__device__` functions and variables
@@ -59,7 +59,7 @@ impl Unit {
     }
 
     fn new(name: &str, mut code: Compiled) -> Result<Self> {
-        Ok(Self { name: name.into(), format: image::read_unit(&mut code.image)?, code })
+        Ok(Self { name: name.into(), format: format::read_unit(&mut code.image)?, code })
     }
 
     /// The backend that links it.

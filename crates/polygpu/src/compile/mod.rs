@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod includes;
 mod link;
 mod mirror;
+mod offline;
 mod options;
 mod pipeline;
 pub(crate) mod source;

@@ -8,8 +8,8 @@ use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
 use crate::backend::ExecutableHandle;
 use crate::memory::Allocation;
-use crate::native::OnDrop;
 use crate::order::Access;
+use crate::order::OnDrop;
 use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, Result, Stream};
 
 /// A graph that is ready for [`Stream::replay`].

@@ -54,7 +54,7 @@ impl Graph {
             });
             let mut dependencies: Vec<_> =
                 node.dependencies.iter().filter_map(|node| indices.get(&node.0).copied()).collect();
-            crate::sort::by(&mut dependencies, Ord::cmp);
+            dependencies.sort_unstable();
             Node { kind: node.kind, dependencies, kernel }
         });
         Ok(described.collect())

@@ -7,7 +7,7 @@ use super::recorder::Identity;
 use super::uses::{Claims, Uses};
 use crate::backend::{Attributes, DriverContext, GraphHandle, NodeHandle};
 use crate::kernel::Function;
-use crate::native::Native;
+use crate::order::Native;
 use crate::sync::lock;
 use crate::{Context, Result};
 

@@ -175,7 +175,7 @@ pub fn export<T: TensorElement>(
     let axes = loan.axes.as_mut_ptr();
     let dl_tensor = DLTensor {
         data: pointer(if view.is_empty() { 0 } else { region.place().address() }),
-        device: dlpack_device(device, kind),
+        device: dlpack_device(device.backend(), device.ordinal(), kind),
         ndim: shape.len() as i32,
         dtype: data_type::<T>(),
         shape: axes,
@@ -261,7 +261,7 @@ pub unsafe fn import<T: TensorElement>(
     };
     let device = stream.context().device();
     let (DLDevice { device_type, device_id }, own) =
-        (tensor.device, dlpack_device(device, MemoryKind::Device));
+        (tensor.device, dlpack_device(device.backend(), device.ordinal(), MemoryKind::Device));
     if (device_type, device_id) != (own.device_type, own.device_id) {
         let message = format!(
             "the tensor is on device {device_id} of DLPack's type {}, not on {device}",

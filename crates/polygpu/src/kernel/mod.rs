@@ -9,6 +9,7 @@ mod load;
 mod module;
 mod occupancy;
 mod parameters;
+mod select;
 mod shape;
 mod tensor_map;
 

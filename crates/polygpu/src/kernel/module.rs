@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::global::Globals;
 use crate::backend::{Compiled, KernelInfo, ModuleHandle};
-use crate::native::OnDrop;
+use crate::order::OnDrop;
 use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
 
 /// Kernels loaded into a context. Clones share them.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 
 use crate::backend::{Address, MemoryKind, address};
-use crate::native::Native;
+use crate::order::Native;
 use crate::{Capabilities, Context, Error, Result};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;

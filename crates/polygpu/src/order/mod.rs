@@ -7,12 +7,14 @@
 //! Locks are taken in this order: one timeline's queue, one tracker, then the leaves (marks,
 //! spare events, the retired list). No thread holds two queues, or two trackers.
 
+mod native;
 mod pending;
 mod retired;
 mod streams;
 mod timeline;
 mod tracker;
 
+pub(crate) use native::{Native, OnDrop, PooledEvent};
 pub(crate) use pending::Pending;
 pub(crate) use retired::RetiredList;
 pub(crate) use streams::StreamSet;

@@ -7,7 +7,7 @@ use litemap::LiteMap;
 use super::{Pending, Timeline};
 use crate::Result;
 use crate::backend::{Owner, Priority, StreamHandle};
-use crate::native::Native;
+use crate::order::Native;
 use crate::sync::lock;
 
 pub(crate) struct StreamSet {

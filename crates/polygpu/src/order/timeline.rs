@@ -11,7 +11,7 @@ use super::pending::Point;
 use super::tracker::{self, Access, Obstacle};
 use crate::Result;
 use crate::backend::{DriverContext, EventHandle, EventKind, StreamHandle};
-use crate::native::{Native, PooledEvent};
+use crate::order::{Native, PooledEvent};
 use crate::sync::{lock, try_lock};
 
 /// An event that fires after the operations up to `sequence`.

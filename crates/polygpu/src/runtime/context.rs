@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use super::{Device, probe};
 use crate::backend::{DriverContext, MemoryKind};
 use crate::memory::Cache;
-use crate::native::Native;
+use crate::order::Native;
 use crate::order::{RetiredList, StreamSet};
 use crate::transfer::Pipeline;
 use crate::vmm::Mapper;

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Backend, Capabilities, Context, Limits, PciAddress, Runtime, Uuid, Version};
+use super::{Context, Runtime};
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
-use crate::{Error, Result, Target, process};
+use crate::{
+    Backend, Capabilities, Error, Limits, PciAddress, Result, Target, Uuid, Version, process,
+};
 
 /// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
 #[derive(Clone, PartialEq, Eq)]
@@ -56,7 +58,7 @@ impl Device {
 
     /// What to [compile](crate::Bundle::compile) for, to run on exactly this kind of device.
     pub fn target(&self) -> Target {
-        Target::of(self)
+        Target::of(self.backend(), self.architecture(), self.warp_size())
     }
 
     /// Where it sits on the bus. Host devices have no address.

@@ -2,10 +2,8 @@
 
 mod context;
 mod device;
-mod host_options;
 mod peers;
 mod probe;
-mod properties;
 mod reclaim;
 
 use std::fmt;
@@ -13,12 +11,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub use context::Context;
 pub use device::Device;
-pub use host_options::HostOptions;
-pub use probe::{Attempt, Probe};
-pub use properties::{Backend, Capabilities, Limits, PciAddress, Uuid, Version};
+pub use probe::Probe;
 
 use crate::backend::{self, Driver};
-use crate::{Error, ErrorKind, Result, process};
+use crate::{Backend, Error, ErrorKind, HostOptions, Result, Version, process};
 
 /// One loaded backend. Several can be live in a process.
 ///

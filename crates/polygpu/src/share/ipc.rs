@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::wire::{Kind, Record, malformed};
 use crate::backend::EventHandle;
 use crate::memory::{Allocation, byte_size, owner_methods};
-use crate::native::OnDrop;
+use crate::order::OnDrop;
 use crate::{Buffer, Capabilities, Context, Result, Stream};
 
 /// Names an [`IpcBuffer`] or an [`IpcEvent`] to another process on the same machine, as plain bytes.

@@ -12,7 +12,7 @@ use super::crew::Crew;
 use super::{TransferOptions, cpu};
 use crate::backend::{Address, EventKind, Place, Priority, StreamHandle};
 use crate::memory::Pinned;
-use crate::native::{Native, PooledEvent};
+use crate::order::{Native, PooledEvent};
 use crate::sync::{lock, try_lock};
 use crate::{Context, Result};
 

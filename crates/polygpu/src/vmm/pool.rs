@@ -280,7 +280,7 @@ impl SleepingPool {
         let mut members = roster.live();
         members.retain(|member| !member.is(State::Awake) && is_chosen(member));
         // Saved ones first, so that their copies overlap the mapping of the rest.
-        crate::sort::by(&mut members, |a, b| b.is(State::Saved).cmp(&a.is(State::Saved)));
+        members.sort_by_key(|member| !member.is(State::Saved));
         let restored = self.drain(members.iter().try_for_each(|member| {
             member.sleeper.pieces.iter().try_for_each(|piece| {
                 member.sleeper.map(self.context(), piece)?;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use smallvec::{SmallVec, smallvec};
 
 use crate::backend::{Address, Grant, Location, PhysicalHandle, Protection, Transport};
-use crate::native::Native;
+use crate::order::Native;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, process};
 
@@ -205,7 +205,7 @@ impl Range {
             smallvec![(space.ordinal, protection.unwrap_or(Protection::ReadWrite))];
         if protection.is_none() {
             grants.extend(table.peers.iter().map(|&peer| (peer, Protection::ReadWrite)));
-            crate::sort::by(&mut grants, Ord::cmp);
+            grants.sort();
         }
         // SAFETY: the addresses are reserved and free, and the memory is live.
         space.native.call(|driver| unsafe { driver.map(address, bytes, physical.handle) })?;

@@ -10,7 +10,7 @@ use crate::backend::vendor::{bytes_at, c_string, call, release, text, within};
 use crate::backend::{
     Address, Compiled, LazyCompiler, LinkFormat, LinkInput, ModuleHandle, Modules,
 };
-use crate::{Error, ErrorKind, JitOptions, Result, image};
+use crate::{Error, ErrorKind, JitOptions, Result, format};
 
 const LOG_BYTES: usize = 64 << 10;
 
@@ -83,7 +83,7 @@ impl Modules for Context {
                 LinkFormat::NvccLibrary => CU_JIT_INPUT_LIBRARY,
                 _ => CU_JIT_INPUT_CUBIN,
             };
-            let (mut copy, name) = (image::for_driver(unit.bytes), c_string(unit.name)?);
+            let (mut copy, name) = (format::for_driver(unit.bytes), c_string(unit.name)?);
             let len = unit.bytes.len() + usize::from(unit.format == LinkFormat::Ptx);
             // SAFETY: the copy is that long with its terminator, and the driver keeps its own.
             unsafe {
@@ -123,7 +123,7 @@ impl Modules for Context {
     }
 
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
-        let (image, mut jit) = (image::for_driver(image), Jit::new(jit));
+        let (image, mut jit) = (format::for_driver(image), Jit::new(jit));
         let (count, options, values) = jit.lists();
         // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
         // driver is told.

@@ -4,12 +4,10 @@
 //! `kernels` loads. Each stream is a `queue` with a thread, which shares a launch's blocks with
 //! the `pool`. Within a block, the image's own code runs the threads.
 
-mod abi;
 pub(super) mod compile;
 mod copies;
 mod foreign;
 mod graphs;
-mod image;
 mod ipc;
 mod kernels;
 mod library;
@@ -28,13 +26,11 @@ mod workspace;
 
 use std::sync::Arc;
 
-pub(crate) use self::compile::{lazy as lazy_compiler, object_warp_size};
-pub(crate) use self::image::read as read_image;
+pub(crate) use self::compile::lazy as lazy_compiler;
 use self::memory::{Budget, Ranges};
 use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
+use crate::format::host::{self as image, ARCHITECTURE, abi};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};
-
-const ARCHITECTURE: &str = std::env::consts::ARCH;
 
 /// Presents the devices that `options` describes. It starts no thread and needs no compiler.
 pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {

@@ -5,7 +5,7 @@ use polygpu_sys::hip::*;
 use super::context::Context;
 use crate::backend::vendor::{c_string, release, within};
 use crate::backend::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle, Modules, address};
-use crate::{JitOptions, Result, image};
+use crate::{JitOptions, Result, format};
 
 impl Modules for Context {
     unsafe fn link(
@@ -19,7 +19,7 @@ impl Modules for Context {
     }
 
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
-        let image = image::for_driver(image);
+        let image = format::for_driver(image);
         // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.
         let module: hipModule_t =
             unsafe { within!(self, get!(hipModuleLoadData(image.as_ptr().cast()))) }?;

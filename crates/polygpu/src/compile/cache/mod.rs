@@ -169,7 +169,7 @@ impl DiskCache {
 
     fn evict(&self) {
         let mut items = self.items().unwrap_or_default();
-        crate::sort::by(&mut items, |a, b| b.used.cmp(&a.used));
+        items.sort_by_key(|item| std::cmp::Reverse(item.used));
         let mut bytes = 0;
         for (index, item) in items.iter().enumerate() {
             bytes += item.bytes;

@@ -9,7 +9,6 @@ mod unit;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::object::warp_size as object_warp_size;
 use self::rewrite::KernelForm;
 use self::scratch::Scratch;
 use self::toolchain::{Outcome, Toolchain};

@@ -2,7 +2,7 @@
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
-use crate::backend::host::abi;
+use crate::format::host::marker_symbol;
 
 const SECTION: &str = ".polygpu.instance";
 
@@ -33,17 +33,7 @@ pub(super) fn instance(object: &[u8], index: usize) -> Option<String> {
     symbol.name().ok().map(String::from)
 }
 
-fn marker_symbol(warp_size: u32) -> String {
-    format!("__polygpu_unit_{}_{warp_size}", abi::VERSION)
-}
-
 /// C++ that marks an object as one for the linker.
 pub(super) fn marker(warp_size: u32) -> String {
     format!("extern \"C\" {{ __attribute__((weak)) char {}; }}\n", marker_symbol(warp_size))
-}
-
-/// What an object's [`marker`] says, if it has one of this version.
-pub(crate) fn warp_size(object: &[u8]) -> Option<u32> {
-    let file = object::File::parse(object).ok()?;
-    [32, 64].into_iter().find(|&lanes| file.symbol_by_name(&marker_symbol(lanes)).is_some())
 }

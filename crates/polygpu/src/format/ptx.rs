@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::{Target, damaged};
-use crate::backend::KernelInfo;
+use crate::KernelInfo;
 use crate::{Result, Version};
 
 /// PTX as the driver takes it, and what it declares.

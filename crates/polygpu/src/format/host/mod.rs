@@ -1,4 +1,6 @@
-//! What a compiled image says of itself, read without running any of it.
+//! What an image of the host backend says of itself, read without running any of it.
+
+pub(crate) mod abi;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
@@ -9,14 +11,15 @@ use object::{
     SymbolKind,
 };
 
-use super::{ARCHITECTURE, abi};
-use crate::backend::KernelInfo;
+use crate::KernelInfo;
 use crate::{Error, ErrorKind, Result, Target};
+
+pub(crate) const ARCHITECTURE: &str = std::env::consts::ARCH;
 
 /// A GPU takes 32 KiB of arguments at most.
 const MAX_ARGUMENTS: usize = 32 << 10;
 
-pub(super) struct Image {
+pub(crate) struct Image {
     pub warp_size: u32,
     /// Where the [`abi::Module`] is, from the start of the loaded image.
     pub module_offset: usize,
@@ -27,7 +30,7 @@ pub(super) struct Image {
     pub has_initialisers: bool,
 }
 
-pub(super) struct ImageKernel {
+pub(crate) struct ImageKernel {
     pub name: String,
     /// Where the [`abi::Kernel`] is, from the start of the loaded image.
     pub offset: usize,
@@ -37,7 +40,7 @@ pub(super) struct ImageKernel {
 }
 
 /// A writable variable of the user's.
-pub(super) struct Variable {
+pub(crate) struct Variable {
     pub name: String,
     /// From the start of the loaded image.
     pub offset: usize,
@@ -51,17 +54,28 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
     Ok((Target::host(image.warp_size), kernels.collect()))
 }
 
+/// The symbol that marks an object as one for the linker.
+pub(crate) fn marker_symbol(warp_size: u32) -> String {
+    format!("__polygpu_unit_{}_{warp_size}", abi::VERSION)
+}
+
+/// What an object's [`marker_symbol`] says, if it has one of this version.
+pub(crate) fn object_warp_size(object: &[u8]) -> Option<u32> {
+    let file = object::File::parse(object).ok()?;
+    [32, 64].into_iter().find(|&lanes| file.symbol_by_name(&marker_symbol(lanes)).is_some())
+}
+
 /// An image that is whole, but not for this build. A bundle passes over such an entry.
 fn foreign(reason: impl std::fmt::Display) -> Error {
     invalid(reason).with_kind(ErrorKind::Unsupported)
 }
 
-pub(super) fn invalid(reason: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(reason: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidImage, format!("the host backend cannot load the image: {reason}"))
 }
 
 impl Image {
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         let file = object::File::parse(bytes).map_err(invalid)?;
         // The loader would map past the end of a truncated file, and die of it.
         file.segments().try_for_each(|segment| segment.data().map(drop)).map_err(invalid)?;

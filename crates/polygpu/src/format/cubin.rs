@@ -8,8 +8,8 @@ use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 use super::elf::{self, Header, Sections};
 use super::{Target, damaged};
+use crate::KernelInfo;
 use crate::Result;
-use crate::backend::KernelInfo;
 
 /// In a symbol's `st_other`: it is a kernel.
 const ENTRY: u8 = 0x10;
@@ -90,7 +90,7 @@ fn argument_sizes(section: &[u8]) -> Result<Vec<usize>> {
             parameters.push((usize::from(u16::from_le_bytes([o0, o1])), size as usize));
         }
     }
-    crate::sort::by(&mut parameters, Ord::cmp);
+    parameters.sort();
     if parameters.iter().enumerate().any(|(index, &(ordinal, _))| index != ordinal) {
         return Err(damaged("a kernel's parameters are not numbered in a row"));
     }

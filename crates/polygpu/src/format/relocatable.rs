@@ -6,7 +6,7 @@ use object::read::archive::ArchiveFile;
 
 use super::container::{Fields, check_size};
 use super::{BITCODE_MAGIC, Image, ImageFormat, damaged, elf, fatbin};
-use crate::backend::{self, LinkFormat};
+use crate::types::LinkFormat;
 use crate::{Error, ErrorKind, Result};
 
 /// The format of `bytes`. PTX is cleaned in place.
@@ -40,7 +40,7 @@ pub(crate) fn read(bytes: &mut Vec<u8>) -> Result<LinkFormat> {
         Some(_) if elf::parse(bytes)?.1.section_by_name(LE, b"__nv_relfatbin").is_some() => {
             Ok(LinkFormat::NvccObject)
         }
-        Some(_) => match backend::read_host_object(bytes) {
+        Some(_) => match super::read_host_object(bytes) {
             Some(warp_size) => Ok(LinkFormat::HostObject(warp_size)),
             None => refuse("it has no relocatable device code that this build knows"),
         },

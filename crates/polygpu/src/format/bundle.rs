@@ -6,10 +6,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::container::{Entry, check_size};
-use super::fit::fit;
 use super::notes::{self, Note};
 use super::{Image, Target, fatbin, offload};
-use crate::{CompileOptions, Device, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// [`Image`]s for several targets, stored as one file in clang's offload bundle format.
 ///
@@ -39,18 +38,6 @@ impl Bundle {
     /// One without images.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// [Compiles](Image::compile) `source` for each of `targets`.
-    pub fn compile(source: &str, targets: &[Target], options: &CompileOptions) -> Result<Self> {
-        if targets.is_empty() {
-            return Err(Error::invalid("a bundle needs at least one target"));
-        }
-        let mut bundle = Self::new();
-        for target in targets {
-            bundle.insert(Image::compile(source, target, options)?);
-        }
-        Ok(bundle)
     }
 
     /// Reads and checks an offload bundle, a fatbin, or a single image. It runs none of the code.
@@ -121,33 +108,6 @@ impl Bundle {
     /// These are not written back.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.skipped.iter().map(|(name, reason)| (&**name, &**reason))
-    }
-
-    /// The best image for `device`: machine code for exactly it, then compatible machine code,
-    /// then the newest PTX. The error lists the bundle's targets and the device's.
-    pub fn select(&self, device: &Device) -> Result<&Image> {
-        self.suited_to(device).next().ok_or_else(|| self.nothing_for(device))
-    }
-
-    /// The images that run on `device`, the best first.
-    pub(crate) fn suited_to(&self, device: &Device) -> impl Iterator<Item = &Image> {
-        let fit = |image: &Image| fit(image.target(), device.architecture(), device.warp_size());
-        let mut suited: Vec<_> = self.images.iter().filter(|image| fit(image).is_some()).collect();
-        crate::sort::by(&mut suited, |a, b| fit(b).cmp(&fit(a)));
-        suited.into_iter()
-    }
-
-    pub(crate) fn nothing_for(&self, device: &Device) -> Error {
-        let skipped = self.skipped().map(|(name, reason)| format!("{name} (skipped: {reason})"));
-        let all: Vec<_> =
-            self.images.iter().map(|image| image.target().to_string()).chain(skipped).collect();
-        let has = if all.is_empty() { "nothing".into() } else { all.join(", ") };
-        let needs = device.target();
-        Error::new(
-            ErrorKind::InvalidImage,
-            format!("no image runs on {device}: the file has {has}"),
-        )
-        .with_advice(format!("build it for the target {needs}"))
     }
 
     /// The file. The same images always give the same bytes.

@@ -5,10 +5,10 @@ use super::target::{Nvidia, Scope};
 use crate::Backend;
 
 /// More is better: the kind of match, then the newer architecture, then the narrower target.
-pub(super) type Fit = (Match, u32, usize);
+pub(crate) type Fit = (Match, u32, usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Match {
+pub(crate) enum Match {
     Ptx,
     Compatible,
     Exact,
@@ -26,7 +26,7 @@ const GENERIC: [(&str, &str); 7] = [
 ];
 
 /// How well `code` suits a device with this architecture. `None` if it does not run there.
-pub(super) fn fit(code: &Target, architecture: &str, warp_size: u32) -> Option<Fit> {
+pub(crate) fn fit(code: &Target, architecture: &str, warp_size: u32) -> Option<Fit> {
     match code.backend() {
         Backend::Cuda => nvidia(Nvidia::parse(code.name())?, Nvidia::parse(architecture)?.number),
         Backend::Rocm => amd(code.name(), architecture),

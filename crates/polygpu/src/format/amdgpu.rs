@@ -5,7 +5,7 @@ use object::read::elf::SectionHeader;
 use rmpv::ValueRef;
 
 use super::{Target, damaged, elf};
-use crate::backend::KernelInfo;
+use crate::KernelInfo;
 use crate::{Backend, Error, Result};
 
 const NT_AMDGPU_METADATA: u32 = 32;

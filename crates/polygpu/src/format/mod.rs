@@ -8,7 +8,8 @@ mod cubin;
 mod elf;
 mod fatbin;
 mod fit;
-mod jit;
+#[cfg(all(feature = "host", target_os = "linux"))]
+pub(crate) mod host;
 mod notes;
 mod offload;
 mod ptx;
@@ -20,13 +21,12 @@ use std::fmt;
 use object::elf::{EM_AMDGPU, EM_CUDA};
 
 pub use bundle::Bundle;
-pub use jit::JitOptions;
+pub(crate) use fit::fit;
 pub(crate) use relocatable::read as read_unit;
 pub use target::Target;
 
-use crate::backend::{self, Compiled, KernelInfo};
-use crate::compile::Destination;
-use crate::{CompileOptions, Error, ErrorKind, Result, Version};
+use crate::types::Compiled;
+use crate::{Error, ErrorKind, KernelInfo, Result, Version};
 
 const BITCODE_MAGIC: &[u8] = b"BC\xc0\xde";
 
@@ -68,13 +68,6 @@ pub struct Image {
 }
 
 impl Image {
-    /// Compiles `source` as [`Context::compile`](crate::Context::compile) would for such a device.
-    /// It needs the target's compiler, but no driver.
-    pub fn compile(source: &str, target: &Target, options: &CompileOptions) -> Result<Self> {
-        let compiled = Destination::offline(target)?.compile(source, options, false)?;
-        Ok(Self { target: target.clone(), ..Self::from_compiled(compiled)? })
-    }
-
     /// Reads and checks PTX, a cubin, an AMD code object or an image of the host backend.
     /// [`Bundle::from_bytes`] also takes the files that hold several.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -86,6 +79,11 @@ impl Image {
     pub(crate) fn from_compiled(compiled: Compiled) -> Result<Self> {
         let Compiled { image, log, symbols } = compiled;
         Ok(Self { log, symbols, ..Self::read(image)?.ok_or_else(unknown_format)? })
+    }
+
+    /// The same code under the name that it was compiled for, which may say more than the code.
+    pub(crate) fn named(self, target: &Target) -> Self {
+        Self { target: target.clone(), ..self }
     }
 
     /// `None` if it is in no known format, and `Unsupported` if it is whole but of no use here.
@@ -107,7 +105,7 @@ impl Image {
             }
             Some(_) => {
                 elf::parse(&bytes)?;
-                (ImageFormat::SharedObject, backend::read_host_image(&bytes)?)
+                (ImageFormat::SharedObject, read_host_image(&bytes)?)
             }
             None => {
                 let Some(ptx) = ptx::read(&bytes)? else { return Ok(None) };
@@ -115,7 +113,7 @@ impl Image {
                 (ImageFormat::Ptx, (ptx.target, ptx.kernels))
             }
         };
-        crate::sort::by(&mut kernels, |a, b| a.name.cmp(&b.name));
+        kernels.sort_by(|a, b| a.name.cmp(&b.name));
         let (symbols, log) = Default::default();
         Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log }))
     }
@@ -172,6 +170,30 @@ pub(crate) fn for_driver(image: &[u8]) -> Vec<u64> {
     let mut words = vec![0u64; image.len() / size_of::<u64>() + 1];
     bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
     words
+}
+
+/// The warp size of an object file, if this build's host backend compiled it.
+#[allow(unused_variables, reason = "`object` is unused without the host backend")]
+fn read_host_object(object: &[u8]) -> Option<u32> {
+    cfg_if::cfg_if! {
+        if #[cfg(all(feature = "host", target_os = "linux"))] {
+            host::object_warp_size(object)
+        } else {
+            None
+        }
+    }
+}
+
+/// What an ELF file for a CPU declares. It is `Unsupported` if this build cannot run it.
+#[allow(unused_variables, reason = "`image` is unused without the host backend")]
+fn read_host_image(image: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
+    cfg_if::cfg_if! {
+        if #[cfg(all(feature = "host", target_os = "linux"))] {
+            host::read(image)
+        } else {
+            Err(Error::unsupported("the image is for a CPU, and this build has no host backend"))
+        }
+    }
 }
 
 fn damaged(problem: impl fmt::Display) -> Error {

@@ -1,34 +1,35 @@
-//! What the library and a compiled image agree on. `include/launch.h` declares the same for C++.
+//! What the library and a compiled image agree on. The host backend's `include/launch.h`
+//! declares the same for C++.
 
 use std::ffi::c_void;
 
 /// Goes up with every change to this file, so that an older image is refused.
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 /// The one symbol that an image exports: a [`Module`].
-pub(super) const MODULE_SYMBOL: &str = "__polygpu_module";
+pub(crate) const MODULE_SYMBOL: &str = "__polygpu_module";
 /// The static [`Kernel`] inside each `__global__` function.
-pub(super) const KERNEL_VARIABLE: &str = "__polygpu_kernel";
+pub(crate) const KERNEL_VARIABLE: &str = "__polygpu_kernel";
 
-pub(super) const MAX_THREADS: u32 = 1024;
-pub(super) const MAX_SHARED_BYTES: usize = 64 << 10;
+pub(crate) const MAX_THREADS: u32 = 1024;
+pub(crate) const MAX_SHARED_BYTES: usize = 64 << 10;
 /// The stack of one fiber.
-pub(super) const STACK_BYTES: usize = 256 << 10;
+pub(crate) const STACK_BYTES: usize = 256 << 10;
 /// Below each stack. It is a whole number of pages, whatever their size.
-pub(super) const GUARD_BYTES: usize = 64 << 10;
-pub(super) const STACK_STRIDE: usize = GUARD_BYTES + STACK_BYTES;
+pub(crate) const GUARD_BYTES: usize = 64 << 10;
+pub(crate) const STACK_STRIDE: usize = GUARD_BYTES + STACK_BYTES;
 
 /// Runs `count` blocks on the calling thread, from the linear index `first` on.
-pub(super) type RunBlocks = unsafe extern "C" fn(launch: *const Launch, first: u64, count: u64);
+pub(crate) type RunBlocks = unsafe extern "C" fn(launch: *const Launch, first: u64, count: u64);
 
 #[repr(C)]
-pub(super) struct Module {
+pub(crate) struct Module {
     pub abi_version: u32,
     pub warp_size: u32,
     pub run_blocks: RunBlocks,
 }
 
 #[repr(C)]
-pub(super) struct Kernel {
+pub(crate) struct Kernel {
     pub run_threads: *const c_void,
     pub argument_sizes: *const usize,
     pub argument_count: u32,
@@ -37,7 +38,7 @@ pub(super) struct Kernel {
 }
 
 #[repr(C)]
-pub(super) struct Launch {
+pub(crate) struct Launch {
     pub kernel: *const Kernel,
     /// Packed, without padding.
     pub arguments: *const u8,

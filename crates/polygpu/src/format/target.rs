@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Backend, Device, Error, Result};
+use crate::{Backend, Error, Result};
 
 /// An architecture to compile for, parsed from the vendor's name for it.
 ///
@@ -43,10 +43,11 @@ impl Target {
         if self.backend == Backend::Host { std::env::consts::ARCH } else { &self.name }
     }
 
-    pub(crate) fn of(device: &Device) -> Self {
-        match device.backend() {
-            Backend::Host => Self::host(device.warp_size()),
-            backend => Self { backend, name: device.architecture().into() },
+    /// What a device of this backend, architecture and warp size runs best.
+    pub(crate) fn of(backend: Backend, architecture: &str, warp_size: u32) -> Self {
+        match backend {
+            Backend::Host => Self::host(warp_size),
+            backend => Self { backend, name: architecture.into() },
         }
     }
 
