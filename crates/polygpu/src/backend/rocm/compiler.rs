@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::OnceLock;
 
 use polygpu_sys::comgr;
@@ -10,16 +10,16 @@ use polygpu_sys::hiprtc::*;
 use polygpu_sys::search::Library;
 
 use crate::backend::vendor::search::{Search, open_error, require_symbols};
-use crate::backend::vendor::{Table, c_string, call, get, rtc, text_at};
+use crate::backend::vendor::{Table, call, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude};
 use crate::{Backend, Error, Result};
 
 /// hipRTC makes a file of this name, so the user's, which may be a path, is only in `#line`.
 const PROGRAM: &CStr = c"polygpu.cu";
 
-struct Hiprtc {
-    functions: Functions,
-    path: PathBuf,
+pub(super) struct Hiprtc {
+    pub functions: Functions,
+    pub path: PathBuf,
     files: Vec<PathBuf>,
     /// The processors that it knows, if that can be found out.
     processors: OnceLock<Option<Vec<String>>>,
@@ -125,43 +125,8 @@ impl Compiler for Hiprtc {
         self.files.clone()
     }
 
-    /// It links for the current device.
     fn link(&self, units: &[LinkInput<'_>]) -> Result<Compiled> {
-        let mut state = hiprtcLinkState::NULL;
-        // SAFETY: there are no options, and the output is a local.
-        unsafe { call!(self, hiprtcLinkCreate(0, null_mut(), null_mut(), &mut state)) }?;
-        let linked = units.iter().enumerate().try_for_each(|(index, unit)| {
-            // It makes a file of each name.
-            let name = c_string(format!("unit{index}.bc"))?;
-            let (kind, bytes) =
-                (HIPRTC_JIT_INPUT_LLVM_BITCODE, unit.bytes.as_ptr().cast_mut().cast());
-            // SAFETY: it only reads the bytes, which are that long.
-            unsafe {
-                call!(
-                    self,
-                    hiprtcLinkAddData(
-                        state,
-                        kind,
-                        bytes,
-                        unit.bytes.len(),
-                        name.as_ptr(),
-                        0,
-                        null_mut(),
-                        null_mut()
-                    )
-                )
-            }
-        });
-        // SAFETY: the state owns the output, which is copied before it is destroyed.
-        unsafe {
-            let image = linked.and_then(|()| {
-                let (mut start, mut len) = (null_mut(), 0);
-                call!(self, hiprtcLinkComplete(state, &mut start, &mut len))?;
-                Ok(crate::backend::vendor::bytes_at(start, len))
-            });
-            let _ = call!(self, hiprtcLinkDestroy(state));
-            Ok(Compiled { image: image?, log: String::new(), symbols: Vec::new() })
-        }
+        self.link_bitcode(units)
     }
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {

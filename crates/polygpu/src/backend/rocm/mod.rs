@@ -10,6 +10,7 @@ mod device;
 mod foreign;
 mod graphs;
 mod kernels;
+mod link;
 mod memory;
 mod modules;
 mod peers;
