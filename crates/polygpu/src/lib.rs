@@ -77,7 +77,7 @@ pub use stream::{Completion, Event, SignalOp, Signals, Stream, Word};
 pub use transfer::{Copy2d, TransferOptions};
 pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
-    PciAddress, Rejected, Result, Uuid, Version,
+    PciAddress, Rejected, Result, StateReason, Uuid, Version,
 };
 use types::{env, process, sync};
 pub use vmm::growable::{GrowOptions, GrowableBuffer};

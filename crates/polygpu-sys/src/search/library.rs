@@ -1,6 +1,5 @@
 //! An open library, and the reasons why one does not open.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{Candidate, Wanted, os};
@@ -13,33 +12,22 @@ pub struct Library {
 }
 
 /// Why a candidate did not open.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum OpenError {
     /// There is no such file.
+    #[error("not found")]
     NotFound,
     /// It is built for another processor or word size.
+    #[error("built for another architecture than {}", std::env::consts::ARCH)]
     WrongArchitecture,
     /// It needs this library, or this version of one, which the loader cannot find.
+    #[error("needs {0}, which was not found")]
     MissingDependency(String),
     /// Anything else, in the loader's words.
+    #[error("{0}")]
     Unloadable(String),
 }
-
-impl fmt::Display for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotFound => f.write_str("not found"),
-            Self::WrongArchitecture => {
-                write!(f, "built for another architecture than {}", std::env::consts::ARCH)
-            }
-            Self::MissingDependency(name) => write!(f, "needs {name}, which was not found"),
-            Self::Unloadable(reason) => f.write_str(reason),
-        }
-    }
-}
-
-impl std::error::Error for OpenError {}
 
 impl Library {
     /// Opens a candidate for `wanted`.

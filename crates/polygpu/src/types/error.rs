@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 /// The result of a polygpu call.
@@ -20,7 +21,7 @@ pub enum ErrorKind {
     InvalidArgument,
     /// Objects of two contexts were used together.
     WrongContext,
-    /// The object cannot be used at the moment.
+    /// The object cannot be used at the moment. [`Error::state_reason`] says why.
     InvalidState,
     /// Device or host memory ran out. The context stays usable.
     OutOfMemory,
@@ -44,24 +45,79 @@ pub enum ErrorKind {
     Io,
     /// Any other failure of a driver call.
     Driver,
+    /// A wait reached its time limit. What it waited for goes on.
+    TimedOut,
+}
+
+/// Why an object cannot be used at the moment, from [`Error::state_reason`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StateReason {
+    /// A [`HostRead`](crate::HostRead) of the buffer is out, and the call would write it.
+    HostIsReading,
+    /// A [`HostWrite`](crate::HostWrite) of the buffer is out.
+    HostIsWriting,
+    /// The buffer's [pool](crate::SleepingPool) is asleep.
+    Asleep,
+    /// The stream is recording a graph, and the call cannot be part of one.
+    Capturing,
+    /// The stream belongs to a capture that has ended.
+    CaptureEnded,
+    /// The call needs the object to itself, and something else still holds it.
+    StillShared,
+    /// The process is exiting, and the drivers have shut down.
+    Exiting,
+    /// Anything else. The message says what.
+    Other,
 }
 
 /// A failure: its portable [kind](Error::kind), the vendor call behind it, and what to do.
 ///
 /// `Debug` prints the same text as `Display`, so that returning one from `main` reads well.
-#[derive(Clone)]
+///
+/// Code that is built on polygpu can report its own failures in the same type:
+///
+/// ```
+/// use polygpu::{Error, ErrorKind};
+///
+/// let cause = "12x".parse::<u32>().unwrap_err();
+/// let error = Error::new(ErrorKind::InvalidArgument, "the batch size is not a number")
+///     .with_advice("pass a whole number, such as 12")
+///     .with_source(cause);
+/// assert!(std::error::Error::source(&error).unwrap().is::<std::num::ParseIntError>());
+/// ```
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Arc<Details>);
 
-#[derive(Clone)]
+// Only the source's unknown type keeps the compiler from seeing these. It is never changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+#[derive(Clone, Debug, thiserror::Error)]
 struct Details {
     kind: ErrorKind,
+    reason: StateReason,
     message: String,
     native: Option<Native>,
     advice: Option<String>,
     log: Option<String>,
+    source: Option<Source>,
 }
 
-#[derive(Clone)]
+/// A shared cause. It is no error itself, so that `source` gives the cause and not the `Arc`.
+#[derive(Clone, Debug)]
+struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+#[derive(Clone, Debug)]
 struct Native {
     call: &'static str,
     code: i32,
@@ -69,16 +125,26 @@ struct Native {
 }
 
 impl Error {
+    /// An error of this kind. The message is one sentence, with no capital and no full stop.
     #[cold]
-    #[inline(never)]
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind,
+            reason: StateReason::Other,
             message: message.into(),
             native: None,
             advice: None,
             log: None,
+            source: None,
         }))
+    }
+
+    /// An error of the kind [`ErrorKind::InvalidState`], with its reason.
+    #[cold]
+    pub fn invalid_state(reason: StateReason, message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::InvalidState, message);
+        Arc::make_mut(&mut error.0).reason = reason;
+        error
     }
 
     #[cold]
@@ -102,27 +168,41 @@ impl Error {
             std::io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
             _ => ErrorKind::Io,
         };
-        Self::new(kind, format!("could not {action}: {error}"))
+        Self::new(kind, format!("could not {action}: {error}")).with_source(error)
     }
 
-    /// Names the vendor call that failed, and its status.
-    #[cfg(any(feature = "cuda", feature = "rocm"))]
-    pub(crate) fn with_native(mut self, call: &'static str, code: i32, name: String) -> Self {
+    /// Names the vendor call that failed, with the number and the name of its status.
+    #[must_use]
+    pub fn with_native(mut self, call: &'static str, code: i32, name: String) -> Self {
         Arc::make_mut(&mut self.0).native = Some(Native { call, code, name });
         self
     }
 
+    /// Says what to do about it.
     #[cold]
-    #[inline(never)]
-    pub(crate) fn with_advice(mut self, advice: impl Into<String>) -> Self {
+    #[must_use]
+    pub fn with_advice(mut self, advice: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).advice = Some(advice.into());
         self
     }
 
+    /// Attaches the output of a compiler or another tool. A blank one counts as none.
     #[cold]
-    #[inline(never)]
-    pub(crate) fn with_log(mut self, log: impl Into<String>) -> Self {
+    #[must_use]
+    pub fn with_log(mut self, log: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).log = Some(log.into()).filter(|log| !log.trim().is_empty());
+        self
+    }
+
+    /// Keeps the error that caused this one, as its [`source`](std::error::Error::source).
+    /// The message stays as it is.
+    #[cold]
+    #[must_use]
+    pub fn with_source(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Source(source.into().into()));
         self
     }
 
@@ -133,12 +213,7 @@ impl Error {
 
     /// The message and the vendor's status, without the log and the advice.
     pub fn summary(&self) -> String {
-        match &self.0.native {
-            Some(Native { call, code, name }) => {
-                format!("{} ({call} returned {name}, {code})", self.0.message)
-            }
-            None => self.0.message.clone(),
-        }
+        self.0.summary()
     }
 
     /// Puts `what` in front of the message.
@@ -153,6 +228,11 @@ impl Error {
     /// The portable kind of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Why the object cannot be used. It is `Some` exactly for [`ErrorKind::InvalidState`].
+    pub fn state_reason(&self) -> Option<StateReason> {
+        (self.0.kind == ErrorKind::InvalidState).then_some(self.0.reason)
     }
 
     /// The vendor function that failed, such as `cuMemAlloc`.
@@ -181,13 +261,24 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
+impl Details {
+    fn summary(&self) -> String {
+        match &self.native {
+            Some(Native { call, code, name }) => {
+                format!("{} ({call} returned {name}, {code})", self.message)
+            }
+            None => self.message.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary())?;
-        if let Some(log) = self.log() {
+        if let Some(log) = &self.log {
             write!(f, "\n{}", log.trim_end())?;
         }
-        if let Some(advice) = self.advice() {
+        if let Some(advice) = &self.advice {
             write!(f, "\nhelp: {advice}")?;
         }
         Ok(())
@@ -199,8 +290,6 @@ impl fmt::Debug for Error {
         write!(f, "{:?}: {self}", self.0.kind)
     }
 }
-
-impl std::error::Error for Error {}
 
 /// A failure of a call that took ownership of something, which it gives back.
 /// `?` turns it into an [`Error`].
@@ -243,4 +332,8 @@ impl<T> fmt::Debug for Rejected<T> {
     }
 }
 
-impl<T> std::error::Error for Rejected<T> {}
+impl<T> std::error::Error for Rejected<T> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}

@@ -13,7 +13,7 @@ pub(crate) mod sync;
 pub use attempt::Attempt;
 pub use code::KernelInfo;
 pub(crate) use code::{Compiled, LinkFormat};
-pub use error::{Error, ErrorKind, Rejected, Result};
+pub use error::{Error, ErrorKind, Rejected, Result, StateReason};
 pub use host_options::HostOptions;
 pub use jit::JitOptions;
 pub use properties::{Backend, Capabilities, Limits, PciAddress, Uuid, Version};

@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, StateReason};
 
 const LIVE: u8 = 0;
 #[cfg(unix)]
@@ -28,8 +28,8 @@ pub(crate) fn check() -> Result<()> {
 #[cold]
 fn refusal() -> Error {
     if STATE.load(Relaxed) == EXITING {
-        return Error::new(
-            ErrorKind::InvalidState,
+        return Error::invalid_state(
+            StateReason::Exiting,
             "the process is exiting, and the drivers have shut down",
         );
     }
