@@ -41,6 +41,7 @@ pub fn main(modules: &[&[Scenario]]) -> Result<ExitCode> {
     if let Ok(name) = env::var(NAME) {
         let (_, body) = scenarios.iter().find(|(path, _)| *path == name).context("no such test")?;
         shim::publish_entry();
+        limit_core_files(0)?;
         finish(|| audited(body));
     }
     let run = tempfile::tempdir()?;
@@ -143,6 +144,21 @@ pub fn require_bare_machine() {
     {
         skip(format_args!("{node} shows a real GPU"));
     }
+}
+
+/// As `ulimit -S -c` does. A scenario starts with 0, the one limit at which HIP survives a fault.
+pub fn limit_core_files(bytes: libc::rlim_t) -> io::Result<()> {
+    let limit = libc::rlimit { rlim_cur: bytes, ..core_limit() };
+    // SAFETY: it only reads the local.
+    let status = unsafe { libc::setrlimit(libc::RLIMIT_CORE, &limit) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub(crate) fn core_limit() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the output is a local.
+    assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_CORE, &mut limit) }, 0);
+    limit
 }
 
 /// Sets an environment variable.

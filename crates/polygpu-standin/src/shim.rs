@@ -60,5 +60,14 @@ unsafe extern "C" fn entry(
         (CStr::from_ptr(info.dli_fname), CStr::from_ptr(symbol), Args::new(*arguments))
     };
     let standin = Standin::at(Path::new(&*file.to_string_lossy()));
-    standin.state().call(&symbol.to_string_lossy(), &arguments)
+    let (status, is_numbering) = {
+        let mut state = standin.state();
+        (state.call(&symbol.to_string_lossy(), &arguments), state.is_numbering_here())
+    };
+    // The model runs one call at a time. This gives another thread's the chance to overlap.
+    if is_numbering {
+        std::thread::sleep(std::time::Duration::from_micros(50));
+        standin.state().finish_numbering();
+    }
+    status
 }

@@ -1,6 +1,7 @@
 //! What a stand-in pretends to be.
 
 use std::fmt;
+use std::ops::RangeBounds;
 
 /// A vendor's library.
 #[allow(missing_docs)]
@@ -54,6 +55,10 @@ pub struct Spec {
     pub product: Product,
     /// The CUDA or HIP release.
     pub version: (u32, u32),
+    /// The 4 of HIP 7.2.4, which no call reports.
+    pub patch: u32,
+    /// What calls return after a kernel's fault.
+    pub fault_status: i32,
     /// Its devices.
     pub gpus: &'static [Gpu],
     /// Symbols that it does not export.
@@ -71,8 +76,15 @@ pub struct Spec {
 }
 
 /// The releases that every driver test runs on.
-pub const DRIVERS: [Spec; 5] =
-    [Spec::cuda(12, 0), Spec::cuda(13, 0), Spec::hip(6, 4), Spec::hip(7, 0), Spec::hip(7, 2)];
+pub const DRIVERS: [Spec; 7] = [
+    Spec::cuda(12, 0),
+    Spec::cuda(13, 0),
+    Spec::hip(6, 2),
+    Spec::hip(6, 4),
+    Spec::hip(7, 0),
+    Spec::hip(7, 2),
+    Spec::hip(7, 14),
+];
 
 impl Spec {
     /// A CUDA driver with one device.
@@ -80,6 +92,8 @@ impl Spec {
         Self {
             product: Product::Cuda,
             version: (major, minor),
+            patch: 0,
+            fault_status: 719,
             gpus: &[Gpu::SM_90],
             without: &[],
             lacks: &[],
@@ -125,6 +139,16 @@ impl Spec {
 
     pub(crate) fn is_hip(&self) -> bool {
         self.product == Product::Hip
+    }
+
+    /// Whether it is a HIP runtime of one of these versions.
+    pub fn is_hip_in(&self, versions: impl RangeBounds<(u32, u32)>) -> bool {
+        self.is_hip() && versions.contains(&self.version)
+    }
+
+    /// Whether freeing a range of addresses spoils the next reservation there.
+    pub fn forgets_ranges_late(&self) -> bool {
+        self.is_hip() && (self.version, self.patch) < ((7, 2), 1)
     }
 }
 

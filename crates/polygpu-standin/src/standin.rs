@@ -1,6 +1,7 @@
 //! A test's hold on an installed stand-in.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
@@ -36,7 +37,8 @@ impl Spec {
     pub fn install_as(self, folder: &str, name: &str) -> Result<&'static Standin> {
         let path = scenario::folder(folder)?.join(name);
         fs::copy(shim::build(&self)?, &path)?;
-        let standin = Box::leak(Box::new(Standin { path, state: Mutex::new(State::new(self)) }));
+        let state = Mutex::new(State::new(self, path.clone()));
+        let standin = Box::leak(Box::new(Standin { path, state }));
         INSTALLED.lock().unwrap().push(standin);
         Ok(standin)
     }
@@ -55,6 +57,10 @@ impl Spec {
     /// backend, so that nothing else on the machine is looked at.
     pub fn force(self) -> Result<Installation> {
         let installed = self.install_with_compiler("forced")?;
+        if self.is_hip() {
+            // As the development package does.
+            symlink(self.soname(), installed.driver.path.with_file_name("libamdhip64.so"))?;
+        }
         set_variable("POLYGPU_BACKEND", self.by_vendor("cuda", "rocm"));
         set_variable(self.by_vendor("POLYGPU_CUDA_LIB", "POLYGPU_HIP_LIB"), &installed.driver.path);
         let compiler = self.by_vendor("POLYGPU_NVRTC_LIB", "POLYGPU_HIPRTC_LIB");
@@ -156,7 +162,11 @@ impl Standin {
     }
 
     /// Fails if an object is live, or a thread has a HIP error that it has not read.
+    /// After a fault HIP takes nothing back and clears nothing, so then it passes.
     pub fn audit(&self) -> Result<()> {
+        if self.state().sticky_fault.is_some() {
+            return Ok(());
+        }
         let (spec, leaked, unread) = (self.spec(), self.live_objects(), self.unread_errors());
         ensure!(leaked.is_empty(), "{spec}: leaked {leaked:?}");
         ensure!(unread.is_empty(), "{spec}: left {unread:?} for hipGetLastError");

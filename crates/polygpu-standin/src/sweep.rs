@@ -69,7 +69,9 @@ fn may_go_unreported(calls: &[&str], index: usize, fallbacks: &[&str]) -> bool {
         // A capture has to end, so choosing its context gets a second try.
         || call != calls[index] && call.ends_with("EndCapture")
         || fallbacks.contains(&call)
-        || calls[index] == "hipGetLastError"
+        || ["hipGetLastError", "hsa_init"].contains(&calls[index])
+        // This one only asks whether the failure before it was a fault.
+        || calls[index] == "hipGetDevice" && calls.get(index + 1) == Some(&"hipGetLastError")
         || call.contains("GetError")
         || call.starts_with("amd_comgr")
         || call.ends_with("Query")

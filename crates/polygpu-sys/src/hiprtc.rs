@@ -13,10 +13,17 @@ pub const LIBRARY: Wanted = Wanted {
     witness: "hiprtcCreateProgram",
     names: if cfg!(windows) {
         &[
+            "hiprtc0715.dll",
+            "hiprtc0714.dll",
+            "hiprtc0713.dll",
+            "hiprtc0712.dll",
+            "hiprtc0711.dll",
+            "hiprtc0710.dll",
             "hiprtc0702.dll",
             "hiprtc0701.dll",
             "hiprtc0700.dll",
             "hiprtc0604.dll",
+            "hiprtc0603.dll",
             "hiprtc0602.dll",
             "hiprtc0601.dll",
         ]

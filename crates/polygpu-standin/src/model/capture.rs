@@ -7,6 +7,8 @@ use super::stream::Work;
 use super::{Args, Done, ILLEGAL_STATE, INVALID_VALUE, Row, State, Stop, forbid, require};
 
 const RELAXED: i32 = 2;
+const ADD: i32 = 0;
+const SET: i32 = 1;
 const UNSUPPORTED: i32 = 900;
 const INVALIDATED: i32 = 901;
 const MERGE: i32 = 902;
@@ -54,12 +56,15 @@ pub(super) const CALLS: &[Row] = &[
         a.put(5, PLAIN_EDGES.as_ptr()).and(a.put(6, count))
     }),
     ("hipStreamUpdateCaptureDependencies", |s, a| {
-        forbid(a.int(3) != 0, "only adding is modelled")?;
+        require([ADD, SET].contains(&a.int(3)), INVALID_VALUE)?;
         let graph = s.capturing(a.word(0))?.graph.ok_or(Stop::Status(ILLEGAL_STATE))?;
         let (nodes, known) = (a.list::<u64>(1, a.size(2))?, &s.graphs.graphs.any(graph)?.1.nodes);
         let is_known = |&handle: &u64| known.iter().any(|node| node.handle == handle);
         require(nodes.iter().all(is_known), INVALID_VALUE)?;
-        s.capturing(a.word(0)).map(|stream| stream.depend_on(&nodes))
+        let stream = s.capturing(a.word(0))?;
+        stream.frontier.retain(|_| a.int(3) == ADD);
+        stream.depend_on(&nodes);
+        Ok(())
     }),
 ];
 
@@ -143,7 +148,8 @@ impl State {
         self.add_node(stream, kind, work)
     }
 
-    pub(super) fn add_node(&mut self, stream: u64, kind: Kind, work: Work) -> Done {
+    pub(super) fn add_node(&mut self, stream: u64, kind: Kind, mut work: Work) -> Done {
+        self.number([&mut work]);
         let (graph, handle) = (self.capture_of(stream)?.expect("it is capturing"), new_handle());
         let dependencies = std::mem::replace(&mut self.capturing(stream)?.frontier, vec![handle]);
         self.graphs.graphs.any(graph)?.1.nodes.push(Node { handle, kind, dependencies, work });

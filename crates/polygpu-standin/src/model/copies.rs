@@ -1,5 +1,5 @@
 //! Copies and fills. Pageable memory is dealt with during the call, and any other only when the
-//! stream gets there.
+//! stream gets there. Some of HIP's copies make the caller wait for the stream.
 
 use polygpu_sys::cuda::{CU_MEMORYTYPE_HOST, CUDA_MEMCPY2D};
 use polygpu_sys::hip::{hipMemcpyDeviceToHost, hipMemcpyHostToDevice, hipMemcpyKind};
@@ -12,7 +12,10 @@ pub(super) const CALLS: &[Row] = &[
         Some(source) => copy(s, a.word(0), source, a.size(2), a.word(3)),
         None => {
             forbid(s.is_capturing(a.word(3))?, "a graph keeps the address of pageable memory")?;
-            store(s, a.word(0), a.list(1, a.size(2))?, a.word(3))
+            store(s, a.word(0), a.list(1, a.size(2))?, a.word(3))?;
+            let waits =
+                s.spec.is_hip_in(..(6, 4)) || s.spec.is_hip() && s.counts_as_host(a.word(0))?;
+            if waits { s.synchronize(a.word(3)) } else { Ok(()) }
         }
     }),
     ("cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync", |s, a| {
@@ -96,12 +99,18 @@ fn copy_rows(
             let [target, source] = [target, source].map(|(at, pitch)| at + (row * pitch) as u64);
             state.move_bytes(target, source, width)
         })
-    })
+    })?;
+    let is_on_host = state.counts_as_host(target.0)? && state.counts_as_host(source.0)?;
+    let waits = is_on_host && state.spec.is_hip_in((6, 4)..) && !state.is_capturing(stream)?;
+    if waits { state.synchronize(stream) } else { Ok(()) }
 }
 
 fn fill<const WIDTH: usize>(state: &mut State, args: &Args) -> Done {
     forbid(!args.size(0).is_multiple_of(WIDTH), "a misaligned address")?;
     let bytes = args.int(1).to_le_bytes()[..WIDTH].repeat(args.size(2));
+    // It checks the bounds against the first mapping.
+    let spans = state.reachable(args.word(0), bytes.len(), WRITE)?.len() > 1;
+    require(!(spans && state.spec.is_hip_in(..(6, 4))), super::INVALID_VALUE)?;
     store(state, args.word(0), bytes, args.word(3))
 }
 

@@ -15,6 +15,7 @@ pub(super) const TOTAL_MEMORY: usize = 64 << 20;
 
 pub(super) const CALLS: &[Row] = &[
     ("cuInit hipInit", |s, a| require(a.int(0) == 0, INVALID_VALUE).and_then(|()| initialise(s))),
+    ("hsa_init", |s, _| s.ready().map(|()| s.hsa_references += 1)),
     ("cuDriverGetVersion", |s, a| a.put(0, s.spec.version.0 * 1000 + s.spec.version.1 * 10)),
     ("hipRuntimeGetVersion", |s, a| {
         a.put(0, s.spec.version.0 * 10_000_000 + s.spec.version.1 * 100_000 + 43_484)
@@ -53,15 +54,28 @@ pub(super) fn static_text(text: &str) -> u64 {
 }
 
 static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
+static WOULD_CRASH_AT_EXIT: AtomicBool = AtomicBool::new(false);
+
+/// Before 7.0, ROCr crashes on a mapping when its last user shuts it down.
+pub(super) fn note_state_for_exit(state: &State) {
+    if state.spec.is_hip_in(..(7, 0)) {
+        WOULD_CRASH_AT_EXIT.store(state.hsa_references == 0 && state.vmm.has_mappings(), Relaxed);
+    }
+}
 
 fn initialise(state: &mut State) -> Done {
     extern "C" fn shut_down() {
         SHUT_DOWN.store(true, Relaxed);
+        if WOULD_CRASH_AT_EXIT.load(Relaxed) {
+            eprintln!("violation: a mapping is left at exit, which crashes ROCr's shutdown");
+            // SAFETY: it ends the process, without the remaining exit handlers.
+            unsafe { libc::_exit(1) }
+        }
     }
     require(!state.spec.gpus.is_empty(), 100)?;
     require(state.spec.init_status == 0, state.spec.init_status)?;
     if state.initialised_in.replace(std::process::id()).is_none() {
-        // SAFETY: the handler only stores to an atomic.
+        // SAFETY: the handler touches only atomics, and standard error.
         unsafe { libc::atexit(shut_down) };
     }
     Ok(())

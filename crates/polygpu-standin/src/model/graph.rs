@@ -1,6 +1,8 @@
 //! Graphs and executables. A replay runs its nodes as far from the captured order as the edges allow.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use polygpu_sys::cuda::{CUDA_KERNEL_NODE_PARAMS_v2, CUfunction};
 use polygpu_sys::hip::{dim3, hipKernelNodeParams};
@@ -11,6 +13,10 @@ use super::objects::Objects;
 use super::stream::Work;
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
 
+/// The device memory that HIP takes for each update of a launch.
+const ARGUMENT_SLOT_BYTES: usize = 512;
+/// The stack that HIP needs to instantiate, for each node.
+const STACK_BYTES_PER_NODE: usize = 1 << 10;
 const LOSSY_QUERY: i32 = 402;
 /// `CUgraphEdgeData` from the programmatic port of a kernel, with the programmatic type.
 const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
@@ -42,12 +48,27 @@ pub(super) struct Graphs {
     pub graphs: Objects<Graph>,
     executables: Objects<Vec<Node>>,
     pub events: HashMap<u64, Recorded>,
+    /// The argument slots that each executable's updates have taken.
+    slots: HashMap<u64, usize>,
+    /// The threads whose calls are making nodes, where that is a race.
+    numbering: HashSet<ThreadId>,
 }
 
 impl Graphs {
     pub fn new() -> Self {
         let (graphs, executables) = (Objects::new("graph"), Objects::new("executable"));
-        Self { graphs, executables, events: HashMap::new() }
+        Self {
+            graphs,
+            executables,
+            events: HashMap::new(),
+            slots: HashMap::new(),
+            numbering: HashSet::new(),
+        }
+    }
+
+    pub fn argument_bytes(&self, context: u64) -> usize {
+        let own = self.executables.live.iter().filter(|(_, (owner, _))| *owner == context);
+        own.filter_map(|(handle, _)| self.slots.get(handle)).sum::<usize>() * ARGUMENT_SLOT_BYTES
     }
 
     pub fn kinds(&self) -> Vec<&'static str> {
@@ -95,7 +116,11 @@ pub(super) const CALLS: &[Row] = &[
     ("cuGraphInstantiateWithFlags hipGraphInstantiateWithFlags", |s, a| {
         forbid(a.word(2) != 0, "flags are not modelled")?;
         let context = s.current()?;
-        let nodes = s.graphs.graphs.get(a.word(1), context)?.nodes.clone();
+        let mut nodes = s.graphs.graphs.get(a.word(1), context)?.nodes.clone();
+        let overflows =
+            s.spec.is_hip_in(..(7, 12)) && stack_left() < nodes.len() * STACK_BYTES_PER_NODE;
+        forbid(overflows, "its recursion overflows the stack")?;
+        s.number(nodes.iter_mut().map(|node| &mut node.work));
         s.forbid_dead_uses(&nodes)?;
         a.put(0, s.graphs.executables.add(context, nodes))
     }),
@@ -177,6 +202,10 @@ fn update(state: &mut State, args: &Args) -> Done {
     let shape = Launched { grid, block, shared_bytes, ..shape };
     let (work, context) =
         (state.prepare(args, function, shape, arguments as u64)?, state.current()?);
+    if state.spec.is_hip_in((6, 2)..) {
+        require(state.free_bytes()? >= ARGUMENT_SLOT_BYTES, 2)?;
+        *state.graphs.slots.entry(args.word(0)).or_default() += 1;
+    }
     let nodes = state.graphs.executables.get(args.word(0), context)?;
     let node = nodes.iter_mut().find(|node| node.handle == args.word(1));
     node.map(|node| node.work = work).ok_or(Stop::Status(INVALID_VALUE))
@@ -187,6 +216,10 @@ fn replay(state: &mut State, args: &Args) -> Done {
     state.refuse_in_capture(stream)?;
     let mut nodes = state.graphs.executables.get(executable, context)?.clone();
     state.forbid_dead_uses(&nodes)?;
+    let is_chain = nodes.iter().enumerate().all(|(index, node)| {
+        node.dependencies.iter().eq(nodes[..index].last().map(|earlier| &earlier.handle))
+    });
+    forbid(!is_chain && state.spec.is_hip_in(..(7, 2)), "branches, on which it may crash")?;
     let uses = nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
     let mut actions = Vec::new();
     while let Some(ready) = nodes
@@ -198,7 +231,38 @@ fn replay(state: &mut State, args: &Args) -> Done {
     state.enqueue(stream, uses, move |state| actions.iter().try_for_each(|action| action(state)))
 }
 
+/// How many bytes of this thread's stack are unused.
+fn stack_left() -> usize {
+    let (mut lowest, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are filled before they are read, and the outputs are locals.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        assert_eq!(libc::pthread_getattr_np(libc::pthread_self(), &mut attributes), 0);
+        libc::pthread_attr_getstack(&attributes, &mut lowest, &mut size);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    (&raw const size).addr() - lowest.addr()
+}
+
 impl State {
+    /// Before 7.14, nodes that HIP makes during another thread's making of some are left out.
+    pub(super) fn number<'a>(&mut self, nodes: impl IntoIterator<Item = &'a mut Work>) {
+        if self.spec.is_hip_in(..(7, 14)) {
+            self.graphs.numbering.insert(thread::current().id());
+            if self.graphs.numbering.len() > 1 {
+                nodes.into_iter().for_each(|work| work.action = Arc::new(|_| Ok(())));
+            }
+        }
+    }
+
+    pub fn is_numbering_here(&self) -> bool {
+        !self.graphs.numbering.is_empty() && self.graphs.numbering.contains(&thread::current().id())
+    }
+
+    pub fn finish_numbering(&mut self) {
+        self.graphs.numbering.remove(&thread::current().id());
+    }
+
     fn forbid_dead_uses(&self, nodes: &[Node]) -> Done {
         let is_live = |it| self.memory.live.contains_key(it) || self.modules.live.contains_key(it);
         let mut uses = nodes.iter().flat_map(|node| &node.work.uses);

@@ -63,8 +63,16 @@ fn warp_sum(state: &mut State, launch: &Launch) -> Done {
 }
 
 fn trap(state: &mut State, launch: &Launch) -> Done {
-    let aborts = state.spec.is_hip() && state.spec.version < (7, 0);
-    forbid(aborts, "a kernel's exception aborts the process before HIP 7.0")?;
-    state.contexts.faults.insert(launch.context, 719);
+    forbid(
+        state.spec.is_hip_in(..(7, 0)),
+        "a kernel's exception aborts the process before HIP 7.0",
+    )?;
+    let status = state.spec.fault_status;
+    if state.spec.is_hip() {
+        let dumps = crate::scenario::core_limit().rlim_cur != 0;
+        forbid(dumps, "a kernel's exception aborts the process where core files are allowed")?;
+        state.sticky_fault = Some(status);
+    }
+    state.contexts.faults.insert(launch.context, status);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::compiler::NOBODY;
 use super::image::Code;
-use super::{Args, Done, Row, State, Stop, forbid};
+use super::{Args, Done, Row, State, Stop, forbid, require};
 
 #[derive(Default)]
 pub(super) struct Link {
@@ -52,6 +52,10 @@ fn link<'a>(state: &'a mut State, args: &Args) -> Done<&'a mut Link> {
 }
 
 fn complete(state: &mut State, args: &Args) -> Done {
+    // It opens the runtime by that name, to ask for the device's architecture.
+    let is_stuck = state.spec.by_vendor(false, state.spec.version < (7, 14))
+        && !state.file.with_file_name("libamdhip64.so").exists();
+    require(!is_stuck, 100)?;
     let (spec, link) = (state.spec, link(state, args)?);
     let first = link.units.first().ok_or(Stop::Status(1))?;
     let mut code = Code { target: first.target.clone(), lanes: first.lanes, kernels: Vec::new() };

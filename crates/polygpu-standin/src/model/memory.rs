@@ -168,7 +168,11 @@ impl State {
         let all = self.memory.live.values();
         let own = all.filter(|(owner, it)| *owner == context && it.kind == Kind::Device);
         let physical = self.vmm.taken_bytes(self.contexts.device_of(context));
-        Ok(TOTAL_MEMORY - physical - own.map(|(_, allocation)| allocation.len).sum::<usize>())
+        let arguments = self.graphs.argument_bytes(context);
+        Ok(TOTAL_MEMORY
+            - physical
+            - arguments
+            - own.map(|(_, allocation)| allocation.len).sum::<usize>())
     }
 
     /// Where a device reaches the host's byte at `host`, unless that is pageable.
@@ -177,6 +181,11 @@ impl State {
             let offset = host.checked_sub(it.host).filter(|&offset| offset < it.len as u64)?;
             (!it.kind.is_device()).then_some(start + offset)
         })
+    }
+
+    /// Whether HIP takes the memory at a device address for the host's.
+    pub(super) fn counts_as_host(&self, address: u64) -> Done<bool> {
+        Ok(!self.memory.live[&self.allocation(address, 1)?].1.kind.is_device())
     }
 
     /// The allocation that holds a byte, given by either side's address.

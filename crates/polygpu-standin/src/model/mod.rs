@@ -2,6 +2,7 @@
 //!
 //! A row lists the symbols that share a signature, and a library exports those with its prefix.
 
+mod addresses;
 mod args;
 mod capture;
 mod compiler;
@@ -25,6 +26,7 @@ mod tensor_map;
 mod vmm;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 pub(crate) use args::Args;
 pub use launch::Launched;
@@ -94,7 +96,7 @@ fn replaced_by(symbol: &str) -> Option<&str> {
 pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
     let is_own = |symbol: &&str| match spec.product {
         Product::Cuda => symbol.starts_with("cu"),
-        Product::Hip => symbol.starts_with("hip") && !symbol.starts_with("hiprtc"),
+        Product::Hip => symbol.starts_with('h') && !symbol.starts_with("hiprtc"),
         Product::Nvrtc => symbol.starts_with("nvrtc"),
         Product::Hiprtc => symbol.starts_with("hiprtc"),
         Product::Nvml => symbol.starts_with("nvml"),
@@ -119,7 +121,12 @@ pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
 /// All that one library remembers.
 pub(crate) struct State {
     pub spec: Spec,
+    file: PathBuf,
     pub calls: Vec<String>,
+    /// What every call gives on HIP once a kernel has faulted, whichever device that was on.
+    pub sticky_fault: Option<i32>,
+    /// How often ROCr has been started, beyond HIP's own once.
+    hsa_references: usize,
     /// The index of the call to fail, and its status.
     pub failure: Option<(usize, i32)>,
     /// Symbols whose every call fails, and their status.
@@ -147,10 +154,13 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(spec: Spec) -> Self {
+    pub fn new(spec: Spec, file: PathBuf) -> Self {
         Self {
             spec,
+            file,
             calls: Vec::new(),
+            sticky_fault: None,
+            hsa_references: 0,
             failure: None,
             refused: (Vec::new(), 0),
             tolerated: None,
@@ -159,7 +169,7 @@ impl State {
             launched: Vec::new(),
             clocks: HashMap::new(),
             graphs: graph::Graphs::new(),
-            vmm: vmm::Virtual::new(),
+            vmm: vmm::Virtual::new(&spec),
             initialised_in: None,
             threads: HashMap::new(),
             contexts: context::Contexts::default(),
@@ -217,6 +227,7 @@ impl State {
             Err(Stop::Value(value)) => return value,
             Err(Stop::Violation(what)) => return self.violated(symbol, &what),
         };
+        device::note_state_for_exit(self);
         // From 7.0 an error stays until it is read, and "not ready" is none.
         let is_kept = self.spec.version < (7, 0) || ![0, NOT_READY].contains(&status);
         if self.spec.is_hip() && is_kept {
@@ -229,6 +240,9 @@ impl State {
         if let Some(process) = self.initialised_in {
             forbid(process != std::process::id(), "called in a forked child")?;
             device::refuse_after_shutdown(self)?;
+        }
+        if let Some(status) = self.sticky_fault.filter(|_| !symbol.starts_with("hipGetError")) {
+            return Err(Stop::Status(status));
         }
         let is_named = |row: &&Row| row.0.split(' ').any(|name| name == symbol);
         match TABLES.iter().copied().flatten().find(is_named) {

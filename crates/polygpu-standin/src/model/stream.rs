@@ -9,6 +9,10 @@ use super::{Args, Done, NOT_READY, Row, State, Stop, forbid, require};
 
 /// A query of unfinished work says "not ready" this often before the work runs.
 const PATIENCE: u32 = 3;
+/// HIP spreads the streams of one priority over this many.
+const HARDWARE_QUEUES: usize = 4;
+/// HIP 7 can wait for this many records of an IPC event.
+const IPC_SLOTS: usize = 32;
 const NON_BLOCKING: i32 = 1;
 const DISABLE_TIMING: i32 = 2;
 const INTERPROCESS: i32 = 4;
@@ -33,7 +37,10 @@ pub(super) struct Work {
 
 #[derive(Default)]
 pub(super) struct Stream {
-    queue: VecDeque<Work>,
+    /// Each with the number of calls before it, which serves as the time.
+    queue: VecDeque<(usize, Work)>,
+    /// HIP's: its priority, and which queue of that priority it is on.
+    hardware_queue: Option<(i32, usize)>,
     started: usize,
     polls: u32,
     pub capturing: Capturing,
@@ -51,6 +58,7 @@ pub(super) struct Event {
     flags: i32,
     /// Where it was last recorded, and after how many calls, which serves as the time.
     recorded: Option<(Point, usize)>,
+    records: usize,
 }
 
 impl Event {
@@ -71,7 +79,13 @@ pub(super) const CALLS: &[Row] = &[
     ("cuStreamCreateWithPriority hipStreamCreateWithPriority", |s, a| {
         let context = s.current()?;
         forbid(a.int(1) != NON_BLOCKING, "blocking streams are not modelled")?;
-        a.put(0, s.streams.add(context, Stream::default()))
+        let users = |queue: &(i32, usize)| {
+            let own = s.streams.live.values().filter(|(owner, _)| *owner == context);
+            own.filter(|(_, stream)| stream.hardware_queue == Some(*queue)).count()
+        };
+        let queues = (0..HARDWARE_QUEUES).map(|index| (a.int(2), index));
+        let hardware_queue = queues.min_by_key(users).filter(|_| s.spec.is_hip());
+        a.put(0, s.streams.add(context, Stream { hardware_queue, ..Stream::default() }))
     }),
     ("cuStreamDestroy_v2 hipStreamDestroy", |s, a| {
         let context = s.current_or_dead()?;
@@ -104,13 +118,19 @@ pub(super) const CALLS: &[Row] = &[
         if s.wait_in_capture(a.word(0), a.word(1))? {
             return Ok(());
         }
-        let recorded = s.events.any(s.sharing.origin(a.word(1)))?.1.recorded;
+        let event @ Event { recorded, records, .. } = s.events.any(s.sharing.origin(a.word(1)))?.1;
+        if event.is_interprocess() && s.spec.is_hip_in((7, 0)..) {
+            require((1..=IPC_SLOTS).contains(&records), super::INVALID_VALUE)?;
+        }
+        // Its records never reach another process.
+        let recorded =
+            recorded.filter(|_| !(event.is_interprocess() && s.spec.is_hip_in(..(7, 0))));
         let need = recorded.map_or(Need::Nothing, |(at, _)| Need::Point(at));
         s.enqueue_after(a.word(0), need, vec![], |_| Ok(()))
     }),
     ("cuEventCreate hipEventCreateWithFlags", |s, a| {
         let context = s.current()?;
-        let event = Event { flags: a.int(1), recorded: None };
+        let event = Event { flags: a.int(1), recorded: None, records: 0 };
         require(!(event.is_interprocess() && event.is_timed()), super::INVALID_VALUE)?;
         a.put(0, s.events.add(context, event))
     }),
@@ -128,7 +148,8 @@ pub(super) const CALLS: &[Row] = &[
         }
         s.enqueue(a.word(1), vec![], |_| Ok(()))?;
         let recorded = (s.end_of(a.word(1), context)?, s.calls.len());
-        s.event(a.word(0)).map(|event| event.recorded = Some(recorded))
+        s.event(a.word(0))
+            .map(|event| (event.recorded, event.records) = (Some(recorded), event.records + 1))
     }),
     ("cuEventQuery hipEventQuery", |s, a| {
         s.recorded_at(a.word(0))?.map_or(Ok(()), |at| s.poll(at))
@@ -177,8 +198,8 @@ impl State {
 
     /// Has the stream run `work`, even if it is capturing.
     pub(super) fn queue(&mut self, stream: u64, work: Work) -> Done {
-        let context = self.current()?;
-        self.streams.get(stream, context).map(|stream| stream.queue.push_back(work))
+        let (context, time) = (self.current()?, self.calls.len());
+        self.streams.get(stream, context).map(|stream| stream.queue.push_back((time, work)))
     }
 
     pub(super) fn synchronize(&mut self, stream: u64) -> Done {
@@ -196,7 +217,7 @@ impl State {
         let mut queued = streams
             .filter(|(context, _)| !self.contexts.faults.contains_key(context))
             .flat_map(|(_, stream)| &stream.queue);
-        forbid(queued.any(|work| work.uses.contains(&object)), "queued work still uses it")
+        forbid(queued.any(|(_, work)| work.uses.contains(&object)), "queued work still uses it")
     }
 
     fn event(&mut self, handle: u64) -> Done<&mut Event> {
@@ -252,10 +273,27 @@ impl State {
         Ok(false)
     }
 
+    /// Another stream's wait for a word that is ahead of a busy stream in their hardware queue.
+    fn wait_ahead_of(&self, handle: u64) -> Option<Point> {
+        let (context, Stream { queue, hardware_queue, .. }) = &self.streams.live[&handle];
+        let (hardware_queue, now) = ((*hardware_queue)?, queue[0].0);
+        let mut sharers = (self.streams.live.iter()).filter(|(_, (owner, it))| {
+            owner == context && it.hardware_queue == Some(hardware_queue)
+        });
+        sharers.find_map(|(&stream, (_, other))| {
+            let mut earlier = other.queue.iter().take_while(|(time, _)| *time < now);
+            let wait = earlier.position(|(_, work)| matches!(work.need, Need::Word(_)))?;
+            Some(Point { stream, count: other.started + wait + 1 })
+        })
+    }
+
     /// Runs the next work of a busy stream, or gives what that still waits for.
     fn step(&mut self, handle: u64) -> Done<Option<Need>> {
         let (context, stream) = &self.streams.live[&handle];
-        let (is_dead, need) = (self.contexts.faults.contains_key(context), stream.queue[0].need);
+        let (is_dead, need) = (self.contexts.faults.contains_key(context), stream.queue[0].1.need);
+        if let Some(wait) = self.wait_ahead_of(handle).filter(|_| !is_dead) {
+            return Ok(Some(Need::Point(wait)));
+        }
         let is_met = is_dead
             || match need {
                 Need::Nothing => true,
@@ -266,7 +304,7 @@ impl State {
             return Ok(Some(need));
         }
         let stream = &mut self.streams.any(handle)?.1;
-        let work = stream.queue.pop_front().expect("the stream is busy");
+        let (_, work) = stream.queue.pop_front().expect("the stream is busy");
         (stream.started, stream.polls) = (stream.started + 1, 0);
         if is_dead { Ok(None) } else { (work.action)(self).map(|()| None) }
     }

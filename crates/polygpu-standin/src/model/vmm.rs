@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::addresses::{self, Leftover};
 use super::device::TOTAL_MEMORY;
 use super::memory::{Allocation, Kind, Storage};
 use super::objects::Objects;
 use super::{Args, Done, INVALID_VALUE, NOT_SUPPORTED, Row, State, Stop, forbid, require};
-use crate::Fabric;
+use crate::{Fabric, Spec};
 
 /// Access flags.
 pub(super) const READ: i32 = 1;
@@ -39,8 +40,10 @@ struct Mapping {
 
 struct Reservation {
     len: usize,
-    /// What was once mapped here. HIP may keep it until the range is freed.
-    held: Vec<Arc<Physical>>,
+    /// What was once mapped here, by its start. From 7.0, HIP keeps it while the CPU's mapping stays.
+    held: BTreeMap<u64, (Arc<Physical>, Leftover)>,
+    /// HIP has erased it, in forgetting an earlier range at its address.
+    is_forgotten: bool,
     /// A failure has left it, and a drop cannot help leaking it.
     is_excused: bool,
 }
@@ -53,24 +56,39 @@ pub(super) struct Virtual {
     /// Mappings that a failure has left, which a drop cannot help leaking.
     excused: HashSet<u64>,
     next_address: u64,
+    /// Where ranges are forgotten late: those that were freed, as start and length.
+    freed: Vec<(u64, usize)>,
+    /// There an empty reservation is no leak, since it cannot be freed safely.
+    may_keep_ranges: bool,
 }
 
 impl Virtual {
-    pub fn new() -> Self {
+    pub fn new(spec: &Spec) -> Self {
         Self {
             handles: Objects::new("physical handle"),
             reservations: BTreeMap::new(),
             mappings: BTreeMap::new(),
             excused: HashSet::new(),
-            next_address: 1 << 56,
+            next_address: addresses::first(spec),
+            freed: Vec::new(),
+            may_keep_ranges: spec.forgets_ranges_late(),
         }
     }
 
     pub fn kinds(&self) -> Vec<&'static str> {
-        let ranges = self.reservations.values().filter(|range| !range.is_excused);
+        let ranges =
+            self.reservations.values().filter(|range| !range.is_excused && !self.may_keep_ranges);
         let mappings = self.mappings.keys().filter(|start| !self.excused.contains(start));
         let kinds = ranges.map(|_| "reservation").chain(mappings.map(|_| "mapping"));
         kinds.chain(self.handles.kinds()).collect()
+    }
+
+    pub fn has_mappings(&self) -> bool {
+        !self.mappings.is_empty()
+    }
+
+    fn is_forgotten(&self, address: u64) -> bool {
+        self.reservation(address, 1).is_some_and(|start| self.reservations[&start].is_forgotten)
     }
 
     /// Lets what is at `address` leak.
@@ -89,9 +107,10 @@ impl Virtual {
 
     /// All physical memory that has not gone back, with repeats.
     pub fn taken(&self) -> impl Iterator<Item = &Arc<Physical>> {
+        let held = self.reservations.values().flat_map(|range| range.held.values());
         (self.handles.live.values().map(|(_, physical)| physical))
             .chain(self.mappings.values().map(|mapping| &mapping.physical))
-            .chain(self.reservations.values().flat_map(|range| &range.held))
+            .chain(held.filter(|(_, leftover)| leftover.is_there()).map(|(physical, _)| physical))
     }
 
     pub fn taken_bytes(&self, device: i32) -> usize {
@@ -163,17 +182,19 @@ impl State {
 
     /// The device, or the host, and the handle type that an argument's properties ask for.
     fn requested(&mut self, args: &Args, index: usize) -> Done<(Option<i32>, i32)> {
-        self.current()?;
+        let context = self.current()?;
         let [kind, handle_type, location, id] = args.list::<[i32; 4]>(index, 1)?[0];
         let has_fabric = !self.spec.is_hip() && self.spec.version >= (12, 3);
         let is_known = [0, FD].contains(&handle_type) || handle_type == FABRIC && has_fabric;
         require(kind == 1 && is_known, INVALID_VALUE)?;
+        require(handle_type == 0 || !self.spec.is_hip_in(..(6, 2)), NOT_SUPPORTED)?;
         if location == DEVICE {
             return self.gpu(id).map(|_| (Some(id), handle_type));
         }
         let (host, since) = self.spec.by_vendor((HOST_NUMA, (12, 2)), (HOST, (7, 2)));
         require(location == host && id == 0 && self.spec.version >= since, INVALID_VALUE)?;
-        Ok((None, handle_type))
+        // HIP accepts the host, and takes the memory from the current device.
+        Ok((self.spec.is_hip().then(|| self.contexts.device_of(context)), handle_type))
     }
 
     pub(super) fn require_fabric(&self) -> Done {
@@ -192,8 +213,19 @@ fn reserve(state: &mut State, args: &Args) -> Done {
     let below = state.vmm.reservations.range(..hint + len as u64).next_back();
     let is_taken = below.is_some_and(|(start, range)| start + range.len as u64 > hint);
     let is_free = hint != 0 && !is_taken && !state.freed_addresses_are_taken;
-    let start = if is_free { hint } else { state.vmm.new_addresses(len) };
-    state.vmm.reservations.insert(start, Reservation { len, held: Vec::new(), is_excused: false });
+    // Like the kernel, it gives out the addresses that were freed last.
+    let freed = &mut state.vmm.freed;
+    let reused = freed.iter().rposition(|it| len <= it.1 && (hint == 0 || is_free && hint == it.0));
+    let start = match reused.map(|index| freed.remove(index)) {
+        Some((start, _)) => start,
+        None if is_free => hint,
+        None => state.vmm.new_addresses(len),
+    };
+    let (held, is_forgotten) = (BTreeMap::new(), reused.is_some());
+    state
+        .vmm
+        .reservations
+        .insert(start, Reservation { len, held, is_forgotten, is_excused: false });
     args.put(0, start)
 }
 
@@ -207,6 +239,7 @@ fn unreserve(state: &mut State, args: &Args) -> Done {
     }
     require(vmm.mappings.range(start..start + len as u64).next().is_none(), INVALID_VALUE)?;
     vmm.reservations.remove(&start);
+    vmm.freed.extend(vmm.may_keep_ranges.then_some((start, len)));
     state.current().map(drop)
 }
 
@@ -234,9 +267,13 @@ fn map(state: &mut State, args: &Args) -> Done {
     forbid(state.vmm.reservation(start, len).is_none(), "a range outside every reservation")?;
     let below = state.vmm.mappings.range(..start + len as u64).next_back();
     forbid(below.is_some_and(|(at, it)| at + it.len() as u64 > start), "it overlaps a mapping")?;
-    if len != physical.storage.len {
+    if len != physical.storage.len || state.vmm.is_forgotten(start) {
         // HIP reports success, and the failure shows when access is set.
         return require(state.spec.is_hip(), NOT_SUPPORTED);
+    }
+    // The CPU's new mapping replaces those that were left there.
+    if let Some((_, range)) = state.vmm.reservations.range_mut(..=start).next_back() {
+        range.held.retain(|at, _| !(start..start + len as u64).contains(at));
     }
     let allocation = Allocation::over(Kind::Mapped, physical.storage.start, len);
     state.memory.live.insert(start, (context, allocation));
@@ -251,7 +288,7 @@ fn set_access(state: &mut State, args: &Args) -> Done {
     let is_partial = starts.is_none() && state.allocation(address, 1).is_ok();
     forbid(is_partial, "part of a mapping, which only some releases accept")?;
     let starts = starts.ok_or(Stop::Status(INVALID_VALUE))?;
-    if state.spec.is_hip() && state.spec.version == (7, 2) {
+    if state.spec.is_hip_in((7, 2)..=(7, 2)) {
         let Virtual { mappings, .. } = &state.vmm;
         let base = state.vmm.reservation(address, len).unwrap_or(address);
         let own = mappings[&address].len();
@@ -269,15 +306,16 @@ fn set_access(state: &mut State, args: &Args) -> Done {
 
 fn unmap(state: &mut State, args: &Args) -> Done {
     let (context, start, len) = (state.current_or_dead()?, args.word(0), args.size(1));
+    forbid(state.vmm.is_forgotten(start), "a crash: HIP has forgotten the reservation")?;
     // This is how a map that failed unseen is undone.
     require(!state.spec.is_hip() || state.allocation(start, 1).is_ok(), INVALID_VALUE)?;
     let is_exact = state.vmm.mappings.get(&start).is_some_and(|mapping| mapping.len() == len);
     forbid(!is_exact, "not exactly one mapping")?;
     state.forbid_in_use(start)?;
     state.memory.remove(start, context)?;
-    let held = state.vmm.mappings.remove(&start).filter(|_| state.spec.is_hip());
+    let held = state.vmm.mappings.remove(&start).filter(|_| state.spec.is_hip_in((7, 0)..));
     if let Some((_, range)) = state.vmm.reservations.range_mut(..=start).next_back() {
-        range.held.extend(held.map(|mapping| mapping.physical));
+        range.held.extend(held.map(|it| (start, (it.physical, Leftover::new(start, len)))));
     }
     state.vmm.excused.remove(&start);
     state.current().map(drop)

@@ -24,6 +24,26 @@ pub fn fault_survivors() -> Vec<Spec> {
     DRIVERS.into_iter().filter(|spec| spec.version >= (7, 0)).collect()
 }
 
+pub fn hip_releases() -> Vec<Spec> {
+    DRIVERS.into_iter().filter(|spec| spec.is_hip_in(..)).collect()
+}
+
+/// Whether the stream stays busy, however often it is asked.
+pub fn is_held(stream: &Stream) -> bool {
+    (0..20).all(|_| !stream.is_idle().unwrap())
+}
+
+/// Runs `body` while `stream` waits for a signal. A call that waits for the stream is then a hang,
+/// which ends the scenario.
+pub fn while_held<T>(stream: &Stream, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let gate = stream.context().signals::<u32>(1)?;
+    stream.signal(&[gate.wait_equal(0, 1)])?;
+    let outcome = body();
+    assert!(is_held(stream));
+    gate.store(0, 1)?;
+    outcome
+}
+
 pub fn backend(spec: Spec) -> Backend {
     spec.by_vendor(Backend::Cuda, Backend::Rocm)
 }

@@ -7,6 +7,12 @@ mod devices;
 mod failures;
 mod futures;
 mod graphs;
+mod hip_copies;
+mod hip_faults;
+mod hip_graphs;
+mod hip_install;
+mod hip_ipc;
+mod hip_mappings;
 mod images;
 mod interop;
 mod jobs;
@@ -45,6 +51,12 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         sleep::SCENARIOS,
         sharing::SCENARIOS,
         signals::SCENARIOS,
+        hip_copies::SCENARIOS,
+        hip_faults::SCENARIOS,
+        hip_graphs::SCENARIOS,
+        hip_install::SCENARIOS,
+        hip_ipc::SCENARIOS,
+        hip_mappings::SCENARIOS,
         strictness::SCENARIOS,
         virtual_rules::SCENARIOS,
     ])

@@ -21,6 +21,7 @@ scenarios![
     the_wheels_of_a_virtual_environment_serve_nvrtc,
     the_working_directory_is_never_searched,
     hip_5_on_the_path_gives_way_to_a_newer_one_elsewhere,
+    a_minimal_rocm_is_found_in_its_newest_core_folder,
     an_nvrtc_newer_than_the_driver_is_passed_over,
     the_compiler_is_loaded_on_first_use,
 ];
@@ -237,6 +238,14 @@ fn hip_5_on_the_path_gives_way_to_a_newer_one_elsewhere() -> Result<()> {
     expect_in_use(Spec::hip(6, 4).install(&under("ROCM_PATH", "lib")?)?, "ROCM_PATH")?;
     assert!(!old.is_mapped());
     Ok(())
+}
+
+fn a_minimal_rocm_is_found_in_its_newest_core_folder() -> Result<()> {
+    require_bare_machine();
+    Spec::hip(7, 2).install(&under("ROCM_PATH", "core-7.9/lib")?)?;
+    let newest = Spec::hip(7, 14).install_with_compiler(&under("ROCM_PATH", "core-7.14/lib")?)?;
+    expect_in_use(newest.driver, "ROCM_PATH")?;
+    saxpy(&Context::gpu()?)
 }
 
 fn an_nvrtc_newer_than_the_driver_is_passed_over() -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use polygpu::share::SharedOptions;
-use polygpu::{Context, ErrorKind, Stream};
+use polygpu::{Context, ErrorKind};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, fail_each_call, scenarios};
 
@@ -16,11 +16,6 @@ scenarios![
     a_wait_on_which_the_vendors_disagree_is_refused,
     failing_each_call_of_signalling_gives_an_error_and_leaks_nothing,
 ];
-
-/// Whether the stream stays busy, however often it is asked.
-fn is_held(stream: &Stream) -> bool {
-    (0..20).all(|_| !stream.is_idle().unwrap())
-}
 
 fn two_ranks_that_each_write_and_then_wait_in_one_batch_do_not_hang() -> Result<()> {
     each_with_stream(&DRIVERS, |_, first| {

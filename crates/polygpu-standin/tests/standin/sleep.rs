@@ -3,7 +3,7 @@
 use anyhow::Result;
 use polygpu::{Buffer, Context, ErrorKind, SleepingPool, Stream};
 use polygpu_standin::scenario::each;
-use polygpu_standin::{DRIVERS, Standin, fail_each_call, scenarios};
+use polygpu_standin::{DRIVERS, Spec, Standin, fail_each_call, scenarios};
 
 use crate::jobs::*;
 
@@ -97,7 +97,7 @@ fn a_wake_that_runs_out_of_memory_part_way_stays_asleep_and_can_be_retried() -> 
 }
 
 fn addresses_taken_during_sleep_are_an_error_that_loses_nothing() -> Result<()> {
-    each_with_stream(&DRIVERS[2..], |driver, stream| {
+    each_with_stream(&[Spec::hip(7, 14)], |driver, stream| {
         let model = Model::new(stream)?;
         driver.take_freed_addresses(true);
         refused(model.sleep(), ErrorKind::InvalidState, &["taken the addresses"]);
@@ -118,5 +118,7 @@ fn failing_each_call_of_sleep_and_wake_loses_nothing_and_a_retry_works() -> Resu
         model.wake_whole(&stream)?;
         Ok(outcome?)
     };
-    each(&VENDORS, |spec| fail_each_call(spec, PINNED_ALLOCATION, job))
+    each(&[&VENDORS[..], &[Spec::hip(7, 14)]].concat(), |spec| {
+        fail_each_call(spec, PINNED_ALLOCATION, job)
+    })
 }

@@ -53,7 +53,8 @@ fn a_range_of_three_mappings_is_freed_by_three_exact_unmaps() -> Result<()> {
         drop((range, mappings));
         context.trim()?;
         let counts = ["Unmap", "MemRelease", "AddressFree"].map(|it| count(&driver.calls(), it));
-        assert_eq!((counts, context.free_memory()?), ([3, 3, 1], free));
+        let frees = usize::from(!driver.spec().forgets_ranges_late());
+        assert_eq!((counts, context.free_memory()?), ([3, 3, frees], free));
         Ok(())
     })
 }
@@ -78,7 +79,7 @@ fn a_range_grows_by_unequal_amounts() -> Result<()> {
 }
 
 fn a_map_that_fails_unseen_is_an_error_and_leaves_the_range_free() -> Result<()> {
-    each_with_stream(&DRIVERS[2..], |driver, stream| {
+    each_with_stream(&hip_releases(), |driver, stream| {
         let (context, range) = (stream.context(), stream.context().reserve(PAGE)?);
         driver.fail_every(&["hipMemMap"], 0);
         refused(map(context, &range, 0, 1), ErrorKind::Driver, &["hipMemSetAccess"]);
@@ -93,8 +94,12 @@ fn host_located_memory_needs_the_release_that_has_it() -> Result<()> {
     each_with_stream(&DRIVERS, |driver, stream| {
         let (context, free) = (stream.context(), stream.context().free_memory()?);
         let memory = context.alloc_physical(PAGE, Location::Host, None);
-        if ![(13, 0), (7, 2)].contains(&driver.spec().version) {
-            refused(memory, ErrorKind::Unsupported, &[driver.spec().by_vendor("12.2", "7.2")]);
+        if driver.spec().version != (13, 0) {
+            refused(
+                memory,
+                ErrorKind::Unsupported,
+                &[driver.spec().by_vendor("12.2", "HIP has none")],
+            );
             return Ok(());
         }
         let range = context.reserve(PAGE)?;

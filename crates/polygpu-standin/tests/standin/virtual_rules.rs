@@ -66,7 +66,7 @@ fn mappings_keep_to_each_releases_rules() -> Result<()> {
         for (start, len, handle) in parts {
             assert_eq!([call("Unmap", &[start, len]), call("Release", &[handle])], [0, 0]);
         }
-        assert_eq!(all - free(), if is_hip { 3 * page } else { 0 });
+        assert_eq!(all - free(), if raw.spec.is_hip_in((7, 0)..) { 3 * page } else { 0 });
         call("AddressFree", &[base, 3 * page]);
         assert_eq!(free(), all);
     })
@@ -109,7 +109,7 @@ fn signals_keep_to_each_releases_rules() -> Result<()> {
             ["cuStreamBatchMemOp_v2", "hipStreamBatchMemOp"],
             &[stream, 2, batch.as_ptr() as u64],
         );
-        let is_refused = raw.spec.version == (7, 2);
+        let is_refused = raw.spec.is_hip_in((7, 2)..);
         assert_eq!((status, hangs()), (is_refused.into(), !is_refused));
         assert_eq!(words.read()[1], u32::from(is_hip && !is_refused));
         words.write([1, 0]);

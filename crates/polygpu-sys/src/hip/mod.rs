@@ -11,11 +11,14 @@ use crate::search::Wanted;
 /// Where ROCm's libraries are installed.
 pub(crate) const FOLDERS: &[&str] = &[
     "$ROCM_PATH/lib",
+    // From 7.14, a minimal installation has nothing but such a folder.
+    "$ROCM_PATH/core-*/lib",
     if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
     "$CONDA_PREFIX/lib",
     "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_core/lib",
     "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
     "/opt/rocm/lib",
+    "/opt/rocm/core-*/lib",
     "/opt/rocm-*/lib",
 ];
 

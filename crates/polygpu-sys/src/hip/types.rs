@@ -145,6 +145,7 @@ types! {
         hipMemAttachGlobal: c_uint = 1;
         hipStreamAddCaptureDependencies: c_uint = 0;
         hipStreamNonBlocking: c_uint = 1;
+        hipStreamSetCaptureDependencies: c_uint = 1;
         hipStreamWaitValueEq: c_uint = 1;
         hipStreamWaitValueGte: c_uint = 0;
     }

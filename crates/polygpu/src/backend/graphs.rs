@@ -68,9 +68,11 @@ pub(crate) trait Graphs: Streams {
     unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle>;
     /// None of its replays is unfinished.
     unsafe fn destroy_executable(&self, executable: ExecutableHandle) -> Result<()>;
+    /// The stream's work so far follows all the executable's earlier replays.
     unsafe fn replay(&self, stream: StreamHandle, executable: ExecutableHandle) -> Result<()>;
     /// Changes a launch for later replays. The function and the attributes are those captured,
-    /// and the arguments are as for `Kernels::launch`.
+    /// and the arguments are as for `Kernels::launch`. `size_of` gives the bytes of each by its
+    /// index, for a backend that keeps them.
     unsafe fn update_launch(
         &self,
         executable: ExecutableHandle,
@@ -78,5 +80,6 @@ pub(crate) trait Graphs: Streams {
         function: FunctionHandle,
         shape: &LaunchShape,
         arguments: &[*const c_void],
+        size_of: &dyn Fn(usize) -> usize,
     ) -> Result<()>;
 }

@@ -93,6 +93,7 @@ impl Executable {
                     recorded.function.handle,
                     &shape,
                     bound.pointers,
+                    &|index| bound.arguments[index].as_bytes().len(),
                 )
             })?;
             let (old, new) = (&mut self.claims[token.index], claims(bound.accesses()));

@@ -211,7 +211,7 @@ impl Capabilities {
                 ("virtual memory", "CUDA 12.0 and HIP 6.0 have it, on the devices that report it")
             }
             Self::HOST_PHYSICAL_MEMORY => {
-                ("physical memory on the host", "it comes with CUDA 12.2 and HIP 7.2")
+                ("physical memory on the host", "it comes with CUDA 12.2, and HIP has none")
             }
             Self::FD_SHARING => ("sharing by file descriptor", "it needs Linux and virtual memory"),
             Self::FABRIC_SHARING => {

@@ -146,6 +146,7 @@ impl Graphs for Context {
         function: FunctionHandle,
         shape: &LaunchShape,
         arguments: &[*const c_void],
+        _: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
         let parameters = CUDA_KERNEL_NODE_PARAMS_v2 {
             func: CUfunction(function.0),

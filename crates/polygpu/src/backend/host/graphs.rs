@@ -121,6 +121,7 @@ impl Graphs for HostContext {
         function: FunctionHandle,
         shape: &LaunchShape,
         arguments: &[*const c_void],
+        _: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe {

@@ -1,14 +1,17 @@
 //! The runtime's function table, and what its status codes mean.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 
 use polygpu_sys::hip::*;
 
+use super::quirks::Quirks;
 use crate::backend::vendor::{Table, text_at};
 use crate::{Error, ErrorKind};
 
 pub(super) struct Api {
     pub functions: Functions,
+    /// None until the runtime has started, since a failure to start is sticky too, and no fault.
+    pub quirks: Quirks,
 }
 
 impl Api {
@@ -19,6 +22,16 @@ impl Api {
             // SAFETY: it takes nothing, and may be called at any time.
             unsafe { get_last_error() };
         }
+    }
+
+    /// Whether a fault has killed the runtime. The status of the call that failed cannot tell, but
+    /// nothing else makes it fail to name the thread's device.
+    fn has_faulted(&self) -> bool {
+        // SAFETY: the output is a local.
+        let fails = |get_device: unsafe extern "C" fn(*mut c_int) -> hipError_t| unsafe {
+            get_device(&mut 0) != hipSuccess
+        };
+        self.quirks.faults_are_sticky && self.functions.hipGetDevice.is_some_and(fails)
     }
 }
 
@@ -39,8 +52,8 @@ impl Table for Api {
             hipErrorInsufficientDriver => Some("driver/library version mismatch".into()),
             _ => ask(self.functions.hipGetErrorString),
         };
+        let kind = if self.has_faulted() { ErrorKind::DeviceFault } else { kind(call, status) };
         self.clear_last_error();
-        let kind = kind(call, status);
         let error = Error::new(kind, message.unwrap_or_else(|| "the runtime failed".into()));
         let error =
             error.with_native(call, status.0, name.unwrap_or_else(|| "an unknown status".into()));
@@ -73,8 +86,7 @@ fn kind(call: &str, status: hipError_t) -> ErrorKind {
         hipErrorCooperativeLaunchTooLarge
         | hipErrorInvalidConfiguration
         | hipErrorLaunchOutOfResources => ErrorKind::InvalidLaunch,
-        // From a launch this also means exceeded launch bounds, which harm nothing. After a real
-        // fault, the next call of any other kind reports it.
+        // From a launch this also means exceeded launch bounds, which harm nothing.
         hipErrorLaunchFailure if call.contains("Launch") => ErrorKind::InvalidLaunch,
         hipErrorAssert
         | hipErrorECCNotCorrectable

@@ -5,14 +5,18 @@
 use std::ffi::c_int;
 
 use super::api::Api;
+use super::managed::Relays;
+use super::slots::Slots;
 use crate::Result;
 use crate::backend::vendor::{call, get};
 
 pub(super) struct Context {
     pub api: &'static Api,
     pub device: c_int,
-    /// Through 7.0 an import takes a pointer to the descriptor, and crashes on the number itself.
-    pub imports_fd_by_value: bool,
+    /// Its streams can write and wait for words in pages that are registered.
+    pub signals_on_host_pages: bool,
+    pub slots: Slots,
+    pub relays: Relays,
 }
 
 /// Puts the thread's previous device back when dropped.
@@ -34,6 +38,16 @@ impl Context {
             unsafe { call!(self.api, hipSetDevice(self.device)) }?;
         }
         Ok(Current { api: self.api, previous })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: whatever used them is destroyed before its context.
+        unsafe {
+            self.free_slots();
+            self.free_relays();
+        }
     }
 }
 

@@ -5,16 +5,17 @@ use std::ffi::{c_char, c_int};
 use polygpu_sys::hip::*;
 
 use super::api::Api;
+use super::quirks::Quirks;
 use crate::backend::DeviceInfo;
 use crate::backend::vendor::{call, count, get, if_supported, text};
-use crate::{Capabilities, Limits, Result, Uuid, Version};
+use crate::{Capabilities, Limits, Result, Uuid};
 
 fn attribute(api: &Api, device: c_int, attribute: hipDeviceAttribute_t) -> Result<u32> {
     // SAFETY: the runtime checks the device and the attribute.
     unsafe { get!(api, hipDeviceGetAttribute(attribute, device)) }.map(count)
 }
 
-pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<DeviceInfo> {
+pub(super) fn describe(api: &Api, quirks: Quirks, device: c_int) -> Result<DeviceInfo> {
     let read = |name| attribute(api, device, name);
     let mut bus_id = [0 as c_char; 32];
     // SAFETY: the buffer is as long as the runtime is told, and the table holds the `R0600`
@@ -36,8 +37,7 @@ pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<Dev
         total_memory: properties.totalGlobalMem,
         is_cpu: false,
         reads_host_in_place: false,
-        // Older releases have no capture of it, and run it at once.
-        captures_cooperative: version >= Version::new(7, 2),
+        captures_cooperative: !quirks.cooperative_launch_escapes_capture,
         warp_size: count(properties.warpSize),
         limits: Limits {
             max_threads_per_block: read(hipDeviceAttributeMaxThreadsPerBlock)?,
@@ -60,11 +60,11 @@ pub(super) fn describe(api: &Api, version: Version, device: c_int) -> Result<Dev
             max_threads_per_multiprocessor: read(hipDeviceAttributeMaxThreadsPerMultiProcessor)?,
             multiprocessors: read(hipDeviceAttributeMultiprocessorCount)?,
         },
-        capabilities: capabilities(api, version, device)?,
+        capabilities: capabilities(api, quirks, device)?,
     })
 }
 
-fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabilities> {
+fn capabilities(api: &Api, quirks: Quirks, device: c_int) -> Result<Capabilities> {
     let has = |name| attribute(api, device, name).map(|value| value != 0);
     let exports =
         |names: &[&str]| !api.functions.missing().any(|function| names.contains(&function.name));
@@ -78,8 +78,9 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
         "hipMemSetAccess",
         "hipMemGetAllocationGranularity",
     ]) && has(hipDeviceAttributeVirtualMemoryManagementSupported)?;
-    let sharing =
-        vmm && exports(&["hipMemExportToShareableHandle", "hipMemImportFromShareableHandle"]);
+    let sharing = vmm
+        && !quirks.refuses_fd_handles
+        && exports(&["hipMemExportToShareableHandle", "hipMemImportFromShareableHandle"]);
     let ipc = exports(&[
         "hipIpcGetMemHandle",
         "hipIpcOpenMemHandle",
@@ -99,6 +100,7 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
         "hipStreamGetCaptureInfo_v2",
         "hipStreamUpdateCaptureDependencies",
         "hipGraphDestroy",
+        "hipGraphGetNodes",
         "hipGraphInstantiateWithFlags",
         "hipGraphExecDestroy",
         "hipGraphLaunch",
@@ -107,6 +109,8 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
         "hipModuleLaunchCooperativeKernel",
         "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
     ]);
+    // Physical memory on the host is absent. HIP accepts the location from 7.2, and then takes the
+    // memory from the device.
     let table = [
         (Capabilities::GRAPHS, graphs),
         (
@@ -114,7 +118,6 @@ fn capabilities(api: &Api, version: Version, device: c_int) -> Result<Capabiliti
             cooperative && has(hipDeviceAttributeCooperativeLaunch)?,
         ),
         (Capabilities::VIRTUAL_MEMORY, vmm),
-        (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(7, 2)),
         (Capabilities::FD_SHARING, cfg!(unix) && sharing),
         (Capabilities::IPC, cfg!(unix) && ipc),
         (Capabilities::SIGNALS, signals && has(hipDeviceAttributeCanUseStreamWaitValue)?),

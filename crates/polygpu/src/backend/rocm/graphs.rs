@@ -1,24 +1,35 @@
 //! Capturing and replaying.
 
-use std::ffi::c_void;
-use std::ptr::{null, null_mut};
+use std::ffi::{c_uint, c_void};
+use std::ptr::null;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use polygpu_sys::hip::*;
 
+use super::captures::{self, NODES};
 use super::context::Context;
+use super::executable::Executable;
 use crate::Result;
 use crate::backend::vendor::{call, list, release, within};
 use crate::backend::{
     EventHandle, ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle,
     NodeInfo, NodeKind, StreamHandle, Streams,
 };
+use crate::sync::lock;
+
+/// # Safety
+/// The handle is from `instantiate`, and is not destroyed while the result is used.
+unsafe fn executable_at<'a>(handle: ExecutableHandle) -> MutexGuard<'a, Executable> {
+    // SAFETY: as the caller promises.
+    lock(unsafe { &*handle.0.cast() })
+}
 
 impl Context {
     /// What the stream's next node would depend on. `None` if it is in no capture.
     ///
     /// # Safety
     /// The stream is live.
-    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Option<Vec<NodeHandle>>> {
+    pub(super) unsafe fn frontier(&self, stream: StreamHandle) -> Result<Option<Vec<NodeHandle>>> {
         let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
         let (mut status, mut id, mut graph) = Default::default();
         let (mut nodes, mut count) = (null(), 0);
@@ -37,6 +48,24 @@ impl Context {
             )?;
             let nodes = (0..count).map(|index| NodeHandle((*nodes.add(index)).0));
             Ok((status != hipStreamCaptureStatusNone).then(|| nodes.collect()))
+        }
+    }
+
+    /// Adds `nodes` to what the stream's next node depends on, or sets that to them, by `how`.
+    ///
+    /// # Safety
+    /// The stream is live, and the nodes are of its capture.
+    pub(super) unsafe fn depend_on(
+        &self,
+        stream: StreamHandle,
+        nodes: &[NodeHandle],
+        how: c_uint,
+    ) -> Result<()> {
+        let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
+        let (stream, list, count) = (hipStream_t(stream.0), nodes.as_mut_ptr(), nodes.len());
+        // SAFETY: the handles are live, and the runtime only reads the list.
+        unsafe {
+            within!(self, call!(hipStreamUpdateCaptureDependencies(stream, list, count, how)))
         }
     }
 
@@ -71,13 +100,16 @@ impl Context {
 
 impl Graphs for Context {
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()> {
+        let _numbering = self.numbering();
         // SAFETY: the stream is live.
         unsafe {
             within!(
                 self,
                 call!(hipStreamBeginCapture(hipStream_t(stream.0), hipStreamCaptureModeRelaxed))
             )
-        }
+        }?;
+        captures::note_begun(stream);
+        Ok(())
     }
 
     unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>> {
@@ -94,6 +126,7 @@ impl Graphs for Context {
         // SAFETY: the handles are live.
         unsafe {
             self.record_event(event, stream)?;
+            captures::note_recorded(event, stream);
             self.frontier(stream).map(Option::unwrap_or_default)
         }
     }
@@ -107,29 +140,23 @@ impl Graphs for Context {
         // A wait makes the stream a child of the event's, and the capture's end recurses through
         // the children: for ever, if forks have waited for each other. So only a fork itself is
         // a wait. In 6.x and 7.x.
-        // SAFETY: the handles are live, and the runtime only reads the list.
+        // SAFETY: the handles are live.
         unsafe {
             if self.frontier(stream)?.is_none() {
-                return self.wait_event(stream, event);
+                return self
+                    .wait_event(stream, event)
+                    .map(|()| captures::note_joined(stream, event));
             }
             if nodes.is_empty() {
                 return Ok(());
             }
-            let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
-            within!(
-                self,
-                call!(hipStreamUpdateCaptureDependencies(
-                    hipStream_t(stream.0),
-                    nodes.as_mut_ptr(),
-                    nodes.len(),
-                    hipStreamAddCaptureDependencies
-                ))
-            )
+            self.depend_on(stream, nodes, hipStreamAddCaptureDependencies)
         }
     }
 
     unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle> {
-        let mut graph = hipGraph_t::NULL;
+        captures::note_ended(stream);
+        let (_numbering, mut graph) = (self.numbering(), hipGraph_t::NULL);
         // SAFETY: the stream is live.
         unsafe { release!(self, hipStreamEndCapture(hipStream_t(stream.0), &mut graph)) }?;
         Ok(GraphHandle(graph.0))
@@ -141,7 +168,7 @@ impl Graphs for Context {
     }
 
     unsafe fn nodes(&self, graph: GraphHandle) -> Result<Vec<NodeInfo>> {
-        let (_current, graph) = (self.enter()?, hipGraph_t(graph.0));
+        let (_current, _alone, graph) = (self.enter()?, lock(&NODES), hipGraph_t(graph.0));
         // SAFETY: the graph is live, and so are its nodes.
         unsafe {
             let nodes =
@@ -151,24 +178,22 @@ impl Graphs for Context {
     }
 
     unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle> {
-        // SAFETY: the graph is live.
-        unsafe { within!(self, get!(hipGraphInstantiateWithFlags(hipGraph_t(graph.0), 0))) }
-            .map(|executable: hipGraphExec_t| ExecutableHandle(executable.0))
+        // SAFETY: the graph is live, and is destroyed after its executables.
+        let executable = unsafe { Executable::new(self, hipGraph_t(graph.0)) }?;
+        Ok(ExecutableHandle(Box::into_raw(Box::new(Mutex::new(executable))).cast()))
     }
 
     unsafe fn destroy_executable(&self, executable: ExecutableHandle) -> Result<()> {
-        // SAFETY: the executable is live and idle.
-        unsafe { release!(self, hipGraphExecDestroy(hipGraphExec_t(executable.0))) }
+        // SAFETY: the handle is a box that `instantiate` made. It is idle, and not used again.
+        unsafe {
+            let owned = Box::from_raw(executable.0.cast::<Mutex<Executable>>());
+            owned.into_inner().unwrap_or_else(PoisonError::into_inner).destroy(self)
+        }
     }
 
     unsafe fn replay(&self, stream: StreamHandle, executable: ExecutableHandle) -> Result<()> {
         // SAFETY: the handles are live.
-        unsafe {
-            within!(
-                self,
-                call!(hipGraphLaunch(hipGraphExec_t(executable.0), hipStream_t(stream.0)))
-            )
-        }
+        unsafe { executable_at(executable).replay(self, stream) }
     }
 
     unsafe fn update_launch(
@@ -178,20 +203,10 @@ impl Graphs for Context {
         function: FunctionHandle,
         shape: &LaunchShape,
         arguments: &[*const c_void],
+        size_of: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
-        let [grid, block] = [shape.grid, shape.block].map(|[x, y, z]| dim3 { x, y, z });
-        let parameters = hipKernelNodeParams {
-            blockDim: block,
-            extra: null_mut(),
-            func: function.0,
-            gridDim: grid,
-            kernelParams: arguments.as_ptr().cast_mut().cast(),
-            sharedMemBytes: shape.shared_bytes,
-        };
-        let (executable, node) = (hipGraphExec_t(executable.0), hipGraphNode_t(node.0));
-        // SAFETY: the handles are live, and the driver copies the arguments.
-        unsafe {
-            within!(self, call!(hipGraphExecKernelNodeSetParams(executable, node, &parameters)))
-        }
+        let launch = (node, function, shape);
+        // SAFETY: as the caller promises.
+        unsafe { executable_at(executable).update(self, launch, arguments, size_of) }
     }
 }

@@ -44,13 +44,13 @@ impl Kernels for Context {
         arguments: &[*const c_void],
     ) -> Result<()> {
         let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = *shape;
-        let (function, stream, arguments) = (
+        let (function, native, arguments) = (
             hipFunction_t(function.0),
             hipStream_t(stream.0),
             arguments.as_ptr().cast_mut().cast(),
         );
         // SAFETY: the handles are live, and the runtime only reads the arguments.
-        unsafe {
+        let launch = || unsafe {
             if shape.attributes.cooperative {
                 return within!(
                     self,
@@ -63,7 +63,7 @@ impl Kernels for Context {
                         by,
                         bz,
                         shared_bytes,
-                        stream,
+                        native,
                         arguments
                     ))
                 );
@@ -79,12 +79,14 @@ impl Kernels for Context {
                     by,
                     bz,
                     shared_bytes,
-                    stream,
+                    native,
                     arguments,
                     null_mut()
                 ))
             )
-        }
+        };
+        // SAFETY: the stream is live.
+        unsafe { self.queue(stream, launch) }
     }
 
     unsafe fn resident_blocks(

@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
+use super::managed;
 use crate::Result;
 use crate::backend::vendor::{call, count, get, release, within};
 use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
@@ -28,10 +29,18 @@ impl Memory for Context {
                 MemoryKind::Pinned => within!(self, get!(hipHostMalloc(bytes, pinned))),
             }
         }?;
+        if kind == MemoryKind::Managed {
+            managed::note_allocated(address(start), bytes);
+        }
         Ok(address(start))
     }
 
+    /// After a fault HIP's waits return at once, while its other queues may still write the memory.
+    /// Entering fails then, so this frees nothing and gives the fault.
     unsafe fn free(&self, kind: MemoryKind, address: Address, _: usize) -> Result<()> {
+        if kind == MemoryKind::Managed {
+            managed::note_freed(address);
+        }
         // SAFETY: the allocation is live, unused, and of that kind.
         unsafe {
             match kind {
@@ -54,6 +63,7 @@ impl Memory for Context {
         Ok(address(mapped))
     }
 
+    /// After a fault the range stays pinned, as in `free`, and its owner must not be freed.
     unsafe fn unregister(&self, host: Address) -> Result<()> {
         // SAFETY: the range is registered and unused.
         unsafe { release!(self, hipHostUnregister(pointer(host))) }

@@ -1,20 +1,29 @@
 //! AMD GPUs, through the HIP runtime. `docs/vendor-differences.md` lists where it is not CUDA.
+//!
+//! What depends on HIP's version is in the table of `quirks`.
 
 #![allow(non_upper_case_globals, reason = "HIP's own names, in patterns")]
 
 mod api;
+mod captures;
 pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
+mod executable;
 mod foreign;
 mod graphs;
 mod kernels;
 mod link;
+mod managed;
 mod memory;
 mod modules;
 mod peers;
+mod quirks;
+mod ranges;
+mod shared_event;
 mod sharing;
+mod slots;
 mod streams;
 mod vmm;
 
@@ -26,10 +35,11 @@ use polygpu_sys::search::Library;
 
 use self::api::Api;
 use self::context::Context;
+use self::quirks::Quirks;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
 use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
-use crate::{Attempt, Error, ErrorKind, Result, Version};
+use crate::{Attempt, Capabilities, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(6, 0);
 
@@ -47,7 +57,10 @@ pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
 }
 
 fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
-    let (api, path) = (Api { functions: Functions::load(&library) }, library.path().to_owned());
+    let mut api = Api { functions: Functions::load(&library), quirks: Quirks::default() };
+    let path = library.path().to_owned();
+    // SAFETY: that is its type. It is found in ROCr, on which the runtime depends.
+    let hsa_init = unsafe { library.function::<unsafe extern "C" fn() -> c_int>("hsa_init") };
     // Any HIP call may start the runtime's threads, so even a rejected library stays open.
     std::mem::forget(library);
     // SAFETY: these calls may come first, and their outputs are locals.
@@ -63,11 +76,18 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
     })?;
     require_symbols(api.functions.missing())?;
 
+    let quirks = Quirks::of(version, &path);
     let devices = (0..initialise()?)
-        .map(|ordinal| device::describe(&api, version, ordinal))
+        .map(|ordinal| device::describe(&api, quirks, ordinal))
         .collect::<Result<Vec<_>>>()?;
     if devices.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, "no device"));
+    }
+    api.quirks = quirks;
+    // ROCr shuts down when its last user leaves. As one more, who never does, we prevent that.
+    if let Some(hsa_init) = hsa_init.filter(|_| quirks.crashes_at_exit_with_mappings) {
+        // SAFETY: it takes nothing, and only counts, since HIP has started ROCr.
+        unsafe { hsa_init() };
     }
     Ok(Rocm {
         api: Box::leak(Box::new(api)),
@@ -87,10 +107,13 @@ impl Driver for Rocm {
     }
 
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
+        let needed = Capabilities::SIGNALS | Capabilities::HOST_REGISTRATION;
         Ok(Box::new(Context {
             api: self.api,
             device: ordinal as c_int,
-            imports_fd_by_value: self.version >= Version::new(7, 1),
+            signals_on_host_pages: self.devices[ordinal].capabilities.contains(needed),
+            slots: Default::default(),
+            relays: Default::default(),
         }))
     }
 

@@ -3,6 +3,7 @@
 use polygpu_sys::hip::*;
 
 use super::context::Context;
+use super::link;
 use crate::backend::vendor::{c_string, release, within};
 use crate::backend::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle, Modules, address};
 use crate::{JitOptions, Result, format};
@@ -15,7 +16,7 @@ impl Modules for Context {
         _: &JitOptions,
     ) -> Result<Compiled> {
         let (loaded, _current) = (compiler.load()?, self.enter()?);
-        loaded.compiler.link(units)
+        loaded.compiler.link(units).map_err(|error| link::explain(error, self.api.quirks, &loaded))
     }
 
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {

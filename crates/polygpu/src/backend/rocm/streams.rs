@@ -37,6 +37,7 @@ impl Streams for Context {
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        self.relays.vacate(stream);
         // SAFETY: the handle is live.
         unsafe { release!(self, hipStreamDestroy(hipStream_t(stream.0))) }
     }

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use polygpu_sys::hip::*;
 
 use super::context::Context;
+use super::ranges;
 use crate::backend::vendor::{self, release, within};
 use crate::backend::{
     Address, ExportedHandle, Grant, Location, PhysicalHandle, Protection, Transport, VirtualMemory,
@@ -24,11 +25,9 @@ fn neutral(physical: hipMemGenericAllocationHandle_t) -> PhysicalHandle {
 }
 
 impl Context {
-    fn properties(&self, location: Location, transport: Option<Transport>) -> hipMemAllocationProp {
-        let location = match location {
-            Location::Device => hipMemLocation { kind: hipMemLocationTypeDevice, id: self.device },
-            Location::Host => hipMemLocation { kind: hipMemLocationTypeHost, id: 0 },
-        };
+    /// The location is always the device, since no other is claimed.
+    fn properties(&self, transport: Option<Transport>) -> hipMemAllocationProp {
+        let location = hipMemLocation { kind: hipMemLocationTypeDevice, id: self.device };
         let handle_type =
             transport.map_or(hipMemHandleTypeNone, |_| hipMemHandleTypePosixFileDescriptor);
         hipMemAllocationProp {
@@ -54,9 +53,24 @@ fn could_hold(mut file: &std::fs::File, bytes: usize) -> bool {
         && size.ok().is_none_or(|size| size >= bytes as u64)
 }
 
+/// Puts back what the CPU sees in a fresh reservation: addresses with nothing behind them.
+/// A failure only leaves the memory taken.
+///
+/// # Safety
+/// The range is reserved, and nothing uses it.
+#[allow(unused_variables, reason = "only on Linux does HIP leave a mapping")]
+unsafe fn cover(address: Address, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: it replaces only what is in the caller's range.
+        unsafe { libc::mmap(pointer(address), bytes, libc::PROT_NONE, flags, -1, 0) };
+    }
+}
+
 impl VirtualMemory for Context {
-    fn granularity(&self, location: Location) -> Result<usize> {
-        let properties = self.properties(location, None);
+    fn granularity(&self, _: Location) -> Result<usize> {
+        let properties = self.properties(None);
         // SAFETY: both pointers are to locals.
         let reported: usize = unsafe {
             within!(
@@ -71,27 +85,39 @@ impl VirtualMemory for Context {
     }
 
     fn reserve(&self, bytes: usize, alignment: usize, hint: Address) -> Result<Address> {
-        // SAFETY: the output is a local, and a hint displaces nothing.
-        unsafe { within!(self, get!(hipMemAddressReserve(bytes, alignment, pointer(hint), 0))) }
-            .map(|start: *mut c_void| address(start))
+        let from_hip = |bytes| {
+            // SAFETY: the output is a local, and a hint displaces nothing.
+            unsafe { within!(self, get!(hipMemAddressReserve(bytes, alignment, pointer(hint), 0))) }
+                .map(|start: *mut c_void| address(start))
+        };
+        if self.api.quirks.forgets_ranges_late {
+            return ranges::take(bytes, alignment, from_hip);
+        }
+        from_hip(bytes)
     }
 
     unsafe fn unreserve(&self, address: Address, bytes: usize) -> Result<()> {
+        if self.api.quirks.forgets_ranges_late {
+            ranges::keep(address);
+            return Ok(());
+        }
         // SAFETY: the reservation is live and empty.
         unsafe { release!(self, hipMemAddressFree(pointer(address), bytes)) }
     }
 
+    /// `unmap` removes the one cause that is known. But reports from hardware confirm only that
+    /// freeing the range returns the memory, so that is done too wherever it is safe.
     fn holds_memory_until_unreserved(&self) -> bool {
-        true
+        !self.api.quirks.forgets_ranges_late
     }
 
     fn create_physical(
         &self,
         bytes: usize,
-        location: Location,
+        _: Location,
         transport: Option<Transport>,
     ) -> Result<PhysicalHandle> {
-        let properties = self.properties(location, transport);
+        let properties = self.properties(transport);
         // SAFETY: both pointers are to locals.
         unsafe { within!(self, get!(hipMemCreate(bytes, &properties, 0))) }.map(neutral)
     }
@@ -131,10 +157,10 @@ impl VirtualMemory for Context {
                 Err(Error::unsupported("polygpu has no fabric handles on HIP"))
             }
         }?;
-        let token = if self.imports_fd_by_value {
-            std::ptr::without_provenance_mut(number as usize)
-        } else {
+        let token = if self.api.quirks.imports_fd_by_pointer {
             (&raw mut number).cast()
+        } else {
+            std::ptr::without_provenance_mut(number as usize)
         };
         // SAFETY: the token has the form that this version takes.
         unsafe {
@@ -178,11 +204,11 @@ impl VirtualMemory for Context {
                 )
             }
         };
-        // 7.2 refuses a later mapping whose size differs from the earlier ones', but takes the
-        // range from their start.
+        // A release that refuses a later mapping of another size takes the range from the start.
         match set_from(address) {
             Err(error)
-                if error.native_code() == Some(hipErrorInvalidValue.0)
+                if self.api.quirks.refuses_access_to_unequal_tail
+                    && error.native_code() == Some(hipErrorInvalidValue.0)
                     && alike_from() < address =>
             {
                 set_from(alike_from())
@@ -193,6 +219,15 @@ impl VirtualMemory for Context {
 
     unsafe fn unmap(&self, address: Address, bytes: usize) -> Result<()> {
         // SAFETY: the range is exactly one unused mapping. Across two, 6.4 unmaps only part.
-        unsafe { release!(self, hipMemUnmap(pointer(address), bytes)) }
+        let outcome = unsafe { release!(self, hipMemUnmap(pointer(address), bytes)) };
+        if self.api.quirks.forgets_ranges_late {
+            ranges::note_unmap(address, outcome.is_ok());
+        }
+        outcome?;
+        if self.api.quirks.unmap_leaves_cpu_mapping {
+            // SAFETY: the range is still reserved for us, and no longer mapped.
+            unsafe { cover(address, bytes) };
+        }
+        Ok(())
     }
 }

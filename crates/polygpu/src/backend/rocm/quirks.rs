@@ -1,0 +1,115 @@
+//! All that depends on HIP's version: one row a quirk, decided when the library is loaded.
+//!
+//! Nothing else in the backend compares versions. A row without an upper end holds for the newest
+//! release that is known, so an unknown newer one is treated like that. Where the release that
+//! began or ended a quirk is not known, the row errs towards the side on which nothing breaks.
+
+use std::ops::RangeBounds;
+use std::path::Path;
+
+use crate::Version;
+
+/// Major, minor and patch, as ROCm numbers its releases.
+type Release = (u32, u32, u32);
+
+macro_rules! quirks {
+    ($($(#[$symptom:meta])+ $name:ident: $releases:expr;)+) => {
+        /// What the loaded release does that the backend must know of. The default is nothing.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub(super) struct Quirks {
+            $($(#[$symptom])+ pub $name: bool,)+
+        }
+
+        impl Quirks {
+            fn of_release(release: Release) -> Self {
+                Self { $($name: RangeBounds::contains(&$releases, &release),)+ }
+            }
+        }
+    };
+}
+
+quirks! {
+    /// Creating physical memory for a file descriptor is refused, though the calls are exported.
+    refuses_fd_handles: ..(6, 2, 0);
+    /// An import takes a pointer to the descriptor, and crashes on the number itself.
+    imports_fd_by_pointer: ..(7, 1, 0);
+    /// A freed range is forgotten late, by its address, which erases a newer reservation there.
+    /// Mapping into that one does nothing, and unmapping crashes.
+    forgets_ranges_late: ..(7, 2, 1);
+    /// Unmapping leaves the CPU's mapping of the memory behind, which keeps the memory taken.
+    unmap_leaves_cpu_mapping: (7, 0, 0)..(7, 15, 0);
+    /// Access to a mapping may be refused if its size differs from that of the ones before it.
+    refuses_access_to_unequal_tail: (7, 0, 0)..;
+    /// A fill that spans mappings is refused.
+    refuses_spanning_fill: ..(6, 4, 0);
+    /// The shutdown of ROCr, the layer below HIP, crashes at exit if a mapping is left.
+    crashes_at_exit_with_mappings: ..(7, 0, 0);
+
+    /// Every upload from ordinary memory waits for the stream, however small it is.
+    small_upload_waits: ..(6, 4, 0);
+    /// Managed memory counts as the host's, and a copy from host to host waits for the stream.
+    managed_copy_waits: (6, 4, 0)..;
+
+    /// Recording one of HIP's IPC events succeeds, and never reaches the other process.
+    ipc_record_stays_local: ..(7, 0, 0);
+    /// A stream's wait for one of HIP's IPC events is refused before the first record, and from
+    /// the 33rd on.
+    refuses_some_ipc_waits: (7, 0, 0)..;
+
+    /// A cooperative launch on a capturing stream runs at once.
+    cooperative_launch_escapes_capture: ..(7, 2, 0);
+    /// Replaying a graph with branches reads out of bounds, if two of the streams that HIP made for
+    /// them share the hardware queue of the one that it is replayed on.
+    branching_replay_crashes: ..(7, 2, 0);
+    /// Nodes are numbered without a lock. Two that threads make at once may get one number, and
+    /// then a replay leaves one out.
+    node_ids_race: ..(7, 14, 0);
+    /// Instantiating recurses along the graph, so a long one overflows the thread's stack.
+    instantiation_recurses: ..(7, 12, 0);
+    /// Each update of a launch takes device memory for its arguments, until the executable goes.
+    updates_leak: (6, 2, 0)..;
+
+    /// After a fault, every call on every device gives one status, which may be any of several
+    /// that otherwise mean something harmless. Earlier releases abort the process instead.
+    faults_are_sticky: (7, 0, 0)..;
+    /// hipRTC's linker opens the runtime as `libamdhip64.so`, a name that only development packages
+    /// have. Without it, linking fails as if the code were wrong.
+    linker_needs_unversioned_name: ..(7, 14, 0);
+}
+
+impl Quirks {
+    /// For the library at `path`, which reports `version`.
+    pub fn of(version: Version, path: &Path) -> Self {
+        let patch = path.canonicalize().ok().and_then(|file| patch_in_name(version, &file));
+        Self::of_release((version.major, version.minor, patch.unwrap_or(0)))
+    }
+}
+
+/// The last part of the number that HIP reports is a build's, and does not tell 7.2.0 from 7.2.1.
+/// AMD's own packages have the release in the file's name: `libamdhip64.so.7.2.70204` is 7.2.4's.
+/// Any other library is taken for the first of its series.
+fn patch_in_name(Version { major, minor }: Version, file: &Path) -> Option<u32> {
+    let release: u32 = file.extension()?.to_str()?.parse().ok()?;
+    (release / 100 == major * 100 + minor).then_some(release % 100)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_newer_release_is_treated_like_the_newest_known() {
+        for newer in [(7, 99, 0), (10, 0, 0)] {
+            assert_eq!(Quirks::of_release(newer), Quirks::of_release((7, 15, 0)));
+        }
+    }
+
+    #[test]
+    fn only_amds_own_file_name_tells_the_patch() {
+        let patch = |name| patch_in_name(Version::new(7, 2), Path::new(name));
+        assert_eq!(patch("/opt/rocm/lib/libamdhip64.so.7.2.70204"), Some(4));
+        for name in ["libamdhip64.so.7.2.53211", "libamdhip64.so.7", "amdhip64_7.dll", ""] {
+            assert_eq!(patch(name), None);
+        }
+    }
+}
