@@ -115,7 +115,10 @@ fn other_streams_work_during_a_capture(fx: &Fixture) -> Outcome {
 fn dropped_graphs_give_their_memory_back(fx: &Fixture) -> Outcome {
     let stream = fx.stream()?;
     let cycle = || -> Outcome {
-        let (graph, ()) = fx.context.capture(|capture| capture.zeros::<u8>(64 * MIB).map(drop))?;
+        let (graph, ()) = fx.context.capture(|capture| {
+            // Five of either size are more than `assert_free` overlooks.
+            capture.fill(&mut capture.alloc::<u8>(sized(64, 4) * MIB)?.slice_mut(..1000)?, 0)
+        })?;
         Ok(replay(&stream, &graph.instantiate()?)?)
     };
     cycle()?;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use polygpu::graph::{Executable, NodeKind};
-use polygpu::{Argument, Copy2d, Dynamic, ErrorKind, In, InOut, Launch, Stream};
+use polygpu::{Argument, Backend, Copy2d, Dynamic, ErrorKind, In, InOut, Launch, Stream, Version};
 
 use crate::harness::*;
 
@@ -129,7 +129,10 @@ fn forks_are_ordered_only_where_they_share_a_buffer(fx: &Fixture) -> Outcome {
         node.kernel.as_ref().is_some_and(|kernel| kernel.name.as_deref() == Some("slow_copy"))
     });
     let firsts: Vec<_> = copies.map(|node| &node.dependencies).collect();
-    assert!(firsts.len() == 2 && firsts[0] == firsts[1] && firsts[0].len() == 1, "{nodes:?}");
+    // Before 7.2, HIP gets a chain, since it may crash on branches.
+    let is_chain = fx.backend == Backend::Rocm && fx.device().driver_version() < Version::new(7, 2);
+    assert!(firsts.len() == 2 && firsts.iter().all(|nodes| nodes.len() == 1), "{nodes:?}");
+    assert_eq!(firsts[0] != firsts[1], is_chain, "{nodes:?}");
     let executable = graph.instantiate()?;
     for expected in [[4, 6], [6, 8]] {
         replay(&stream, &executable)?;

@@ -31,6 +31,7 @@ mod interop;
 mod launches;
 mod lifetimes;
 mod linking;
+mod long_runs;
 mod mappings;
 mod memory;
 mod numbers;
@@ -81,6 +82,7 @@ fn main() -> std::process::ExitCode {
         arguments::TESTS,
         attributes::TESTS,
         interop::TESTS,
+        long_runs::TESTS,
         stress::TESTS,
     ])
 }

@@ -13,6 +13,8 @@ tests![
     an_automatic_transport_says_why_it_is_not_fabric,
     a_shared_buffer_starts_zeroed_and_its_signals_outlive_it,
     plain_ipc_memory_and_events_cross_processes,
+    an_ipc_event_orders_every_round_and_holds_up_only_the_stream,
+    an_ipc_event_that_was_never_recorded_holds_nothing_up,
     a_plain_handle_of_the_wrong_sort_is_refused,
 ];
 
@@ -151,6 +153,50 @@ fn plain_ipc_memory_and_events_cross_processes(fx: &Fixture) -> Outcome {
         drop((theirs, their_event));
         context.trim()?;
         link.meet()
+    })
+}
+
+fn an_ipc_event_orders_every_round_and_holds_up_only_the_stream(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::IPC | Capabilities::SIGNALS)?;
+    fx.on_two_ranks(|rank, link| {
+        let (context, stream) = (&fx.context, fx.stream()?);
+        let (mut ours, our_event) = (context.alloc_ipc::<u32>(1)?, context.ipc_event()?);
+        let memory = IpcHandle::from_bytes(&link.swap(ours.handle().to_bytes())?)?;
+        let event = IpcHandle::from_bytes(&link.swap(our_event.handle().to_bytes())?)?;
+        // SAFETY: the handles are as they were sent, and their creator waits at the last meeting.
+        let (theirs, their_event) =
+            unsafe { (context.open_ipc::<u32>(&memory)?, context.open_ipc_event(&event)?) };
+        let gate = context.signals::<u32>(1)?;
+        // A first fill may load code, for which a driver may wait for every stream.
+        stream.fill(&mut ours, 0).and_then(|()| stream.synchronize())?;
+        // HIP's own events have 32 slots. Each record is held back until the wait for it has returned.
+        for round in 1..=40 {
+            if rank == 0 {
+                stream.signal(&[gate.wait_at_least(0, round)])?;
+                stream.fill(&mut ours, round)?;
+                our_event.record(&stream)?;
+                link.meet().and_then(|()| link.meet())?;
+                gate.store(0, round)?;
+            } else {
+                link.meet()?;
+                their_event.wait_on(&stream)?;
+                link.meet()?;
+                assert_eq!(stream.download(&theirs)?, [round]);
+            }
+            link.meet()?;
+        }
+        drop((theirs, their_event));
+        context.trim()?;
+        link.meet()
+    })
+}
+
+fn an_ipc_event_that_was_never_recorded_holds_nothing_up(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::IPC)?;
+    fx.isolated(|| {
+        let stream = fx.stream()?;
+        fx.context.ipc_event()?.wait_on(&stream)?;
+        fx.basic()?.check(&stream)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
 
-use polygpu::{Buffer, ErrorKind, HostOptions, SleepingPool, TransferOptions};
+use polygpu::{Backend, Buffer, Context, ErrorKind, HostOptions, SleepingPool, TransferOptions};
 
 use crate::harness::*;
 
@@ -44,9 +44,11 @@ fn stats(pool: &SleepingPool) -> Outcome<[usize; 4]> {
 fn sleep_returns_device_memory_and_saves_only_the_chosen_tags(fx: &Fixture) -> Outcome {
     let (pool, page, stream) = (new_pool(fx)?, fx.page()?, fx.stream()?);
     let data = pattern(120, page / 4 + 1);
-    let (weights, mut cache) = (filled(&pool, "weights", &data)?, pool.alloc("cache", 64 * MIB)?);
+    let cache_bytes = sized(256, 32) * MIB;
+    let (weights, mut cache) =
+        (filled(&pool, "weights", &data)?, pool.alloc("cache", cache_bytes / 4)?);
     let _empty = pool.alloc::<u32>("weights", 0)?;
-    let (addresses, held) = ((weights.device_ptr(), cache.device_ptr()), 2 * page + 256 * MIB);
+    let (addresses, held) = ((weights.device_ptr(), cache.device_ptr()), 2 * page + cache_bytes);
     assert_eq!(stats(&pool)?, [3, 0, held, 0]);
     let free = fx.settled_memory()?;
     pool.sleep(&["weights"])?;
@@ -134,7 +136,7 @@ fn buffers_and_the_pool_can_be_dropped_while_asleep(fx: &Fixture) -> Outcome {
     let (pool, stream) = (new_pool(fx)?, fx.stream()?);
     let free = fx.settled_memory()?;
     let (kept, saved) = (filled(&pool, "a", &[1, 2])?, filled(&pool, "a", &[3])?);
-    let discarded = pool.alloc::<u8>("b", 64 * MIB)?;
+    let discarded = pool.alloc::<u8>("b", sized(64, 32) * MIB)?;
     pool.sleep(&["a"])?;
     drop((saved, discarded));
     pool.wake_all()?;
@@ -225,19 +227,42 @@ fn sleep_may_race_launches_and_large_copies(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn a_failed_wake_loses_nothing_and_can_be_retried(_: &Fixture) -> Outcome {
-    let context = host_context(&HostOptions::new().memory_bytes(8 * MIB))?;
+/// Takes the device's memory until less than `unit` is left.
+fn hoard(context: &Context, unit: usize) -> Outcome<Vec<Buffer<u8>>> {
+    let (mut taken, mut bytes) = (Vec::new(), context.free_memory()? / unit * unit);
+    while bytes >= unit {
+        match context.alloc_uncached(bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => bytes = bytes / 2 / unit * unit,
+            outcome => taken.push(outcome?),
+        }
+    }
+    Ok(taken)
+}
+
+fn a_failed_wake_loses_nothing_and_can_be_retried(fx: &Fixture) -> Outcome {
+    fx.page()?;
+    // On a GPU, each buffer is more than its driver may find by tidying up.
+    let (context, unit) = match fx.backend {
+        Backend::Host => (host_context(&HostOptions::new().memory_bytes(8 * MIB))?, 2 * MIB),
+        _ => (fx.context.clone(), 64 * MIB),
+    };
+    require(fx.backend == Backend::Host || sized(true, false), "it fills the device")?;
     let (pool, stream) = (context.sleeping_pool()?, context.stream()?);
-    let data = [127, 128, 129, 130].map(|seed| words(seed, LEN));
+    let data = [127, 128, 129, 130].map(|seed| pattern(seed, unit / 4));
     let buffers = data.iter().map(|data| filled(&pool, "a", data)).collect::<Outcome<Vec<_>>>()?;
     // Each allocation of the wake in turn is the one that fails.
-    for room in (0..4).map(|buffers| buffers * 2 * MIB) {
+    for room in (0..4).map(|buffers| buffers * unit) {
         pool.sleep(&["a"])?;
-        let rival = context.alloc_uncached::<u8>(8 * MIB - room)?;
+        let spared = context.alloc_uncached::<u8>(room)?;
+        let rivals = hoard(&context, unit)?;
+        drop(spared);
+        context.trim()?;
+        let free = context.free_memory()?;
         assert_error(pool.wake_all(), ErrorKind::OutOfMemory, &[]);
-        assert_eq!((stats(&pool)?, context.free_memory()?), ([0, 4, 0, 16 * LEN], room));
+        assert_eq!(stats(&pool)?, [0, 4, 0, 4 * unit]);
+        assert!(context.free_memory()?.abs_diff(free) < unit / 2, "the wake kept memory");
         assert_error(stream.download(&buffers[0]), ErrorKind::InvalidState, &["asleep"]);
-        drop(rival);
+        drop(rivals);
         pool.wake_all()?;
         for (buffer, data) in buffers.iter().zip(&data) {
             assert_same(&stream.download(buffer)?, data);

@@ -92,6 +92,7 @@ impl Fixture {
         body: impl FnOnce() -> Outcome,
     ) -> Outcome<Running> {
         if env::var_os(VARIABLE).is_some() {
+            forbid_core_files();
             std::process::exit(report(body()).into());
         }
         let log = NamedTempFile::new()?;
@@ -105,6 +106,13 @@ impl Fixture {
             .spawn()?;
         Ok(Running { child, log })
     }
+}
+
+/// HIP 7 reports a kernel's fault only then. Otherwise it aborts the process, to get one.
+fn forbid_core_files() {
+    let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it only reads the local.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_CORE, &none) }, 0);
 }
 
 /// A child process, which is killed when this is dropped.
