@@ -37,16 +37,23 @@ fn selftest_passes_on_host_with_figures() {
     let (status, report) = run(&mut polygpu("selftest --backend host --json"));
     let report: Value = serde_json::from_str(&report).unwrap();
     let checks = report["checks"].as_array().unwrap();
-    assert!(
-        status == 0 && checks.len() == 10 && checks.iter().all(|row| row["status"] == "passed"),
-        "{report:#}"
-    );
+    let others: Vec<_> = checks.iter().filter(|row| row["status"] != "passed").collect();
+    assert!(status == 0 && checks.len() == 16 && others.len() == 1, "{report:#}");
+    assert_eq!([&others[0]["check"], &others[0]["status"]], ["peer_signals", "skipped"]);
     assert!(
         checks[2]["figures"]["queue_ns"]
             .as_f64()
             .zip(checks[4]["figures"]["upload_gb_s"].as_f64())
             .is_some()
     );
+}
+
+#[test]
+fn selftest_signals_between_two_devices() {
+    let mut command = polygpu("selftest --backend host --only peer_signals");
+    let (status, report) = run(command.env("POLYGPU_HOST_DEVICES", "2"));
+    let passed = |peer| report.contains(&format!("turns with device {peer}"));
+    assert!(status == 0 && passed(0) && passed(1), "{report}");
 }
 
 #[test]

@@ -11,9 +11,13 @@ use polygpu::{
 };
 use serde_json::{Value, json};
 
-const SOURCE: &str = include_str!("kernels.cu");
+#[cfg(unix)]
+use super::pairs;
+use super::suspects;
 
-type Add = Kernel<(InOut<u32>, u32, u32)>;
+pub const SOURCE: &str = include_str!("kernels.cu");
+
+pub type Add = Kernel<(InOut<u32>, u32, u32)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -28,6 +32,12 @@ pub enum Check {
     Sleep,
     Sharing,
     Signals,
+    FreshMappings,
+    GraphUpdates,
+    GraphMemory,
+    PeerSignals,
+    Ipc,
+    ManagedMemory,
 }
 
 impl Check {
@@ -41,7 +51,7 @@ pub struct Options {
     backend: Backend,
     ordinal: usize,
     check: Check,
-    /// Be the second process of `sharing`
+    /// Be the second process of a check that takes two
     #[arg(long)]
     peer: bool,
 }
@@ -57,25 +67,41 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         Check::Graphs => (Capabilities::GRAPHS, graphs),
         Check::VirtualMemory => (Capabilities::VIRTUAL_MEMORY, virtual_memory),
         Check::Sleep => (Capabilities::VIRTUAL_MEMORY, sleep),
-        Check::Sharing => {
-            (Capabilities::FD_SHARING, if options.peer { sharing::peer } else { sharing::owner })
+        #[cfg(unix)]
+        Check::Sharing if options.peer => (Capabilities::FD_SHARING, pairs::sharing_peer),
+        #[cfg(unix)]
+        Check::Sharing => (Capabilities::FD_SHARING, pairs::sharing),
+        #[cfg(unix)]
+        Check::Ipc => (Capabilities::IPC, if options.peer { pairs::ipc_peer } else { pairs::ipc }),
+        #[cfg(not(unix))]
+        Check::Sharing | Check::Ipc => {
+            (Capabilities::empty(), |_, _| Ok(skipped("it needs Unix sockets")))
         }
         Check::Signals => (Capabilities::SIGNALS, signals),
+        Check::FreshMappings => (Capabilities::VIRTUAL_MEMORY, suspects::fresh_mappings),
+        Check::GraphUpdates => (Capabilities::GRAPHS, suspects::graph_updates),
+        Check::GraphMemory => (Capabilities::GRAPHS, suspects::graph_memory),
+        Check::PeerSignals => {
+            (Capabilities::SIGNALS | Capabilities::FD_SHARING, suspects::peer_signals)
+        }
+        Check::ManagedMemory => (Capabilities::MANAGED_MEMORY, suspects::managed_memory),
     };
     let answer = match needed.difference(context.device().capabilities()).iter_names().next() {
-        Some((name, _)) => {
-            json!({ "skipped": true, "detail": format!("the device has no {}", name.to_lowercase()) })
-        }
+        Some((name, _)) => skipped(&format!("the device has no {}", name.to_lowercase())),
         None => check(context, &context.stream()?)?,
     };
     Ok(writeln!(out, "{answer}")?)
 }
 
-fn numbers(len: usize) -> Vec<u32> {
+pub fn skipped(reason: &str) -> Value {
+    json!({ "skipped": true, "detail": reason })
+}
+
+pub fn numbers(len: usize) -> Vec<u32> {
     (0..len as u32).map(|index| index.wrapping_mul(2_654_435_761)).collect()
 }
 
-fn same(found: &[u32], expected: &[u32]) -> Result<()> {
+pub fn same(found: &[u32], expected: &[u32]) -> Result<()> {
     if found != expected {
         let at = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
         anyhow::bail!(
@@ -88,7 +114,7 @@ fn same(found: &[u32], expected: &[u32]) -> Result<()> {
     Ok(())
 }
 
-fn add(
+pub fn add(
     stream: &Stream,
     kernel: &Add,
     values: &mut impl AsViewMut<Element = u32>,
@@ -196,7 +222,7 @@ fn graphs(context: &Context, stream: &Stream) -> Result<Value> {
         };
         same(&stream.download(&values)?, &[6 + step; 100])?;
     }
-    Ok(json!({ "detail": format!("{} nodes on two streams, updated", graph.nodes()?.len()) }))
+    Ok(json!({ "detail": format!("{} nodes from two streams, updated", graph.nodes()?.len()) }))
 }
 
 fn virtual_memory(context: &Context, stream: &Stream) -> Result<Value> {
@@ -242,49 +268,4 @@ fn signals(context: &Context, ping: &Stream) -> Result<Value> {
     ping.synchronize()?;
     ensure!(turns.load(1)? == 100, "the last turn was {}, not 100", turns.load(1)?);
     Ok(json!({ "detail": "two streams took 100 turns" }))
-}
-
-#[cfg(unix)]
-mod sharing {
-    use std::os::fd::{AsFd, OwnedFd};
-    use std::os::unix::net::UnixStream;
-    use std::process::{Command, Stdio};
-
-    use polygpu::share::{SharedDescriptor, SharedOptions};
-
-    use super::*;
-
-    pub fn owner(context: &Context, stream: &Stream) -> Result<Value> {
-        let (shared, (ours, theirs)) =
-            (context.alloc_shared(1000, &SharedOptions::new())?, UnixStream::pair()?);
-        shared.export()?.send(&ours)?;
-        let mut peer = Command::new(std::env::current_exe()?);
-        peer.args(std::env::args_os().skip(1)).arg("--peer").stdin(OwnedFd::from(theirs));
-        let ended = peer.stdout(Stdio::null()).status()?;
-        ensure!(ended.success(), "the second process ended with {ended}");
-        same(&stream.download(&shared)?, &numbers(1000))?;
-        Ok(
-            json!({ "detail": format!("with a second process, by {:?}", shared.transport()).to_lowercase() }),
-        )
-    }
-
-    pub fn peer(context: &Context, stream: &Stream) -> Result<Value> {
-        let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        stream.upload_into(
-            &numbers(1000),
-            &mut context.import_shared(&SharedDescriptor::receive(&socket)?)?,
-        )?;
-        Ok(stream.synchronize().map(|()| Value::Null)?)
-    }
-}
-
-#[cfg(not(unix))]
-mod sharing {
-    pub use owner as peer;
-
-    use super::*;
-
-    pub fn owner(_: &Context, _: &Stream) -> Result<Value> {
-        Ok(json!({ "skipped": true, "detail": "it needs Unix sockets" }))
-    }
 }

@@ -4,7 +4,10 @@
 
 pub mod checks;
 mod child;
+#[cfg(unix)]
+mod pairs;
 mod report;
+mod suspects;
 
 use std::io::Write;
 use std::time::Duration;
