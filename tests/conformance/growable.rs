@@ -1,6 +1,6 @@
 //! The buffer that grows without moving.
 
-use polygpu::{ErrorKind, GrowOptions, HostOptions};
+use polygpu::{Backend, ErrorKind, GrowOptions, HostOptions};
 
 use crate::harness::*;
 
@@ -128,7 +128,8 @@ fn a_bad_size_changes_nothing(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn growth_that_runs_out_of_memory_changes_nothing(_: &Fixture) -> Outcome {
+fn growth_that_runs_out_of_memory_changes_nothing(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only a host device can be made small")?;
     let context = host_context(&HostOptions::new().memory_bytes(16 * MIB))?;
     let (stream, rival) = (context.stream()?, context.alloc_uncached::<u8>(8 * MIB)?);
     let mut buffer = context.alloc_growable::<u8>(16 * MIB, &GrowOptions::new())?;

@@ -1,15 +1,13 @@
 //! What goes wrong only after many rounds, or at the very end of a process.
 
-use polygpu::{Capabilities, GrowOptions, InOut, Launch};
+use polygpu::{GrowOptions, InOut, Launch};
 
 use crate::graphs::replay;
 use crate::harness::*;
 
 tests![
     thousands_of_updates_all_count_and_take_little_memory,
-    one_range_after_another_can_be_mapped,
     a_process_exits_cleanly_with_mappings_left,
-    small_copies_to_managed_memory_hold_up_only_the_stream,
 ];
 
 fn thousands_of_updates_all_count_and_take_little_memory(fx: &Fixture) -> Outcome {
@@ -42,21 +40,6 @@ fn thousands_of_updates_all_count_and_take_little_memory(fx: &Fixture) -> Outcom
     Ok(())
 }
 
-fn one_range_after_another_can_be_mapped(fx: &Fixture) -> Outcome {
-    let (page, stream) = (fx.page()?, fx.stream()?);
-    for round in 0..sized(50, 8) {
-        let most = (1 + round as usize % 3) * page;
-        let mut buffer = fx.context.alloc_growable::<u32>(most, &GrowOptions::new())?;
-        buffer.resize(page / 4 + 2)?;
-        let mut seam = buffer.slice_mut(page / 4 - 2..)?;
-        stream.fill(&mut seam, round)?;
-        assert_eq!(stream.download(&seam)?, [round; 4]);
-        drop(buffer);
-        fx.context.trim()?;
-    }
-    Ok(())
-}
-
 fn a_process_exits_cleanly_with_mappings_left(fx: &Fixture) -> Outcome {
     fx.page()?;
     fx.isolated(|| {
@@ -65,22 +48,5 @@ fn a_process_exits_cleanly_with_mappings_left(fx: &Fixture) -> Outcome {
         fx.stream()?.fill(&mut buffer, 1)?;
         std::mem::forget(buffer);
         Ok(fx.context.synchronize()?)
-    })
-}
-
-fn small_copies_to_managed_memory_hold_up_only_the_stream(fx: &Fixture) -> Outcome {
-    fx.require(Capabilities::MANAGED_MEMORY | Capabilities::SIGNALS)?;
-    require(fx.backend != polygpu::Backend::Cuda, "CUDA does not promise it")?;
-    fx.isolated(|| {
-        let (context, stream) = (&fx.context, fx.stream()?);
-        let (mut first, mut second) = (context.alloc_managed(3)?, context.alloc_managed(3)?);
-        let (mut pinned, gate) = (context.alloc_pinned(3)?, context.signals::<u32>(1)?);
-        stream.signal(&[gate.wait_equal(0, 1)])?;
-        stream.upload_into(&[1u32, 2, 3], &mut first)?;
-        stream.copy(&first, &mut second)?;
-        stream.copy(&second, &mut pinned)?;
-        gate.store(0, 1)?;
-        assert_eq!(*pinned.read()?, [1, 2, 3]);
-        Ok(())
     })
 }

@@ -32,6 +32,7 @@ mod launches;
 mod lifetimes;
 mod linking;
 mod long_runs;
+mod managed_copies;
 mod mappings;
 mod memory;
 mod numbers;
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
         cache::TESTS,
         transfers::TESTS,
         host_buffers::TESTS,
+        managed_copies::TESTS,
         rectangles::TESTS,
         peers::TESTS,
         futures::TESTS,
