@@ -25,9 +25,9 @@ fn with_peer<T>(talk: impl FnOnce(&UnixStream) -> Result<T>) -> Result<T> {
     let outcome = talk(&ours);
     drop(ours);
     let ended = peer.wait()?;
-    let outcome = outcome.with_context(|| format!("the second process ended with {ended}"))?;
+    // Its failure is the likelier cause, and it has given its own reason.
     ensure!(ended.success(), "the second process ended with {ended}");
-    Ok(outcome)
+    outcome
 }
 
 fn socket_to_owner() -> Result<UnixStream> {

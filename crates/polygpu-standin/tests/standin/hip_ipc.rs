@@ -1,9 +1,11 @@
 //! Events between processes, where HIP's own cannot be relied on.
 
+use std::path::Path;
+
 use anyhow::Result;
 use polygpu::share::{IpcEvent, IpcHandle, SharedDescriptor};
 use polygpu::{Context, ErrorKind, Stream};
-use polygpu_standin::scenario::each;
+use polygpu_standin::scenario::{each, fork};
 use polygpu_standin::{Spec, Standin, scenarios};
 use polygpu_sys::hip::hipDeviceAttributeCanUseStreamWaitValue;
 
@@ -16,6 +18,7 @@ scenarios![
     an_event_orders_on_a_device_without_signals,
     a_record_that_fails_changes_nothing,
     a_handle_of_a_dropped_event_or_of_another_file_is_refused,
+    an_event_leaves_no_file_when_its_process_exits,
     an_event_of_the_first_release_still_opens_and_orders,
     host_located_memory_of_the_first_release_still_opens,
 ];
@@ -119,6 +122,21 @@ fn a_handle_of_a_dropped_event_or_of_another_file_is_refused() -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn an_event_leaves_no_file_when_its_process_exits() -> Result<()> {
+    Spec::hip(7, 2).force()?;
+    fork(|| {
+        let event = Context::gpu()?.ipc_event()?;
+        let token = String::from_utf8(event.handle().to_bytes()[TOKEN].into())?;
+        let name = token.trim_end_matches('\0').rsplit('/').next().unwrap();
+        std::os::unix::fs::symlink(Path::new("/dev/shm").join(name), "event")?;
+        std::mem::forget(event);
+        // A child's exit is not its process's.
+        fork(|| Ok(())).map(|()| assert!(Path::new("event").exists()))
+    })?;
+    assert!(!Path::new("event").exists());
+    Ok(())
 }
 
 /// Its handle holds HIP's own.

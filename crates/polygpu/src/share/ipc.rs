@@ -155,6 +155,10 @@ impl IpcEvent {
 
     /// Makes the later work of `stream` wait for the latest [`record`](Self::record) in any
     /// process. That call must have returned already, so tell this process when it has.
+    ///
+    /// The calling thread does not wait, and before the first record neither does the stream.
+    /// The exceptions on ROCm are a device without [`Capabilities::SIGNALS`], and an event that
+    /// polygpu 0.1.0 made: there this, or `record`, may wait on the calling thread.
     pub fn wait_on(&self, stream: &Stream) -> Result<()> {
         stream.context().expect_own(&self.context, "the event")?;
         self.context.note_open_ended_wait();

@@ -16,7 +16,8 @@ use crate::sync::lock;
 
 const RELAY_BYTES: usize = 1 << 20;
 
-/// The size of each managed allocation, by its start. Asking HIP would cost every copy two calls.
+/// The size of each managed allocation, by its start. Asking HIP would cost every copy two calls,
+/// so a copy of another library's managed memory is not recognised, and waits.
 static MANAGED: Mutex<BTreeMap<Address, usize>> = Mutex::new(BTreeMap::new());
 /// Whether that has any, so that a program without managed memory takes no lock.
 static ANY_MANAGED: AtomicBool = AtomicBool::new(false);

@@ -22,6 +22,7 @@ mod peers;
 mod quirks;
 mod ranges;
 mod shared_event;
+mod shared_file;
 mod sharing;
 mod slots;
 mod streams;

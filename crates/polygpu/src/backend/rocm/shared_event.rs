@@ -18,9 +18,9 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use memmap2::MmapRaw;
-use tempfile::TempPath;
 
 use super::context::Context;
+use super::shared_file::{FOLDER, SharedFile};
 use crate::backend::{
     Address, IpcToken, Memory, SignalAction, SignalStep, Signalling, StreamHandle, Streams, address,
 };
@@ -29,8 +29,6 @@ use crate::{Error, Result};
 /// A token is this and a file's name. HIP takes a token for the name of shared memory, which may
 /// have no slash inside, so a release of polygpu that passes it to HIP gets an error.
 const TOKEN_PREFIX: &[u8] = b"polygpu/event/1/";
-/// Where POSIX shared memory is. Containers that share HIP's own events share this too.
-const FOLDER: &str = "/dev/shm";
 const FILE_PREFIX: &str = "polygpu-event-";
 const COUNTERS: u64 = 255;
 
@@ -53,7 +51,7 @@ pub(super) struct SharedEvent {
     /// Where streams reach the page. Without signals they cannot, and the caller waits instead.
     on_device: Option<Address>,
     /// The creator's removes the file when dropped.
-    _file: Option<TempPath>,
+    _file: Option<SharedFile>,
 }
 
 fn file_name(token: &IpcToken) -> Option<&[u8]> {
@@ -68,14 +66,11 @@ pub(super) fn is_ours(token: &IpcToken) -> bool {
 impl SharedEvent {
     pub fn create(context: &Context) -> Result<(Self, IpcToken)> {
         let failed = |error| Error::io(format_args!("create an event in {FOLDER}"), error);
-        let named = tempfile::Builder::new().prefix(FILE_PREFIX).rand_bytes(16).tempfile_in(FOLDER);
-        let (mut file, path) = named.map_err(failed)?.into_parts();
-        // Unlike setting the length, writing fails if the folder is full.
-        std::io::Write::write_all(&mut file, &[0; size_of::<Page>()]).map_err(failed)?;
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let (created, file) = SharedFile::create(FILE_PREFIX, size_of::<Page>()).map_err(failed)?;
+        let name = created.path().file_name().unwrap_or_default().as_encoded_bytes();
         let mut token = [0; 64];
         token.iter_mut().zip(TOKEN_PREFIX.iter().chain(name)).for_each(|(to, from)| *to = *from);
-        Ok((Self::map(context, &file, Some(path))?, token))
+        Ok((Self::map(context, &file, Some(created))?, token))
     }
 
     pub fn open(context: &Context, token: &IpcToken) -> Result<Self> {
@@ -94,12 +89,12 @@ impl SharedEvent {
         Self::map(context, &file, None)
     }
 
-    fn map(context: &Context, file: &File, path: Option<TempPath>) -> Result<Self> {
+    fn map(context: &Context, file: &File, name: Option<SharedFile>) -> Result<Self> {
         let mapping = MmapRaw::map_raw(file).map_err(|error| Error::io("map the event", error))?;
         // SAFETY: the mapping is that long, and outlives the registration.
         let register = || unsafe { context.register(address(mapping.as_ptr()), mapping.len()) };
         let on_device = context.signals_on_host_pages.then(register).transpose()?;
-        Ok(Self { mapping: ManuallyDrop::new(mapping), on_device, _file: path })
+        Ok(Self { mapping: ManuallyDrop::new(mapping), on_device, _file: name })
     }
 
     fn page(&self) -> &Page {
