@@ -14,7 +14,7 @@ fn thousands_of_updates_all_count_and_take_little_memory(fx: &Fixture) -> Outcom
     let (stream, one) = (fx.stream()?, Launch::new(1, 2));
     let increment = fx.module(BASIC)?.kernel::<(InOut<u32>, u32)>("increment")?;
     let mut counts = stream.zeros(2)?;
-    // SAFETY, here and below: `n` is at most the buffer's length.
+    // SAFETY: here and below, `n` is at most the buffer's length.
     let (graph, tokens) = fx.context.capture(|capture| unsafe {
         let mut launch = || capture.launch_with_token(&increment, one, (&mut counts, 0));
         Ok([launch()?, launch()?])

@@ -23,11 +23,13 @@ scenarios![
 /// Enough for one renewal.
 const MANY: usize = 9000;
 
+type Parameters = (f32, In<f32>, InOut<f32>, u32);
+
 /// A graph of two launches, which each add a factor to the first element of `y`. They start as 0.
 struct Sums {
     job: Saxpy,
     executable: Executable,
-    tokens: [LaunchToken<(f32, In<f32>, InOut<f32>, u32)>; 2],
+    tokens: [LaunchToken<Parameters>; 2],
 }
 
 impl Sums {

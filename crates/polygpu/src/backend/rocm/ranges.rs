@@ -33,7 +33,8 @@ pub(super) fn take(
     let step = bytes.checked_next_power_of_two().map_or(1, |power| (power / 8).max(1));
     let rounded = bytes.checked_next_multiple_of(step).unwrap_or(bytes);
     let mut ranges = lock(&RANGES);
-    let is_aligned = |range: &&(usize, Address)| range.1 % alignment.max(1) as Address == 0;
+    let is_aligned =
+        |range: &&(usize, Address)| range.1.is_multiple_of(alignment.max(1) as Address);
     let smallest = ranges.spare.range((bytes, 0)..).find(is_aligned).copied();
     let (size, start) = match smallest {
         Some(range) if range.0 <= rounded => range,
