@@ -32,7 +32,7 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Error {
         NotFound | InvalidInput | Unsupported => ErrorKind::Unsupported,
         _ => ErrorKind::Driver,
     };
-    Error::new(kind, format!("could not {action} {}: {error}", path.display()))
+    Error::caused(kind, format_args!("could not {action} {}", path.display()), error)
 }
 
 pub(crate) fn find(sysfs: &Path) -> Vec<Result<Gpu>> {
@@ -40,9 +40,8 @@ pub(crate) fn find(sysfs: &Path) -> Vec<Result<Gpu>> {
     let entries = match fs::read_dir(&driver) {
         Ok(entries) => entries,
         Err(error) => {
-            let message =
-                format!("could not find the amdgpu driver at {}: {error}", driver.display());
-            return vec![Err(Error::new(ErrorKind::NotFound, message))];
+            let what = format!("could not find the amdgpu driver at {}", driver.display());
+            return vec![Err(Error::caused(ErrorKind::NotFound, what, error))];
         }
     };
     let describe = |entry: fs::DirEntry| {
@@ -74,9 +73,17 @@ impl Amd {
             .map_err(|error| failed("write", &path, error))
     }
 
+    /// The level that holds the clock `name` at `mhz`.
     fn level_of(&self, name: &str, mhz: u32) -> Result<u32> {
-        let levels: Vec<_> =
-            self.levels(name).into_iter().filter_map(|it| it.number.zip(Some(it.mhz))).collect();
+        let listed: Vec<_> =
+            self.levels(name).into_iter().filter(|it| it.number.is_some()).collect();
+        let levels: Vec<_> = match &listed[..] {
+            // The core's clock is free between two levels. There, the file lists it as a third.
+            [least, now, most] if name == CORE_LEVELS && now.is_current => {
+                vec![(0, least.mhz), (1, most.mhz)]
+            }
+            all => all.iter().filter_map(|it| it.number.zip(Some(it.mhz))).collect(),
+        };
         levels.iter().find(|level| level.1 == mhz).map(|level| level.0).ok_or_else(|| {
             let steps: Vec<_> = levels.iter().map(|level| level.1).collect();
             let kind =
@@ -86,6 +93,35 @@ impl Amd {
                 format!("{} has no step of {mhz} MHz, only {steps:?}", self.0.join(name).display()),
             )
         })
+    }
+
+    fn hold(&self, name: &str, level: u32, mhz: u32) -> Result<()> {
+        self.write(name, &level.to_string())?;
+        // A few GPUs really have three levels, and their list looks the same. Only those take a 2
+        // as another level: the rest read it as 1, or refuse it and stay at 1.
+        let is_third = |it: &Level| it.number == Some(2) && it.mhz == mhz;
+        if name == CORE_LEVELS && level == 1 && self.levels(name).iter().any(is_third) {
+            let _ = self.write(name, "2");
+        }
+        Ok(())
+    }
+
+    /// Whether it is part of a CPU, and works in the system's memory. No file says so outright.
+    fn is_apu(&self, hwmon: Option<&Amd>) -> bool {
+        // The third byte is the table's format: 1 for cards, and 2 or 3 for APUs.
+        let format = fs::read(self.0.join("gpu_metrics")).ok().and_then(|it| it.get(2).copied());
+        // Only an APU has a north bridge, whose voltage this is.
+        let has_north_bridge = hwmon.is_some_and(|hwmon| hwmon.0.join("in1_input").exists());
+        // An MI300A has the table of a card, but no memory of its own.
+        let has_no_vram = self.value::<u64>("mem_info_vram_total").unwrap_or(0) == 0;
+        matches!(format, Some(2 | 3)) || has_north_bridge || has_no_vram
+    }
+
+    /// Of `used` or `total`. An APU's VRAM is only what the firmware set aside; the rest is GTT.
+    fn memory(&self, which: &str, is_apu: bool) -> Option<u64> {
+        let read = |pool| self.value::<u64>(format!("mem_info_{pool}_{which}"));
+        let system = read("gtt").filter(|_| is_apu);
+        read("vram").into_iter().chain(system).reduce(u64::saturating_add)
     }
 }
 
@@ -108,13 +144,14 @@ impl Sensor for Amd {
         };
         let highest = |levels: &[Level]| levels.iter().map(|level| level.mhz).max();
         let (core, memory) = (self.levels(CORE_LEVELS), self.levels(MEMORY_LEVELS));
+        let is_apu = self.is_apu(hwmon.as_ref());
         Ok(Reading {
             core_mhz: clock(&core, "freq1_input"),
             max_core_mhz: highest(&core),
             memory_mhz: clock(&memory, "freq2_input"),
             max_memory_mhz: highest(&memory),
-            used_bytes: self.value("mem_info_vram_used"),
-            total_bytes: self.value("mem_info_vram_total"),
+            used_bytes: self.memory("used", is_apu),
+            total_bytes: self.memory("total", is_apu),
             load_percent: self.value("gpu_busy_percent"),
             // At the edge, or on a card without that sensor at the junction.
             temperature_celsius: sensor(&["temp1_input", "temp2_input"], 1e3),
@@ -137,16 +174,15 @@ impl Sensor for Amd {
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
         let wanted = [(CORE_LEVELS, clocks.core_mhz), (MEMORY_LEVELS, clocks.memory_mhz)];
-        let levels = wanted
-            .into_iter()
-            .filter_map(|(name, mhz)| Some(self.level_of(name, mhz?).map(|level| (name, level))));
+        let levels = wanted.into_iter().filter_map(|(name, mhz)| {
+            mhz.map(|mhz| self.level_of(name, mhz).map(|level| (name, level, mhz)))
+        });
         let levels = levels.collect::<Result<Vec<_>>>()?;
         self.write(MODE, "manual")?;
         let gpu = self.clone();
         // Leaving manual mode enables every level again.
         let restore = move || gpu.write(MODE, &found);
-        match levels.into_iter().try_for_each(|(name, level)| self.write(name, &level.to_string()))
-        {
+        match levels.into_iter().try_for_each(|(name, level, mhz)| self.hold(name, level, mhz)) {
             Ok(()) => Ok(Box::new(restore)),
             Err(error) => restore().and(Err(error)),
         }

@@ -51,8 +51,11 @@ impl Gpu {
     /// Sets clocks, for every process, until the guard goes. It needs root, and each clock has to be
     /// one of the GPU's steps. A failure changes nothing.
     ///
-    /// On NVIDIA these are the application clocks. On AMD they are power levels in manual mode, and
-    /// a GPU that is in that mode already is refused: the kernel does not tell what to restore.
+    /// On NVIDIA these are the application clocks, or locked clocks where the driver refuses those.
+    /// Locked clocks cannot be read back, so there the guard unlocks them, whoever locked them before.
+    ///
+    /// On AMD they are power levels in manual mode, and a GPU that is in that mode already is
+    /// refused: the kernel does not tell what to restore.
     pub fn set_clocks(&self, clocks: Clocks) -> Result<ClockGuard> {
         let address = self.address;
         if clocks == Clocks::new() {

@@ -1,6 +1,7 @@
 //! The one error type.
 
-use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 /// The result of a call of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,16 +24,44 @@ pub enum ErrorKind {
     Driver,
 }
 
-/// A failure, with its [kind](Error::kind).
-#[derive(Clone, Debug)]
+/// A failure, with its [kind](Error::kind). If NVML or the system reported it, their error is its
+/// [`source`](std::error::Error::source).
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}{}", if *kind == ErrorKind::PermissionDenied { "; this needs root" } else { "" })]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    source: Option<Source>,
 }
+
+/// A shared cause. It is no error itself, so that `source` gives the cause and not the `Arc`.
+#[derive(Clone, Debug)]
+struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+// Only the cause's unknown type keeps the compiler from seeing these. It is never changed.
+impl UnwindSafe for Source {}
+impl RefUnwindSafe for Source {}
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), source: None }
+    }
+
+    /// The message is `what`, and then the cause's own.
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        what: impl std::fmt::Display,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self { kind, message: format!("{what}: {cause}"), source: Some(Source(Arc::new(cause))) }
     }
 
     /// What went wrong.
@@ -40,13 +69,3 @@ impl Error {
         self.kind
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let advice =
-            if self.kind == ErrorKind::PermissionDenied { "; this needs root" } else { "" };
-        write!(f, "{}{advice}", self.message)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -38,7 +38,7 @@ pub struct Reading {
     pub max_memory_mhz: Option<u32>,
     /// Memory in use, by all processes.
     pub used_bytes: Option<u64>,
-    /// All of its memory.
+    /// All of its memory. For an APU, that includes the system's memory that it may use.
     pub total_bytes: Option<u64>,
     /// How much of the recent time it was busy, from 0 to 100.
     pub load_percent: Option<u32>,

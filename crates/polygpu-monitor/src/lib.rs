@@ -110,8 +110,17 @@ impl Monitor {
     }
 
     /// The GPU at `address`.
+    ///
+    /// HIP gives each partition of an MI300 the card's address, with the partition's number as the
+    /// PCI function. Such an address finds the card, whose readings cover all its partitions.
     pub fn gpu(&self, address: PciAddress) -> Result<&Gpu> {
-        self.gpus.iter().find(|gpu| gpu.address() == address).ok_or_else(|| {
+        let at = |address| self.gpus.iter().find(move |gpu| gpu.address() == address);
+        let card = || {
+            let text = address.to_string();
+            let first_function = format!("{}.0", text.rsplit_once('.')?.0).parse().ok()?;
+            at(first_function).filter(|gpu| gpu.vendor() == Vendor::Amd)
+        };
+        at(address).or_else(card).ok_or_else(|| {
             let problems: String =
                 self.problems.iter().map(|problem| format!("; {problem}")).collect();
             Error::new(ErrorKind::NotFound, format!("there is no GPU at {address}{problems}"))

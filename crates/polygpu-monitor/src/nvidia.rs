@@ -4,11 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use nvml_wrapper::enums::device::GpuLockedClocksSetting;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::gpu::{Restore, Sensor};
 use crate::{Clocks, Error, ErrorKind, Gpu, PciAddress, Reading, Result, Vendor};
+
+/// `NVML_ERROR_DEPRECATED`, which the wrapper has no name for.
+const DEPRECATED: u32 = 26;
 
 #[derive(Clone)]
 struct Nvidia {
@@ -20,13 +24,15 @@ fn failed(action: impl std::fmt::Display, error: NvmlError) -> Error {
     let kind = match error {
         NvmlError::NoPermission => ErrorKind::PermissionDenied,
         NvmlError::InvalidArg => ErrorKind::InvalidArgument,
-        NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) => ErrorKind::Unsupported,
+        NvmlError::NotSupported
+        | NvmlError::FailedToLoadSymbol(_)
+        | NvmlError::UnexpectedVariant(DEPRECATED) => ErrorKind::Unsupported,
         NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded | NvmlError::NotFound => {
             ErrorKind::NotFound
         }
         _ => ErrorKind::Driver,
     };
-    Error::new(kind, format!("could not {action}: {error}"))
+    Error::caused(kind, format_args!("could not {action}"), error)
 }
 
 pub(crate) fn find(library: Option<&Path>) -> Vec<Result<Gpu>> {
@@ -46,10 +52,8 @@ pub(crate) fn find(library: Option<&Path>) -> Vec<Result<Gpu>> {
             .and_then(|device| Ok((device.pci_info()?, device.name().ok())));
         let (pci, name) =
             found.map_err(|error| failed(format_args!("open NVML's GPU {index}"), error))?;
-        let address = pci
-            .bus_id
-            .parse()
-            .map_err(|error| Error::new(ErrorKind::Driver, format!("NVML: {error}")))?;
+        let address =
+            pci.bus_id.parse().map_err(|error| Error::caused(ErrorKind::Driver, "NVML", error))?;
         Ok(Gpu {
             address,
             vendor: Vendor::Nvidia,
@@ -69,6 +73,52 @@ impl Nvidia {
         let device = self.nvml.device_by_pci_bus_id(self.address.to_string());
         (device.and_then(|mut device| call(&mut device)))
             .map_err(|error| failed(format_args!("{action} {}", self.address), error))
+    }
+
+    fn set_application_clocks(&self, clocks: Clocks) -> Result<Restore> {
+        let (memory, core) = self.with("set the clocks of", |device| {
+            let (memory, core) = (
+                device.applications_clock(Clock::Memory)?,
+                device.applications_clock(Clock::Graphics)?,
+            );
+            device.set_applications_clocks(
+                clocks.memory_mhz.unwrap_or(memory),
+                clocks.core_mhz.unwrap_or(core),
+            )?;
+            Ok((memory, core))
+        })?;
+        let gpu = self.clone();
+        Ok(Box::new(move || {
+            gpu.with("restore the clocks of", |device| device.set_applications_clocks(memory, core))
+        }))
+    }
+
+    fn lock_clocks(&self, Clocks { core_mhz, memory_mhz }: Clocks) -> Result<Restore> {
+        self.with("lock the clocks of", |device| {
+            // NVML would lock to the highest instead, and report success.
+            for (clock, mhz) in [(Clock::Graphics, core_mhz), (Clock::Memory, memory_mhz)] {
+                if mhz.is_some() && mhz > Some(device.max_clock_info(clock)?) {
+                    return Err(NvmlError::InvalidArg);
+                }
+            }
+            if let Some(mhz) = core_mhz {
+                let only =
+                    GpuLockedClocksSetting::Numeric { min_clock_mhz: mhz, max_clock_mhz: mhz };
+                device.set_gpu_locked_clocks(only)?;
+            }
+            let memory = memory_mhz.map_or(Ok(()), |mhz| device.set_mem_locked_clocks(mhz, mhz));
+            if memory.is_err() && core_mhz.is_some() {
+                device.reset_gpu_locked_clocks()?;
+            }
+            memory
+        })?;
+        let gpu = self.clone();
+        Ok(Box::new(move || {
+            gpu.with("unlock the clocks of", |device| {
+                let core = core_mhz.map_or(Ok(()), |_| device.reset_gpu_locked_clocks());
+                core.and(memory_mhz.map_or(Ok(()), |_| device.reset_mem_locked_clocks()))
+            })
+        }))
     }
 }
 
@@ -95,22 +145,11 @@ impl Sensor for Nvidia {
         })
     }
 
-    /// Locked clocks would hold more firmly, but cannot be read back, and so not restored.
+    /// Application clocks come first, since locked ones cannot be read back, and so not restored.
     fn set_clocks(&self, clocks: Clocks) -> Result<Restore> {
-        let (memory, core) = self.with("set the clocks of", |device| {
-            let (memory, core) = (
-                device.applications_clock(Clock::Memory)?,
-                device.applications_clock(Clock::Graphics)?,
-            );
-            device.set_applications_clocks(
-                clocks.memory_mhz.unwrap_or(memory),
-                clocks.core_mhz.unwrap_or(core),
-            )?;
-            Ok((memory, core))
-        })?;
-        let gpu = self.clone();
-        Ok(Box::new(move || {
-            gpu.with("restore the clocks of", |device| device.set_applications_clocks(memory, core))
-        }))
+        match self.set_application_clocks(clocks) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.lock_clocks(clocks),
+            outcome => outcome,
+        }
     }
 }

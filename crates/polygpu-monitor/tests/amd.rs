@@ -24,6 +24,7 @@ const CARD: &[(&str, &str)] = &[
 
 struct Card {
     gpu: Gpu,
+    monitor: Monitor,
     folder: PathBuf,
     _root: tempfile::TempDir,
 }
@@ -45,7 +46,8 @@ impl Card {
         assert!(
             monitor.gpu("0000:ff:00.0".parse().unwrap()).unwrap_err().to_string().contains("NVML")
         );
-        Self { gpu: monitor.gpu(address.parse().unwrap()).unwrap().clone(), folder, _root: root }
+        let gpu = monitor.gpu(address.parse().unwrap()).unwrap().clone();
+        Self { gpu, monitor, folder, _root: root }
     }
 
     fn file(&self, name: &str) -> String {
@@ -107,4 +109,49 @@ fn a_refusal_changes_nothing() {
         card.gpu.set_clocks(Clocks::new().core_mhz(500)).unwrap_err().kind(),
         ErrorKind::InvalidState
     );
+}
+
+#[test]
+fn a_core_clock_between_its_two_levels_is_no_level() {
+    let between = ("pp_dpm_sclk", "0: 500Mhz\n1: 1432Mhz *\n2: 2100Mhz\n");
+    let card = Card::new(5, &[CARD, &[between]].concat());
+    let error = card.gpu.set_clocks(Clocks::new().core_mhz(1432)).unwrap_err();
+    assert!(error.to_string().contains("only [500, 2100]"), "{error}");
+    let _guard = card.gpu.set_clocks(Clocks::new().core_mhz(2100)).unwrap();
+    assert_eq!(card.file("pp_dpm_sclk"), "1\n");
+}
+
+#[test]
+fn only_an_apus_memory_includes_the_systems() {
+    let memory = [
+        ("mem_info_vram_used", "100\n"),
+        ("mem_info_vram_total", "512\n"),
+        ("mem_info_gtt_used", "3000\n"),
+        ("mem_info_gtt_total", "64000\n"),
+    ];
+    for (bus, sign, expected) in [
+        (6, ("gpu_metrics", "x\0\x01\x03"), [100, 512]),
+        (7, ("gpu_metrics", "x\0\x03\0"), [3100, 64512]),
+        (8, ("hwmon/hwmon2/in1_input", "800\n"), [3100, 64512]),
+        (9, ("mem_info_vram_total", "0\n"), [3100, 64000]),
+    ] {
+        let it = Card::new(bus, &[&memory[..], &[sign]].concat()).gpu.read().unwrap();
+        assert_eq!([it.used_bytes, it.total_bytes], expected.map(Some), "with {sign:?}");
+    }
+}
+
+#[test]
+fn a_partitions_address_finds_its_card() {
+    let card = Card::new(10, CARD);
+    let find = |address: &str| card.monitor.gpu(address.parse().unwrap()).map(Gpu::address);
+    assert_eq!(find("0000:0a:00.5").unwrap(), card.gpu.address());
+    assert_eq!(find("0000:0a:01.5").unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn an_error_keeps_the_systems_as_its_source() {
+    let card = Card::new(11, &[("pp_dpm_sclk", "0: 500Mhz\n")]);
+    let error = card.gpu.set_clocks(Clocks::new().core_mhz(500)).unwrap_err();
+    let source = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(source.unwrap().kind(), std::io::ErrorKind::NotFound);
 }
