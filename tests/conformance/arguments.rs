@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 use polygpu::{
-    Argument, Backend, Buffer, DevicePtr, Dynamic, ErrorKind, In, Indirect, Launch, Stream,
+    Argument, Backend, Bool, Buffer, DevicePtr, Dynamic, ErrorKind, In, InOut, Indirect, Launch,
+    Null, Optional, Stream,
 };
 
 use crate::harness::*;
@@ -14,6 +15,8 @@ tests![
     a_run_time_list_orders_its_buffers,
     declared_pointers_are_ordered,
     declared_pointers_are_kept_alive,
+    an_absent_buffer_is_null_and_a_bool_is_itself,
+    an_optional_buffer_is_ordered,
 ];
 
 fn a_run_time_list_passes_scalars_of_every_size(fx: &Fixture) -> Outcome {
@@ -130,5 +133,53 @@ fn declared_pointers_are_kept_alive(fx: &Fixture) -> Outcome {
     drop(from);
     let _overwritten = other.zeros::<u32>(100)?;
     assert_same(&stream.download(&to)?, &data);
+    Ok(())
+}
+
+const BIASED: &str = r#"
+extern "C" __global__ void biased(bool negate, const unsigned* bias, bool twice, int* out) {
+    int value = (bias ? *bias : 1) << twice;
+    if (out) *out = negate ? -value : value;
+}"#;
+
+type Biased = (Bool, Optional<In<u32>>, Bool, Optional<InOut<i32>>);
+
+fn an_absent_buffer_is_null_and_a_bool_is_itself(fx: &Fixture) -> Outcome {
+    let (stream, module, one) = (fx.stream()?, fx.module(BIASED)?, Launch::new(1, 1));
+    let (typed, untyped) =
+        (module.kernel::<Biased>("biased")?, module.kernel::<Dynamic>("biased")?);
+    let (ten, mut out) = (stream.upload(&[10u32])?, stream.zeros::<i32>(2)?);
+    for (negate, bias, twice, expected) in
+        [(false, None, false, 1), (true, None, true, -2), (false, Some(&ten), true, 20)]
+    {
+        // SAFETY: the kernel looks for null, and uses one element of each buffer.
+        unsafe {
+            stream.launch(&typed, one, (negate, bias, twice, Some(&mut out)))?;
+            stream.launch(&typed, one, (true, Null, true, Null))?;
+            let bias = bias.map_or(Argument::null(), Argument::reads);
+            let out = Argument::writes(out.slice(1..)?);
+            stream.launch(
+                &untyped,
+                one,
+                &[Argument::bool(negate), bias, Argument::bool(twice), out],
+            )?;
+        }
+        assert_eq!(stream.download(&out)?, [expected; 2]);
+    }
+    let wrong = module.kernel::<(Bool, Bool, Bool, Optional<In<u32>>)>("biased");
+    assert_error(wrong, ErrorKind::SignatureMismatch, &["Bool, Optional<In<u32>>"]);
+    Ok(())
+}
+
+fn an_optional_buffer_is_ordered(fx: &Fixture) -> Outcome {
+    let (first, second, biased) = (fx.stream()?, fx.stream()?, fx.module(BIASED)?);
+    let biased = biased.kernel::<Biased>("biased")?;
+    let (mut bias, mut out) = (first.zeros(1)?, second.zeros(1)?);
+    fx.basic()?.slow_copy(&first, &first.upload(&[7])?, &mut bias)?;
+    // SAFETY: each buffer has one element.
+    unsafe {
+        second.launch(&biased, Launch::new(1, 1), (false, Some(&bias), false, Some(&mut out)))?
+    };
+    assert_eq!(fx.stream()?.download(&out)?, [7]);
     Ok(())
 }

@@ -42,7 +42,7 @@ fn own_image(fx: &Fixture) -> Outcome<Image> {
 }
 
 /// `module` is of [`SOURCE`].
-fn check(module: Module) -> Outcome {
+pub fn check(module: Module) -> Outcome {
     let stream = module.context().stream()?;
     let saxpy = module.kernel::<(f32, In<f32>, InOut<f32>, u32)>("saxpy")?;
     let (mut offsets, launches) =
@@ -164,7 +164,8 @@ fn an_empty_cut_or_corrupt_image_is_an_error(fx: &Fixture) -> Outcome {
     let image = own_image(fx)?;
     let mut bundled = Bundle::from(image.clone()).to_bytes()?;
     for whole in [image.as_bytes(), &bundled, FATBINS[0], FATBINS[1]] {
-        for len in (0..whole.len()).rev().step_by(whole.len() / 100).chain([0]) {
+        // A GPU's image may lack up to seven final zeros.
+        for len in (0..whole.len() - 7).rev().step_by(whole.len() / 100).chain([0]) {
             assert_error(load(fx, &whole[..len]), ErrorKind::InvalidImage, &[]);
         }
     }
@@ -177,10 +178,10 @@ fn an_empty_cut_or_corrupt_image_is_an_error(fx: &Fixture) -> Outcome {
 
 fn a_file_past_the_limits_is_refused(fx: &Fixture) -> Outcome {
     let many = [&BUNDLE[..24], &u64::MAX.to_le_bytes()].concat();
-    assert_error(load(fx, &many), ErrorKind::InvalidImage, &["256 entries"]);
+    assert_error(load(fx, &many), ErrorKind::InvalidImage, &["1048576 entries"]);
     let sparse = tempfile::NamedTempFile::new()?;
     sparse.as_file().set_len(Bundle::MAX_BYTES as u64 + 1)?;
-    assert_error(Bundle::open(&sparse), ErrorKind::InvalidImage, &["1073741824 bytes"]);
+    assert_error(Bundle::open(&sparse), ErrorKind::InvalidImage, &["34359738368 bytes"]);
     Ok(())
 }
 

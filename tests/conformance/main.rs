@@ -21,6 +21,7 @@ mod cache;
 mod compile;
 mod descriptors;
 mod devices;
+mod files;
 mod futures;
 mod graph_lifetimes;
 mod graphs;
@@ -41,6 +42,7 @@ mod ordering;
 mod peers;
 mod programs;
 mod rectangles;
+mod released;
 mod sharing;
 mod signals;
 mod sleep;
@@ -57,6 +59,8 @@ fn main() -> std::process::ExitCode {
         compile::TESTS,
         options::TESTS,
         images::TESTS,
+        files::TESTS,
+        released::TESTS,
         linking::TESTS,
         launches::TESTS,
         blocks::TESTS,

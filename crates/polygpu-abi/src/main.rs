@@ -3,6 +3,7 @@
 mod bundles;
 mod check;
 mod compilers;
+mod files;
 mod headers;
 mod libraries;
 mod sources;
@@ -24,6 +25,12 @@ fn run() -> Result<ExitCode> {
         eprintln!("skipped: the vendors' packages are for Linux on x86-64");
         return Ok(ExitCode::SUCCESS);
     }
-    let checks = [headers::checks(), libraries::checks(), bundles::checks(), compilers::checks()?];
+    let checks = [
+        headers::checks(),
+        libraries::checks(),
+        bundles::checks(),
+        files::checks(),
+        compilers::checks()?,
+    ];
     check::main(checks.into_iter().flatten().collect(), vendor::fetch)
 }

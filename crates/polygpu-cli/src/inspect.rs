@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use polygpu::{Bundle, Image, KernelInfo};
+use polygpu::{Bundle, BundlePart, Image, KernelInfo};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A bundle, a fatbin, a cubin, PTX or an AMD code object
+    /// A bundle, fatbin, cubin, PTX or AMD code object, or an .o, .a or .so from nvcc or hipcc
     file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -21,7 +21,7 @@ fn expression<'a>(image: &'a Image, kernel: &KernelInfo) -> Option<&'a str> {
     image.symbols().find(|&(_, symbol)| symbol == kernel.name()).map(|(expression, _)| expression)
 }
 
-fn image_json(image: &Image) -> Value {
+fn image_json(part: BundlePart<'_>, image: &Image) -> Value {
     let kernel = |kernel: &KernelInfo| {
         json!({
             "name": kernel.name(),
@@ -30,6 +30,7 @@ fn image_json(image: &Image) -> Value {
         })
     };
     json!({
+        "part": part.index(),
         "target": image.target().to_string(),
         "backend": image.target().backend().name(),
         "format": image.format().to_string(),
@@ -59,8 +60,12 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let bundle = Bundle::open(&options.file)?;
     if options.json {
         let skipped = |(name, reason)| json!({ "name": name, "reason": reason });
+        let images = bundle
+            .parts()
+            .flat_map(|it| it.images().iter().map(move |image| image_json(it, image)));
         let report = json!({
-            "images": bundle.images().iter().map(image_json).collect::<Value>(),
+            "parts": bundle.parts().map(|part| json!({ "name": part.name() })).collect::<Value>(),
+            "images": images.collect::<Value>(),
             "skipped": bundle.skipped().map(skipped).collect::<Value>(),
         });
         return Ok(writeln!(out, "{report:#}")?);
@@ -68,6 +73,11 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     if bundle.images().is_empty() {
         writeln!(out, "no images")?;
     }
-    bundle.images().iter().try_for_each(|image| print_image(image, out))?;
+    for part in bundle.parts() {
+        if bundle.parts().len() > 1 || part.name().is_some() {
+            writeln!(out, "{part}")?;
+        }
+        part.images().iter().try_for_each(|image| print_image(image, out))?;
+    }
     Ok(bundle.skipped().try_for_each(|(name, why)| writeln!(out, "{name}: skipped: {why}"))?)
 }

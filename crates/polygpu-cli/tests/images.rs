@@ -97,3 +97,16 @@ fn inspect_names_a_file_that_is_no_image() {
     }
     fails(folder.path(), "inspect|absent", "absent");
 }
+
+#[test]
+fn inspect_lists_every_part_of_a_library() {
+    let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/images"));
+    let report: Value = serde_json::from_str(&succeeds(folder, "inspect|nvcc.a|--json")).unwrap();
+    assert_eq!(report["parts"], json!([{ "name": "kernels.o" }, { "name": "second.o" }]));
+    let parts: Value =
+        report["images"].as_array().unwrap().iter().map(|it| it["part"].clone()).collect();
+    assert_eq!(parts, json!([0, 0, 1, 1]));
+    let text = succeeds(folder, "inspect|clang-hip.so");
+    let (first, second) = text.split_once("part 1\n").unwrap();
+    assert!(first.contains("saxpy") && second.contains("negate"), "{text}");
+}

@@ -11,6 +11,8 @@ pub fn parse(bytes: &[u8]) {
             bundle.images().iter().map(|it| it.kernels().to_vec()).collect::<Vec<_>>()
         };
         assert_eq!(kernels(&again), kernels(&bundle));
+        let parts = bundle.parts().filter(|part| !part.images().is_empty());
+        assert_eq!(again.parts().len(), parts.count());
     }
     let _ = Unit::from_bytes(bytes);
     let _ = crate::share::wire::Record::decode(bytes);
@@ -35,7 +37,7 @@ fn seeded_damage_to_real_files_panics_no_parser() {
         .filter_map(|file| std::fs::read(file.unwrap().path()).ok())
         .collect();
     seeds.sort();
-    assert!(seeds.iter().filter(|seed| Bundle::from_bytes(seed).is_ok()).count() >= 6);
+    assert!(seeds.iter().filter(|seed| Bundle::from_bytes(seed).is_ok()).count() >= 10);
     let mut random = fastrand::Rng::with_seed(6);
     for seed in &seeds {
         for _ in 0..300 {

@@ -60,13 +60,14 @@ pub mod vmm;
 pub use backend::{CachePreference, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit};
-pub use format::{Bundle, Image, ImageFormat, Target};
+pub use format::{Bundle, BundlePart, Image, ImageFormat, Target};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
 pub use kernel::{
-    Accepts, AcceptsAll, Aliased, Argument, Dim3, Dynamic, In, InOut, Indirect, Kernel, Launch,
-    Module, Need, Occupancy, Parameter, Signature, TensorElement, TensorMap, Tiling,
+    Accepts, AcceptsAll, Aliased, Argument, Bool, Dim3, Dynamic, In, InOut, Indirect, Kernel,
+    Launch, Module, Need, Null, Occupancy, Optional, Parameter, Signature, TensorElement,
+    TensorMap, Tiling,
 };
 pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, MemoryCacheStats, View,

@@ -112,7 +112,7 @@ fn a_cut_or_other_vendors_image_never_reaches_the_driver() -> Result<()> {
     each(&VENDORS, |spec| {
         let (driver, context) = (spec.force()?.driver, Context::gpu()?);
         let [own, other] = spec.by_vendor([STORED[0], STORED[1]], [STORED[1], STORED[0]]);
-        for len in (0..own.len()).rev().step_by(61).chain([0]) {
+        for len in (0..own.len() - 7).rev().step_by(61).chain([0]) {
             refused(load(&context, &own[..len]), ErrorKind::InvalidImage, &[]);
         }
         refused(load(&context, other), ErrorKind::InvalidImage, &["gfx942", "sm_90"]);

@@ -1,44 +1,58 @@
 //! AMD's code objects: an ELF file whose kernels are described by a MessagePack note.
 
 use object::LittleEndian as LE;
-use object::read::elf::SectionHeader;
+use object::read::elf::{FileHeader, SectionHeader};
 use rmpv::ValueRef;
 
-use super::{Target, damaged, elf};
+use super::{Target, amdgpu_target, damaged, elf};
 use crate::KernelInfo;
 use crate::{Backend, Error, Result};
 
+const NT_AMD_HSA_METADATA: u32 = 10;
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Real metadata is five levels deep, and the reader counts a few for each.
 const MAX_DEPTH: usize = 32;
 
 pub(super) fn read(image: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
-    let (mut target, mut kernels) = (None, Vec::new());
-    for section in elf::parse(image)?.1.iter() {
+    let (header, sections) = elf::parse(image)?;
+    let (mut noted_target, mut kernels) = (None, Vec::new());
+    for section in sections.iter() {
         let Some(mut notes) = section.notes(LE, image).map_err(damaged)? else { continue };
         while let Some(note) = notes.next().map_err(damaged)? {
+            if note.name() == b"AMD" && note.n_type(LE) == NT_AMD_HSA_METADATA {
+                return Err(Error::unsupported(
+                    "the code object has version 2, which HIP 6 and later do not load",
+                ));
+            }
             if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
                 let metadata =
                     rmpv::decode::read_value_ref_with_max_depth(&mut note.desc(), MAX_DEPTH)
                         .map_err(damaged)?;
-                target = Some(target_of(&metadata)?);
+                noted_target = noted_target.or_else(|| target_of(&metadata));
                 let described: Option<Vec<_>> =
                     list(&metadata, "amdhsa.kernels").iter().map(signature).collect();
-                kernels
-                    .extend(described.ok_or_else(|| damaged("a kernel's metadata is incomplete"))?);
+                kernels.extend(described.ok_or_else(|| {
+                    damaged("a kernel has no name, or one of its arguments no size")
+                })?);
             }
         }
     }
-    Ok((target.ok_or_else(|| damaged("it has no metadata"))?, kernels))
+    // The note is optional, and serves for a processor that is newer than our table.
+    let flags = header.e_flags(LE);
+    let target = amdgpu_target::from_flags(flags, header.e_ident().abi_version).or(noted_target);
+    let target = target.ok_or_else(|| {
+        Error::unsupported(format!(
+            "the code object is for the unknown processor {:#x}",
+            flags as u8
+        ))
+    })?;
+    Ok((target, kernels))
 }
 
 /// The end of `amdgcn-amd-amdhsa--gfx942:xnack-`.
-fn target_of(metadata: &ValueRef<'_>) -> Result<Target> {
-    let id = field(metadata, "amdhsa.target").and_then(text);
-    let target = id.and_then(|id| id[id.find("gfx")?..].parse::<Target>().ok());
-    target.filter(|target| target.backend() == Backend::Rocm).ok_or_else(|| {
-        Error::unsupported("the code object names no known target, as those before version 4 do")
-    })
+fn target_of(metadata: &ValueRef<'_>) -> Option<Target> {
+    let id = text(field(metadata, "amdhsa.target")?)?;
+    id[id.find("gfx")?..].parse().ok().filter(|it: &Target| it.backend() == Backend::Rocm)
 }
 
 fn signature(kernel: &ValueRef<'_>) -> Option<KernelInfo> {
@@ -49,12 +63,18 @@ fn signature(kernel: &ValueRef<'_>) -> Option<KernelInfo> {
             .is_some_and(|kind| kind.starts_with("hidden_"))
     };
     let explicit = list(kernel, ".args").iter().filter(|&argument| !is_hidden(argument));
+    let from_symbol = || text(field(kernel, ".symbol")?)?.strip_suffix(".kd");
     Some(KernelInfo {
-        name: text(field(kernel, ".name")?)?.into(),
+        name: field(kernel, ".name").and_then(text).or_else(from_symbol)?.into(),
         argument_sizes: explicit
-            .map(|argument| field(argument, ".size")?.as_u64()?.try_into().ok())
+            .map(|argument| size(field(argument, ".size")?))
             .collect::<Option<_>>()?,
     })
+}
+
+/// HIP reads every scalar as text, so it takes a number in quotes too.
+fn size(value: &ValueRef<'_>) -> Option<usize> {
+    value.as_u64().or_else(|| text(value)?.parse().ok())?.try_into().ok()
 }
 
 fn field<'v, 'a>(map: &'v ValueRef<'a>, key: &str) -> Option<&'v ValueRef<'a>> {

@@ -1,105 +1,116 @@
 //! Images of one program for several targets.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::container::{Entry, check_size};
-use super::notes::{self, Note};
-use super::{Image, Target, fatbin, offload};
-use crate::{Error, ErrorKind, Result};
+use super::container::{check_count, check_file_size};
+use super::part::{BundlePart, Span};
+use super::{Image, Target, notes, offload};
+use crate::{Error, Result};
 
 /// [`Image`]s for several targets, stored as one file in clang's offload bundle format.
 ///
 /// Building one needs the compilers but no GPU, and [loading](crate::Context::load) it the reverse.
 ///
+/// A bundle of several source files has a [part](BundlePart) for each, and a build script makes one
+/// with [`build::Kernels`](crate::build::Kernels).
+///
 /// ```no_run
-/// // In build.rs:
 /// # use polygpu::{Bundle, CompileOptions};
 /// let targets = ["sm_90".parse()?, "compute_80".parse()?, "gfx942".parse()?];
 /// let source = std::fs::read_to_string("kernels.cu")?;
-/// let bundle = Bundle::compile(&source, &targets, &CompileOptions::new())?;
-/// bundle.save(format!("{}/kernels.bundle", std::env::var("OUT_DIR")?))?;
+/// Bundle::compile(&source, &targets, &CompileOptions::new())?.save("kernels.bundle")?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     images: Vec<Image>,
-    skipped: Vec<(String, String)>,
+    /// They cover the images, in order.
+    parts: Vec<Span>,
+    pub(super) skipped: Vec<(String, String)>,
+    /// The targets of the images that the reader was told not to unpack.
+    pub(super) unread: Vec<Target>,
 }
 
 impl Bundle {
     /// The largest file that is read or written, and the most that its entries may unpack to.
-    pub const MAX_BYTES: usize = 1 << 30;
-    /// The most entries in a file.
-    pub const MAX_ENTRIES: usize = 256;
+    /// It is 32 GiB, or 1 GiB where addresses have 32 bits.
+    pub const MAX_BYTES: usize = 1 << if usize::BITS > 32 { 35 } else { 30 };
+    /// The most entries in a file, over all its parts.
+    pub const MAX_ENTRIES: usize = 1 << 20;
 
     /// One without images.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Reads and checks an offload bundle, a fatbin, or a single image. It runs none of the code.
+    /// Reads and checks all the GPU code in a file. It runs none of it.
+    ///
+    /// The file is a single [`Image`], an offload bundle or a fatbin, several of those end to end,
+    /// or an object file, archive or shared library from nvcc or hipcc.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        check_size(bytes.len() as u64)?;
-        if bytes.starts_with(offload::MAGIC) {
-            Self::from_entries(offload::entries(bytes)?)
-        } else if bytes.starts_with(offload::COMPRESSED_MAGIC) {
-            Self::from_entries(offload::entries(&offload::decompress(bytes)?)?)
-        } else if bytes.starts_with(fatbin::MAGIC) {
-            Self::from_entries(fatbin::entries(bytes)?)
-        } else {
-            Image::from_bytes(bytes).map(Self::from)
-        }
+        Self::from_bytes_for(bytes, &|_| true)
     }
 
     /// [`from_bytes`](Self::from_bytes), from a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let failed = |error| Error::io(format_args!("read {}", path.display()), error);
-        let named = |error: Error| error.context(path.display());
-        let (file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
-        check_size(file.metadata().map_err(failed)?.len()).map_err(named)?;
-        // A pipe states no size.
-        file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
-        Self::from_bytes(&bytes).map_err(named)
+        Self::open_for(path.as_ref(), &|_| true)
     }
 
-    fn from_entries(entries: Vec<Entry<'_>>) -> Result<Self> {
-        check_size(entries.iter().map(Entry::len).fold(0, u64::saturating_add))?;
-        let (hosts, entries): (Vec<_>, Vec<_>) =
-            entries.into_iter().partition(|entry| entry.id.starts_with("host-"));
-        let mut notes = hosts.first().map(notes::read).unwrap_or_default();
-        let mut bundle = Self::new();
-        for entry in entries {
-            match read_entry(&entry, notes.remove(&*entry.id).unwrap_or_default()) {
-                Ok(image) if bundle.get(image.target()).is_none() => bundle.images.push(image),
-                Ok(_) => bundle.skipped.push((entry.id, "an earlier entry has its target".into())),
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    bundle.skipped.push((entry.id, error.summary()));
-                }
-                Err(error) => return Err(error.context(format_args!("entry {}", entry.id))),
-            }
-        }
-        Ok(bundle)
-    }
-
-    /// Adds `image`, and returns the one that it replaces for the same target.
+    /// Adds `image` to the last part, and returns the one that it replaces there for the same target.
     pub fn insert(&mut self, image: Image) -> Option<Image> {
-        match self.images.iter_mut().find(|known| known.target() == image.target()) {
-            Some(known) => return Some(std::mem::replace(known, image)),
-            None => self.images.push(image),
+        let Some(last) = self.parts.last_mut() else {
+            self.push_part(String::new(), [image]);
+            return None;
+        };
+        let own = &mut self.images[last.images.clone()];
+        if let Some(known) = own.iter_mut().find(|known| known.target() == image.target()) {
+            return Some(std::mem::replace(known, image));
         }
+        self.images.push(image);
+        last.images.end += 1;
         None
     }
 
-    /// Its images, in the file's order.
+    /// Adds the parts of `other` after its own. Those without a name are called `name`.
+    pub fn append(&mut self, name: &str, other: Bundle) {
+        for part in other.parts() {
+            self.push_part(part.name().unwrap_or(name).into(), part.images().iter().cloned());
+        }
+        self.skipped.extend(other.skipped);
+    }
+
+    pub(super) fn push_part(&mut self, name: String, images: impl IntoIterator<Item = Image>) {
+        let start = self.images.len();
+        self.images.extend(images);
+        self.parts.push(Span { name, images: start..self.images.len() });
+    }
+
+    /// One for each source file that went into it.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = BundlePart<'_>> + Clone {
+        self.parts.iter().enumerate().map(|(index, span)| BundlePart { bundle: self, span, index })
+    }
+
+    /// The part with this [index](BundlePart::index).
+    pub fn part(&self, index: usize) -> Option<BundlePart<'_>> {
+        self.parts.get(index).map(|span| BundlePart { bundle: self, span, index })
+    }
+
+    /// Every target that the file has code for, each once.
+    pub(crate) fn target_names(&self) -> Vec<&str> {
+        let (all, mut seen) = (self.images.iter().map(Image::target), HashSet::new());
+        all.chain(&self.unread).map(Target::name).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// The images of all its parts, in the file's order.
     pub fn images(&self) -> &[Image] {
         &self.images
     }
 
-    /// The image for exactly `target`.
+    /// The first image for exactly `target`.
     pub fn get(&self, target: &Target) -> Option<&Image> {
         self.images.iter().find(|image| image.target() == target)
     }
@@ -112,11 +123,14 @@ impl Bundle {
 
     /// The file. The same images always give the same bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let notes = notes::write(&self.images);
-        let images =
-            self.images.iter().map(|image| (offload::id(image.target()), image.as_bytes()));
-        let host = (offload::HOST_ID.to_owned(), notes.as_bytes());
-        offload::write(&[host].into_iter().chain(images).collect::<Vec<_>>())
+        check_count((self.images.len() + self.parts.len()) as u64)?;
+        let mut file = Vec::new();
+        for part in self.parts().filter(|part| !part.images().is_empty()) {
+            file.resize(file.len().next_multiple_of(offload::BUNDLE_ALIGNMENT), 0);
+            file.append(&mut write_part(part.name(), part.images())?);
+            check_file_size(file.len() as u64)?;
+        }
+        if file.is_empty() { write_part(None, &[]) } else { Ok(file) }
     }
 
     /// Writes the file. A failure leaves an earlier file at `path` as it was.
@@ -129,26 +143,17 @@ impl Bundle {
 
 impl From<Image> for Bundle {
     fn from(image: Image) -> Self {
-        Self { images: vec![image], skipped: Vec::new() }
+        let mut bundle = Self::new();
+        bundle.insert(image);
+        bundle
     }
 }
 
-fn read_entry(entry: &Entry<'_>, note: Note<'_>) -> Result<Image> {
-    let bytes = entry.unpack()?;
-    note.verify(&bytes)?;
-    // Under a name of a kind that a later release may add, or of another tool's.
-    let is_known = ["sm_", "compute_", "gfx"].iter().any(|word| entry.id.contains(word));
-    let mut image = Image::read(bytes.into_owned())?.ok_or_else(|| match is_known {
-        true => super::unknown_format(),
-        false => Error::unsupported("its format is unknown"),
-    })?;
-    image.symbols = note.symbols;
-    // Only the entry's name tells a cubin for `sm_100f` from one for `sm_100`.
-    let family = format!("{}f", image.target);
-    if entry.id.trim_end_matches('-').ends_with(&family) {
-        image.target = family.parse().unwrap_or(image.target);
-    }
-    Ok(image)
+fn write_part(name: Option<&str>, images: &[Image]) -> Result<Vec<u8>> {
+    let notes = notes::write(name, images);
+    let images = images.iter().map(|image| (offload::id(image.target()), image.as_bytes()));
+    let host = (offload::HOST_ID.to_owned(), notes.as_bytes());
+    offload::write(&[host].into_iter().chain(images).collect::<Vec<_>>())
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {

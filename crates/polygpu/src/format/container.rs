@@ -1,11 +1,11 @@
 //! What the formats that hold several images have in common: fields, limits and compression.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{self, Read};
 
 use ruzstd::decoding::StreamingDecoder;
 
-use super::{Bundle, damaged};
+use super::{Bundle, Image, damaged};
 use crate::{Error, ErrorKind, Result};
 
 /// One entry of a file, not yet unpacked.
@@ -21,46 +21,75 @@ pub(super) struct Entry<'a> {
 pub(super) enum Packing {
     Plain,
     Lz4(u64),
+    Zlib(u64),
     Zstd(u64),
     /// It is not an image that can be loaded, for this reason.
     Unreadable(&'static str),
 }
 
 impl<'a> Entry<'a> {
+    pub fn plain(id: String, stored: &'a [u8]) -> Self {
+        Self { id, stored, packing: Packing::Plain }
+    }
+
+    pub fn unreadable(id: String, reason: &'static str) -> Self {
+        Self { id, stored: &[], packing: Packing::Unreadable(reason) }
+    }
+
     /// The size of its contents.
     pub fn len(&self) -> u64 {
         match self.packing {
             Packing::Plain => self.stored.len() as u64,
-            Packing::Lz4(len) | Packing::Zstd(len) => len,
+            Packing::Lz4(len) | Packing::Zlib(len) | Packing::Zstd(len) => len,
             Packing::Unreadable(_) => 0,
         }
     }
 
     pub fn unpack(&self) -> Result<Cow<'a, [u8]>> {
-        let (len, mut bytes) = (check_size(self.len())?, Vec::new());
-        match self.packing {
-            Packing::Plain => return Ok(self.stored.into()),
+        self.unpack_front().map(|(bytes, _)| bytes)
+    }
+
+    /// Its contents, and how many of the stored bytes they took. A false size takes no memory.
+    pub fn unpack_front(&self) -> Result<(Cow<'a, [u8]>, usize)> {
+        let (len, mut rest) = (check_file_size(self.len())?, self.stored);
+        let bytes = match self.packing {
+            Packing::Plain => return Ok((self.stored.into(), len)),
             Packing::Unreadable(reason) => return Err(Error::unsupported(reason)),
             Packing::Lz4(_) => {
-                // No block grows by more, so a false size takes no memory.
-                bytes = vec![0; len.min(self.stored.len().saturating_mul(255))];
-                let unpacked = lz4_flex::block::decompress_into(self.stored, &mut bytes);
+                // No block grows by more than this.
+                let mut bytes = vec![0; len.min(rest.len().saturating_mul(255))];
+                let unpacked = lz4_flex::block::decompress_into(rest, &mut bytes);
                 bytes.truncate(unpacked.map_err(damaged)?);
+                rest = &[];
+                bytes
             }
+            Packing::Zlib(_) => read_up_to(flate2::bufread::ZlibDecoder::new(&mut rest), len)?,
             Packing::Zstd(_) => {
                 let window = Bundle::MAX_BYTES as u64;
-                let decoder = StreamingDecoder::new_with_max_window_size(self.stored, window);
-                let mut limited = decoder.map_err(damaged)?.take(len as u64 + 1);
-                limited.read_to_end(&mut bytes).map_err(damaged)?;
+                let decoder = StreamingDecoder::new_with_max_window_size(&mut rest, window);
+                read_up_to(decoder.map_err(damaged)?, len)?
             }
-        }
+        };
         if bytes.len() != len {
             return Err(damaged(format_args!(
                 "it does not unpack to the {len} bytes that it states"
             )));
         }
-        Ok(bytes.into())
+        Ok((bytes.into(), self.stored.len() - rest.len()))
     }
+}
+
+/// It reads one byte more than `len` if there is one, so that the caller can tell.
+fn read_up_to(decoder: impl Read, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match decoder.take(len as u64 + 1).read_to_end(&mut bytes) {
+        Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+            return Err(Error::io("unpack the image", error));
+        }
+        outcome => outcome.map_err(damaged)?,
+    };
+    bytes.shrink_to_fit();
+    Ok(bytes)
 }
 
 /// Reads little-endian fields in a row.
@@ -78,16 +107,43 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub(super) fn check_size(bytes: u64) -> Result<usize> {
-    within(bytes, Bundle::MAX_BYTES, "bytes, packed or unpacked")
+/// What the entries of one file have come to so far.
+#[derive(Default)]
+pub(super) struct Budget {
+    bytes: u64,
+    entries: u64,
+}
+
+impl Budget {
+    /// Counts one container. Even an empty one counts, since it takes time and memory too.
+    pub fn spend_on(&mut self, entries: &[Entry<'_>]) -> Result<()> {
+        self.bytes = entries.iter().map(Entry::len).fold(self.bytes, u64::saturating_add);
+        self.entries += entries.len().max(1) as u64;
+        check_count(self.entries).and(check_file_size(self.bytes)).map(drop)
+    }
+
+    /// Counts what was in a compressed container, in place of that container.
+    pub fn exchange(&mut self, whole: &Entry<'_>, entries: &[Entry<'_>]) -> Result<()> {
+        (self.bytes, self.entries) = (self.bytes - whole.len(), self.entries - 1);
+        self.spend_on(entries)
+    }
+}
+
+pub(super) fn check_file_size(bytes: u64) -> Result<usize> {
+    within("file", bytes, Bundle::MAX_BYTES, "bytes, packed or unpacked")
+}
+
+pub(super) fn check_image_size(bytes: u64) -> Result<usize> {
+    within("image", bytes, Image::MAX_BYTES, "bytes")
 }
 
 pub(super) fn check_count(entries: u64) -> Result<usize> {
-    within(entries, Bundle::MAX_ENTRIES, "entries")
+    within("file", entries, Bundle::MAX_ENTRIES, "entries")
 }
 
-fn within(number: u64, limit: usize, unit: &str) -> Result<usize> {
+fn within(what: &str, number: u64, limit: usize, unit: &str) -> Result<usize> {
     usize::try_from(number).ok().filter(|&number| number <= limit).ok_or_else(|| {
-        Error::new(ErrorKind::InvalidImage, format!("the file is over the limit of {limit} {unit}"))
+        let message = format!("the {what} is over the limit of {limit} {unit}");
+        Error::new(ErrorKind::InvalidImage, message)
     })
 }

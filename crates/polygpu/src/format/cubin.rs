@@ -57,8 +57,9 @@ fn kernels(image: &[u8], sections: &Sections<'_>) -> Result<Vec<KernelInfo>> {
         .filter(|symbol| !symbol.is_undefined(LE))
         .map(|symbol| {
             let name = symbols.symbol_name(LE, symbol).map_err(damaged)?;
-            let info = infos.remove(name).ok_or_else(|| damaged("a kernel has no attributes"))?;
-            let argument_sizes = argument_sizes(info.data(LE, image).map_err(damaged)?)?;
+            // Without attributes, the driver knows of no parameters either.
+            let info = infos.remove(name).map_or(Ok(&[][..]), |info| info.data(LE, image));
+            let argument_sizes = argument_sizes(info.map_err(damaged)?)?;
             Ok(KernelInfo { name: String::from_utf8_lossy(name).into_owned(), argument_sizes })
         })
         .collect()

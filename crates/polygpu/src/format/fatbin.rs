@@ -6,6 +6,8 @@ use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
+const HEADER_BYTES: u64 = 16;
+
 const PTX: u64 = 1;
 const CUBIN: u64 = 2;
 
@@ -14,23 +16,21 @@ const ZSTD: u64 = 1 << 15;
 const ARCHITECTURE_SPECIFIC: u64 = 1 << 20;
 const FAMILY_SPECIFIC: u64 = 1 << 21;
 
-pub(super) fn entries(file: &[u8]) -> Result<Vec<Entry<'_>>> {
+/// The entries of the fatbin that `file` starts with, and its length.
+pub(super) fn entries(file: &[u8]) -> Result<(Vec<Entry<'_>>, usize)> {
     let (mut header, mut rest) = (Fields(file), Fields(file));
     let [_magic, version, header_len, len] = [4, 2, 2, 8].map(|width| header.number(width));
     let (version, len) = (version?, len?);
     if version != 1 {
         return Err(Error::unsupported(format!("the fatbin has version {version}, not 1")));
     }
-    rest.bytes(header_len?)?;
+    rest.bytes(header_len?.max(HEADER_BYTES))?;
     let (mut body, mut entries) = (Fields(rest.bytes(len)?), Vec::new());
-    if rest.0.iter().any(|&byte| byte != 0) {
-        return Err(damaged("more follows the fatbin's end"));
-    }
     while !body.0.is_empty() {
         entries.push(entry(&mut body)?);
         check_count(entries.len() as u64)?;
     }
-    Ok(entries)
+    Ok((entries, file.len() - rest.0.len()))
 }
 
 fn entry<'a>(body: &mut Fields<'a>) -> Result<Entry<'a>> {

@@ -2,26 +2,33 @@
 
 #[cfg(feature = "rocm")]
 mod amdgpu;
+#[cfg(feature = "rocm")]
+mod amdgpu_target;
 mod bundle;
 mod container;
 mod cubin;
 mod elf;
 mod fatbin;
+mod file;
 mod fit;
 #[cfg(all(feature = "host", target_os = "linux"))]
 pub(crate) mod host;
 mod notes;
 mod offload;
+mod part;
 mod ptx;
 mod relocatable;
 mod target;
+mod unpack;
 
 use std::fmt;
+use std::sync::Arc;
 
-use object::elf::{EM_AMDGPU, EM_CUDA};
+use object::elf::{EM_AMDGPU, EM_CUDA, ET_DYN};
 
 pub use bundle::Bundle;
 pub(crate) use fit::fit;
+pub use part::BundlePart;
 pub(crate) use relocatable::read as read_unit;
 pub use target::Target;
 
@@ -55,23 +62,31 @@ impl fmt::Display for ImageFormat {
     }
 }
 
-/// Code for one [`Target`], whose structure has been checked. It belongs to no device.
+/// Code for one [`Target`], whose structure has been checked. It belongs to no device, and
+/// its clones share the code.
 #[derive(Clone)]
 pub struct Image {
     target: Target,
     format: ImageFormat,
     ptx_version: Option<Version>,
-    bytes: Vec<u8>,
+    bytes: Arc<Vec<u8>>,
     kernels: Vec<KernelInfo>,
     symbols: Vec<(String, String)>,
     log: String,
 }
 
 impl Image {
+    /// The largest image that is read.
+    pub const MAX_BYTES: usize = 1 << 30;
+
     /// Reads and checks PTX, a cubin, an AMD code object or an image of the host backend.
     /// [`Bundle::from_bytes`] also takes the files that hold several.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        container::check_size(bytes.len() as u64)?;
+        container::check_image_size(bytes.len() as u64)?;
+        if file::is_container(bytes) {
+            return Err(Error::new(ErrorKind::InvalidImage, "it is a file of several images")
+                .with_advice("read it with `Bundle::from_bytes`"));
+        }
         let image = Self::read(bytes.into()).map_err(|it| it.with_kind(ErrorKind::InvalidImage))?;
         image.ok_or_else(unknown_format)
     }
@@ -94,6 +109,7 @@ impl Image {
         if bytes.starts_with(BITCODE_MAGIC) {
             return Err(Error::unsupported("it is LLVM bitcode, which is input for a linker"));
         }
+        elf::restore_final_zeros(&mut bytes);
         let mut ptx_version = None;
         let (format, (target, mut kernels)) = match elf::machine(&bytes)? {
             Some(EM_CUDA) => (ImageFormat::Cubin, cubin::read(&bytes)?),
@@ -114,7 +130,7 @@ impl Image {
             }
         };
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        let (symbols, log) = Default::default();
+        let (bytes, (symbols, log)) = (Arc::new(bytes), Default::default());
         Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log }))
     }
 
@@ -182,6 +198,13 @@ fn read_host_object(object: &[u8]) -> Option<u32> {
             None
         }
     }
+}
+
+/// Whether an ELF file for a CPU is an image of the host backend, and no wrapper of GPU code.
+fn is_host_image(file: &[u8]) -> bool {
+    elf::header(file).is_ok_and(|header| header.e_type.get(object::LittleEndian) == ET_DYN)
+        && elf::parse(file).is_ok()
+        && read_host_image(file).is_ok()
 }
 
 /// What an ELF file for a CPU declares. It is `Unsupported` if this build cannot run it.

@@ -11,8 +11,19 @@ use crate::Result;
 
 const HEADING: &str = "polygpu notes\n";
 
-/// By the entry that they are about.
-pub(super) type Notes<'a> = HashMap<&'a str, Note<'a>>;
+#[derive(Default)]
+pub(super) struct Notes<'a> {
+    /// What the bundle is called as a part of a larger one.
+    pub name: Option<&'a str>,
+    by_entry: HashMap<&'a str, Note<'a>>,
+}
+
+impl<'a> Notes<'a> {
+    /// What they say of the entry `id`.
+    pub fn take(&mut self, id: &str) -> Note<'a> {
+        self.by_entry.remove(id).unwrap_or_default()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Note<'a> {
@@ -35,8 +46,11 @@ fn checksum(bytes: &[u8]) -> String {
     format!("{:016x}", bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
 }
 
-pub(super) fn write(images: &[Image]) -> String {
+pub(super) fn write(name: Option<&str>, images: &[Image]) -> String {
     let mut text = String::from(HEADING);
+    if let Some(name) = name {
+        let _ = writeln!(text, "name {}", name.replace(['\n', '\r'], " "));
+    }
     for image in images {
         let id = offload::id(image.target());
         let _ = writeln!(text, "fnv1a64 {id} {}", checksum(image.as_bytes()));
@@ -49,13 +63,21 @@ pub(super) fn write(images: &[Image]) -> String {
 
 pub(super) fn read<'a>(host: &Entry<'a>) -> Notes<'a> {
     let text = str::from_utf8(host.stored).ok().and_then(|text| text.strip_prefix(HEADING));
-    let mut notes = Notes::new();
+    let mut notes = Notes::default();
     for line in text.unwrap_or_default().lines() {
         match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
-            ["fnv1a64", id, checksum] => notes.entry(id).or_default().checksum = Some(checksum),
-            ["symbol", id, symbol, expression] => {
-                notes.entry(id).or_default().symbols.push((expression.into(), symbol.into()));
+            ["fnv1a64", id, checksum] => {
+                notes.by_entry.entry(id).or_default().checksum = Some(checksum)
             }
+            ["symbol", id, symbol, expression] => {
+                notes
+                    .by_entry
+                    .entry(id)
+                    .or_default()
+                    .symbols
+                    .push((expression.into(), symbol.into()));
+            }
+            ["name", ..] => notes.name = line.strip_prefix("name "),
             _ => {}
         }
     }

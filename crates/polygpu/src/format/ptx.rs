@@ -133,13 +133,24 @@ fn declaration(tokens: &mut Peekable<Tokens<'_>>) -> Result<KernelInfo> {
 
 /// The size of `.param .u64 name`, or of `.param .align 8 .b8 name[24]`.
 fn size(parameter: &[&str]) -> Option<usize> {
-    let bits: usize = parameter.iter().find_map(|token| {
-        token.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?.parse().ok()
+    let element = parameter.iter().find_map(|token| match *token {
+        ".texref" | ".samplerref" | ".surfref" => Some(8),
+        ".f16x2" | ".bf16x2" => Some(4),
+        ".bf16" => Some(2),
+        _ => {
+            let bits = token.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?;
+            bits.parse().ok().map(|bits: usize| bits / 8)
+        }
     })?;
-    match parameter {
-        [.., "[", count, "]"] => (bits / 8).checked_mul(count.parse().ok()?),
-        _ => Some(bits / 8),
-    }
+    let mut counts = parameter.windows(2).filter(|pair| pair[0] == "[");
+    counts.try_fold(element, |size, pair| size.checked_mul(integer(pair[1])?))
+}
+
+/// A literal as in C, or in binary.
+fn integer(literal: &str) -> Option<usize> {
+    let literal = literal.trim_end_matches('U').to_ascii_lowercase();
+    let mut radixes = [("0x", 16), ("0b", 2), ("0", 8), ("", 10)].into_iter();
+    radixes.find_map(|(mark, radix)| usize::from_str_radix(literal.strip_prefix(mark)?, radix).ok())
 }
 
 #[cfg(test)]
@@ -153,12 +164,13 @@ mod tests {
             .file 1 "a .entry b" /* .entry hidden() {} */
             .extern .entry elsewhere(.param .u32 a);
             .visible .entry first(.param .f32 a, .param .u64 .ptr .global .align 1 b,
-                .param .align 8 .b8 c[24], .param .u8 d) .maxntid 128, 1, 1 { ret; }
+                .param .align 8 .b8 c[24], .param .u8 d, .param .b32 e[0x2][3], .param .texref f)
+                .maxntid 128, 1, 1 { ret; }
             .entry second() .pragma "nounroll"; { ret; }"#;
         let ptx = read(ptx).unwrap().unwrap();
         assert_eq!((ptx.version, ptx.target.name()), (Version::new(8, 0), "compute_90a"));
         let found: Vec<_> =
             ptx.kernels.into_iter().map(|kernel| (kernel.name, kernel.argument_sizes)).collect();
-        assert_eq!(found, [("first".into(), vec![4, 8, 24, 1]), ("second".into(), vec![])]);
+        assert_eq!(found, [("first".into(), vec![4, 8, 24, 1, 24, 8]), ("second".into(), vec![])]);
     }
 }

@@ -1,10 +1,12 @@
 //! Telling the inputs of the linkers apart, and checking that one is whole.
 
+use std::sync::Arc;
+
 use object::LittleEndian as LE;
 use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::read::archive::ArchiveFile;
 
-use super::container::{Fields, check_size};
+use super::container::{Fields, check_file_size};
 use super::{BITCODE_MAGIC, Image, ImageFormat, damaged, elf, fatbin};
 use crate::types::LinkFormat;
 use crate::{Error, ErrorKind, Result};
@@ -17,12 +19,16 @@ pub(crate) fn read(bytes: &mut Vec<u8>) -> Result<LinkFormat> {
                 "make it with `Unit::compile`, `nvcc -rdc=true` or `clang -fgpu-rdc -emit-llvm`",
             ))
     };
-    check_size(bytes.len() as u64)?;
+    check_file_size(bytes.len() as u64)?;
     if let Some(blocks) = bytes.strip_prefix(BITCODE_MAGIC) {
         return check_bitcode(blocks).map(|()| LinkFormat::Bitcode);
     }
     if bytes.starts_with(fatbin::MAGIC) {
-        return fatbin::entries(bytes).map(|_| LinkFormat::Fatbin);
+        // The driver's linker would read only the first.
+        return match bytes[fatbin::entries(bytes)?.1..].iter().all(|&byte| byte == 0) {
+            true => Ok(LinkFormat::Fatbin),
+            false => refuse("more follows its first fatbin, and a unit is one"),
+        };
     }
     if bytes.starts_with(&object::archive::MAGIC) {
         for member in ArchiveFile::parse(&**bytes).map_err(damaged)?.members() {
@@ -34,7 +40,7 @@ pub(crate) fn read(bytes: &mut Vec<u8>) -> Result<LinkFormat> {
         Some(EM_AMDGPU) => refuse("it is AMD's machine code, and not bitcode"),
         None | Some(EM_CUDA) => {
             let image = Image::from_bytes(bytes)?;
-            *bytes = image.bytes;
+            *bytes = Arc::unwrap_or_clone(image.bytes);
             Ok(if image.format == ImageFormat::Ptx { LinkFormat::Ptx } else { LinkFormat::Cubin })
         }
         Some(_) if elf::parse(bytes)?.1.section_by_name(LE, b"__nv_relfatbin").is_some() => {

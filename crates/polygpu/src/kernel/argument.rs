@@ -59,6 +59,18 @@ impl<'a> Argument<'a> {
         Self { inline, borrowed: None, len: size_of::<T>(), access: None }
     }
 
+    /// A `bool`.
+    #[inline]
+    pub fn bool(value: bool) -> Self {
+        Self::value(u8::from(value))
+    }
+
+    /// A null pointer, as in `bias.as_ref().map_or(Argument::null(), Argument::reads)`.
+    #[inline]
+    pub fn null() -> Self {
+        Self::value::<Address>(0)
+    }
+
     /// A value of any size, as its bytes.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {

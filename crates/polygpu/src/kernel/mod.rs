@@ -20,6 +20,8 @@ pub(crate) use function::Function;
 pub use function::Kernel;
 pub use module::Module;
 pub use occupancy::Occupancy;
-pub use parameters::{Accepts, AcceptsAll, Aliased, In, InOut, Parameter, Signature};
+pub use parameters::{
+    Accepts, AcceptsAll, Aliased, Bool, In, InOut, Null, Optional, Parameter, Signature,
+};
 pub use shape::{Dim3, Launch};
 pub use tensor_map::{TensorElement, TensorMap, Tiling};

@@ -23,13 +23,50 @@ pub struct InOut<T>(PhantomData<fn() -> T>);
 #[derive(Debug)]
 pub struct Aliased<T>(PhantomData<fn() -> T>);
 
-/// One parameter of a kernel: a [`Pod`] passed by value, or [`In`], [`InOut`] or [`Aliased`].
+/// A pointer parameter that may be null, such as `Optional<In<f32>>`.
+///
+/// It takes an `Option` of what `P` takes, and the kernel gets null for `None`. A bare `None` has no
+/// type to infer, so write [`Null`] for that.
+///
+/// ```
+/// use polygpu::{Bool, Buffer, Context, In, InOut, Launch, Null, Optional};
+///
+/// let context = Context::gpu_or_host()?;
+/// let stream = context.stream()?;
+/// let module = context.compile(
+///     "__global__ void add(int* y, const int* bias, bool twice) { *y += (bias ? *bias : 1) << twice; }",
+/// )?;
+/// let add = module.kernel::<(InOut<i32>, Optional<In<i32>>, Bool)>("add")?;
+///
+/// let mut y = stream.zeros(1)?;
+/// let bias: Option<Buffer<i32>> = Some(stream.upload(&[10])?);
+/// // SAFETY: each buffer has one `int`, and the kernel looks for null.
+/// unsafe {
+///     stream.launch(&add, Launch::new(1, 1), (&mut y, bias.as_ref(), true))?;
+///     stream.launch(&add, Launch::new(1, 1), (&mut y, Null, false))?;
+/// }
+/// assert_eq!(stream.download(&y)?, [21]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Optional<P>(PhantomData<fn() -> P>);
+
+/// The argument for an [`Optional`] parameter that is always absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Null;
+
+/// A `bool` parameter. It takes a `bool`, which is no [`Pod`] and so cannot stand for itself.
+#[derive(Debug)]
+pub enum Bool {}
+
+/// One parameter of a kernel: a [`Pod`] passed by value, a [`Bool`], or a pointer, which is
+/// [`In`], [`InOut`], [`Aliased`] or an [`Optional`] one of those.
 pub trait Parameter: sealed::Parameter {}
 
 /// A parameter that takes an argument of type `A`. Scalars never convert.
 #[diagnostic::on_unimplemented(
     message = "a `{Self}` parameter does not take a `{A}`",
-    note = "a scalar takes exactly its own type, `In<T>` and `Aliased<T>` take `&buffer`, and `InOut<T>` takes `&mut buffer`"
+    note = "a scalar takes exactly its own type, `In<T>` and `Aliased<T>` take `&buffer`, `InOut<T>` takes `&mut buffer`, and `Optional<P>` takes an `Option` or `Null`"
 )]
 pub trait Accepts<A>: Parameter + sealed::Accepts<A> {}
 
@@ -49,6 +86,8 @@ pub(crate) mod sealed {
         const SIZE: usize;
         fn name() -> String;
     }
+
+    pub trait Pointer: super::Parameter {}
 
     pub trait Accepts<A> {
         fn bind(argument: &mut A) -> Argument<'_>;
@@ -78,6 +117,8 @@ impl<T: Pod> sealed::Parameter for T {
 macro_rules! pointer_parameters {
     ($($marker:ident),*) => {$(
         impl<T: Pod> Parameter for $marker<T> {}
+
+        impl<T: Pod> sealed::Pointer for $marker<T> {}
 
         impl<T: Pod> sealed::Parameter for $marker<T> {
             const SIZE: usize = size_of::<Address>();
@@ -112,6 +153,53 @@ accepts! {
     [] InOut<T>, ViewMut<'_, T>, |view| Argument::memory(view.region());
     [B: AsView<Element = T>] Aliased<T>, &B, |memory| Argument::memory(memory.as_view().region(true));
     [] Aliased<T>, View<'_, T>, |view| Argument::memory(view.region(true));
+}
+
+impl<P: sealed::Pointer> Parameter for Optional<P> {}
+
+impl<P: sealed::Pointer> sealed::Parameter for Optional<P> {
+    const SIZE: usize = P::SIZE;
+
+    fn name() -> String {
+        format!("Optional<{}>", P::name())
+    }
+}
+
+impl<A, P: sealed::Pointer + Accepts<A>> Accepts<Option<A>> for Optional<P> {}
+
+impl<A, P: sealed::Pointer + Accepts<A>> sealed::Accepts<Option<A>> for Optional<P> {
+    #[inline]
+    fn bind(argument: &mut Option<A>) -> Argument<'_> {
+        argument.as_mut().map_or(Argument::null(), P::bind)
+    }
+}
+
+impl<P: sealed::Pointer> Accepts<Null> for Optional<P> {}
+
+impl<P: sealed::Pointer> sealed::Accepts<Null> for Optional<P> {
+    #[inline]
+    fn bind(_: &mut Null) -> Argument<'_> {
+        Argument::null()
+    }
+}
+
+impl Parameter for Bool {}
+
+impl sealed::Parameter for Bool {
+    const SIZE: usize = size_of::<bool>();
+
+    fn name() -> String {
+        "Bool".into()
+    }
+}
+
+impl Accepts<bool> for Bool {}
+
+impl sealed::Accepts<bool> for Bool {
+    #[inline]
+    fn bind(value: &mut bool) -> Argument<'_> {
+        Argument::bool(*value)
+    }
 }
 
 macro_rules! tuple {

@@ -81,7 +81,12 @@ impl Image {
         file.segments().try_for_each(|segment| segment.data().map(drop)).map_err(invalid)?;
         let module = (file.symbol_by_name(abi::MODULE_SYMBOL))
             .filter(|_| file.kind() == ObjectKind::Dynamic)
-            .ok_or_else(|| foreign("it was not compiled for this backend, or has been stripped"))?;
+            .ok_or_else(|| {
+                Error::unsupported(
+                    "it has no code for a GPU, and was not compiled for the host backend or has \
+                     been stripped",
+                )
+            })?;
         if !is_native(file.architecture()) {
             return Err(foreign(format!(
                 "it is for {:?}, not {ARCHITECTURE}",
