@@ -59,7 +59,7 @@ pub mod vmm;
 
 pub use backend::{CachePreference, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
-pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit};
+pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit, build};
 pub use format::{Bundle, BundlePart, Image, ImageFormat, Target};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]

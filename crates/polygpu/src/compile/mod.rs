@@ -1,5 +1,6 @@
 //! From source text to a loaded module.
 
+pub mod build;
 mod cache;
 pub(crate) mod includes;
 mod link;
