@@ -17,7 +17,9 @@ mod allocations;
 mod arguments;
 mod attributes;
 mod blocks;
+mod busy;
 mod cache;
+mod captures;
 mod compile;
 mod descriptors;
 mod devices;
@@ -30,6 +32,7 @@ mod host_buffers;
 mod images;
 mod interop;
 mod launches;
+mod leases;
 mod lifetimes;
 mod linking;
 mod long_runs;
@@ -39,6 +42,9 @@ mod memory;
 mod numbers;
 mod options;
 mod ordering;
+mod out_of_memory;
+mod owners;
+mod parts;
 mod peers;
 mod programs;
 mod rectangles;
@@ -49,6 +55,7 @@ mod sleep;
 mod streams;
 mod stress;
 mod transfers;
+mod waits;
 mod warps;
 
 fn main() -> std::process::ExitCode {
@@ -89,6 +96,13 @@ fn main() -> std::process::ExitCode {
         attributes::TESTS,
         interop::TESTS,
         long_runs::TESTS,
+        busy::TESTS,
+        captures::TESTS,
+        leases::TESTS,
+        out_of_memory::TESTS,
+        owners::TESTS,
+        parts::TESTS,
+        waits::TESTS,
         stress::TESTS,
     ])
 }

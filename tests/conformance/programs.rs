@@ -4,13 +4,15 @@ use std::sync::Mutex;
 use std::thread;
 
 use fastrand::Rng;
-use polygpu::{Buffer, HostBuffer, Stream};
+use polygpu::{Backend, Buffer, Capabilities, Context, HostBuffer, HostOptions, Signals, Stream};
 
 use crate::harness::*;
 
 tests![
     random_programs_match_the_model,
     random_programs_match_the_model_with_a_tiny_cache,
+    random_programs_match_the_model_with_streams_that_wait,
+    random_programs_match_the_model_in_tight_memory,
     the_model_notices_a_missing_wait,
 ];
 
@@ -38,6 +40,8 @@ pub struct World<'a> {
     constant: Slot,
     /// `Some` hides the slow copies' buffers from polygpu, which then must not free them.
     kept: Option<Mutex<Vec<Buffer<u32>>>>,
+    /// A count that the host keeps raising, for streams to wait for.
+    ticks: Option<&'a Signals<u32>>,
 }
 
 /// One thread's part of a program.
@@ -75,12 +79,40 @@ fn new_slot(generator: &mut Rng, owner: &Stream, writer: &Stream) -> Outcome<Slo
     Ok(slot)
 }
 
+/// Splits a slot in two, or joins two, with their work in flight.
+fn regroup(generator: &mut Rng, slots: &mut Vec<Slot>, stream: &Stream) -> Outcome {
+    let Slot { buffer, mut model } = slots.swap_remove(0);
+    let end = buffer.device_ptr().address() + 4 * buffer.len() as u64;
+    if let Some(index) = slots.iter().position(|next| next.buffer.device_ptr().address() == end) {
+        let mut next = slots.swap_remove(index);
+        match buffer.join(next.buffer) {
+            Ok(buffer) => {
+                model.append(&mut next.model);
+                slots.extend([Slot { buffer, model }, new_slot(generator, stream, stream)?]);
+            }
+            // They are neighbours by chance, and not parts of one buffer.
+            Err(rejected) => {
+                let (buffer, other) = rejected.into_inner();
+                slots.extend([Slot { buffer, model }, Slot { buffer: other, model: next.model }]);
+            }
+        }
+    } else if model.len() >= 2 * SHORT {
+        let index = generator.usize(SHORT..=model.len() - SHORT);
+        let (before, after) = buffer.split_at(index)?;
+        slots[0] = Slot { buffer: after, model: model.split_off(index) };
+        slots.push(Slot { buffer: before, model });
+    } else {
+        slots.push(Slot { buffer, model });
+    }
+    Ok(())
+}
+
 impl<'a> World<'a> {
-    pub fn new(fx: &Fixture, kernels: &'a Basic, seed: u64) -> Outcome<Self> {
-        let streams = (0..STREAMS).map(|_| fx.stream()).collect::<Outcome<Vec<_>>>()?;
+    pub fn new(context: &Context, kernels: &'a Basic, seed: u64) -> Outcome<Self> {
+        let streams = (0..STREAMS).map(|_| context.stream()).collect::<Result<Vec<_>, _>>()?;
         let model = words(seed, 200);
         let constant = Slot { buffer: streams[0].upload(&model)?, model };
-        Ok(Self { kernels, streams, constant, kept: None })
+        Ok(Self { kernels, streams, constant, kept: None, ticks: None })
     }
 }
 
@@ -110,6 +142,12 @@ impl Worker {
             _ => constant.buffer.context().stream()?,
         };
         generator.shuffle(slots);
+        if let Some(ticks) = world.ticks.filter(|_| generator.u8(..8) == 0) {
+            stream.signal(&[ticks.wait_at_least(0, ticks.load(0)? + 2)])?;
+        }
+        if world.kept.is_none() && generator.u8(..6) == 0 {
+            regroup(generator, slots, stream)?;
+        }
         let [target, source, ..] = &mut slots[..] else { unreachable!("there are several slots") };
         let len = target.model.len().min(source.model.len());
         match generator.u8(..16) {
@@ -187,8 +225,7 @@ impl Worker {
 }
 
 /// Runs the program of `seed`, and lists where it left the model.
-fn run(fx: &Fixture, kernels: &Basic, seed: u64, hides_uses: bool) -> Outcome<Vec<String>> {
-    let world = World { kept: hides_uses.then(Mutex::default), ..World::new(fx, kernels, seed)? };
+fn run(world: World<'_>, seed: u64) -> Outcome<Vec<String>> {
     let stream = world.streams[0].clone();
     let worker = |id| Worker::new(seed * THREADS as u64 + id, &stream);
     let mut workers = (0..THREADS as u64).map(worker).collect::<Outcome<Vec<_>>>()?;
@@ -201,8 +238,8 @@ fn run(fx: &Fixture, kernels: &Basic, seed: u64, hides_uses: bool) -> Outcome<Ve
             threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
         })
     });
-    if hides_uses {
-        fx.context.synchronize()?;
+    if world.kept.is_some() {
+        stream.context().synchronize()?;
     }
     ran?;
     let mut mismatches = Vec::new();
@@ -216,10 +253,14 @@ fn kernels(fx: &Fixture) -> Outcome<Basic> {
     Ok(fx.basic()?.hurried(50))
 }
 
-fn check_seeds(fx: &Fixture, seeds: std::ops::Range<u64>) -> Outcome {
-    let kernels = kernels(fx)?;
+fn check_seeds(
+    context: &Context,
+    kernels: &Basic,
+    ticks: Option<&Signals<u32>>,
+    seeds: std::ops::Range<u64>,
+) -> Outcome {
     for seed in seeds {
-        let mismatches = run(fx, &kernels, seed, false)?;
+        let mismatches = run(World { ticks, ..World::new(context, kernels, seed)? }, seed)?;
         assert!(mismatches.is_empty(), "seed {seed} left the model: {mismatches:#?}");
     }
     Ok(())
@@ -227,19 +268,48 @@ fn check_seeds(fx: &Fixture, seeds: std::ops::Range<u64>) -> Outcome {
 
 fn random_programs_match_the_model(fx: &Fixture) -> Outcome {
     let _limit = fx.cache_limit(64 << 20)?;
-    check_seeds(fx, 0..sized(16, 1))
+    check_seeds(&fx.context, &kernels(fx)?, None, 0..sized(16, 1))
 }
 
 fn random_programs_match_the_model_with_a_tiny_cache(fx: &Fixture) -> Outcome {
     let _limit = fx.cache_limit(1024)?;
-    check_seeds(fx, 100..sized(106, 101))
+    check_seeds(&fx.context, &kernels(fx)?, None, 100..sized(106, 101))
+}
+
+fn random_programs_match_the_model_with_streams_that_wait(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::SIGNALS)?;
+    fx.isolated(|| {
+        let (kernels, ticks) = (kernels(fx)?, fx.context.signals::<u32>(1)?);
+        thread::scope(|scope| {
+            let seeds = 200..sized(206, 201);
+            let program = scope.spawn(|| check_seeds(&fx.context, &kernels, Some(&ticks), seeds));
+            while !program.is_finished() {
+                ticks.store(0, ticks.load(0)? + 1)?;
+                thread::sleep(std::time::Duration::from_micros(300));
+            }
+            // Streams may still be waiting.
+            ticks.store(0, 1 << 30)?;
+            program.join().expect("the program panicked")
+        })
+    })
+}
+
+fn random_programs_match_the_model_in_tight_memory(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only a host device can be made small")?;
+    // Room for one segment. The rest has to be reused while it is busy, or taken at its exact size.
+    let context = host_context(&HostOptions::new().memory_bytes(4 * MIB - 1))?;
+    context.set_memory_cache_limit(4 * MIB)?;
+    let kernels = Basic::new(&context.compile(BASIC)?)?.hurried(50);
+    check_seeds(&context, &kernels, None, 300..sized(316, 301))
 }
 
 fn the_model_notices_a_missing_wait(fx: &Fixture) -> Outcome {
     require(sized(true, false), "a sanitizer may run one kernel at a time")?;
     let (_limit, kernels) = (fx.cache_limit(64 << 20)?, kernels(fx)?);
     for seed in 0..16 {
-        if !run(fx, &kernels, seed, true)?.is_empty() {
+        let world =
+            World { kept: Some(Mutex::default()), ..World::new(&fx.context, &kernels, seed)? };
+        if !run(world, seed)?.is_empty() {
             return Ok(());
         }
     }

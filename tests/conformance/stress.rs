@@ -107,7 +107,7 @@ impl Extras {
 
 /// Makes everything anew, takes `steps` on each thread, and drops it all.
 fn round(fx: &Fixture, kernels: &Basic, seed: u64, threads: u64, steps: usize) -> Outcome {
-    let (world, pool) = (&World::new(fx, kernels, seed)?, &fx.context.sleeping_pool()?);
+    let (world, pool) = (&World::new(&fx.context, kernels, seed)?, &fx.context.sleeping_pool()?);
     let seeds = (0..threads).map(|id| seed * threads + id);
     let extras = seeds.clone().map(|seed| Extras::new(seed, pool)).collect::<Outcome<Vec<_>>>()?;
     let work = |seed: u64, mut extras: Extras| {

@@ -60,6 +60,7 @@ unsafe extern "C" fn entry(
         (CStr::from_ptr(info.dli_fname), CStr::from_ptr(symbol), Args::new(*arguments))
     };
     let standin = Standin::at(Path::new(&*file.to_string_lossy()));
+    standin.run_hook(&symbol.to_string_lossy());
     let (status, is_numbering) = {
         let mut state = standin.state();
         (state.call(&symbol.to_string_lossy(), &arguments), state.is_numbering_here())

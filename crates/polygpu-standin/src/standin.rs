@@ -15,7 +15,11 @@ use crate::{Launched, Product, Spec, shim};
 pub struct Standin {
     path: PathBuf,
     state: Mutex<State>,
+    hook: Mutex<Option<Hook>>,
 }
+
+/// Part of a symbol, and what to do before its next call.
+type Hook = (&'static str, Box<dyn FnOnce() + Send>);
 
 static INSTALLED: Mutex<Vec<&'static Standin>> = Mutex::new(Vec::new());
 
@@ -38,7 +42,7 @@ impl Spec {
         let path = scenario::folder(folder)?.join(name);
         fs::copy(shim::build(&self)?, &path)?;
         let state = Mutex::new(State::new(self, path.clone()));
-        let standin = Box::leak(Box::new(Standin { path, state }));
+        let standin = Box::leak(Box::new(Standin { path, state, hook: Mutex::default() }));
         INSTALLED.lock().unwrap().push(standin);
         Ok(standin)
     }
@@ -132,6 +136,16 @@ impl Standin {
     /// Makes every call of `symbols` return `status` and do nothing, until this is called again.
     pub fn fail_every(&self, symbols: &[&'static str], status: i32) {
         self.state().refused = (symbols.into(), status);
+    }
+
+    /// Runs `action` just before the next call whose symbol has `part` in it, as another thread might.
+    pub fn before_next(&self, part: &'static str, action: impl FnOnce() + Send + 'static) {
+        *self.hook.lock().unwrap() = Some((part, Box::new(action)));
+    }
+
+    pub(crate) fn run_hook(&self, symbol: &str) {
+        let hook = self.hook.lock().unwrap().take_if(|(part, _)| symbol.contains(*part));
+        hook.into_iter().for_each(|(_, action)| action());
     }
 
     /// Whether something else takes each range of addresses as soon as it is freed.

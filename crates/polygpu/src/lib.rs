@@ -38,6 +38,7 @@
 //! - **Errors explain.** An [`Error`] has a portable [kind](ErrorKind), the vendor call that
 //!   failed, and advice. A missing capability is an error, never a silent downgrade.
 
+mod alloc;
 mod backend;
 mod compile;
 mod format;
@@ -57,6 +58,7 @@ mod transfer;
 mod types;
 pub mod vmm;
 
+pub use alloc::MemoryCacheStats;
 pub use backend::{CachePreference, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit, build};
@@ -70,11 +72,10 @@ pub use kernel::{
     TensorMap, Tiling,
 };
 pub use memory::{
-    AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, MemoryCacheStats, View,
-    ViewMut,
+    AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, View, ViewMut,
 };
 pub use runtime::{Context, Device, Probe, Runtime};
-pub use stream::{Completion, Event, SignalOp, Signals, Stream, Word};
+pub use stream::{Completion, Event, SignalOp, Signals, Stream, WaitMode, Word};
 pub use transfer::{Copy2d, TransferOptions};
 pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,

@@ -3,8 +3,10 @@
 mod check;
 mod child;
 mod fixture;
+mod parked;
 
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -15,6 +17,7 @@ use polygpu::Backend;
 pub use check::*;
 pub use child::{Link, target_runner};
 pub use fixture::*;
+pub use parked::Parked;
 
 /// Lists a module's tests, as its `TESTS`.
 macro_rules! tests {
@@ -98,7 +101,21 @@ pub fn stress_time() -> Duration {
     Duration::from_secs(seconds.map_or(0, |seconds| seconds.parse().expect("a number of seconds")))
 }
 
+static LATE_HANDLER: OnceLock<fn()> = OnceLock::new();
+
+/// In a child process, has `handler` run at exit once polygpu has shut down.
+pub fn after_polygpus_exit_handler(handler: fn()) {
+    if env::var_os(child::VARIABLE).is_some() {
+        LATE_HANDLER.get_or_init(|| handler);
+    }
+}
+
 pub fn main(modules: &[&'static [Test]]) -> ExitCode {
+    extern "C" fn late() {
+        LATE_HANDLER.get().inspect(|handler| handler());
+    }
+    // SAFETY: it is a plain function. Handlers run last in, first out, so this one follows polygpu's.
+    unsafe { libc::atexit(late) };
     let named = env::var("POLYGPU_BACKEND").ok().filter(|name| !name.is_empty());
     let named = match named.map(|name| name.parse::<Backend>()).transpose() {
         Ok(named) => named,

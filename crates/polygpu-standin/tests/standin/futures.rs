@@ -16,7 +16,7 @@ use crate::jobs::*;
 scenarios![
     a_fault_wakes_a_sleeping_future_with_the_error,
     an_awaited_download_is_right_with_or_without_pinned_memory,
-    an_event_of_a_destroyed_stream_is_done_without_asking_the_driver,
+    an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about,
 ];
 
 struct Signal(Sender<()>);
@@ -67,16 +67,16 @@ fn an_awaited_download_is_right_with_or_without_pinned_memory() -> Result<()> {
     })
 }
 
-fn an_event_of_a_destroyed_stream_is_done_without_asking_the_driver() -> Result<()> {
+fn an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about() -> Result<()> {
     each_with_stream(&DRIVERS, |driver, stream| {
         let short_lived = stream.context().stream()?;
         let (start, end) = (short_lived.record_timed()?, short_lived.record_timed()?);
         short_lived.synchronize()?;
         let ((), calls) = driver.calls_during(|| drop(short_lived));
+        assert_eq!(count(&calls, "StreamDestroy"), 0, "{calls:?}");
+        assert!(end.is_done()? && !end.elapsed_since(&start)?.is_zero());
+        let ((), calls) = driver.calls_during(|| drop((start, end)));
         assert_eq!(count(&calls, "StreamDestroy"), 1, "{calls:?}");
-        let (done, calls) = driver.calls_during(|| end.synchronize().and_then(|()| end.is_done()));
-        assert!(done? && calls.is_empty(), "{calls:?}");
-        assert!(!end.elapsed_since(&start)?.is_zero());
         Ok(())
     })
 }

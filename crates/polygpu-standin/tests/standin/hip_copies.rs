@@ -1,7 +1,7 @@
 //! Copies that HIP would make the caller wait for, and the hardware queues that its streams share.
 
 use anyhow::Result;
-use polygpu::{AsView, AsViewMut, Context, Copy2d, Priority};
+use polygpu::{AsView, AsViewMut, Context, Copy2d, Priority, TransferOptions};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{Spec, fail_each_call, scenarios};
 
@@ -14,6 +14,7 @@ scenarios![
     a_rectangle_between_managed_buffers_does_not_wait_for_the_stream,
     failing_each_call_of_a_relayed_copy_gives_an_error_and_leaks_nothing,
     a_waiting_stream_holds_up_the_fifth_of_its_priority_and_no_other,
+    a_large_copy_is_not_held_up_by_a_stream_that_waits,
 ];
 
 fn small_uploads_do_not_wait_for_the_stream_and_each_keeps_its_bytes() -> Result<()> {
@@ -113,6 +114,21 @@ fn a_waiting_stream_holds_up_the_fifth_of_its_priority_and_no_other() -> Result<
             streams.iter().try_for_each(|stream| stream.signal(&[word.write(0, 1)]))?;
             let held: Vec<_> = streams.iter().map(is_held).collect();
             assert_eq!(held, [false, false, false, true, false]);
+            Ok(())
+        })
+    })
+}
+
+/// A fifth stream of the usual priority would share the first one's hardware queue.
+fn a_large_copy_is_not_held_up_by_a_stream_that_waits() -> Result<()> {
+    each_with_stream(&[Spec::hip(7, 2)], |_, first| {
+        let (context, values) = (first.context(), numbers((3 << 20) + 77));
+        context.set_transfer_options(&TransferOptions::new().threads(2))?;
+        let others = [context.stream()?, context.stream()?, context.stream()?];
+        let mut buffer = others[0].alloc(values.len())?;
+        while_held(first, || {
+            others[0].upload_into(&values, &mut buffer)?;
+            assert!(others[0].download(&buffer)? == values);
             Ok(())
         })
     })

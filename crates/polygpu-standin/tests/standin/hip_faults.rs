@@ -1,5 +1,7 @@
 //! What HIP 7 does after a kernel's fault.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use anyhow::Result;
 use polygpu::{Context, ErrorKind, Launch, Stream};
 use polygpu_standin::scenario::{each, limit_core_files, skip};
@@ -10,6 +12,7 @@ use crate::jobs::*;
 scenarios![
     a_fault_is_a_fault_on_every_device_whatever_its_status,
     host_memory_is_not_given_back_after_a_fault,
+    the_owner_of_registered_memory_is_not_dropped_after_a_fault,
     a_fault_aborts_the_process_where_core_files_are_allowed,
 ];
 
@@ -44,6 +47,34 @@ fn host_memory_is_not_given_back_after_a_fault() -> Result<()> {
         refused(stream.synchronize(), ErrorKind::DeviceFault, &[]);
         let ((), calls) = driver.calls_during(|| drop((targets, source, stream, other, context)));
         assert_eq!([count(&calls, "HostFree"), count(&calls, "HostUnregister")], [0, 0]);
+        Ok(())
+    })
+}
+
+/// It is still pinned, and another queue may still be writing it.
+fn the_owner_of_registered_memory_is_not_dropped_after_a_fault() -> Result<()> {
+    static IS_DROPPED: AtomicBool = AtomicBool::new(false);
+    struct Owner(Vec<u32>);
+    impl AsMut<[u32]> for Owner {
+        fn as_mut(&mut self) -> &mut [u32] {
+            &mut self.0
+        }
+    }
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            IS_DROPPED.store(true, Relaxed);
+        }
+    }
+    each(&[Spec::hip(7, 2)], |spec| {
+        spec.force()?;
+        let context = Context::gpu()?;
+        let (stream, other) = (context.stream()?, context.stream()?);
+        let mut target = context.register(Owner(numbers(LEN))).map_err(|it| it.error().clone())?;
+        other.copy(&other.upload(&numbers(LEN))?, &mut target)?;
+        launch_trap(&stream)?;
+        refused(stream.synchronize(), ErrorKind::DeviceFault, &[]);
+        drop((target, stream, other, context));
+        assert!(!IS_DROPPED.load(Relaxed));
         Ok(())
     })
 }

@@ -107,9 +107,10 @@ fn failing_each_call_of_a_large_copy_gives_an_error_or_the_right_result() -> Res
         stream.context().compile(SOURCE)?;
         Ok(round_trip(&stream, &values)?)
     };
-    // What it takes to choose the route, and to set up a thread's staging.
+    // What it takes to choose the route, to set up a thread's staging, and to use pages.
     let fallbacks = [
         ["cuPointerGetAttributes", "hipPointerGetAttributes"],
+        ["cuMemGetAllocationGranularity", "cuMemAddressReserve"],
         ["cuEventCreate", "hipEventCreateWithFlags"],
         ["cuMemHostRegister_v2", "hipHostRegister"],
         ["cuMemHostGetDevicePointer_v2", "hipHostGetDevicePointer"],

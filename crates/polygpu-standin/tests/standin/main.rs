@@ -1,6 +1,7 @@
 //! The loader and the CUDA and ROCm backends, against the stand-in libraries.
 
 mod advice;
+mod busy;
 mod choice;
 mod compiling;
 mod devices;
@@ -44,6 +45,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         interop::SCENARIOS,
         monitor::SCENARIOS,
         memory::SCENARIOS,
+        busy::SCENARIOS,
         large_copies::SCENARIOS,
         peers::SCENARIOS,
         futures::SCENARIOS,

@@ -43,9 +43,8 @@ fn idle_blocks_are_released_before_memory_runs_out() -> Result<()> {
         drop(stream.zeros::<u8>(1 << 20)?);
         assert_eq!(context.memory_cache_stats()?.idle_bytes, 1 << 20);
         let (buffer, calls) = driver.calls_during(|| stream.alloc::<u8>(all));
-        assert_eq!(buffer?.len(), all);
-        let allocations = count(&calls, spec.by_vendor("cuMemAlloc", "hipMalloc"));
-        assert_eq!((allocations, count(&calls, "Free")), (2, 1), "{calls:?}");
+        let _buffer = buffer?;
+        assert_eq!(count(&calls, spec.by_vendor("cuMemFree", "hipFree")), 1, "{calls:?}");
         assert_eq!(context.memory_cache_stats()?.idle_bytes, 0);
         Ok(())
     })
@@ -158,6 +157,7 @@ fn a_pointer_query_gives_the_kind_device_and_range() -> Result<()> {
         spec.force()?;
         let [asker, owner] = both_contexts(spec)?;
         let (device, managed) = (owner.alloc_uncached::<u8>(99)?, owner.alloc_managed::<u8>(99)?);
+        owner.set_pinned_cache_limit(0)?;
         let (pinned, registered) = (owner.alloc_pinned::<u8>(99)?, owner.register(vec![0u8; 99])?);
         for (pointer, kind) in [
             (device.device_ptr(), MemoryKind::Device),

@@ -183,6 +183,8 @@ functions! {
         interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle, promotion: CUtensorMapL2promotion,
         fill: CUtensorMapFloatOOBfill);
 
+    optional [12, 0] cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+    optional [12, 0] cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
     optional [12, 0] cuStreamBeginCapture = cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
     optional [12, 0] cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
     optional [12, 0] cuStreamGetCaptureInfo = cuStreamGetCaptureInfo_v2(

@@ -175,6 +175,8 @@ functions! {
     optional [6, 0] hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
         blocks: *mut c_int, function: hipFunction_t, threads: c_int, shared_bytes: usize);
 
+    optional [6, 0] hipThreadExchangeStreamCaptureMode(mode: *mut hipStreamCaptureMode);
+    optional [6, 0] hipStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus);
     optional [6, 0] hipStreamBeginCapture(stream: hipStream_t, mode: hipStreamCaptureMode);
     optional [6, 0] hipStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t);
     optional [6, 0] hipStreamGetCaptureInfo_v2(

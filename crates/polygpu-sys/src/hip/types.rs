@@ -51,6 +51,7 @@ types! {
             hipErrorNotSupported = 801,
             hipErrorStreamCaptureUnsupported = 900,
             hipErrorStreamCaptureInvalidated = 901,
+            hipErrorStreamCaptureImplicit = 906,
             hipErrorUnknown = 999,
         }
         hipDeviceAttribute_t {

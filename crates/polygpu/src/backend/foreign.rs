@@ -3,10 +3,13 @@
 use dlpack_ffi::{DLDevice, DLDeviceType};
 
 use super::{DriverContext, MemoryKind, StreamHandle};
-use crate::{Backend, Result};
+use crate::{Backend, Error, Result};
 
 /// Keeps something of another library's alive until it is dropped.
 pub(crate) type Owner = Box<dyn Send + Sync>;
+
+/// A function that a host stream calls.
+pub(crate) type CpuWork = std::sync::Weak<dyn Fn() + Send + Sync>;
 
 /// What a handle of another library's stands for.
 pub(crate) struct FoundContext {
@@ -24,6 +27,12 @@ pub(crate) trait Foreign {
     fn while_current(&self, work: &mut dyn FnMut()) -> Result<()>;
     /// Fails unless the stream, which may be null, is one of this context's.
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()>;
+    /// Queues a call of `work` on the stream's own thread, where the device is the CPU. It does not
+    /// panic, and its caller keeps it alive while it can be called.
+    unsafe fn call_on_cpu(&self, _: StreamHandle, _: CpuWork) -> Result<()> {
+        Err(Error::unsupported("only a stream of the host backend runs Rust code")
+            .with_advice("`interop::enqueue` queues another library's work on a GPU"))
+    }
     /// Waits for the work that other libraries have queued in the context.
     fn synchronize_foreign(&self) -> Result<()>;
 }

@@ -79,6 +79,10 @@ pub(crate) trait Streams {
     /// The stream is idle, unless the context has faulted.
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool>;
+    /// Whether a graph is being captured on it. Asking harms no capture.
+    unsafe fn stream_is_capturing(&self, _: StreamHandle) -> Result<bool> {
+        Ok(false)
+    }
     /// Waits for the work queued before the call.
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()>;
     /// Makes later work wait for the event's latest record as of this call. The event may belong
@@ -100,6 +104,18 @@ pub(crate) trait Streams {
 
 /// Allocating and pinning.
 pub(crate) trait Memory {
+    /// Whether freeing, unpinning and unloading wait for all work on the device.
+    fn freeing_waits(&self) -> bool {
+        true
+    }
+    /// Whether unmapping and releasing virtual memory, or destroying a graph, may wait so.
+    fn unmapping_waits(&self) -> bool {
+        true
+    }
+    /// Whether ordinary buffers should be made of virtual memory, where the device has it.
+    fn prefers_pages(&self) -> bool {
+        false
+    }
     /// The device's free memory, in bytes.
     fn free_memory(&self) -> Result<usize>;
     /// Aligned to 256 bytes. The contents are arbitrary, but initialised as Rust sees it. The host

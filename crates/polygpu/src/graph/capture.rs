@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::recorder::{Identity, Recorder};
 use super::{Graph, Lane};
-use crate::{AcceptsAll, Capabilities, Context, Kernel, Launch, Result, Stream};
+use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, Stream};
 
 /// A [`Stream`] whose work goes into a graph, and does not run.
 ///
@@ -37,6 +37,23 @@ impl Context {
     /// All other streams work as usual meanwhile, on this thread too. An error or a panic in
     /// `record` discards the capture and harms nothing else.
     pub fn capture<R>(&self, record: impl FnOnce(&Capture) -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(record)
+    }
+
+    /// [`capture`](Self::capture), for a closure that fails with an error of your own.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let context = polygpu::Context::gpu_or_host()?;
+    /// let (graph, zeros) = context.try_capture(|capture| -> Result<_, Box<dyn std::error::Error>> {
+    ///     Ok(capture.zeros::<f32>("16".parse()?)?)
+    /// })?;
+    /// # Ok(()) }
+    /// ```
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        record: impl FnOnce(&Capture) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         self.device().require(Capabilities::GRAPHS)?;
         let (recorder, first) = Recorder::begin(self)?;
         let returned = record(&Capture::new(first))?;

@@ -7,17 +7,17 @@ use super::recording::Recording;
 use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
 use crate::backend::ExecutableHandle;
+use crate::memory::Access;
 use crate::memory::Allocation;
-use crate::order::Access;
 use crate::order::OnDrop;
-use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, Result, Stream};
+use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, MemoryKind, Result, Stream};
 
 /// A graph that is ready for [`Stream::replay`].
 ///
 /// It keeps its buffers and modules alive, and may be dropped while a replay is in flight.
 pub struct Executable {
     /// No memory, but written by every replay: that orders them, and destroys the native
-    /// executable after the last. It goes before the modules of `recording` do.
+    /// executable after the last. It keeps the modules loaded until then.
     turn: Arc<Allocation>,
     handle: ExecutableHandle,
     uses: Uses,
@@ -37,8 +37,11 @@ impl Graph {
         let destroy = OnDrop::new(context.native(), move |driver| unsafe {
             driver.destroy_executable(handle)
         });
+        let launches = self.recording.launches.iter();
+        let code: Vec<_> = launches.map(|launch| launch.function.module.code()).collect();
+        let code = context.stock().supply.defer((MemoryKind::Device, 0), code);
         Ok(Executable {
-            turn: Allocation::over(context, 0, 0, (destroy, graph.clone())),
+            turn: Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code)),
             handle,
             uses: Uses::clone(&self.uses),
             claims: self.recording.launches.iter().map(|launch| launch.claims.clone()).collect(),
@@ -120,12 +123,14 @@ impl Stream {
         self.context().expect_own(executable.context(), "the graph")?;
         // Whoever has the turn holds its stream's lock, which the next claimant needs for an
         // event. So the driver never gets one executable from two threads at once.
-        let turn = Access { allocation: &executable.turn, writes: true };
-        let accesses = std::iter::once(turn).chain(executable.uses.accesses());
+        let turn = Access::new(&executable.turn, true).tracked();
+        let uses = std::iter::once(turn).chain(executable.uses.tracked());
+        self.timeline()?;
         // SAFETY: the memory is tracked, and the turn keeps the executable until the replay has ended.
-        self.timeline()?
-            .submit(accesses, |driver, stream| unsafe { driver.replay(stream, executable.handle) })
-            .map(drop)
+        self.submit_admitted(uses, |driver, stream| unsafe {
+            driver.replay(stream, executable.handle)
+        })
+        .map(drop)
     }
 }
 

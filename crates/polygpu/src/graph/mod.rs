@@ -32,6 +32,7 @@ mod executable;
 mod node;
 mod recorder;
 mod recording;
+mod temporaries;
 mod uses;
 
 pub use capture::{Capture, LaunchToken};

@@ -3,21 +3,22 @@
 //! It runs on streams of its own, which nothing else knows of. So no tracking event of other work
 //! gets into it, and a capture that fails spoils no stream of the user's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
-use smallvec::SmallVec;
-
 use super::recording::{Graph, NativeGraph, RecordedLaunch};
+use super::temporaries::Spares;
 use super::uses::{Key, Uses, claims, key};
+use crate::alloc::Pool;
 use crate::backend::{
-    DriverContext, EventHandle, EventKind, LaunchShape, MemoryKind, NodeHandle, StreamHandle,
+    DriverContext, EventHandle, EventKind, LaunchShape, NodeHandle, StreamHandle,
 };
 use crate::kernel::{Bound, Function};
+use crate::memory::Access;
 use crate::memory::Allocation;
-use crate::order::Access;
+use crate::order::{Busy, History, Span, Usage};
 use crate::sync::lock;
-use crate::{Context, Error, ErrorKind, Result, Stream, process};
+use crate::{Context, Error, Result, StateReason, Stream, process};
 
 /// Ends the capture when dropped.
 pub(super) struct Recorder(Arc<Shared>);
@@ -53,19 +54,17 @@ struct State {
     events: Vec<(EventHandle, Vec<NodeHandle>)>,
     /// The latest event of the second lane that the first has waited for.
     waited: HashMap<(usize, usize), usize>,
-    /// The last write of each allocation, and each lane's last read since. What came before the
-    /// first fork is left out: every lane is behind it.
-    touches: HashMap<Key, SmallVec<[Touch; 2]>>,
-    temporaries: Vec<(Arc<Allocation>, usize)>,
+    /// The uses of each allocation, by lane and by the number of the event behind them, plus 1.
+    /// What came before the first fork is left out: every lane is behind it.
+    histories: HashMap<Key, History<usize>>,
+    /// The allocations with a use that is not ordered, after which nothing can safely come.
+    kept: HashSet<Key>,
+    spares: Spares,
     uses: Uses,
     launches: Vec<RecordedLaunch>,
-}
-
-#[derive(Clone, Copy)]
-struct Touch {
-    lane: usize,
-    event: usize,
-    writes: bool,
+    operations: usize,
+    /// A device that is being captured on must not be waited for.
+    _busy: Option<Busy>,
 }
 
 impl State {
@@ -90,7 +89,7 @@ impl State {
         other: usize,
         event: usize,
     ) -> Result<()> {
-        if lane != other && self.waited.get(&(lane, other)).is_none_or(|&known| known < event) {
+        if !is_behind(&self.waited, lane, other, event) {
             let (handle, nodes) = &self.events[event];
             // SAFETY: the state owns them all.
             unsafe { driver.wait_in_capture(self.stream(lane), *handle, nodes) }?;
@@ -111,52 +110,60 @@ impl State {
         accesses: impl Iterator<Item = Access<'a>> + Clone,
         enqueue: impl FnOnce(StreamHandle) -> Result<T>,
     ) -> Result<T> {
-        let claims = claims(accesses.clone());
-        for &(key, writes) in &claims {
-            let earlier = self.touches.get(&key).cloned().unwrap_or_default();
-            for touch in earlier.iter().filter(|touch| writes || touch.writes) {
-                self.wait(driver, lane, touch.lane, touch.event)?;
+        let mut claims = claims(accesses.clone());
+        self.kept.extend(claims.iter().filter(|it| it.usage == Usage::Keep).map(|it| it.root));
+        claims.retain(|claim| claim.usage != Usage::Keep);
+        for claim in &claims {
+            let Some(history) = self.histories.get(&claim.root) else { continue };
+            let earlier = history.conflicts(claim.span, claim.usage == Usage::Write);
+            for (other, number) in earlier.map(|(&lane, it)| (lane, it)).collect::<Vec<_>>() {
+                self.wait(driver, lane, other, number as usize - 1)?;
             }
         }
         // Before the call, which may leave a node even if it fails.
         self.uses.add(accesses);
+        self.operations += 1;
         let outcome = enqueue(self.stream(lane))?;
         if self.lanes.len() > 1 {
-            let event = self.record(driver, lane)?;
-            for (key, writes) in claims {
-                let touches = self.touches.entry(key).or_default();
-                touches.retain(|touch| !writes && (touch.writes || touch.lane != lane));
-                touches.push(Touch { lane, event, writes });
+            let number = self.record(driver, lane)? as u64 + 1;
+            for claim in claims {
+                let history = self.histories.entry(claim.root).or_default();
+                history
+                    .enter(claim.span, claim.usage == Usage::Write, (&lane, number), |_, _| false);
             }
         }
         Ok(outcome)
     }
 
-    /// The smallest temporary of about this size that the user has dropped, and that `lane` can
-    /// have without waiting for another.
-    fn spare(&self, lane: usize, bytes: usize) -> Option<Arc<Allocation>> {
-        let is_spare = |(allocation, size): &&(Arc<Allocation>, usize)| {
-            let mut touches = self.touches.get(&key(allocation)).into_iter().flatten();
-            (bytes..=bytes.saturating_mul(2)).contains(size)
-                && Arc::strong_count(allocation) == 1 + usize::from(self.uses.has(allocation))
-                && touches.all(|touch| touch.lane == lane)
+    /// A temporary of about this size that the user has dropped, and that `lane` can have without
+    /// a new wait for another.
+    fn spare(&mut self, lane: usize, bytes: usize) -> Option<Arc<Allocation>> {
+        let suits = |root: &Arc<Allocation>| {
+            let history = self.histories.get(&key(root));
+            let mut earlier = history.into_iter().flat_map(|it| it.conflicts(Span::WHOLE, true));
+            !self.kept.contains(&key(root))
+                && earlier.all(|(&other, it)| is_behind(&self.waited, lane, other, it as usize - 1))
         };
-        self.temporaries
-            .iter()
-            .filter(is_spare)
-            .min_by_key(|spare| spare.1)
-            .map(|spare| spare.0.clone())
+        self.spares.take(bytes, suits).map(|temporary| self.spares.lend(temporary))
     }
+}
+
+fn is_behind(
+    waited: &HashMap<(usize, usize), usize>,
+    lane: usize,
+    other: usize,
+    event: usize,
+) -> bool {
+    lane == other || waited.get(&(lane, other)).is_some_and(|&known| known >= event)
 }
 
 impl Recorder {
     /// Starts a capture, and gives its first stream.
     pub fn begin(context: &Context) -> Result<(Self, (Stream, Lane))> {
-        let stream = context.stream()?;
+        let (stream, busy) = (context.stream()?, context.streams().busy());
         // SAFETY: the stream is new.
         context.native().call(|driver| unsafe { driver.begin_capture(stream.home().handle()) })?;
-        context.note_capture(true);
-        let state = State { lanes: vec![stream.clone()], ..State::default() };
+        let state = State { lanes: vec![stream.clone()], _busy: Some(busy), ..State::default() };
         let shared = Arc::new(Shared { context: context.clone(), state: Mutex::new(Some(state)) });
         let lane = Lane { shared: shared.clone(), index: 0 };
         Ok((Self(shared), (stream.as_lane(lane.clone()), lane)))
@@ -178,7 +185,6 @@ impl Recorder {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }
-        context.note_capture(false);
         let identity = Identity(Arc::downgrade(&self.0));
         Ok(Graph::new(context, identity, joined.and(graph)?, state.launches, state.uses))
     }
@@ -193,7 +199,10 @@ impl Drop for Recorder {
 }
 
 fn ended() -> Error {
-    Error::new(ErrorKind::InvalidState, "the stream belongs to a capture that has ended")
+    Error::invalid_state(
+        StateReason::CaptureEnded,
+        "the stream belongs to a capture that has ended",
+    )
 }
 
 impl Lane {
@@ -206,6 +215,11 @@ impl Lane {
             .context
             .native()
             .call(|driver| step(lock(&self.shared.state).as_mut().ok_or_else(ended)?, driver))
+    }
+
+    /// How many operations the capture has been given so far.
+    pub fn operations(&self) -> usize {
+        self.with(|state, _| Ok(state.operations)).unwrap_or(0)
     }
 
     /// Another lane, which starts behind this one.
@@ -303,10 +317,7 @@ impl Lane {
         if let Some(spare) = self.with(|state, _| Ok(state.spare(self.index, bytes)))? {
             return Ok(spare);
         }
-        let allocation = Allocation::cached(stream, MemoryKind::Device, bytes)?;
-        self.with(|state, _| {
-            state.temporaries.push((allocation.clone(), bytes));
-            Ok(allocation)
-        })
+        let memory = stream.allocation(Pool::Device, bytes)?;
+        self.with(|state, _| Ok(state.spares.lend((memory, bytes))))
     }
 }

@@ -1,69 +1,80 @@
 //! The memory that a graph's nodes read and write.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
-use litemap::{Entry, LiteMap};
 use smallvec::SmallVec;
 
-use crate::memory::Allocation;
-use crate::order::Access;
+use crate::memory::{Access, Allocation};
+use crate::order::{Span, Usage, Use};
 
-/// Names an allocation for as long as something keeps it alive.
+/// Names an allocation that is no part, for as long as something keeps it alive.
 pub(super) type Key = usize;
 
-pub(super) fn key(allocation: &Arc<Allocation>) -> Key {
-    Arc::as_ptr(allocation).addr()
+pub(super) fn key(root: &Arc<Allocation>) -> Key {
+    Arc::as_ptr(root).addr()
 }
 
-/// What one node uses, and whether it writes it.
-pub(super) type Claims = SmallVec<[(Key, bool); 4]>;
+/// One use of one node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub root: Key,
+    pub span: Span,
+    pub usage: Usage,
+}
+
+pub(super) type Claims = SmallVec<[Claim; 4]>;
+
+impl From<Access<'_>> for Claim {
+    fn from(access: Access<'_>) -> Self {
+        let (root, span) = access.allocation.root();
+        Self { root: key(root), span, usage: access.usage }
+    }
+}
 
 pub(super) fn claims<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Claims {
-    accesses.map(|access| (key(access.allocation), access.writes)).collect()
+    accesses.map(Claim::from).collect()
 }
 
 /// Keeps each allocation alive while any node uses it.
 #[derive(Clone, Default)]
-pub(super) struct Uses(LiteMap<Key, Use>);
+pub(super) struct Uses(BTreeMap<(Key, Span), Used>);
 
 #[derive(Clone)]
-struct Use {
-    allocation: Arc<Allocation>,
-    nodes: usize,
-    writers: usize,
+struct Used {
+    root: Arc<Allocation>,
+    /// How many nodes have each [`Usage`] of it.
+    nodes: [usize; 3],
 }
 
 impl Uses {
     pub fn add<'a>(&mut self, accesses: impl Iterator<Item = Access<'a>>) {
-        for Access { allocation, writes } in accesses {
-            let new = || Use { allocation: allocation.clone(), nodes: 0, writers: 0 };
-            let entry = self.0.entry(key(allocation)).or_insert_with(new);
-            entry.nodes += 1;
-            entry.writers += usize::from(writes);
+        for access in accesses {
+            let (root, span) = access.allocation.root();
+            let new = || Used { root: root.clone(), nodes: [0; 3] };
+            self.0.entry((key(root), span)).or_insert_with(new).nodes[access.usage as usize] += 1;
         }
     }
 
     pub fn remove(&mut self, claims: &Claims) {
-        for &(key, writes) in claims {
-            if let Entry::Occupied(mut entry) = self.0.entry(key) {
-                entry.get_mut().nodes -= 1;
-                entry.get_mut().writers -= usize::from(writes);
-                if entry.get().nodes == 0 {
+        for claim in claims {
+            if let Entry::Occupied(mut entry) = self.0.entry((claim.root, claim.span)) {
+                entry.get_mut().nodes[claim.usage as usize] -= 1;
+                if entry.get().nodes == [0; 3] {
                     entry.remove();
                 }
             }
         }
     }
 
-    pub fn has(&self, allocation: &Arc<Allocation>) -> bool {
-        self.0.contains_key(&key(allocation))
-    }
-
-    /// What a replay claims.
+    /// What a replay uses.
     #[inline]
-    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
-        self.0
-            .values()
-            .map(|used| Access { allocation: &used.allocation, writes: used.writers > 0 })
+    pub fn tracked(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+        self.0.iter().flat_map(|(&(_, span), used)| {
+            let has = |usage: &Usage| used.nodes[*usage as usize] > 0;
+            let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
+            let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
+            usages.map(move |usage| Use { tracker: used.root.tracker(), span, usage })
+        })
     }
 }

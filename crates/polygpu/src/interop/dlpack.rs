@@ -22,8 +22,8 @@ use std::sync::{Arc, OnceLock};
 use dlpack_ffi::*;
 
 use crate::backend::{Number, address, dlpack_device, pointer};
+use crate::memory::Access;
 use crate::memory::Allocation;
-use crate::order::Access;
 use crate::{
     AsView, Buffer, DevicePtr, Error, ErrorKind, MemoryKind, Pod, Rejected, Result, Stream,
     TensorElement, View,
@@ -126,7 +126,7 @@ struct Loan {
 impl Loan {
     fn claim(&self) -> Result<u64> {
         self.consumer.timeline()?;
-        self.consumer.submit([Access { allocation: &self.allocation, writes: true }], |_, _| Ok(()))
+        self.consumer.submit([Access::new(&self.allocation, true)], |_, _| Ok(()))
     }
 }
 

@@ -24,16 +24,16 @@
 //! ```
 
 pub mod dlpack;
+mod work;
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+pub use work::{enqueue, enqueue_on_cpu};
 
 use crate::backend::{ContextHandle, FoundContext, StreamHandle};
+use crate::memory::Access;
 use crate::memory::{Allocation, byte_size};
-use crate::order::Access;
-use crate::{
-    Argument, Buffer, Context, DevicePtr, Error, Pod, Priority, Result, Runtime, Stream, process,
-};
+use crate::{Buffer, Context, DevicePtr, Error, Pod, Priority, Result, Runtime, Stream, process};
 
 /// The context with this handle, or with null the one that is current on this thread.
 ///
@@ -84,7 +84,7 @@ pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;
     // The other library may queue a wait, and an event recorded after that would order too much.
     if let Ok(timeline) = stream.timeline() {
-        timeline.mark()?;
+        timeline.fence_latest()?;
     }
     Ok(stream.home().handle().0)
 }
@@ -111,33 +111,9 @@ pub unsafe fn borrow_memory<T: Pod>(
             "{len} elements of `{name}` cannot be at {address:#x}"
         )));
     }
-    let allocation = Allocation::borrowed(stream.context(), address, bytes, Box::new(owner));
-    stream.submit([Access { allocation: &allocation, writes: true }], |_, _| Ok(()))?;
+    let allocation = Allocation::borrowed(stream.context(), address, Box::new(owner));
+    stream.submit([Access::new(&allocation, true)], |_, _| Ok(()))?;
     Ok(Buffer::new(allocation, len))
-}
-
-/// Has `work` queue another library's calls on the stream, and orders them like a launch with the
-/// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.
-///
-/// `work` gets the stream's handle, and runs at once, with the context current. In a
-/// [capture](crate::graph::Capture), its calls become part of the graph. Until it returns, no other
-/// thread should write those buffers or put them to sleep.
-pub fn enqueue<R>(
-    stream: &Stream,
-    uses: &[Argument<'_>],
-    work: impl FnOnce(*mut c_void) -> R,
-) -> Result<R> {
-    // Foreign code runs under no lock: between an empty operation that orders it, and one that
-    // stands for it.
-    let claim = || stream.submit(uses.iter().filter_map(Argument::access), |_, _| Ok(()));
-    claim()?;
-    let (handle, mut work, mut outcome) = (stream_handle(stream)?, Some(work), None);
-    let mut run =
-        || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
-    stream.context().native().call(|driver| driver.while_current(&mut run))?;
-    let claimed = claim();
-    let returned = outcome.expect("it has run").unwrap_or_else(|panic| resume_unwind(panic));
-    claimed.map(|_| returned)
 }
 
 /// [`Context::synchronize`], and also waits for all that other libraries have queued in the context.

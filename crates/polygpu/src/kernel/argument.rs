@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::parameters::sealed;
 use super::{AcceptsAll, Signature};
 use crate::backend::Address;
-use crate::memory::Region;
-use crate::order::Access;
+use crate::memory::{Access, Region};
+use crate::order::Usage;
 use crate::{AsView, View};
 
 /// The signature of a kernel whose parameters are known only at run time.
@@ -121,7 +121,7 @@ impl fmt::Debug for Argument<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(access) = self.access else { return write!(f, "bytes({:?})", self.as_bytes()) };
         let address: Address = bytemuck::pod_read_unaligned(self.as_bytes());
-        write!(f, "{}({address:#x})", if access.writes { "writes" } else { "reads" })
+        write!(f, "{}({address:#x})", if access.usage == Usage::Read { "reads" } else { "writes" })
     }
 }
 

@@ -14,6 +14,11 @@ use crate::{Buffer, Error, ErrorKind, Pod, Result};
 pub(super) type Globals = Mutex<HashMap<Address, Arc<Allocation>>>;
 
 impl Module {
+    /// Keeps the code loaded for a graph's executable, which may outlast the module's handles.
+    pub(crate) fn code(&self) -> impl Send + 'static {
+        self.keep_loaded()
+    }
+
     /// The `__device__` or `__constant__` variable `name`, as a buffer of as many `T` as fill it.
     /// The buffer keeps the module loaded.
     ///

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{AcceptsAll, Bound, Function, Kernel, Launch, Signature};
 use crate::backend::LaunchShape;
+use crate::memory::Access;
 use crate::{Error, ErrorKind, Result, Stream};
 
 impl Stream {
@@ -51,9 +52,10 @@ impl Stream {
             && accesses.clone().all(|access| access.allocation.context == *context)
         {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
-            let queued = self.home().submit(accesses, |driver, stream| unsafe {
-                driver.launch(stream, function.handle, &shape, bound.pointers)
-            });
+            let queued =
+                self.submit_admitted(accesses.map(Access::tracked), |driver, stream| unsafe {
+                    driver.launch(stream, function.handle, &shape, bound.pointers)
+                });
             return queued.map(drop);
         }
         // SAFETY: as the caller promises.

@@ -1,16 +1,12 @@
 //! The untyped memory behind a buffer.
 
-use std::mem::take;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::any::Any;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::block::{Block, Pinned};
-use super::cache::Entry;
+use crate::alloc::{ALIGNMENT, Block, Extent, Loan, Pinned, Pool, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
-use crate::order::{Pending, Tracker};
-use crate::{Context, Error, Result, Stream, process};
-
-/// Every allocation is aligned to this.
-const ALIGNMENT: usize = 256;
+use crate::order::{Pending, Release, Retired, Span, Tracker, Usage, Use};
+use crate::{Context, Error, Result, process};
 
 /// The size of `len` elements.
 #[inline]
@@ -25,36 +21,60 @@ pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
     bytes.ok_or_else(|| Error::invalid(format!("the size of {len} elements of `{name}` overflows")))
 }
 
+/// Where an allocation's memory comes from, and so what its drop does.
 #[derive(Default)]
 pub(crate) enum Backing {
     /// The drivers disagree on what allocating nothing means, so they are not asked.
     #[default]
     Empty,
-    Cached(Box<Entry>),
-    Uncached(Box<Block>),
-    Pinned(Box<Pinned>),
-    Other(Box<Other>),
+    Cached(Pool, Extent),
+    /// The user's own memory, pinned.
+    Registered(Box<Pinned>),
+    /// Anything else of the driver's. It lacks only its last uses. The mutex makes it `Sync`.
+    Retired(Release, Box<Mutex<Retired>>),
     /// Another library's. Giving it back waits for no device, so that is done at once if it can be.
-    Borrowed(Box<Other>),
-}
-
-/// Device memory that `_keep` holds, `bytes` of it.
-pub(crate) struct Other {
-    address: Address,
-    bytes: usize,
-    _keep: Box<dyn Send + Sync>,
+    Borrowed(Owner),
+    /// Some bytes of `root`, which is no part itself.
+    Part {
+        root: Arc<Allocation>,
+        span: Span,
+        /// Shared by all parts of this part, so that its lender learns when the last has gone.
+        lender: Option<Arc<dyn Send + Sync>>,
+    },
 }
 
 /// Memory, and the unit in which its uses are ordered.
 pub(crate) struct Allocation {
-    pub tracker: Tracker,
-    /// Read-locked by a copy that runs outside a stream's lock, which the tracker does not cover.
-    copying: RwLock<()>,
+    /// A part uses its root's instead.
+    tracker: Tracker,
     pub kind: MemoryKind,
     /// Where kernels reach it.
     pub address: Address,
+    /// Where the host reaches it, unless it is device memory.
+    host: Address,
     pub(super) backing: Backing,
     pub context: Context,
+}
+
+/// An operation's claim on an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub allocation: &'a Arc<Allocation>,
+    pub usage: Usage,
+}
+
+impl<'a> Access<'a> {
+    #[inline]
+    pub fn new(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
+        Self { allocation, usage: if writes { Usage::Write } else { Usage::Read } }
+    }
+
+    /// The same, as the ordering core sees it.
+    #[inline(always)]
+    pub fn tracked(self) -> Use<'a> {
+        let (root, span) = self.allocation.root();
+        Use { tracker: &root.tracker, span, usage: self.usage }
+    }
 }
 
 impl Allocation {
@@ -62,107 +82,202 @@ impl Allocation {
     pub(super) fn new(
         context: &Context,
         kind: MemoryKind,
+        (address, host): (Address, Address),
         backing: Backing,
-        pending: Pending,
+        earlier: Pending,
     ) -> Arc<Self> {
-        let address = match &backing {
-            Backing::Empty => 0,
-            Backing::Cached(entry) => entry.block.address,
-            Backing::Uncached(block) => block.address,
-            Backing::Pinned(pinned) => pinned.device,
-            Backing::Other(other) | Backing::Borrowed(other) => other.address,
-        };
-        Arc::new(Self {
-            tracker: Tracker::new(pending),
-            copying: RwLock::new(()),
-            kind,
-            address,
-            backing,
-            context: context.clone(),
-        })
+        let (tracker, context) = (Tracker::new(earlier), context.clone());
+        Arc::new(Self { tracker, kind, address, host, backing, context })
     }
 
-    /// Device or pinned memory from the cache, for first use on `stream`.
+    fn empty(context: &Context, kind: MemoryKind) -> Arc<Self> {
+        Self::new(context, kind, (0, 0), Backing::Empty, Pending::default())
+    }
+
+    /// Memory from one of the context's heaps, with arbitrary contents.
     #[inline]
-    pub fn cached(stream: &Stream, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
-        let context = stream.context();
-        if bytes == 0 {
-            return Self::uncached(context, kind, 0);
-        }
+    pub fn cached(
+        context: &Context,
+        pool: Pool,
+        bytes: usize,
+        reuse: Reuse<'_>,
+    ) -> Result<Arc<Self>> {
         context.native().check()?;
-        let mut entry = context.cache(kind).take(context, stream.home(), bytes)?;
-        let pending = take(&mut entry.pending);
-        Ok(Self::new(context, kind, Backing::Cached(entry), pending))
+        if bytes == 0 {
+            return Ok(Self::empty(context, pool.kind()));
+        }
+        Ok(Self::lent(context, pool, context.borrow_extent(pool, bytes, reuse)?))
     }
 
+    /// Zeroed pinned memory from the context's heap.
+    pub fn pinned(context: &Context, bytes: usize) -> Result<Arc<Self>> {
+        context.native().check()?;
+        if bytes == 0 {
+            return Ok(Self::empty(context, MemoryKind::Pinned));
+        }
+        let loan = context.borrow_extent(Pool::Pinned, bytes, Reuse::Clean)?;
+        if !loan.is_zeroed {
+            // SAFETY: the extent is that long, is ours alone, and no queued work uses it.
+            unsafe {
+                crate::backend::pointer::<u8>(loan.extent.host_address()).write_bytes(0, bytes)
+            };
+        }
+        Ok(Self::lent(context, Pool::Pinned, loan))
+    }
+
+    #[inline(always)]
+    fn lent(context: &Context, pool: Pool, Loan { extent, pending, .. }: Loan) -> Arc<Self> {
+        let addresses = (extent.address, extent.host_address());
+        Self::new(context, pool.kind(), addresses, Backing::Cached(pool, extent), pending)
+    }
+
+    /// Device or managed memory that is one allocation of the driver's.
     pub fn uncached(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
         context.native().check()?;
-        let backing = match kind {
-            _ if bytes == 0 => Backing::Empty,
-            MemoryKind::Pinned => Backing::Pinned(Box::new(Pinned::new(context, bytes)?)),
-            _ => Backing::Uncached(Box::new(Block::new(context, kind, bytes)?)),
-        };
-        Ok(Self::new(context, kind, backing, Pending::default()))
+        if bytes == 0 {
+            return Ok(Self::empty(context, kind));
+        }
+        context.expect_fits(bytes)?;
+        let supply = &context.stock().supply;
+        // While the device is busy nothing can go back, so what is waiting to serves again.
+        let attempt =
+            || match supply.retired.revive(|it: &Block| (it.kind, it.bytes) == (kind, bytes)) {
+                Some(block) => Ok(*block),
+                None => Block::new(context.native(), kind, bytes),
+            };
+        let block = context.allocating((kind, bytes), attempt)?;
+        let address = block.address;
+        let retired = Retired { kind, ..Retired::new(Pending::default(), bytes, block) };
+        let backing = Backing::Retired(supply.freeing, Box::new(retired.into()));
+        Ok(Self::new(context, kind, (address, address), backing, Pending::default()))
     }
 
     /// Device memory at `address`, which `keep` holds until it is dropped, after the last use.
+    /// That drop may wait for the whole device.
     pub fn over(
         context: &Context,
         address: Address,
         bytes: usize,
-        keep: impl Send + Sync + 'static,
+        keep: impl Any + Send,
     ) -> Arc<Self> {
-        Self::new(
-            context,
-            MemoryKind::Device,
-            Backing::Other(Box::new(Other { address, bytes, _keep: Box::new(keep) })),
-            Pending::default(),
-        )
+        let retired = Retired::new(Pending::default(), bytes, keep);
+        Self::retiring(context, address, context.stock().supply.freeing, retired)
+    }
+
+    /// Like [`over`](Self::over), if `keep` holds only virtual memory or graphs.
+    pub fn mapped(
+        context: &Context,
+        address: Address,
+        bytes: usize,
+        keep: impl Any + Send,
+    ) -> Arc<Self> {
+        let retired =
+            Retired { is_mapping: bytes > 0, ..Retired::new(Pending::default(), bytes, keep) };
+        Self::retiring(context, address, context.stock().supply.unmapping, retired)
+    }
+
+    fn retiring(context: &Context, address: Address, cost: Release, retired: Retired) -> Arc<Self> {
+        let backing = Backing::Retired(cost, Box::new(retired.into()));
+        Self::new(context, MemoryKind::Device, (address, address), backing, Pending::default())
     }
 
     /// Like [`over`](Self::over), for memory of another library's.
-    pub fn borrowed(context: &Context, address: Address, bytes: usize, owner: Owner) -> Arc<Self> {
-        let backing = Backing::Borrowed(Box::new(Other { address, bytes, _keep: owner }));
-        Self::new(context, MemoryKind::Device, backing, Pending::default())
+    pub fn borrowed(context: &Context, address: Address, owner: Owner) -> Arc<Self> {
+        let backing = Backing::Borrowed(owner);
+        Self::new(context, MemoryKind::Device, (address, address), backing, Pending::default())
     }
 
-    /// Holds [`bar`](Self::bar) off while a blocking copy runs.
-    pub fn begin_copy(&self) -> Result<RwLockReadGuard<'_, ()>> {
-        self.context.native().check()?;
-        Ok(self.copying.read().unwrap_or_else(PoisonError::into_inner))
+    /// The allocation whose tracker orders it, and which of that one's bytes it has.
+    #[inline(always)]
+    pub fn root(self: &Arc<Self>) -> (&Arc<Self>, Span) {
+        match &self.backing {
+            Backing::Part { root, span, .. } => (root, *span),
+            _ => (self, Span::WHOLE),
+        }
     }
 
-    /// Refuses every use from now on, for this reason, and waits for the earlier ones.
-    pub fn bar(&self, why: &'static str) -> Result<()> {
-        let _no_copy = self.copying.write().unwrap_or_else(PoisonError::into_inner);
-        self.tracker.bar(why).synchronize()
+    /// The tracker of an allocation that is no part.
+    #[inline]
+    pub fn tracker(&self) -> &Tracker {
+        &self.tracker
+    }
+
+    /// The `bytes` from `offset` on, which are ordered apart from the rest.
+    pub fn part(self: &Arc<Self>, offset: usize, bytes: usize) -> Arc<Self> {
+        let lender = match &self.backing {
+            Backing::Part { lender, .. } => lender.clone(),
+            _ => None,
+        };
+        let start = self.root().1.start + offset;
+        self.lend(Span { start, end: start + bytes }, lender)
+    }
+
+    /// `span` of the root, as a part that keeps `lender`.
+    pub fn lend(self: &Arc<Self>, span: Span, lender: Option<Arc<dyn Send + Sync>>) -> Arc<Self> {
+        let root = self.root().0.clone();
+        let addresses = (root.address + span.start as Address, root.host + span.start as Address);
+        let backing = Backing::Part { root, span, lender };
+        Self::new(&self.context, self.kind, addresses, backing, Pending::default())
+    }
+
+    /// Whether `next` is a part of the same buffer that starts where this part ends.
+    pub fn adjoins(&self, next: &Self) -> bool {
+        let (
+            Backing::Part { root, span, lender },
+            Backing::Part { root: its_root, span: its_span, lender: its_lender },
+        ) = (&self.backing, &next.backing)
+        else {
+            return false;
+        };
+        let id = |lender: &Option<Arc<dyn Send + Sync>>| {
+            lender.as_ref().map(|it| Arc::as_ptr(it).addr())
+        };
+        Arc::ptr_eq(root, its_root) && span.end == its_span.start && id(lender) == id(its_lender)
     }
 
     /// Where the host reaches the byte that kernels reach at `address`, unless it is device memory.
+    #[inline]
     pub fn host_address(&self, address: Address) -> Address {
-        match &self.backing {
-            Backing::Pinned(pinned) => address - pinned.device + pinned.host,
-            _ => address,
-        }
+        address - self.address + self.host
     }
 }
 
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let (pending, context) = (self.tracker.pending_mut(), &self.context);
-        match take(&mut self.backing) {
-            Backing::Cached(mut entry) if process::is_live() => {
-                std::mem::swap(&mut entry.pending, pending);
-                context.cache(self.kind).put(context, entry);
+        let backing = std::mem::take(&mut self.backing);
+        if !process::is_live() {
+            // A copy may still be running at exit, and a forked child must not run its parent's drops.
+            return std::mem::forget(backing);
+        }
+        let after = self.tracker.take_pending();
+        match backing {
+            Backing::Cached(pool, extent) => self.context.stock().heap(pool).put(extent, after),
+            other => self.retire(other, after),
+        }
+    }
+}
+
+impl Allocation {
+    #[inline(never)]
+    fn retire(&self, backing: Backing, after: Pending) {
+        let supply = &self.context.stock().supply;
+        match backing {
+            Backing::Retired(cost, retired) => {
+                let retired = retired.into_inner().unwrap_or_else(PoisonError::into_inner);
+                supply.retired.push(cost, Retired { after, ..retired });
             }
-            Backing::Uncached(block) => context.retire(take(pending), block.bytes, block),
-            Backing::Pinned(pinned) => context.retire(take(pending), pinned.bytes, pinned),
-            Backing::Borrowed(_) if process::is_live() && pending.poll().unwrap_or(false) => {}
-            Backing::Other(other) | Backing::Borrowed(other) => {
-                context.retire(take(pending), other.bytes, other)
+            Backing::Registered(pinned) => {
+                let (owner, kind) = (pinned.take_owner().map(|it| it as _), MemoryKind::Pinned);
+                let retired = Retired { owner, kind, ..Retired::new(after, pinned.bytes, pinned) };
+                supply.retired.push(supply.freeing, retired);
             }
-            Backing::Cached(_) | Backing::Empty => {}
+            Backing::Borrowed(owner) if !after.is_over() => {
+                let (owner, resource) = (Some(owner as _), None);
+                let retired = Retired { owner, resource, ..Retired::new(after, 0, ()) };
+                supply.retired.push(Release::Prompt, retired);
+            }
+            Backing::Borrowed(_) | Backing::Part { .. } | Backing::Cached(..) | Backing::Empty => {}
         }
     }
 }

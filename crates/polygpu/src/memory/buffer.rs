@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::View;
 use super::allocation::{Allocation, byte_size};
 use super::view::owner_methods;
+use crate::alloc::{Pool, Reuse};
 use crate::backend::MemoryKind;
 use crate::{Context, Result, Stream};
 
@@ -39,17 +40,24 @@ impl<T> Buffer<T> {
 impl Stream {
     /// A buffer of `len` elements with arbitrary contents.
     ///
-    /// It comes from the context's [cache](Context::set_memory_cache_limit), which prefers memory that this
-    /// stream can use without waiting. Before it reports [`OutOfMemory`](crate::ErrorKind::OutOfMemory),
-    /// it gives back all that is idle and tries again.
+    /// It comes from the context's [cache](Context::set_memory_cache_limit), and is memory that this
+    /// stream can use without waiting for another. Before the call reports
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), every context on the device gives back what it
+    /// can spare, and memory that other streams are still using is taken too, in order behind them.
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;
         let allocation = match self.lane() {
-            None => Allocation::cached(self, MemoryKind::Device, bytes),
+            None => self.allocation(Pool::Device, bytes),
             Some(lane) => lane.temporary(self, bytes),
         };
         Ok(Buffer::new(allocation?, len))
+    }
+
+    /// Memory from `pool` that this stream can use without waiting for another.
+    #[inline]
+    pub(crate) fn allocation(&self, pool: Pool, bytes: usize) -> Result<Arc<Allocation>> {
+        Allocation::cached(self.context(), pool, bytes, Reuse::By(self.home().progress()))
     }
 
     /// A buffer of `len` zeroed elements.

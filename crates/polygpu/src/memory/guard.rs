@@ -9,29 +9,28 @@ use bytemuck::Pod;
 use super::Region;
 use crate::Result;
 use crate::backend::pointer;
-use crate::order::Hold;
+use crate::order::{Lease, Patience, Purpose};
 
 /// The elements of a [`HostBuffer`](crate::HostBuffer), for reading. While it is out, work that
 /// would write them is refused.
 pub struct HostRead<'a, T> {
-    /// Not a reference, which would count as live while dropping the hold lets a writer in.
+    /// Not a reference, which would count as live while dropping the lease lets a writer in.
     elements: *const [T],
-    _hold: Hold<'a>,
+    _lease: Lease<'a>,
 }
 
 /// The elements of a [`HostBuffer`](crate::HostBuffer), for writing. While it is out, work that
 /// would use them is refused.
 pub struct HostWrite<'a, T> {
     elements: *mut [T],
-    _hold: Hold<'a>,
+    _lease: Lease<'a>,
 }
 
 impl<'a> Region<'a> {
     /// Waits for the uses that conflict with this region's, and keeps further ones off.
-    pub(crate) fn hold(&self) -> Result<Hold<'a>> {
-        let allocation = self.access.allocation;
-        allocation.context.native().check()?;
-        allocation.tracker.hold(self.access.writes)
+    pub(crate) fn lease(&self, purpose: Purpose, patience: Patience) -> Result<Lease<'a>> {
+        self.access.allocation.context.native().check()?;
+        Lease::take(self.access.tracked(), purpose, patience)
     }
 
     /// Where the host reaches the region, which must not be device memory.
@@ -55,20 +54,20 @@ unsafe impl<T: Sync> Sync for HostWrite<'_, T> {}
 
 impl<'a, T: Pod> HostRead<'a, T> {
     /// `region` is `len` elements that the host can reach.
-    pub(crate) fn new(region: Region<'a>, len: usize) -> Result<Self> {
+    pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _hold: region.hold()?,
+            _lease: region.lease(Purpose::Guard, patience)?,
         })
     }
 }
 
 impl<'a, T: Pod> HostWrite<'a, T> {
     /// `region` is `len` elements that the host can reach, and is one that writes.
-    pub(crate) fn new(region: Region<'a>, len: usize) -> Result<Self> {
+    pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _hold: region.hold()?,
+            _lease: region.lease(Purpose::Guard, patience)?,
         })
     }
 }
@@ -77,7 +76,7 @@ impl<T> Deref for HostRead<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the hold borrows the memory, and keeps every writer off it.
+        // SAFETY: the lease borrows the memory, and keeps every writer off it.
         unsafe { &*self.elements }
     }
 }
@@ -86,7 +85,7 @@ impl<T> Deref for HostWrite<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the hold borrows the memory, and keeps every other user off it.
+        // SAFETY: the lease borrows the memory, and keeps every other user off it.
         unsafe { &*self.elements }
     }
 }

@@ -1,17 +1,19 @@
 //! Memory that both the host and a device can reach.
 
+use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Backing, byte_size};
-use super::block::Pinned;
 use super::view::owner_methods;
 use super::{Buffer, HostRead, HostWrite};
+use crate::alloc::Pinned;
 use crate::backend::{MemoryKind, address};
-use crate::order::Pending;
+use crate::order::{Patience, Pending};
 use crate::sync::lock;
-use crate::{AsView, Capabilities, Context, Error, ErrorKind, Rejected, Result};
+use crate::{AsView, Capabilities, Context, Error, ErrorKind, Rejected, Result, StateReason};
 
 /// An array in pinned or managed memory. It works wherever a [`Buffer`] does, and the host reaches
 /// it through [`read`](Self::read) and [`write`](Self::write), which wait for the device.
@@ -29,15 +31,13 @@ use crate::{AsView, Capabilities, Context, Error, ErrorKind, Rejected, Result};
 /// assert_eq!(stream.download(&buffer)?, [1, 2, 3, 4]);
 /// # Ok::<(), polygpu::Error>(())
 /// ```
-pub struct HostBuffer<T>(Buffer<T>);
+pub struct HostBuffer<T>(pub(super) Buffer<T>);
 
 impl Context {
-    /// `len` zeroed elements of pinned host memory.
+    /// `len` zeroed elements of pinned host memory, from the context's
+    /// [cache](Self::set_pinned_cache_limit) of it.
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
-        Ok(HostBuffer(Buffer::new(
-            Allocation::uncached(self, MemoryKind::Pinned, byte_size::<T>(len)?)?,
-            len,
-        )))
+        Ok(HostBuffer(Buffer::new(Allocation::pinned(self, byte_size::<T>(len)?)?, len)))
     }
 
     /// `len` elements with arbitrary contents, which the driver moves to whichever side uses them.
@@ -64,31 +64,25 @@ impl Context {
         let elements = owner[0].as_mut();
         let (len, bytes, start) =
             (elements.len(), size_of_val(elements), address(elements.as_mut_ptr()));
-        let mut pinned = Box::new(Pinned::unpinned(start, bytes, Box::new(owner)));
-        let allowed = self
-            .native()
-            .check()
-            .and_then(|()| self.device().require(Capabilities::HOST_REGISTRATION));
+        let pinned = RefCell::new(Pinned::unpinned(self.native(), start, bytes, Box::new(owner)));
         // SAFETY: nothing touches the owner again until the memory is unpinned.
-        match allowed.and_then(|()| if bytes > 0 { unsafe { pinned.pin(self) } } else { Ok(()) }) {
-            Ok(()) => {
-                let allocation = Allocation::new(
-                    self,
-                    MemoryKind::Pinned,
-                    Backing::Pinned(pinned),
-                    Pending::default(),
-                );
-                Ok(HostBuffer(Buffer::new(allocation, len)))
-            }
-            Err(error) => {
-                Err(Rejected::new(error, take_owner(&pinned).expect("it was just stored")))
-            }
+        let pin = || if bytes > 0 { unsafe { pinned.borrow_mut().pin() } } else { Ok(()) };
+        let outcome = (self.native().check())
+            .and_then(|()| self.device().require(Capabilities::HOST_REGISTRATION))
+            .and_then(|()| self.allocating((MemoryKind::Pinned, 0), pin));
+        let pinned = pinned.into_inner();
+        if let Err(error) = outcome {
+            return Err(Rejected::new(error, take_owner(&pinned).expect("it was just stored")));
         }
+        let (addresses, backing) = ((pinned.device, start), Backing::Registered(Box::new(pinned)));
+        let allocation =
+            Allocation::new(self, MemoryKind::Pinned, addresses, backing, Pending::default());
+        Ok(HostBuffer(Buffer::new(allocation, len)))
     }
 }
 
 fn take_owner<O: 'static>(pinned: &Pinned) -> Option<O> {
-    lock(&pinned.owner).downcast_mut::<Vec<O>>()?.pop()
+    lock(&pinned.owner).as_mut()?.downcast_mut::<Vec<O>>()?.pop()
 }
 
 impl<T: Pod> HostBuffer<T> {
@@ -99,22 +93,46 @@ impl<T: Pod> HostBuffer<T> {
 
     /// Waits for the queued work that writes it, and gives the elements.
     pub fn read(&self) -> Result<HostRead<'_, T>> {
-        HostRead::new(self.as_view().region(false), self.len())
+        HostRead::new(self.as_view().region(false), self.len(), Patience::Endless)
     }
 
     /// Waits for all queued work on it, and gives the elements.
     pub fn write(&mut self) -> Result<HostWrite<'_, T>> {
-        HostWrite::new(self.as_view().region(true), self.len())
+        HostWrite::new(self.as_view().region(true), self.len(), Patience::Endless)
+    }
+
+    /// [`read`](Self::read), or `None` if that would have to wait.
+    pub fn try_read(&self) -> Result<Option<HostRead<'_, T>>> {
+        unless_timed_out(self.read_timeout(Duration::ZERO))
+    }
+
+    /// [`write`](Self::write), or `None` if that would have to wait.
+    pub fn try_write(&mut self) -> Result<Option<HostWrite<'_, T>>> {
+        unless_timed_out(self.write_timeout(Duration::ZERO))
+    }
+
+    /// [`read`](Self::read), which fails with [`ErrorKind::TimedOut`] after `timeout`.
+    pub fn read_timeout(&self, timeout: Duration) -> Result<HostRead<'_, T>> {
+        HostRead::new(self.as_view().region(false), self.len(), Patience::of(timeout))
+    }
+
+    /// [`write`](Self::write), which fails with [`ErrorKind::TimedOut`] after `timeout`.
+    pub fn write_timeout(&mut self, timeout: Duration) -> Result<HostWrite<'_, T>> {
+        HostWrite::new(self.as_view().region(true), self.len(), Patience::of(timeout))
     }
 
     /// Waits for all queued work on it, unpins it, and gives back the `O` that was
-    /// [registered](Context::register).
+    /// [registered](Context::register). On a GPU, unpinning waits for all other work too.
     pub fn into_owner<O: 'static>(mut self) -> Result<O, Rejected<Self>> {
         let owner = self.write().map(drop).and_then(|()| {
-            let in_use =
-                || Error::new(ErrorKind::InvalidState, "something else still holds the buffer");
+            let in_use = || {
+                Error::invalid_state(
+                    StateReason::StillShared,
+                    "something else still holds the buffer",
+                )
+            };
             let allocation = Arc::get_mut(&mut self.0.allocation).ok_or_else(in_use)?;
-            let Backing::Pinned(pinned) = &allocation.backing else { return Ok(None) };
+            let Backing::Registered(pinned) = &allocation.backing else { return Ok(None) };
             Ok(take_owner(pinned).inspect(|_| allocation.backing = Backing::Empty))
         });
         let other = || {
@@ -124,6 +142,13 @@ impl<T: Pod> HostBuffer<T> {
             ))
         };
         owner.and_then(|owner| owner.ok_or_else(other)).map_err(|error| Rejected::new(error, self))
+    }
+}
+
+fn unless_timed_out<G>(guard: Result<G>) -> Result<Option<G>> {
+    match guard {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+        guard => guard.map(Some),
     }
 }
 

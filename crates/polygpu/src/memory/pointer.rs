@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use crate::alloc::Pool;
 use crate::backend::{Address, PointerInfo};
 use crate::{Context, Result};
 
@@ -67,6 +68,9 @@ impl<T> fmt::Debug for DevicePtr<T> {
 impl Context {
     /// What the driver knows of `address`, whoever allocated it. `None` for ordinary host memory.
     pub fn pointer_info(&self, address: u64) -> Result<Option<PointerInfo>> {
-        self.native().call(|driver| driver.pointer_info(address))
+        let info = self.native().call(|driver| driver.pointer_info(address))?;
+        // The driver knows only the one page, and a buffer may span many.
+        let pages = self.stock().heap(Pool::Device).pages_around(address);
+        Ok(info.map(|info| PointerInfo { range: pages.unwrap_or(info.range), ..info }))
     }
 }

@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::Allocation;
+use super::{Access, Allocation};
 use crate::backend::{Address, MemoryKind, Place};
-use crate::order::Access;
 use crate::{Context, DevicePtr, Error, Result};
 
 /// Memory that a device can read: a buffer, a view, or your own type around one.
@@ -29,7 +28,8 @@ pub trait AsViewMut: AsView {
 
 /// A range of a buffer, borrowed for reading.
 ///
-/// Ordering between streams goes by the whole buffer, not by the range.
+/// Ordering between streams goes by the whole buffer, not by the range. To have ranges ordered
+/// apart, split the buffer into [parts](crate::Buffer::into_parts).
 #[derive(Clone, Copy)]
 pub struct View<'a, T> {
     allocation: &'a Arc<Allocation>,
@@ -52,7 +52,7 @@ pub(crate) struct Region<'a> {
 impl<'a> Region<'a> {
     /// The first `bytes` of `allocation`.
     pub fn whole(allocation: &'a Arc<Allocation>, bytes: usize, writes: bool) -> Self {
-        Self { access: Access { allocation, writes }, address: allocation.address, bytes }
+        Self { access: Access::new(allocation, writes), address: allocation.address, bytes }
     }
 
     /// Its start, as one side of a copy.
@@ -142,7 +142,7 @@ impl<'a, T: Pod> View<'a, T> {
 
     #[inline]
     pub(crate) fn region(&self, writes: bool) -> Region<'a> {
-        let access = Access { allocation: self.allocation, writes };
+        let access = Access::new(self.allocation, writes);
         Region { access, address: self.address, bytes: self.len * size_of::<T>() }
     }
 

@@ -1,22 +1,56 @@
-//! Automatic ordering between streams, and freeing after last use.
+//! Ordering between streams, and releasing after last use. It knows no `Context` and no `Buffer`.
 //!
-//! Each stream has a [`Timeline`] that numbers its operations. Each allocation has a [`Tracker`]
-//! that remembers, for every stream, the numbers of its last use and its last write there. An
-//! operation first waits for whatever conflicts on other streams, then enters its own number.
+//! # Words
 //!
-//! Locks are taken in this order: one timeline's queue, one tracker, then the leaves (marks,
-//! spare events, the retired list). No thread holds two queues, or two trackers.
+//! - A **timeline** is a stream whose operations are numbered from 1.
+//! - A **fence** is an event on a timeline. It fires once all lower numbers have finished.
+//! - Two uses of the same bytes **conflict** if either writes.
+//! - A **tracker** holds the latest uses of one allocation, and its leases.
+//! - A **lease** reserves bytes for work that does not go through a timeline's lock, such as a copy
+//!   that the CPU makes.
+//! - A resource is **retired** when its user has dropped it, and **released** when the driver or
+//!   its owner has it back.
+//!
+//! # Invariants
+//!
+//! 1. An operation is entered in a tracker only when its stream is already behind every
+//!    conflicting use there, and no conflicting lease is out.
+//! 2. A lease is granted only when no conflicting one is out. Its holder gets behind the earlier
+//!    conflicting uses before it touches the memory.
+//! 3. A resource is released only after its last use has finished.
+//! 4. No wait for the device and no code of the user's runs under a lock.
+//!
+//! # An example
+//!
+//! Stream A fills a buffer as its operation 7, so the tracker says "written by A at 7". Stream B is
+//! to read it as its operation 3. B finds the conflict, lets go of its lock, has A record a fence,
+//! and queues a wait for that fence. Then it tries again as operation 4, and the tracker gains
+//! "read by B at 4". B's next read finds its own entry, and needs no driver call but its own.
+//!
+//! # Locks
+//!
+//! They are taken in this order: the set of streams, a timeline's queue, and then one of the
+//! leaves (a tracker, a timeline's fences, the spare events, the retired list). Only
+//! [`StreamSet::while_idle`] holds several queues, and it never waits for one.
 
+mod history;
+mod lease;
 mod native;
+mod patience;
 mod pending;
 mod retired;
+mod spans;
 mod streams;
 mod timeline;
 mod tracker;
 
+pub(crate) use history::History;
+pub(crate) use lease::{DetachedLease, Lease, Purpose};
 pub(crate) use native::{Native, OnDrop, PooledEvent};
-pub(crate) use pending::Pending;
-pub(crate) use retired::RetiredList;
-pub(crate) use streams::StreamSet;
-pub(crate) use timeline::{Mark, Timeline};
-pub(crate) use tracker::{Access, Hold, Tracker};
+pub(crate) use patience::{Patience, pause_after};
+pub(crate) use pending::{Pending, Point, Progress};
+pub(crate) use retired::{Release, Retired, RetiredList};
+pub(crate) use spans::Span;
+pub(crate) use streams::{Busy, StreamSet};
+pub(crate) use timeline::{Fence, Timeline};
+pub(crate) use tracker::{Tracker, Usage, Use};

@@ -1,10 +1,11 @@
 //! The gate through which the API calls a backend's context.
 
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use crate::backend::{ContextHandle, DriverContext, EventHandle, EventKind};
-use crate::sync::lock;
+use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
 
 /// A backend's context, with the first fault that it reported.
@@ -14,6 +15,7 @@ use crate::{Error, ErrorKind, Result, process};
 pub(crate) struct Native {
     context: ManuallyDrop<Box<dyn DriverContext>>,
     fault: OnceLock<Error>,
+    waits_asleep: AtomicBool,
     spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
 }
 
@@ -24,6 +26,7 @@ impl Native {
         Arc::new(Self {
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
+            waits_asleep: AtomicBool::new(false),
             spare_events: Mutex::default(),
         })
     }
@@ -51,6 +54,16 @@ impl Native {
         self.fault.get().is_some()
     }
 
+    /// Whether waits for the device sleep, and do not spin.
+    #[inline]
+    pub fn waits_asleep(&self) -> bool {
+        self.waits_asleep.load(Relaxed)
+    }
+
+    pub fn set_waits_asleep(&self, asleep: bool) {
+        self.waits_asleep.store(asleep, Relaxed);
+    }
+
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn DriverContext) -> Result<T>) -> Result<T> {
         self.check()?;
@@ -70,8 +83,9 @@ impl Native {
         }
     }
 
+    /// Kills the context, if `error` is a fault.
     #[cold]
-    fn note(&self, error: &Error) {
+    pub fn note(&self, error: &Error) {
         if error.kind() == ErrorKind::DeviceFault {
             self.fault.get_or_init(|| error.clone());
         }

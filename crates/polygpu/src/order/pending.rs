@@ -1,124 +1,165 @@
-//! The uses of something that may not have finished.
+//! Operations that may not have finished.
+//!
+//! These are plain data. They keep no stream alive, so dropping one runs nothing, and is safe under
+//! any lock.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use super::timeline::{Queue, Timeline};
+use super::{Patience, Timeline};
 use crate::Result;
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire};
+
+/// Names a stream, and knows how far it has got. It outlives the stream.
+#[derive(Clone)]
+pub(crate) struct Progress(Arc<Shared>);
+
+struct Shared {
+    /// The last operation known to have finished.
+    finished: AtomicU64,
+    timeline: Weak<Timeline>,
+}
+
+impl PartialEq for Progress {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Progress {
+    pub fn new(timeline: Weak<Timeline>) -> Self {
+        Self(Arc::new(Shared { finished: AtomicU64::new(0), timeline }))
+    }
+
+    /// A number that no other has while this one lives.
+    #[inline]
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Whether operation `number` is known to have finished, without asking the driver.
+    #[inline]
+    pub fn has_finished(&self, number: u64) -> bool {
+        self.0.finished.load(Acquire) >= number
+    }
+
+    pub fn note_finished(&self, number: u64) {
+        self.0.finished.fetch_max(number, AcqRel);
+    }
+
+    /// `None` once the stream is gone, which it is only after all its work.
+    pub fn timeline(&self) -> Option<Arc<Timeline>> {
+        self.0.timeline.upgrade()
+    }
+}
 
 /// One operation of one stream.
-pub(super) struct Point {
-    pub timeline: Arc<Timeline>,
-    pub sequence: u64,
-}
-
 #[derive(Clone)]
-struct StreamUse {
-    timeline: Arc<Timeline>,
-    last_use: u64,
-    /// 0 if this stream only reads.
-    last_write: u64,
+pub(crate) struct Point {
+    pub stream: Progress,
+    pub number: u64,
 }
 
-impl StreamUse {
+impl Point {
     #[inline]
-    fn enter(&mut self, sequence: u64, writes: bool) {
-        self.last_use = sequence;
-        if writes {
-            self.last_write = sequence;
-        }
+    pub fn has_finished(&self) -> bool {
+        self.stream.has_finished(self.number)
+    }
+
+    /// Its stream, unless it is known to have finished.
+    fn unfinished_on(&self) -> Option<Arc<Timeline>> {
+        if self.has_finished() { None } else { self.stream.timeline() }
     }
 }
 
-/// The uses of something that may not have finished, one entry a stream.
+/// Operations that may not have finished: at most one of each stream, which stands for the earlier.
 #[derive(Clone, Default)]
-pub(crate) struct Pending(SmallVec<[StreamUse; 2]>);
+pub(crate) struct Pending(SmallVec<[Point; 1]>);
 
 impl Pending {
-    /// All that has been submitted to `timelines` so far.
-    pub(super) fn everything_on<'a>(timelines: impl Iterator<Item = &'a Arc<Timeline>>) -> Self {
-        let uses = timelines.filter_map(|timeline| {
-            let latest =
-                Some(timeline.submitted()).filter(|&latest| !timeline.has_finished(latest))?;
-            Some(StreamUse { timeline: timeline.clone(), last_use: latest, last_write: latest })
-        });
-        Self(uses.collect())
-    }
-
-    /// Whether every use has finished. It asks the driver, but never blocks.
-    pub fn poll(&self) -> Result<bool> {
-        self.0.iter().try_fold(true, |done, entry| Ok(done && entry.timeline.poll(entry.last_use)?))
-    }
-
-    /// Blocks until every use has finished.
-    pub fn synchronize(&self) -> Result<()> {
-        self.0.iter().try_for_each(|entry| entry.timeline.synchronize_through(entry.last_use))
-    }
-
-    /// Like `synchronize`, for giving memory back: the work of a dead context counts as over.
-    pub fn wait_out(&self) -> Result<()> {
-        self.0.iter().try_for_each(|entry| {
-            entry
-                .timeline
-                .synchronize_through(entry.last_use)
-                .or_else(|error| if entry.timeline.has_faulted() { Ok(()) } else { Err(error) })
-        })
-    }
-
-    /// Whether `stream` could write without waiting for another, as far as is known.
     #[inline]
-    pub fn is_only_on(&self, stream: &Arc<Timeline>) -> bool {
-        self.0.iter().all(|entry| {
-            Arc::ptr_eq(&entry.timeline, stream) || entry.timeline.has_finished(entry.last_use)
-        })
-    }
-
-    pub(super) fn writes_only(&self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|entry| StreamUse { last_use: entry.last_write, ..entry.clone() })
-                .collect(),
-        )
-    }
-
-    /// Enters operation `sequence` of `on`, if that stream has already waited for all it must.
-    ///
-    /// A write removes every other entry, so a stream that has one is behind the last write.
-    #[inline(always)]
-    pub(super) fn claim_again(&mut self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
-        let uses = &mut self.0[..];
-        if writes && uses.len() > 1 {
-            return false;
+    pub fn add(&mut self, stream: Progress, number: u64) {
+        if stream.has_finished(number) {
+            return;
         }
-        let own = uses.iter_mut().rfind(|entry| Arc::ptr_eq(&entry.timeline, on));
-        own.map(|own| own.enter(sequence, writes)).is_some()
+        match self.0.iter_mut().find(|known| known.stream == stream) {
+            Some(known) => known.number = known.number.max(number),
+            None => self.0.push(Point { stream, number }),
+        }
     }
 
-    /// Enters operation `sequence` of `on`, or else gives a use that `on` must wait for first.
-    pub(super) fn claim(
-        &mut self,
-        writes: bool,
-        on: &Arc<Timeline>,
-        sequence: u64,
-        queue: &Queue,
-    ) -> Option<Point> {
-        if self.claim_again(writes, on, sequence) {
-            return None;
+    pub fn merge(&mut self, other: Pending) {
+        other.0.into_iter().for_each(|point| self.add(point.stream, point.number));
+    }
+
+    pub fn points(&self) -> &[Point] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn into_points(self) -> impl Iterator<Item = Point> {
+        self.0.into_iter()
+    }
+
+    pub fn forget_finished(&mut self) {
+        self.0.retain(|point| !point.has_finished());
+    }
+
+    /// Whether all have finished, as far as is known, but for those of `stream`.
+    #[inline]
+    pub fn is_only_on(&self, stream: Option<&Progress>) -> bool {
+        self.0.iter().all(|point| Some(&point.stream) == stream || point.has_finished())
+    }
+
+    /// Whether these have finished once `other` have.
+    pub fn is_within(&self, other: &Pending) -> bool {
+        let covers = |theirs: &Point, ours: &Point| {
+            theirs.stream == ours.stream && theirs.number >= ours.number
+        };
+        self.0.iter().all(|ours| other.0.iter().any(|theirs| covers(theirs, ours)))
+    }
+
+    /// Whether all have finished, or never will run since their context has died.
+    /// It asks the driver, but never blocks.
+    pub fn is_over(&self) -> bool {
+        let is_over = |point: &Point| {
+            point.unfinished_on().is_none_or(|timeline| {
+                timeline.poll(point.number).unwrap_or_else(|_| timeline.has_faulted())
+            })
+        };
+        // Each is asked, so that each has a fence for the next time.
+        self.0.iter().filter(|point| !is_over(point)).count() == 0
+    }
+
+    /// Finds out how far their streams have got. A failure shows at the stream's own next call.
+    pub fn catch_up(&self) {
+        for point in &self.0 {
+            point.unfinished_on().inspect(|timeline| _ = timeline.catch_up(point.number));
         }
-        for entry in self.0.iter().filter(|entry| !Arc::ptr_eq(&entry.timeline, on)) {
-            let conflicting = if writes { entry.last_use } else { entry.last_write };
-            if !entry.timeline.has_finished(conflicting)
-                && !queue.has_waited(&entry.timeline, conflicting)
+    }
+
+    /// Blocks until all have finished.
+    pub fn wait(&self, patience: Patience) -> Result<()> {
+        self.wait_unless(patience, |_| false)
+    }
+
+    /// Like [`wait`](Self::wait), for releasing memory: the work of a dead context counts as over.
+    pub fn wait_out(&self, patience: Patience) -> Result<()> {
+        self.wait_unless(patience, Timeline::has_faulted)
+    }
+
+    fn wait_unless(&self, patience: Patience, is_excused: fn(&Timeline) -> bool) -> Result<()> {
+        for point in &self.0 {
+            if let Some(timeline) = point.unfinished_on()
+                && let Err(error) = timeline.wait_through(point.number, patience)
+                && !is_excused(&timeline)
             {
-                return Some(Point { timeline: entry.timeline.clone(), sequence: conflicting });
+                return Err(error);
             }
         }
-        // A write comes after every other use, so it stands for them all.
-        self.0.retain(|entry| !writes && !entry.timeline.has_finished(entry.last_use));
-        let last_write = if writes { sequence } else { 0 };
-        self.0.push(StreamUse { timeline: on.clone(), last_use: sequence, last_write });
-        None
+        Ok(())
     }
 }

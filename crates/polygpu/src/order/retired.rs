@@ -1,87 +1,247 @@
-//! Dropped memory and modules, waiting to go back to the driver.
+//! Dropped resources, on their way back to the driver and to their owners.
 //!
-//! Freeing or unloading makes the vendors' drivers wait for the whole device. So `Drop` only
-//! queues it here, and the queue is emptied where that wait is short or expected.
+//! A drop only puts its resource here. It is released in two steps, after its last use:
+//!
+//! 1. The driver's part. Most of the drivers' free calls wait for the whole device, and any kernel
+//!    may be waiting for the caller. So such a call is made only while the device is idle, unless
+//!    the caller has said how long it may wait.
+//! 2. The owner, if there is one. That is the user's code, so it is dropped with no lock held, and
+//!    only by [`RetiredList::drop_owners`].
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::Pending;
-use crate::Result;
-use crate::sync::{lock, try_lock};
+use super::{Patience, Pending, StreamSet};
+use crate::backend::MemoryKind;
+use crate::sync::atomic::AtomicUsize;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::{Condvar, Mutex, lock, wait_timeout};
+use crate::{Result, process};
 
-struct Retired {
-    after: Pending,
-    bytes: usize,
-    /// Dropping this gives the resource back.
-    _resource: Box<dyn Send>,
+/// What releasing a resource costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// The driver takes it back without waiting for anything.
+    Prompt,
+    /// The driver waits for the whole device.
+    WaitsForDevice,
 }
 
-const CROWDED_ENTRIES: usize = 256;
+/// A dropped resource.
+pub(crate) struct Retired {
+    pub after: Pending,
+    /// The memory that it holds, of which `kind`.
+    pub bytes: usize,
+    pub kind: MemoryKind,
+    /// It takes up reserved addresses, which its user may want again.
+    pub is_mapping: bool,
+    /// Dropping this gives it back to the driver, and runs no code of the user's.
+    pub resource: Option<Box<dyn Any + Send>>,
+    /// The user's, to be dropped after `resource`.
+    pub owner: Option<Box<dyn Send>>,
+}
+
+impl Retired {
+    /// A resource of the driver's that holds `bytes` of device memory.
+    pub fn new(after: Pending, bytes: usize, resource: impl Any + Send) -> Self {
+        let resource = Some(Box::new(resource) as _);
+        Self { after, bytes, kind: MemoryKind::Device, is_mapping: false, resource, owner: None }
+    }
+}
 
 pub(crate) struct RetiredList {
-    crowded_bytes: usize,
-    /// Held while entries are out of the list, so that `release_all` covers those too.
-    releasing: Mutex<()>,
-    entries: Mutex<Vec<Retired>>,
-    /// Lets a synchronize skip the lock.
-    occupied: AtomicBool,
+    streams: Arc<StreamSet>,
+    state: Mutex<State>,
+    /// How many entries there are, so that a synchronize can skip the lock.
+    count: AtomicUsize,
+    release_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// By [`Release`], and then those of which only the owner is left.
+    queues: [VecDeque<Retired>; 3],
+    /// What the queues hold, on the device and on the host.
+    bytes: [usize; 2],
+    /// How many threads are giving something back to the driver.
+    releasing: usize,
+    /// How many times that has been done.
+    releases: u64,
+}
+
+const OWNERS: usize = 2;
+/// A search gives up after this many entries, so that a long backlog makes no call slow.
+const SEARCH_DEPTH: usize = 32;
+
+fn side(kind: MemoryKind) -> usize {
+    usize::from(kind != MemoryKind::Device)
 }
 
 impl RetiredList {
-    pub fn new(crowded_bytes: usize) -> Self {
-        Self {
-            crowded_bytes,
-            releasing: Mutex::default(),
-            entries: Mutex::default(),
-            occupied: AtomicBool::new(false),
-        }
+    pub fn new(streams: Arc<StreamSet>) -> Self {
+        let (state, count) = (Mutex::default(), AtomicUsize::new(0));
+        Self { streams, state, count, release_ended: Condvar::new() }
     }
 
-    pub fn push(&self, after: Pending, bytes: usize, resource: impl Send + 'static) {
-        self.put_back([Retired { after, bytes, _resource: Box::new(resource) }]);
+    pub fn push(&self, release: Release, entry: Retired) {
+        if !process::is_live() {
+            return std::mem::forget(entry);
+        }
+        self.put(if entry.resource.is_some() { release as usize } else { OWNERS }, entry);
+    }
+
+    fn put(&self, queue: usize, entry: Retired) {
+        let mut state = lock(&self.state);
+        state.bytes[side(entry.kind)] += entry.bytes;
+        state.queues[queue].push_back(entry);
+        self.count.fetch_add(1, Relaxed);
+    }
+
+    /// Takes out the entry at the index that `choose` gives.
+    fn take(
+        &self,
+        queue: usize,
+        choose: impl FnOnce(&mut VecDeque<Retired>) -> Option<usize>,
+    ) -> Option<Retired> {
+        let mut state = lock(&self.state);
+        let entry =
+            choose(&mut state.queues[queue]).and_then(|it| state.queues[queue].remove(it))?;
+        state.bytes[side(entry.kind)] -= entry.bytes;
+        self.count.fetch_sub(1, Relaxed);
+        Some(entry)
+    }
+
+    /// Takes out an entry whose uses are over, among the next `depth`. Those that it passes over go
+    /// to the back. The driver is asked with no lock held, while the entries stay where they are.
+    fn take_finished(&self, queue: usize, depth: usize) -> Option<Retired> {
+        let mut passed = 0;
+        while passed < depth.min(lock(&self.state).queues[queue].len()) {
+            let asked = lock(&self.state).queues[queue].front()?.after.clone();
+            let is_over = asked.is_over();
+            let found = self.take(queue, |entries| {
+                if is_over && entries.front()?.after.is_within(&asked) {
+                    return Some(0);
+                }
+                entries.rotate_left(entries.len().min(1));
+                None
+            });
+            if found.is_some() {
+                return found;
+            }
+            passed += 1;
+        }
+        None
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        !self.occupied.load(Relaxed)
+        self.count.load(Relaxed) == 0
     }
 
-    /// Whether so much has piled up that releasing it is worth a wait for a busy device.
-    pub fn is_crowded(&self) -> bool {
-        let entries = lock(&self.entries);
-        entries.len() >= CROWDED_ENTRIES
-            || entries.iter().map(|entry| entry.bytes).sum::<usize>() > self.crowded_bytes
+    /// The device memory that waits here, or else the host memory.
+    pub fn bytes(&self, kind: MemoryKind) -> usize {
+        lock(&self.state).bytes[side(kind)]
     }
 
-    /// Releases the entries whose uses have finished.
-    pub fn release_finished(&self) {
-        let Some(_releasing) = try_lock(&self.releasing) else { return };
-        let mut entries = self.take();
-        entries.retain(|entry| !entry.after.poll().unwrap_or(false));
-        self.put_back(entries);
+    /// The last uses of all entries that `matter`.
+    pub fn pending(&self, matter: impl Fn(&Retired) -> bool) -> Pending {
+        let (mut pending, state) = (Pending::default(), lock(&self.state));
+        let entries = state.queues.iter().flatten().filter(|entry| matter(entry));
+        entries.for_each(|entry| pending.merge(entry.after.clone()));
+        pending
     }
 
-    /// Waits for every entry's uses, and releases it.
-    pub fn release_all(&self) -> Result<()> {
-        let _releasing = lock(&self.releasing);
-        let entries = self.take();
-        let waited = entries.iter().try_for_each(|entry| entry.after.wait_out());
-        if waited.is_err() {
-            self.put_back(entries);
+    /// Takes back a recent resource that `suits`, and whose uses are over, in place of a new one.
+    pub fn revive<R: Any>(&self, suits: impl Fn(&R) -> bool) -> Option<Box<R>> {
+        let queue = Release::WaitsForDevice as usize;
+        let suits = |entry: &Retired| {
+            entry.resource.as_ref().and_then(|it| it.downcast_ref()).is_some_and(&suits)
+        };
+        let find = |entries: &VecDeque<Retired>| {
+            (entries.len().saturating_sub(SEARCH_DEPTH)..entries.len())
+                .find(|&index| suits(&entries[index]))
+        };
+        let state = lock(&self.state);
+        let asked = state.queues[queue][find(&state.queues[queue])?].after.clone();
+        drop(state);
+        let is_over = asked.is_over();
+        let entry = self.take(queue, |entries| {
+            find(entries).filter(|&index| is_over && entries[index].after.is_within(&asked))
+        });
+        entry?.resource?.downcast().ok()
+    }
+
+    /// Runs `work`, which gives something back to the driver and says whether it did, if that takes
+    /// no longer than `patience` allows.
+    pub fn give_back(
+        &self,
+        release: Release,
+        patience: Patience,
+        work: impl FnOnce() -> bool,
+    ) -> bool {
+        let counted = || {
+            lock(&self.state).releasing += 1;
+            let released = work();
+            let mut state = lock(&self.state);
+            state.releasing -= 1;
+            state.releases += u64::from(released);
+            if state.releasing == 0 {
+                self.release_ended.notify_all();
+            }
+            released
+        };
+        match (release, patience) {
+            (Release::Prompt, _) | (_, Patience::Endless) => counted(),
+            (_, Patience::None) => self.streams.while_idle(counted).unwrap_or(false),
+            // A device that gets through what it has now is not waiting for this thread.
+            (_, Patience::Until(_)) => {
+                self.streams.pending().wait_out(patience).is_ok() && counted()
+            }
         }
-        waited
     }
 
-    fn take(&self) -> Vec<Retired> {
-        let mut entries = lock(&self.entries);
-        self.occupied.store(false, Relaxed);
-        std::mem::take(&mut entries)
+    /// Gives one resource whose uses are over back to the driver, and says whether it did.
+    /// With `thorough` it looks at every entry, and else at a few.
+    pub fn release_one(&self, release: Release, patience: Patience, thorough: bool) -> bool {
+        let queue = release as usize;
+        if lock(&self.state).queues[queue].is_empty() {
+            return false;
+        }
+        let depth = if thorough { usize::MAX } else { SEARCH_DEPTH };
+        // The search counts as a release too, since the entry is in no list from then on.
+        self.give_back(Release::Prompt, patience, || {
+            let Some(mut entry) = self.take_finished(queue, depth) else { return false };
+            let released = self.give_back(release, patience, || entry.resource.take().is_some());
+            if !released {
+                self.put(queue, entry);
+            } else if entry.owner.is_some() {
+                self.put(OWNERS, entry);
+            }
+            released
+        })
     }
 
-    fn put_back(&self, more: impl IntoIterator<Item = Retired>) {
-        let mut entries = lock(&self.entries);
-        entries.extend(more);
-        self.occupied.store(!entries.is_empty(), Relaxed);
+    /// Drops the owners whose memory is no longer in use. The caller holds no lock and no lease.
+    pub fn drop_owners(&self, thorough: bool) -> bool {
+        let depth = if thorough { usize::MAX } else { SEARCH_DEPTH };
+        let mut dropped = false;
+        while let Some(entry) = self.take_finished(OWNERS, depth) {
+            dropped = true;
+            // After a fault HIP's other queues run on, and may still write the owner's memory.
+            if entry.kind == MemoryKind::Pinned && self.streams.has_faulted() {
+                std::mem::forget(entry);
+            }
+        }
+        dropped
+    }
+
+    /// Waits for the releases that other threads are making, and gives the number made so far.
+    pub fn settle(&self, patience: Patience) -> Result<u64> {
+        let mut state = lock(&self.state);
+        while state.releasing > 0 {
+            state = wait_timeout(&self.release_ended, state, patience.left()?);
+        }
+        Ok(state.releases)
     }
 }

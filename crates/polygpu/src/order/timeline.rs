@@ -1,88 +1,113 @@
 //! A native stream, and the numbering of its operations.
+//!
+//! # Invariants
+//!
+//! 1. Numbers are handed out, and the driver is given the work, under one lock: the queue's. So
+//!    numbers rise in the order in which the device runs the work, and whoever finds a number in a
+//!    tracker and then takes that lock knows that the driver has the operation.
+//! 2. A number that has been handed out is never used again. If its operation fails or has to wait
+//!    first, the number stands for an empty operation, which harms nothing.
+//! 3. A fence is recorded only when somebody needs one, and before every wait. Without the latter,
+//!    a fence for earlier work would sit behind the wait, order too much, and could deadlock.
+//! 4. The native stream lives as long as its timeline, and so as long as any of its fences can be
+//!    asked about. HIP reads a destroyed stream's memory to answer for its events.
 
-use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
-use litemap::LiteMap;
+use super::tracker::Obstacle;
+use super::{Native, Patience, Point, PooledEvent, Progress, Use};
+use crate::backend::{DriverContext, EventKind, Owner, StreamHandle};
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::{Acquire, Release};
+use crate::sync::{Mutex, MutexGuard, lock, try_lock};
+use crate::{Result, process};
 
-use super::pending::Point;
-use super::tracker::{self, Access, Obstacle};
-use crate::Result;
-use crate::backend::{DriverContext, EventHandle, EventKind, StreamHandle};
-use crate::order::{Native, PooledEvent};
-use crate::sync::{lock, try_lock};
-
-/// An event that fires after the operations up to `sequence`.
-pub(crate) struct Mark {
-    pub sequence: u64,
+/// An event that fires after all that was put on its stream before it. It has a number of its own.
+pub(crate) struct Fence {
+    pub number: u64,
     pub event: PooledEvent,
 }
 
-/// Operations count from 1, so "through 0" is always finished.
+/// Numbers count from 1, so "through 0" has always finished.
 pub(crate) struct Timeline {
     native: Arc<Native>,
     handle: StreamHandle,
-    is_borrowed: bool,
+    progress: Progress,
     /// Held while anything is put on the native stream.
     queue: Mutex<Queue>,
     /// Oldest first. Apart from `queue`, so that a full native queue does not hide them.
-    marks: Mutex<VecDeque<Arc<Mark>>>,
+    fences: Mutex<VecDeque<Arc<Fence>>>,
     /// The last operation that the driver has been given.
     submitted: AtomicU64,
-    /// The last operation known to have finished, or `CLOSED`.
-    finished: AtomicU64,
-    /// Whether the native stream exists. Read while the driver is given one of its events, and
-    /// written only once the stream is idle or dead, so the writer never waits for the device.
-    is_open: RwLock<bool>,
+    /// Of another library's stream, which is then not ours to destroy.
+    owner: Option<Owner>,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// How far this stream has waited for each other one, by an address that the `Weak` reserves.
-    waited: LiteMap<usize, (Weak<Timeline>, u64)>,
-    /// At this many entries, those of dead streams are dropped.
+    /// The last number that was handed out, to an operation or a fence.
+    counter: u64,
+    /// The latest operation of each other stream that this one has waited for.
+    waited: HashMap<usize, Point>,
+    /// At this many entries, those that have finished are dropped.
     prune_at: usize,
 }
 
 impl Queue {
-    pub fn has_waited(&self, other: &Arc<Timeline>, sequence: u64) -> bool {
-        self.waited.get(&Arc::as_ptr(other).addr()).is_some_and(|(_, through)| *through >= sequence)
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
     }
 
-    fn note_wait(&mut self, other: &Arc<Timeline>, sequence: u64) {
+    fn is_behind(&self, other: &Progress, number: u64) -> bool {
+        self.waited.get(&other.id()).is_some_and(|waited| waited.number >= number)
+    }
+
+    fn note_wait(&mut self, other: &Progress, number: u64) {
         if self.waited.len() >= self.prune_at {
-            self.waited.retain(|_, (known, _)| known.strong_count() > 0);
+            self.waited.retain(|_, waited| !waited.has_finished());
             self.prune_at = 2 * self.waited.len() + 8;
         }
-        let entry = self.waited.entry(Arc::as_ptr(other).addr());
-        let (_, through) = entry.or_insert_with(|| (Arc::downgrade(other), 0));
-        *through = sequence.max(*through);
+        if !self.is_behind(other, number) {
+            self.waited.insert(other.id(), Point { stream: other.clone(), number });
+        }
     }
 }
 
-const CLOSED: u64 = u64::MAX;
-/// With more marks than this, recording another first looks for finished ones.
-const MARKS_BEFORE_POLLING: usize = 64;
+/// With more fences than this, recording another first looks for one that has fired.
+const FENCES_BEFORE_POLLING: usize = 64;
 
+/// Putting work on the stream.
 impl Timeline {
-    /// The native stream lives until [`close`](Self::close), which destroys it unless it is borrowed.
-    pub(super) fn new(native: &Arc<Native>, handle: StreamHandle, is_borrowed: bool) -> Arc<Self> {
-        Arc::new(Self {
-            is_borrowed,
+    /// Its last holder destroys the native stream, which must be idle or dead by then.
+    pub(super) fn new(
+        native: &Arc<Native>,
+        handle: StreamHandle,
+        owner: Option<Owner>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
             native: native.clone(),
             handle,
+            progress: Progress::new(this.clone()),
             queue: Mutex::default(),
-            marks: Mutex::default(),
+            fences: Mutex::default(),
             submitted: AtomicU64::new(0),
-            finished: AtomicU64::new(0),
-            is_open: RwLock::new(true),
+            owner,
         })
     }
 
     pub fn handle(&self) -> StreamHandle {
         self.handle
+    }
+
+    #[inline]
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.owner.is_some()
     }
 
     pub fn has_faulted(&self) -> bool {
@@ -93,246 +118,276 @@ impl Timeline {
         self.submitted.load(Acquire)
     }
 
-    /// Whether `sequence` is known to have finished, without asking the driver.
-    #[inline]
-    pub fn has_finished(&self, sequence: u64) -> bool {
-        self.finished.load(Acquire) >= sequence
-    }
-
-    pub fn note_finished(&self, sequence: u64) {
-        self.finished.fetch_max(sequence, AcqRel);
-    }
-
-    /// Queues one operation behind all that conflicts with `accesses`, and returns its number.
+    /// Queues one operation behind all that conflicts with `uses`, and returns its number.
     ///
-    /// `enqueue` runs under the queue's lock, so it must not wait for the device. The stream must
-    /// be open, as it is while a `Stream` refers to it.
+    /// `enqueue` runs under the queue's lock, so it must not wait for the device.
     #[inline(always)]
     pub fn submit<'a>(
-        self: &Arc<Self>,
-        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
         self.native.check()?;
         let mut queue = lock(&self.queue);
-        let mut sequence = self.submitted() + 1;
-        for Access { allocation, writes } in accesses.clone() {
-            if !allocation.tracker.claim_again(writes, self, sequence) {
-                (queue, sequence) = self.claim_all(queue, accesses)?;
-                break;
-            }
+        let mut number = queue.next_number();
+        if !uses.clone().all(|usage| usage.enter_again(&self.progress, number)) {
+            (queue, number) = self.enter_all(queue, uses)?;
         }
-        // Trackers hold the number by now, so it is spent even on a failure. It then stands for
-        // an empty operation, which harms nothing.
         let outcome = self.native.call(|driver| enqueue(driver, self.handle));
-        self.submitted.store(sequence, Release);
+        self.submitted.store(number, Release);
         drop(queue);
-        outcome.map(|()| sequence)
+        outcome.map(|()| number)
     }
 
-    /// Enters the next operation in every tracker, after the waits that takes, and gives its number.
+    /// Enters an operation in every tracker, after the waits that takes, and gives its number.
     #[inline(never)]
-    fn claim_all<'s, 'a>(
-        self: &'s Arc<Self>,
+    fn enter_all<'s, 'a>(
+        &'s self,
         mut queue: MutexGuard<'s, Queue>,
-        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
     ) -> Result<(MutexGuard<'s, Queue>, u64)> {
         loop {
-            let sequence = self.submitted() + 1;
-            let claim = |access: Access<'_>| {
-                access.allocation.tracker.claim(access.writes, self, sequence, &queue)
+            let number = queue.counter;
+            let enter = |usage: Use<'a>| {
+                let is_behind = |other: &Progress, theirs| queue.is_behind(other, theirs);
+                usage.enter(&self.progress, number, is_behind).map(|obstacle| (usage, obstacle))
             };
-            let Some(obstacle) = accesses.clone().into_iter().find_map(claim) else {
-                return Ok((queue, sequence));
+            let Some((usage, obstacle)) = uses.clone().find_map(enter) else {
+                return Ok((queue, number));
             };
-            self.submitted.store(sequence, Release);
+            self.submitted.store(number, Release);
             drop(queue);
             match obstacle {
-                Obstacle::Use(point) => self.wait_for(&point)?,
-                Obstacle::Refused(why) => return Err(tracker::refusal(why)),
+                Obstacle::Operation(point) => self.follow(&point)?,
+                Obstacle::Lease => usage.wait_for_leases(Some(&self.progress))?,
+                Obstacle::Refused(error) => return Err(error),
             }
             queue = lock(&self.queue);
+            queue.next_number();
         }
     }
 
-    /// Queues an operation on no tracked memory. If it `waits` for something, an event goes first.
+    /// Queues an operation on no tracked memory. If it `waits` for something, a fence goes first.
     pub fn submit_untracked(
         &self,
         waits: bool,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
         self.native.check()?;
-        let queue = lock(&self.queue);
+        let mut queue = lock(&self.queue);
         if waits {
-            self.mark_latest(&queue)?;
+            self.fence_after_locked(&mut queue, self.submitted())?;
         }
         let outcome = self.native.call(|driver| enqueue(driver, self.handle));
-        self.submitted.store(self.submitted() + 1, Release);
+        self.submitted.store(queue.next_number(), Release);
         outcome
     }
 
-    fn wait_for(&self, Point { timeline, sequence }: &Point) -> Result<()> {
-        timeline.cover(*sequence)?.map_or(Ok(()), |mark| self.wait(timeline, &mark))
+    /// Makes later operations wait for `point`.
+    fn follow(&self, point: &Point) -> Result<()> {
+        let Some(other) = point.stream.timeline() else {
+            point.stream.note_finished(point.number);
+            return Ok(());
+        };
+        other.fence_after(point.number)?.map_or(Ok(()), |fence| self.follow_fence(&other, &fence))
     }
 
-    /// Makes later operations wait for `mark`, which is one of `other`'s.
-    pub fn wait(&self, other: &Arc<Timeline>, mark: &Mark) -> Result<()> {
+    /// Makes later operations wait for `fence`, which is one of `other`'s.
+    pub fn follow_fence(&self, other: &Timeline, fence: &Fence) -> Result<()> {
         let mut queue = lock(&self.queue);
-        // An event recorded after the wait would order others behind it too, which can deadlock.
-        self.mark_latest(&queue)?;
-        // SAFETY: the stream is open, and the mark owns its event.
-        let wait =
-            |event| self.native.call(|driver| unsafe { driver.wait_event(self.handle, event) });
-        other.with_open_event(mark, wait).transpose()?;
-        queue.note_wait(other, mark.sequence);
+        self.fence_after_locked(&mut queue, self.submitted())?;
+        // SAFETY: both streams are live, and the fence owns its event.
+        self.native.call(|driver| unsafe { driver.wait_event(self.handle, fence.event.handle) })?;
+        queue.note_wait(&other.progress, fence.number);
         Ok(())
     }
 
-    /// Records a new event behind all that is queued, waits included.
-    pub fn record(&self, kind: EventKind) -> Result<Arc<Mark>> {
+    /// Keeps all work off the stream while the result lives. `None` if some is being queued.
+    pub(super) fn try_freeze(&self) -> Option<MutexGuard<'_, Queue>> {
+        try_lock(&self.queue)
+    }
+}
+
+/// Fences.
+impl Timeline {
+    /// Records a new fence behind all that is queued, waits and other libraries' work included.
+    pub fn record(&self, kind: EventKind) -> Result<Arc<Fence>> {
         self.native.check()?;
-        self.record_locked(&lock(&self.queue), kind)
+        self.record_locked(&mut lock(&self.queue), kind)
     }
 
-    fn record_locked(&self, _queue: &Queue, kind: EventKind) -> Result<Arc<Mark>> {
-        let mark = Arc::new(Mark { sequence: self.submitted(), event: self.native.event(kind)? });
+    fn record_locked(&self, queue: &mut Queue, kind: EventKind) -> Result<Arc<Fence>> {
+        let fence =
+            Arc::new(Fence { number: queue.next_number(), event: self.native.event(kind)? });
+        // SAFETY: the stream is live, and the fence owns its event.
         self.native
-            // SAFETY: callers have seen the stream open, and closing it takes the queue's lock.
-            .call(|driver| unsafe { driver.record_event(mark.event.handle, self.handle) })?;
-        let mut marks = lock(&self.marks);
-        while let Some(oldest) = marks.front() {
-            let crowded = marks.len() > MARKS_BEFORE_POLLING;
-            if !(self.has_finished(oldest.sequence) || crowded && self.poll_mark(oldest)?) {
-                break;
+            .call(|driver| unsafe { driver.record_event(fence.event.handle, self.handle) })?;
+        let mut fences = lock(&self.fences);
+        // One behind each operation is enough, and the earliest is the best.
+        if fences.back().is_none_or(|newest| newest.number < self.submitted()) {
+            fences.push_back(fence.clone());
+        }
+        let is_crowded = fences.len() > FENCES_BEFORE_POLLING;
+        drop(fences);
+        match self.oldest_fence() {
+            Some(oldest) if is_crowded => self.has_fired(&oldest).map(|_| fence),
+            _ => Ok(fence),
+        }
+    }
+
+    /// Forgets the fences that are known to have fired, and gives the oldest of the rest.
+    fn oldest_fence(&self) -> Option<Arc<Fence>> {
+        loop {
+            let mut fences = lock(&self.fences);
+            let oldest = fences.front()?;
+            if !self.progress.has_finished(oldest.number) {
+                return Some(oldest.clone());
             }
-            marks.pop_front();
+            let _fired = fences.pop_front();
+            // Its event may go back to the driver, so that comes after the lock.
+            drop(fences);
         }
-        if marks.back().is_none_or(|newest| newest.sequence < mark.sequence) {
-            marks.push_back(mark.clone());
-        }
-        Ok(mark)
     }
 
-    /// Sees to it that a mark covers the latest operation.
-    pub fn mark(&self) -> Result<()> {
+    /// Sees to it that a fence follows the latest operation.
+    pub fn fence_latest(&self) -> Result<()> {
         self.native.check()?;
-        self.mark_latest(&lock(&self.queue))
+        self.fence_after_locked(&mut lock(&self.queue), self.submitted()).map(drop)
     }
 
-    fn mark_latest(&self, queue: &Queue) -> Result<()> {
-        self.cover_locked(queue, self.submitted()).map(drop)
+    fn known_fence_after(&self, number: u64) -> Option<Arc<Fence>> {
+        let fences = lock(&self.fences);
+        fences.get(fences.partition_point(|fence| fence.number < number)).cloned()
     }
 
-    fn earliest_mark(&self, sequence: u64) -> Option<Arc<Mark>> {
-        let marks = lock(&self.marks);
-        marks.get(marks.partition_point(|mark| mark.sequence < sequence)).cloned()
-    }
-
-    /// The earliest mark that fires after `sequence`, or `None` if that has finished.
-    fn cover(&self, sequence: u64) -> Result<Option<Arc<Mark>>> {
-        // Marks are dropped only once finished, so if `sequence` is still unfinished after the
-        // search, the search has not skipped an earlier one.
-        let mark = self.earliest_mark(sequence);
-        match mark {
-            _ if self.has_finished(sequence) => Ok(None),
-            Some(mark) => Ok(Some(mark)),
-            None => self.cover_locked(&lock(&self.queue), sequence),
+    /// The earliest fence behind operation `number`, or `None` if that has finished.
+    fn fence_after(&self, number: u64) -> Result<Option<Arc<Fence>>> {
+        // Fences are forgotten only once they have fired, so if the operation is still unfinished
+        // after the search, the search has not skipped an earlier one.
+        match self.known_fence_after(number) {
+            _ if self.progress.has_finished(number) => Ok(None),
+            Some(fence) => Ok(Some(fence)),
+            None => self.fence_after_locked(&mut lock(&self.queue), number),
         }
     }
 
-    fn cover_locked(&self, queue: &Queue, sequence: u64) -> Result<Option<Arc<Mark>>> {
-        if self.has_finished(sequence) {
-            return Ok(None);
+    fn fence_after_locked(&self, queue: &mut Queue, number: u64) -> Result<Option<Arc<Fence>>> {
+        match self.known_fence_after(number) {
+            _ if self.progress.has_finished(number) => Ok(None),
+            Some(fence) => Ok(Some(fence)),
+            None => self.record_locked(queue, EventKind::Ordering).map(Some),
         }
-        self.earliest_mark(sequence)
-            .map_or_else(|| self.record_locked(queue, EventKind::Ordering), Ok)
-            .map(Some)
     }
+}
 
-    /// `None` once the stream is closed, when all its events are done. HIP would read the
-    /// destroyed stream's memory to answer, and may write to it.
-    fn with_open_event<T>(&self, mark: &Mark, call: impl FnOnce(EventHandle) -> T) -> Option<T> {
-        let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
-        is_open.then(|| call(mark.event.handle))
-    }
-
-    fn ask_about<T>(
-        &self,
-        mark: &Mark,
-        ask: impl FnOnce(&dyn DriverContext, EventHandle) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.native
-            .call(|driver| self.with_open_event(mark, |event| ask(driver, event)).transpose())
-    }
-
-    pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
-        // SAFETY: the mark owns its event.
-        let done = self.ask_about(mark, |driver, event| unsafe { driver.event_is_done(event) })?;
-        let done = done.unwrap_or(true);
-        if done {
-            self.note_finished(mark.sequence);
+/// Asking and waiting.
+impl Timeline {
+    /// Whether `fence`, which is one of this stream's, has fired. It never blocks.
+    pub fn has_fired(&self, fence: &Fence) -> Result<bool> {
+        self.native.check()?;
+        let has_fired = self.progress.has_finished(fence.number)
+            // SAFETY: the stream is live, and the fence owns its event.
+            || self.native.call(|driver| unsafe { driver.event_is_done(fence.event.handle) })?;
+        if has_fired {
+            self.progress.note_finished(fence.number);
         }
-        Ok(done)
+        Ok(has_fired)
     }
 
-    pub fn synchronize_mark(&self, mark: &Mark) -> Result<()> {
-        // SAFETY: the mark owns its event.
-        self.ask_about(mark, |driver, event| unsafe { driver.synchronize_event(event) })?;
-        self.note_finished(mark.sequence);
+    /// Whether another library is capturing a graph on the stream. Any question would spoil that.
+    pub(super) fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.native.call(|driver| unsafe { driver.stream_is_capturing(self.handle) })
+    }
+
+    /// Whether operation `number` has finished. It never blocks, and leaves a fence for next time.
+    pub fn poll(&self, number: u64) -> Result<bool> {
+        let fence = self.known_fence_after(number);
+        if self.progress.has_finished(number) {
+            return Ok(true);
+        }
+        if self.is_capturing()? {
+            return Ok(false);
+        }
+        if let Some(fence) = fence {
+            return self.has_fired(&fence);
+        }
+        let Some(mut queue) = try_lock(&self.queue) else { return Ok(false) };
+        Ok(self.is_idle()? || self.fence_after_locked(&mut queue, number)?.is_none())
+    }
+
+    /// Finds out how far the stream has got with its operations up to `number`. It never blocks.
+    pub fn catch_up(&self, number: u64) -> Result<()> {
+        if !self.poll(number)? && !self.is_capturing()? {
+            while self.oldest_fence().map_or(Ok(false), |oldest| self.has_fired(&oldest))? {}
+        }
         Ok(())
     }
 
-    /// Whether `sequence` has finished. It never blocks, and leaves a mark for the next poll.
-    pub fn poll(&self, sequence: u64) -> Result<bool> {
-        let mark = self.earliest_mark(sequence);
-        if self.has_finished(sequence) {
-            return Ok(true);
-        }
-        if let Some(mark) = mark {
-            return self.poll_mark(&mark);
-        }
-        let Some(queue) = try_lock(&self.queue) else { return Ok(false) };
-        if self.has_finished(sequence) || self.is_idle()? {
-            return Ok(true);
-        }
-        self.mark_latest(&queue).map(|()| false)
-    }
-
-    /// Blocks until `sequence` has finished.
-    pub fn synchronize_through(&self, sequence: u64) -> Result<()> {
-        self.cover(sequence)?.map_or(Ok(()), |mark| self.synchronize_mark(&mark))
-    }
-
-    /// Whether the native stream, which must be open, has nothing left to do.
+    /// Whether the native stream has nothing left to do.
     pub fn is_idle(&self) -> Result<bool> {
-        let sequence = self.submitted();
-        // SAFETY: the stream is open.
-        let idle = self.native.call(|driver| unsafe { driver.stream_is_idle(self.handle) })?;
-        if idle {
-            self.note_finished(sequence);
+        let number = self.submitted();
+        // SAFETY: the stream is live.
+        let is_idle = self.native.call(|driver| unsafe { driver.stream_is_idle(self.handle) })?;
+        if is_idle {
+            self.progress.note_finished(number);
         }
-        Ok(idle)
+        Ok(is_idle)
     }
 
-    /// Blocks until the native stream, which must be open, has done what is queued now.
-    pub fn synchronize(&self) -> Result<()> {
-        let sequence = self.submitted();
-        // SAFETY: the stream is open.
-        self.native.call(|driver| unsafe { driver.synchronize_stream(self.handle) })?;
-        self.note_finished(sequence);
-        Ok(())
+    /// Whether the driver's own wait will do. It spins, and has no time limit.
+    fn driver_may_wait(&self, patience: Patience) -> bool {
+        patience == Patience::Endless && !self.native.waits_asleep()
     }
 
-    /// Destroys the native stream, which must be idle or dead. Trackers may keep the rest.
-    pub(super) fn close(&self) {
-        let _queue = lock(&self.queue);
-        if self.finished.swap(CLOSED, AcqRel) != CLOSED {
-            lock(&self.marks).clear();
-            *self.is_open.write().unwrap_or_else(PoisonError::into_inner) = false;
-            if !self.is_borrowed {
-                // SAFETY: nothing uses the handle once every operation counts as finished.
-                self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
+    /// Blocks until `fence`, which is one of this stream's, has fired.
+    pub fn wait_for(&self, fence: &Fence, patience: Patience) -> Result<()> {
+        if !self.driver_may_wait(patience) {
+            return patience.poll(|| self.has_fired(fence));
+        }
+        // SAFETY: the stream is live, and the fence owns its event.
+        self.native.call(|driver| unsafe { driver.synchronize_event(fence.event.handle) })?;
+        self.progress.note_finished(fence.number);
+        self.native.check()
+    }
+
+    /// Blocks until operation `number` has finished.
+    pub fn wait_through(&self, number: u64, patience: Patience) -> Result<()> {
+        if patience != Patience::Endless {
+            // A fence needs the queue's lock, which a thread may hold while the driver's queue is full.
+            return patience.poll(|| self.poll(number));
+        }
+        self.fence_after(number)?.map_or(Ok(()), |fence| self.wait_for(&fence, patience))
+    }
+
+    /// Blocks until the native stream has done all that is queued now.
+    pub fn synchronize(&self, patience: Patience) -> Result<()> {
+        if !self.driver_may_wait(patience) {
+            self.wait_through(self.submitted(), patience)?;
+            // Waits and other libraries' work have no number.
+            if self.is_idle()? {
+                return Ok(());
             }
+            return self.wait_for(&*self.record(EventKind::Ordering)?, patience);
+        }
+        let number = self.submitted();
+        // SAFETY: the stream is live.
+        self.native.call(|driver| unsafe { driver.synchronize_stream(self.handle) })?;
+        self.progress.note_finished(number);
+        self.native.check()
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        if !process::is_live() {
+            return std::mem::forget(self.owner.take());
+        }
+        self.progress.note_finished(u64::MAX);
+        lock(&self.fences).clear();
+        if self.owner.is_none() {
+            // SAFETY: the set of streams let go of it only once it was idle or dead.
+            self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
         }
     }
 }

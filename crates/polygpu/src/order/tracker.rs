@@ -1,136 +1,165 @@
 //! Who may use an allocation next.
 
-use std::sync::Arc;
+use super::lease::{Granted, Leases, Purpose};
+use super::{History, Patience, Pending, Point, Progress, Span};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
+use crate::{Error, Result};
 
-use spin::mutex::SpinMutex;
+/// What an operation does to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Read,
+    Write,
+    /// It may read and write, but is ordered with no other operation. The memory only has to be
+    /// there, and out of the host's hands, until it has finished.
+    Keep,
+}
 
-use super::pending::{Pending, Point};
-use super::timeline::{Queue, Timeline};
-use crate::memory::Allocation;
-use crate::{Error, ErrorKind, Result};
-
-/// An operation's claim on an allocation.
+/// An operation's use of some bytes of an allocation.
 #[derive(Clone, Copy)]
-pub(crate) struct Access<'a> {
-    pub allocation: &'a Arc<Allocation>,
-    pub writes: bool,
+pub(crate) struct Use<'a> {
+    pub tracker: &'a Tracker,
+    pub span: Span,
+    pub usage: Usage,
 }
 
-/// Why an operation cannot be queued yet.
+/// Why a use cannot be entered yet.
 pub(super) enum Obstacle {
-    /// Its stream must wait for this first.
-    Use(Point),
-    Refused(&'static str),
+    /// Its stream must be put behind this first.
+    Operation(Point),
+    /// Another thread holds a lease, and will return it within its call.
+    Lease,
+    Refused(Error),
 }
 
-#[cold]
-pub(super) fn refusal(why: &str) -> Error {
-    Error::new(ErrorKind::InvalidState, format!("the buffer cannot be used now: {why}"))
+/// The latest uses of one allocation, and its leases. No driver call is made under its lock.
+pub(crate) struct Tracker {
+    state: Mutex<State>,
+    lease_returned: Condvar,
 }
-
-/// The pending uses of one allocation, and who else has it.
-///
-/// Its lock is held for nanoseconds and over no driver call. Spinning on it saves each buffer of
-/// each launch an atomic exchange.
-pub(crate) struct Tracker(SpinMutex<State, spin::Yield>);
 
 struct State {
-    pending: Pending,
-    host_readers: u32,
-    host_writer: bool,
-    barred: Option<&'static str>,
-}
-
-impl State {
-    #[inline]
-    fn refuses(&self, writes: bool) -> Option<&'static str> {
-        if self.host_writer {
-            Some("the host is writing it")
-        } else if writes && self.host_readers > 0 {
-            Some("the host is reading it")
-        } else {
-            self.barred
-        }
-    }
+    history: History<Progress>,
+    /// The uses that are [`Usage::Keep`].
+    kept: Pending,
+    leases: Leases,
+    /// Spares the return of a lease a system call.
+    is_awaited: bool,
 }
 
 impl Tracker {
+    /// For memory that `earlier` may still be using.
     #[inline]
-    pub fn new(pending: Pending) -> Self {
-        Self(SpinMutex::new(State { pending, host_readers: 0, host_writer: false, barred: None }))
+    pub fn new(earlier: Pending) -> Self {
+        let history = History::after(earlier.into_points().map(|it| (it.stream, it.number)));
+        let (kept, leases) = Default::default();
+        Self {
+            state: Mutex::new(State { history, kept, leases, is_awaited: false }),
+            lease_returned: Condvar::new(),
+        }
     }
 
+    /// Every use that may not have finished, once no more can come.
     #[inline]
-    pub fn pending_mut(&mut self) -> &mut Pending {
-        &mut self.0.get_mut().pending
+    pub fn take_pending(&mut self) -> Pending {
+        let state = self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut pending = std::mem::take(&mut state.kept);
+        state.history.drain(|stream, number| pending.add(stream, number));
+        pending
     }
 
-    /// The usual case of [`claim`](Self::claim): the stream has used it before, and nothing is in its way.
+    /// Counts operations as uses that keep the memory, although they never declared it.
+    pub fn keep_until(&self, operations: Pending) {
+        lock(&self.state).kept.merge(operations);
+    }
+
+    pub(super) fn return_lease(&self, granted: &Granted) {
+        let mut state = lock(&self.state);
+        state.leases.remove(granted);
+        if std::mem::take(&mut state.is_awaited) {
+            self.lease_returned.notify_all();
+        }
+    }
+}
+
+impl<'a> Use<'a> {
+    /// The usual case of [`enter`](Self::enter): the stream has used all of the allocation before,
+    /// and nothing is in its way.
     #[inline(always)]
-    pub(super) fn claim_again(&self, writes: bool, on: &Arc<Timeline>, sequence: u64) -> bool {
-        self.0.try_lock().is_some_and(|mut state| {
-            state.refuses(writes).is_none() && state.pending.claim_again(writes, on, sequence)
-        })
+    pub(super) fn enter_again(self, stream: &Progress, number: u64) -> bool {
+        self.span == Span::WHOLE && self.usage != Usage::Keep && {
+            let mut state = lock(&self.tracker.state);
+            state.leases.is_empty()
+                && state.history.enter_again(self.usage == Usage::Write, stream, number)
+        }
     }
 
-    /// Enters operation `sequence` of `on`, unless something is in its way.
+    /// Enters it as operation `number` of `stream`, unless something is in its way.
+    /// `is_behind` says whether the stream has waited for an operation of another.
     #[inline(never)]
-    pub(super) fn claim(
-        &self,
-        writes: bool,
-        on: &Arc<Timeline>,
-        sequence: u64,
-        queue: &Queue,
+    pub(super) fn enter(
+        self,
+        stream: &Progress,
+        number: u64,
+        is_behind: impl Fn(&Progress, u64) -> bool,
     ) -> Option<Obstacle> {
-        let mut state = self.0.lock();
-        if let Some(why) = state.refuses(writes) {
-            return Some(Obstacle::Refused(why));
+        let mut state = lock(&self.tracker.state);
+        match state.leases.must_wait(self.span, self.usage, Some(stream)) {
+            Ok(false) => {}
+            Ok(true) => return Some(Obstacle::Lease),
+            Err(refusal) => return Some(Obstacle::Refused(refusal)),
         }
-        state.pending.claim(writes, on, sequence, queue).map(Obstacle::Use)
-    }
-
-    /// Refuses every use from now on, and gives the earlier ones.
-    pub fn bar(&self, why: &'static str) -> Pending {
-        let mut state = self.0.lock();
-        state.barred = Some(why);
-        state.pending.clone()
-    }
-
-    pub fn unbar(&self) {
-        self.0.lock().barred = None;
-    }
-
-    /// Gives the memory to the host: refuses conflicting uses from now on, and waits for the earlier ones.
-    pub fn hold(&self, writes: bool) -> Result<Hold<'_>> {
-        let mut state = self.0.lock();
-        if let Some(why) = state.refuses(writes) {
-            return Err(refusal(why));
+        if self.usage == Usage::Keep {
+            state.kept.forget_finished();
+            state.kept.add(stream.clone(), number);
+            return None;
         }
-        let earlier = if writes { state.pending.clone() } else { state.pending.writes_only() };
-        state.host_writer = writes;
-        // Forgotten guards can only run the count up to where it sticks.
-        state.host_readers = state.host_readers.saturating_add((!writes).into());
-        drop(state);
-        let hold = Hold { tracker: self, writes };
-        earlier.synchronize().map(|()| hold)
-    }
-}
-
-/// The host's turn at an allocation, until it is dropped.
-pub(crate) struct Hold<'a> {
-    tracker: &'a Tracker,
-    writes: bool,
-}
-
-impl Drop for Hold<'_> {
-    fn drop(&mut self) {
-        if crate::process::is_live() {
-            let mut state = self.tracker.0.lock();
-            if self.writes {
-                state.host_writer = false;
-            } else if state.host_readers < u32::MAX {
-                state.host_readers -= 1;
-            }
+        let writes = self.usage == Usage::Write;
+        let ahead = state.history.conflicts(self.span, writes).find(|&(other, theirs)| {
+            other != stream && !other.has_finished(theirs) && !is_behind(other, theirs)
+        });
+        if let Some((stream, number)) = ahead {
+            return Some(Obstacle::Operation(Point { stream: stream.clone(), number }));
         }
+        state.history.enter(self.span, writes, (stream, number), Progress::has_finished);
+        None
+    }
+
+    /// The tracker's state, at a moment when no lease is in the way.
+    fn clear_of_leases(
+        self,
+        stream: Option<&Progress>,
+        patience: Patience,
+    ) -> Result<MutexGuard<'a, State>> {
+        let mut state = lock(&self.tracker.state);
+        while state.leases.must_wait(self.span, self.usage, stream)? {
+            state.is_awaited = true;
+            state = wait_timeout(&self.tracker.lease_returned, state, patience.left()?);
+        }
+        Ok(state)
+    }
+
+    /// Waits for the leases that are in its way, if it is queued on `stream`.
+    pub(super) fn wait_for_leases(self, stream: Option<&Progress>) -> Result<()> {
+        self.clear_of_leases(stream, Patience::Endless).map(drop)
+    }
+
+    /// Gives the operations that a lease would have to follow, and grants it if they are `accepted`.
+    pub(super) fn grant(
+        self,
+        purpose: &Purpose,
+        patience: Patience,
+        accepted: impl FnOnce(&Pending) -> bool,
+    ) -> Result<(Option<Granted>, Pending)> {
+        let mut state = self.clear_of_leases(purpose.stream(), patience)?;
+        let mut earlier = Pending::default();
+        for (stream, number) in state.history.conflicts(self.span, self.usage != Usage::Read) {
+            earlier.add(stream.clone(), number);
+        }
+        if purpose.refuses() {
+            earlier.merge(state.kept.clone());
+        }
+        let granted = accepted(&earlier).then(|| state.leases.add(self.span, self.usage, purpose));
+        Ok((granted, earlier))
     }
 }

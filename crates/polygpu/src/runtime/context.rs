@@ -1,17 +1,15 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Device, probe};
-use crate::backend::{DriverContext, MemoryKind};
-use crate::memory::Cache;
-use crate::order::Native;
-use crate::order::{RetiredList, StreamSet};
+use crate::alloc::Stock;
+use crate::alloc::space::Space;
+use crate::backend::DriverContext;
+use crate::order::{Native, StreamSet};
 use crate::transfer::Pipeline;
 use crate::vmm::Mapper;
-use crate::vmm::space::Space;
 use crate::{Error, ErrorKind, Result, TransferOptions, env, process};
 
 /// The owner of streams, modules and memory on one device. Clones share it.
@@ -30,45 +28,29 @@ pub struct Context(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     device: Device,
     native: Arc<Native>,
-    streams: StreamSet,
-    pub(super) retired: RetiredList,
-    device_cache: Cache,
-    /// For the blocks that downloads bounce through.
-    pinned_cache: Cache,
+    stock: Arc<Stock>,
     pipeline: Pipeline,
-    space: Arc<Space>,
     /// By `Location`.
     granularities: [OnceLock<usize>; 2],
     mapper: Mapper,
-    /// A stream has waited for a signal or for another process.
-    pub(super) has_open_ended_waits: AtomicBool,
-    /// How many captures are under way.
-    pub(super) captures: AtomicUsize,
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
 }
 
-const PINNED_CACHE_BYTES: usize = 16 << 20;
-
 impl Context {
     pub(crate) fn new(device: Device, context: Box<dyn DriverContext>) -> Result<Self> {
-        let (native, total) = (Native::new(context), device.total_memory());
-        let cache_limit = env::parse("POLYGPU_MEMORY_CACHE_BYTES")?.unwrap_or(total / 4);
-        let pipeline = Pipeline::new(TransferOptions::from_env()?);
-        Ok(Self(Arc::new(Shared {
-            space: Space::new(native.clone(), device.ordinal()),
+        let (native, options) = (Native::new(context), TransferOptions::from_env()?);
+        let about = (device.ordinal(), device.info());
+        let context = Self(Arc::new(Shared {
+            stock: Stock::new(&native, about, device.neighbours(), options.staging_bytes)?,
             granularities: Default::default(),
             mapper: Mapper::default(),
-            has_open_ended_waits: AtomicBool::new(false),
             device,
-            streams: StreamSet::new(native.clone()),
             native,
-            retired: RetiredList::new(total / 16),
-            device_cache: Cache::new(MemoryKind::Device, cache_limit),
-            pinned_cache: Cache::new(MemoryKind::Pinned, PINNED_CACHE_BYTES),
-            pipeline,
-            captures: AtomicUsize::new(0),
+            pipeline: Pipeline::new(options),
             peers: Mutex::default(),
-        })))
+        }));
+        context.set_wait_mode(env::parse("POLYGPU_WAIT")?.unwrap_or_default());
+        Ok(context)
     }
 
     /// The primary context of the first GPU: NVIDIA's if there is one, or else AMD's.
@@ -94,19 +76,9 @@ impl Context {
         self.native().call(|driver| driver.free_memory())
     }
 
-    /// Waits for the work queued on all of this context's streams, dropped ones too.
-    pub fn synchronize(&self) -> Result<()> {
-        self.native().check()?;
-        self.streams().pending().synchronize()?;
-        self.streams().close_abandoned();
-        self.tidy();
-        Ok(())
-    }
-
-    /// The cache of pinned memory, or else of device memory.
     #[inline]
-    pub(crate) fn cache(&self, kind: MemoryKind) -> &Cache {
-        if kind == MemoryKind::Pinned { &self.0.pinned_cache } else { &self.0.device_cache }
+    pub(crate) fn stock(&self) -> &Arc<Stock> {
+        &self.0.stock
     }
 
     pub(crate) fn pipeline(&self) -> &Pipeline {
@@ -118,12 +90,12 @@ impl Context {
         &self.0.native
     }
 
-    pub(crate) fn streams(&self) -> &StreamSet {
-        &self.0.streams
+    pub(crate) fn streams(&self) -> &Arc<StreamSet> {
+        &self.0.stock.streams
     }
 
     pub(crate) fn space(&self) -> &Arc<Space> {
-        &self.0.space
+        &self.0.stock.supply.space
     }
 
     pub(crate) fn granularities(&self) -> &[OnceLock<usize>; 2] {
@@ -152,12 +124,14 @@ impl Context {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if process::is_live() {
-            self.streams.close_all();
-            self.device_cache.wait_out();
-            // If this fails, the list's own drop releases the rest.
-            let _ = self.retired.release_all();
+        if !process::is_live() {
+            // It has the user's owners, and memory that a copy may still be using.
+            return std::mem::forget(self.stock.clone());
         }
+        self.stock.streams.close_all();
+        // Peers' work on its memory is not over when its own is. If this fails, the rest goes anyway.
+        let _ = self.stock.trim();
+        self.stock.supply.retired.drop_owners(true);
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Context, Runtime};
+use crate::alloc::Neighbours;
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
 use crate::{
@@ -24,6 +25,10 @@ impl Device {
 
     pub(crate) fn info(&self) -> &DeviceInfo {
         &self.runtime.driver().devices()[self.ordinal]
+    }
+
+    pub(super) fn neighbours(&self) -> &Arc<Neighbours> {
+        &self.runtime.0.neighbours[self.ordinal]
     }
 
     /// The runtime that it belongs to.

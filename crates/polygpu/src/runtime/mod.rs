@@ -13,6 +13,7 @@ pub use context::Context;
 pub use device::Device;
 pub use probe::Probe;
 
+use crate::alloc::Neighbours;
 use crate::backend::{self, Driver};
 use crate::{Backend, Error, ErrorKind, HostOptions, Result, Version, process};
 
@@ -36,12 +37,15 @@ struct Shared {
     driver: Arc<dyn Driver>,
     /// The primary context of each device, while anything uses it.
     primaries: Vec<Mutex<Weak<context::Shared>>>,
+    /// What the contexts of each device hold.
+    neighbours: Vec<Arc<Neighbours>>,
 }
 
 impl Runtime {
     fn new(backend: Backend, driver: Arc<dyn Driver>) -> Self {
         let primaries = driver.devices().iter().map(|_| Mutex::default()).collect();
-        Self(Arc::new(Shared { backend, driver, primaries }))
+        let neighbours = driver.devices().iter().map(|_| Arc::default()).collect();
+        Self(Arc::new(Shared { backend, driver, primaries, neighbours }))
     }
 
     /// The runtime of `backend`, or why it is unusable. The search runs once in a process.

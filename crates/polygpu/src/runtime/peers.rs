@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::{Context, Device};
-use crate::order::Access;
+use crate::memory::Access;
 use crate::sync::lock;
 use crate::{Error, Result, process};
 

@@ -1,104 +1,120 @@
-//! When a context gives dropped resources back to the driver.
+//! Giving dropped resources back, as the API sees it. [`Stock`](crate::alloc::Stock) has the policy.
+//!
+//! What is here also drops the user's owners, so none of it may be called under a lock or a lease.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::any::Any;
+use std::time::Duration;
 
 use super::Context;
+use crate::alloc::Effort;
 use crate::backend::{DriverContext, MemoryKind};
-use crate::order::Pending;
+use crate::order::{Patience, Retired};
 use crate::{Error, ErrorKind, Result, process};
 
 impl Context {
-    /// Gives the driver back all that no live object uses: cached blocks, dropped buffers and
-    /// modules, and the threads and staging memory of large copies. It waits for their last uses.
+    /// Gives the driver back all that no live object uses: cached memory, dropped buffers and
+    /// modules, and the threads and staging memory of large copies.
+    ///
+    /// It waits for their last uses, and on a GPU the driver then waits for all other work too.
+    /// Beside a kernel that waits for this thread, use [`try_trim`](Self::try_trim).
     pub fn trim(&self) -> Result<()> {
         self.native().check()?;
         self.pipeline().stop();
-        self.release_idle()
-    }
-
-    fn release_idle(&self) -> Result<()> {
-        self.cache(MemoryKind::Device).shrink_to(self, 0);
-        self.cache(MemoryKind::Pinned).shrink_to(self, 0);
-        self.release_retired()
-    }
-
-    /// Waits for the last uses of all that was dropped, and releases it.
-    pub(crate) fn release_retired(&self) -> Result<()> {
-        self.0.retired.release_all().and_then(|()| self.native().check())
-    }
-
-    /// Drops `resource`, which holds `bytes` of memory, some time after `uses` have finished.
-    pub(crate) fn retire(&self, uses: Pending, bytes: usize, resource: impl Send + 'static) {
-        if process::is_live() {
-            self.0.retired.push(uses, bytes, resource);
+        // An owner may hold buffers, which go to the cache when it is dropped.
+        loop {
+            self.stock().trim()?;
+            if !self.stock().supply.retired.drop_owners(true) {
+                return self.native().check();
+            }
         }
     }
 
-    /// The same for something whose uses are not tracked: it waits for all work queued so far.
-    pub(crate) fn retire_after_all(&self, bytes: usize, resource: impl Send + 'static) {
-        if process::is_live() {
-            self.retire(self.streams().pending(), bytes, resource);
+    /// Like [`trim`](Self::trim), but gives back only what costs no wait. It says whether that was all.
+    pub fn try_trim(&self) -> Result<bool> {
+        self.native().check()?;
+        self.pipeline().stop();
+        loop {
+            self.stock().release_ready(Patience::None);
+            if !self.stock().supply.retired.drop_owners(true) {
+                return self.native().check().map(|()| self.stock().is_trim());
+            }
         }
     }
 
-    /// From now on, a stream may be waiting for something that the program has yet to do.
-    pub(crate) fn note_open_ended_wait(&self) {
-        self.0.has_open_ended_waits.store(true, Relaxed);
+    /// Sets how long a call that has run out of memory may wait for the device. It is 3 s at first.
+    ///
+    /// Such a call waits only if memory that unfinished work holds up would be enough. Any kernel
+    /// may be waiting for the calling thread, so after this time it reports `OutOfMemory` instead.
+    pub fn set_out_of_memory_wait(&self, wait: Duration) {
+        self.stock().set_patience(wait);
     }
 
-    /// Whether polygpu may wait for a stream merely to save memory, with no risk of deadlock.
-    pub(crate) fn may_wait_unasked(&self) -> bool {
-        !self.0.has_open_ended_waits.load(Relaxed)
+    /// Drops `resource` some time after all work queued so far, for something whose uses are not
+    /// tracked. That drop may wait for the whole device.
+    pub(crate) fn retire_after_all(&self, bytes: usize, resource: impl Any + Send) {
+        if !process::is_live() {
+            return std::mem::forget(resource);
+        }
+        let supply = &self.stock().supply;
+        supply
+            .retired
+            .push(supply.freeing, Retired::new(self.streams().pending(), bytes, resource));
     }
 
-    /// Counts a capture in or out. While one is under way, the streams do not count as idle.
-    pub(crate) fn note_capture(&self, begins: bool) {
-        if begins {
-            self.0.captures.fetch_add(1, Relaxed)
-        } else {
-            self.0.captures.fetch_sub(1, Relaxed)
-        };
-    }
-
-    /// Releases retired resources, if the streams are idle or too many have piled up.
+    /// Releases what has been dropped, as far as that costs no wait.
     #[inline]
-    pub(crate) fn tidy(&self) {
-        let retired = &self.0.retired;
-        if !retired.is_empty()
-            && (self.may_wait_unasked() && retired.is_crowded()
-                || self.0.captures.load(Relaxed) == 0
-                    && self.streams().pending().poll().unwrap_or(false))
-        {
-            retired.release_finished();
+    pub(crate) fn tidy(&self, effort: Effort) {
+        self.stock().tidy(effort);
+        let retired = &self.stock().supply.retired;
+        if !retired.is_empty() {
+            retired.drop_owners(false);
         }
     }
 
     /// Refuses at once a size that no amount of releasing could make room for.
     pub(crate) fn expect_fits(&self, bytes: usize) -> Result<()> {
-        let (device, total) = (self.device(), self.device().total_memory());
+        let total = self.device().total_memory();
         if bytes <= total {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorKind::OutOfMemory,
-            format!("could not allocate {bytes} bytes on {device}: it has {total} in all"),
-        ))
+        let error = Error::new(ErrorKind::OutOfMemory, format!("it has {total} in all"));
+        Err(self.could_not_allocate(bytes, error))
     }
 
-    /// Does something that takes memory. If there is none, releases what it can and tries again.
-    pub(crate) fn retrying<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    #[cold]
+    pub(crate) fn could_not_allocate(&self, bytes: usize, error: Error) -> Error {
+        error.context(format_args!("could not allocate {bytes} bytes on {}", self.device()))
+    }
+
+    /// Does something that takes `bytes` of memory of this kind. If there is too little, it
+    /// releases what it can and tries again.
+    pub(crate) fn allocating<T>(
+        &self,
+        (kind, bytes): (MemoryKind, usize),
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
         self.native().check()?;
-        self.tidy();
-        match attempt() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.release_idle().and_then(|()| attempt())
-            }
-            outcome => outcome,
-        }
+        self.stock().supply.retired.drop_owners(false);
+        let outcome = self.stock().retrying((kind, bytes), attempt);
+        outcome
+            .map_err(|error| if bytes > 0 { self.could_not_allocate(bytes, error) } else { error })
+    }
+
+    /// [`allocating`](Self::allocating), for an amount of device memory that only the driver knows.
+    pub(crate) fn retrying<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        self.allocating((MemoryKind::Device, 0), attempt)
     }
 
     /// [`retrying`](Self::retrying), for one call of the driver.
     pub(crate) fn acquire<T>(&self, call: impl Fn(&dyn DriverContext) -> Result<T>) -> Result<T> {
         self.retrying(|| self.native().call(&call))
+    }
+
+    /// Makes a call that seldom needs memory, and tries it again if that has run out.
+    /// It drops no owner, and costs nothing beyond the call otherwise.
+    #[inline(always)]
+    pub(crate) fn insisting<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt()
+            .or_else(|error| self.stock().recover(error, (MemoryKind::Device, 0), attempt, || None))
     }
 }

@@ -6,8 +6,8 @@ use bytemuck::Pod;
 
 use super::SharedDescriptor;
 use super::wire::{Kind, Record, malformed};
+use crate::alloc::space::Mapped;
 use crate::memory::{Allocation, byte_size, owner_methods};
-use crate::vmm::space::Mapped;
 use crate::vmm::{ExportedHandle, Location, PhysicalMemory, Transport};
 use crate::{Buffer, Capabilities, Context, Error, ErrorKind, Result, Signals, Word};
 
@@ -147,7 +147,7 @@ impl<T: Pod> SharedBuffer<T> {
         let mapped =
             context.reserve_range(memory.bytes())?.map(0, memory.physical.clone(), None)?;
         let buffer = Buffer::new(
-            Allocation::over(context, mapped.address, memory.bytes(), mapped.clone()),
+            Allocation::mapped(context, mapped.address, memory.bytes(), mapped.clone()),
             len,
         );
         Ok(Self { buffer, memory, mapped, record, fallback })
@@ -180,13 +180,8 @@ impl<T: Pod> SharedBuffer<T> {
     pub fn signals<W: Word>(&self) -> Result<Signals<W>> {
         self.context().device().require(Capabilities::SIGNALS)?;
         let address = self.mapped.address + room_for_elements(&self.record)?;
-        Ok(Signals::new(
-            self.context(),
-            address,
-            None,
-            self.record.signals as usize,
-            self.mapped.clone(),
-        ))
+        let words = Allocation::mapped(self.context(), address, 0, self.mapped.clone());
+        Ok(Signals::new(words, self.record.signals as usize))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
-use crate::backend::EventHandle;
+use crate::backend::{EventHandle, MemoryKind};
 use crate::memory::{Allocation, byte_size, owner_methods};
 use crate::order::OnDrop;
 use crate::{Buffer, Capabilities, Context, Result, Stream};
@@ -66,7 +66,9 @@ impl Context {
         // CUDA shares whole blocks of 2 MiB, and would put other buffers in the rest of one.
         let bytes = byte_size::<T>(len)?.max(1).next_multiple_of(2 << 20);
         self.expect_fits(bytes)?;
-        let (address, token) = self.acquire(|driver| driver.allocate_ipc(bytes))?;
+        let (address, token) = self.allocating((MemoryKind::Device, bytes), || {
+            self.native().call(|driver| driver.allocate_ipc(bytes))
+        })?;
         // SAFETY: an allocation's memory is dropped only after its last use has finished.
         let free =
             OnDrop::new(self.native(), move |driver| unsafe { driver.free_ipc(address, bytes) });
@@ -102,7 +104,7 @@ impl Context {
     /// An event that other processes can open. It needs [`Capabilities::IPC`].
     pub fn ipc_event(&self) -> Result<IpcEvent> {
         self.device().require(Capabilities::IPC)?;
-        let (event, token) = self.native().call(|driver| driver.create_ipc_event())?;
+        let (event, token) = self.acquire(|driver| driver.create_ipc_event())?;
         Ok(IpcEvent::new(
             self,
             event,
@@ -161,7 +163,6 @@ impl IpcEvent {
     /// polygpu 0.1.0 made: there this, or `record`, may wait on the calling thread.
     pub fn wait_on(&self, stream: &Stream) -> Result<()> {
         stream.context().expect_own(&self.context, "the event")?;
-        self.context.note_open_ended_wait();
         // SAFETY: both handles are live.
         stream.timeline()?.submit_untracked(true, |driver, stream| unsafe {
             driver.wait_ipc_event(stream, self.event)

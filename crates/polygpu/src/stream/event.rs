@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Stream;
 use crate::backend::EventKind;
-use crate::order::{Mark, Timeline};
+use crate::order::{Fence, Timeline};
 use crate::{Context, Error, Result};
 
 /// A point in a stream's work, reached when all that was queued before it has finished.
@@ -22,8 +22,9 @@ use crate::{Context, Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Event {
-    pub(super) mark: Arc<Mark>,
+    pub(super) fence: Arc<Fence>,
     pub(super) timeline: Arc<Timeline>,
+    pub(super) recorded: Instant,
     context: Context,
 }
 
@@ -40,7 +41,8 @@ impl Stream {
 
     fn record_kind(&self, kind: EventKind) -> Result<Event> {
         let timeline = self.timeline()?.clone();
-        Ok(Event { mark: timeline.record(kind)?, timeline, context: self.context().clone() })
+        let fence = self.context().insisting(|| timeline.record(kind))?;
+        Ok(Event { fence, timeline, recorded: Instant::now(), context: self.context().clone() })
     }
 
     /// Makes this stream's later work wait for `event`. The calling thread does not wait.
@@ -49,7 +51,7 @@ impl Stream {
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.context().native().check()?;
         self.context().expect_own(&event.context, "the event")?;
-        self.timeline()?.wait(&event.timeline, &event.mark)
+        self.timeline()?.follow_fence(&event.timeline, &event.fence)
     }
 }
 
@@ -61,12 +63,7 @@ impl Event {
 
     /// Whether the stream has reached it. It does not wait.
     pub fn is_done(&self) -> Result<bool> {
-        self.timeline.poll_mark(&self.mark)
-    }
-
-    /// Waits until the stream has reached it.
-    pub fn synchronize(&self) -> Result<()> {
-        self.timeline.synchronize_mark(&self.mark)
+        self.timeline.has_fired(&self.fence)
     }
 
     /// Waits for both events, and gives the device's time from `start` to this one.
@@ -74,13 +71,13 @@ impl Event {
     /// Both must come from [`Stream::record_timed`], and `start` must not be the later one.
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
         self.context.expect_own(&start.context, "the start event")?;
-        if [start, self].iter().any(|event| event.mark.event.kind != EventKind::Timing) {
+        if [start, self].iter().any(|event| event.fence.event.kind != EventKind::Timing) {
             return Err(Error::invalid("an event has no time stamp")
                 .with_advice("make both with `Stream::record_timed`"));
         }
         start.synchronize()?;
         self.synchronize()?;
-        let (start, end) = (start.mark.event.handle, self.mark.event.handle);
+        let (start, end) = (start.fence.event.handle, self.fence.event.handle);
         // SAFETY: both are finished timing events of this context.
         let elapsed = self.context.native().call(|driver| unsafe { driver.elapsed(start, end) })?;
         elapsed.ok_or_else(|| Error::invalid("the start event came after the end event"))

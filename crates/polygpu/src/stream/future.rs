@@ -9,7 +9,7 @@ use super::watcher::Watch;
 use super::{Event, Stream};
 use crate::Result;
 
-/// For this long a future asks to be polled again at once. Short work ends sooner than a sleeping
+/// For this long after its event was recorded, a future asks to be polled again at once. Short work ends sooner than a sleeping
 /// thread could notice.
 const EAGER: Duration = Duration::from_micros(100);
 
@@ -51,7 +51,7 @@ impl Future for Completion {
         if done? {
             return Poll::Ready(Ok(()));
         }
-        if this.since.elapsed() < EAGER {
+        if event.recorded.elapsed() < EAGER {
             task.waker().wake_by_ref();
         } else {
             this.watch = Some(Watch::new(event, task.waker().clone(), this.since)?);

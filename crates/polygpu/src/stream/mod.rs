@@ -3,6 +3,7 @@
 mod event;
 mod future;
 mod signal;
+mod waiting;
 mod watcher;
 
 use std::fmt;
@@ -11,11 +12,14 @@ use std::sync::Arc;
 pub use event::Event;
 pub use future::Completion;
 pub use signal::{SignalOp, Signals, Word};
+pub use waiting::WaitMode;
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::graph::Lane;
-use crate::order::{Access, Timeline};
-use crate::{Context, Error, ErrorKind, Result, process};
+use crate::memory::Access;
+use crate::order::{Timeline, Use};
+use crate::transfer::DriverStaging;
+use crate::{Context, Error, Result, StateReason, process};
 
 /// A queue of device work that runs in order. Clones share it.
 ///
@@ -39,6 +43,7 @@ struct Shared {
     /// Set if its work goes into a graph. The capture then owns the timeline, which stays empty.
     lane: Option<Lane>,
     priority: Priority,
+    driver_staging: DriverStaging,
     context: Context,
 }
 
@@ -53,13 +58,14 @@ impl Context {
     /// The priority is a hint that changes no result. It has an effect on devices with
     /// [`Capabilities::STREAM_PRIORITIES`](crate::Capabilities::STREAM_PRIORITIES).
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Ok(Stream::new(self, self.streams().open(priority)?, priority))
+        Ok(Stream::new(self, self.insisting(|| self.streams().open(priority))?, priority))
     }
 }
 
 impl Stream {
     pub(crate) fn new(context: &Context, timeline: Arc<Timeline>, priority: Priority) -> Self {
-        Self(Arc::new(Shared { timeline, lane: None, priority, context: context.clone() }))
+        let (driver_staging, context) = (DriverStaging::default(), context.clone());
+        Self(Arc::new(Shared { timeline, lane: None, priority, driver_staging, context }))
     }
 
     /// The context that it belongs to.
@@ -78,11 +84,8 @@ impl Stream {
         self.timeline()?.is_idle()
     }
 
-    /// Waits for the work queued so far.
-    pub fn synchronize(&self) -> Result<()> {
-        self.timeline()?.synchronize()?;
-        self.context().tidy();
-        Ok(())
+    pub(crate) fn driver_staging(&self) -> &DriverStaging {
+        &self.0.driver_staging
     }
 
     /// Fails on a stream that is capturing, which takes only what goes through `submit`.
@@ -109,6 +112,7 @@ impl Stream {
             timeline: timeline.clone(),
             lane: Some(lane),
             priority: *priority,
+            driver_staging: DriverStaging::default(),
             context: context.clone(),
         }))
     }
@@ -124,20 +128,30 @@ impl Stream {
     #[inline]
     pub(crate) fn submit<'a>(
         &self,
-        accesses: impl IntoIterator<Item = Access<'a>> + Clone,
-        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+        accesses: impl IntoIterator<Item = Access<'a>, IntoIter: Clone> + Clone,
+        enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
         self.admit(accesses.clone())?;
         match &self.0.lane {
-            None => self.0.timeline.submit(accesses, enqueue),
+            None => self.submit_admitted(accesses.into_iter().map(Access::tracked), enqueue),
             Some(lane) => lane.submit(accesses, enqueue).map(|()| 0),
         }
+    }
+
+    /// The same, for a stream that is not capturing and may touch all that memory.
+    #[inline(always)]
+    pub(crate) fn submit_admitted<'a>(
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<u64> {
+        self.context().insisting(|| self.0.timeline.submit(uses.clone(), &enqueue))
     }
 }
 
 #[cold]
 fn not_capturable() -> Error {
-    Error::new(ErrorKind::InvalidState, "this call cannot be part of a graph, and the stream is a capture's")
+    Error::invalid_state(StateReason::Capturing, "this call cannot be part of a graph, and the stream is a capture's")
         .with_advice("a capture takes launches, copies, fills, uploads and allocations; use another stream for the rest")
 }
 

@@ -9,9 +9,9 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::Stream;
-use crate::backend::{Address, SignalAction, SignalStep, pointer};
-use crate::memory::{Allocation, Pinned, byte_size};
-use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result};
+use crate::backend::{Address, MemoryKind, SignalAction, SignalStep, pointer};
+use crate::memory::{Allocation, byte_size};
+use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result, process};
 
 /// The type of a signal: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + sealed::Sealed {}
@@ -52,7 +52,7 @@ struct Words {
     address: Address,
     /// Where the host reaches them, unless they are in a shared buffer.
     host: Option<Address>,
-    memory: Arc<dyn Send + Sync>,
+    memory: Arc<Allocation>,
     /// How the host reaches them otherwise.
     stream: OnceLock<Stream>,
     context: Context,
@@ -82,31 +82,17 @@ impl Context {
     /// `len` signals for use within this process. It needs [`Capabilities::SIGNALS`].
     pub fn signals<T: Word>(&self, len: usize) -> Result<Signals<T>> {
         self.device().require(Capabilities::SIGNALS)?;
-        let memory = Arc::new(Pinned::new(self, byte_size::<T>(len)?.max(size_of::<T>()))?);
-        Ok(Signals::new(self, memory.device, Some(memory.host), len, memory))
+        Ok(Signals::new(Allocation::pinned(self, byte_size::<T>(len)?.max(size_of::<T>()))?, len))
     }
 }
 
 impl<T: Word> Signals<T> {
-    /// `memory` keeps `len` aligned words at `address` alive.
-    pub(crate) fn new(
-        context: &Context,
-        address: Address,
-        host: Option<Address>,
-        len: usize,
-        memory: Arc<dyn Send + Sync>,
-    ) -> Self {
-        Self {
-            words: Arc::new(Words {
-                address,
-                host,
-                memory,
-                stream: OnceLock::new(),
-                context: context.clone(),
-            }),
-            len,
-            word: PhantomData,
-        }
+    /// `memory` is `len` aligned words.
+    pub(crate) fn new(memory: Arc<Allocation>, len: usize) -> Self {
+        let (address, context) = (memory.address, memory.context.clone());
+        let host = (memory.kind == MemoryKind::Pinned).then(|| memory.host_address(address));
+        let words = Arc::new(Words { address, host, memory, stream: OnceLock::new(), context });
+        Self { words, len, word: PhantomData }
     }
 
     /// How many there are.
@@ -171,12 +157,10 @@ impl<T: Word> Signals<T> {
 
     /// Word `index` as it is now. It waits for no stream.
     pub fn load(&self, index: usize) -> Result<T> {
-        let (Words { address, host, memory, context, .. }, offset) =
-            (&*self.words, self.offset(index)?);
+        let (Words { host, memory, context, .. }, offset) = (&*self.words, self.offset(index)?);
         context.native().check()?;
         let Some(word) = host.map(|host| host + offset) else {
-            let word =
-                Buffer::<T>::new(Allocation::over(context, address + offset, 0, memory.clone()), 1);
+            let word = Buffer::<T>::new(memory.part(offset as usize, size_of::<T>()), 1);
             return Ok(self.words.stream()?.download(&word)?[0]);
         };
         // SAFETY: the word is live and aligned, and the host touches it only atomically.
@@ -222,9 +206,6 @@ impl Stream {
             return Ok(());
         }
         let waits = steps.iter().any(|step| step.action != SignalAction::Write);
-        if waits {
-            context.note_open_ended_wait();
-        }
         // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
         self.timeline()?
             .submit_untracked(waits, |driver, stream| unsafe { driver.signal(stream, &steps) })
@@ -233,7 +214,9 @@ impl Stream {
 
 impl Drop for Words {
     fn drop(&mut self) {
-        self.context.retire_after_all(0, self.memory.clone());
+        if process::is_live() {
+            self.memory.tracker().keep_until(self.context.streams().pending());
+        }
     }
 }
 

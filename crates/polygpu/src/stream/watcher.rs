@@ -1,114 +1,129 @@
 //! The thread that wakes futures.
 //!
-//! It sleeps, and polls their events. A blocking wait would take a thread for each stream, and the
-//! drivers' host callbacks do not run after a fault.
+//! It sleeps, and polls their fences. A blocking wait would take a thread for each stream, and the
+//! drivers' host callbacks do not run after a fault. A stream's fences fire in order, so a round
+//! asks about one for each stream, however many futures wait.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::Event;
-use crate::order::{Mark, Timeline};
-use crate::sync::lock;
+use crate::order::{Fence, Timeline, pause_after};
+use crate::sync::{lock, wait_timeout};
 use crate::{Error, Result, process};
 
-/// A future is woken late by at most an eighth of its wait, within these bounds.
-const MIN_PAUSE: Duration = Duration::from_micros(20);
-const MAX_PAUSE: Duration = Duration::from_millis(1);
 /// The thread ends after this long with nothing to watch.
 const LINGER: Duration = Duration::from_secs(5);
 
-struct Entry {
-    key: u64,
+/// A fence's number, and one that tells its futures apart.
+type Key = (u64, u64);
+
+struct Watched {
     timeline: Arc<Timeline>,
-    mark: Arc<Mark>,
-    waker: Waker,
-    since: Instant,
+    futures: BTreeMap<Key, (Arc<Fence>, Waker)>,
 }
 
+#[derive(Default)]
 struct State {
-    /// By rising key.
-    entries: VecDeque<Entry>,
+    /// By the stream's id. None is without futures.
+    streams: HashMap<usize, Watched>,
     next_key: u64,
-    running: bool,
+    /// When the latest wait began. The next round comes soon enough for that one.
+    youngest: Option<Instant>,
+    is_running: bool,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { entries: VecDeque::new(), next_key: 0, running: false });
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static ADDED: Condvar = Condvar::new();
 
 /// Wakes a task when an event is done or fails, unless it is dropped first.
 #[derive(Debug)]
-pub(super) struct Watch(u64);
+pub(super) struct Watch {
+    stream: usize,
+    key: Key,
+}
 
 impl Watch {
     pub fn new(event: &Event, waker: Waker, since: Instant) -> Result<Self> {
         let mut state = lock(&STATE);
-        if !state.running {
+        if !state.is_running {
             let thread = std::thread::Builder::new().name("polygpu-watcher".into());
             thread.spawn(watch).map_err(|error| Error::io("start a thread", error))?;
-            state.running = true;
+            state.is_running = true;
         }
-        let key = state.next_key;
         state.next_key += 1;
-        let (timeline, mark) = (event.timeline.clone(), event.mark.clone());
-        state.entries.push_back(Entry { key, timeline, mark, waker, since });
-        ADDED.notify_one();
-        Ok(Self(key))
+        state.youngest = state.youngest.max(Some(since));
+        let (stream, key) = (event.timeline.progress().id(), (event.fence.number, state.next_key));
+        let watched = (state.streams.entry(stream)).or_insert_with(|| Watched {
+            timeline: event.timeline.clone(),
+            futures: BTreeMap::new(),
+        });
+        watched.futures.insert(key, (event.fence.clone(), waker));
+        if watched.futures.first_key_value().is_some_and(|(first, _)| *first == key) {
+            ADDED.notify_one();
+        }
+        Ok(Self { stream, key })
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         if process::is_live() {
-            let mut state = lock(&STATE);
-            let index = state.entries.binary_search_by_key(&self.0, |entry| entry.key);
-            let _entry = index.map(|index| state.entries.remove(index));
-            // Dropping a waker can run anything, so that comes after the lock.
-            drop(state);
+            take(self.stream, |futures| futures.remove(&self.key));
         }
     }
 }
 
-impl State {
-    fn take_ready(&mut self) -> Vec<Waker> {
-        // Once one mark of a stream is pending, its later ones need no query.
-        let mut pending = Vec::<(*const Timeline, u64)>::new();
-        let mut ready = Vec::new();
-        self.entries.retain_mut(|entry| {
-            let (timeline, sequence) = (Arc::as_ptr(&entry.timeline), entry.mark.sequence);
-            if pending.iter().any(|&(known, from)| known == timeline && from < sequence) {
-                return true;
-            }
-            let is_pending = matches!(entry.timeline.poll_mark(&entry.mark), Ok(false));
-            if is_pending {
-                pending.push((timeline, sequence));
-            } else {
-                ready.push(std::mem::replace(&mut entry.waker, Waker::noop().clone()));
-            }
-            is_pending
-        });
-        ready
-    }
+/// Takes futures of one stream out. The caller drops them, since dropping a waker can run anything.
+fn take<T>(
+    stream: usize,
+    take: impl FnOnce(&mut BTreeMap<Key, (Arc<Fence>, Waker)>) -> T,
+) -> Option<T> {
+    let mut state = lock(&STATE);
+    let futures = &mut state.streams.get_mut(&stream)?.futures;
+    let taken = take(futures);
+    let _unwatched = futures.is_empty().then(|| state.streams.remove(&stream));
+    drop(state);
+    Some(taken)
 }
 
-fn watch() {
-    loop {
-        let ready = lock(&STATE).take_ready();
-        for waker in ready {
+/// Wakes the futures of each stream's earliest fence, if it has fired. Says whether any had.
+fn wake_ready() -> bool {
+    let earliest = |watched: &Watched| {
+        let (fence, _) = watched.futures.values().next()?;
+        Some((watched.timeline.clone(), fence.clone()))
+    };
+    let mut asked: Vec<_> = lock(&STATE).streams.values().filter_map(earliest).collect();
+    // After a failure the future asks too, and gets the error itself.
+    asked.retain(|(timeline, fence)| timeline.has_fired(fence).unwrap_or(true));
+    for (timeline, fence) in &asked {
+        let ready = take(timeline.progress().id(), |futures| {
+            let later = futures.split_off(&(fence.number + 1, 0));
+            std::mem::replace(futures, later)
+        });
+        for (_, waker) in ready.into_iter().flat_map(BTreeMap::into_values) {
             // One executor's panic must not strand the futures of all the others.
             let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
         }
-        let state = lock(&STATE);
-        let youngest = state.entries.iter().map(|entry| entry.since).max();
-        let pause =
-            youngest.map_or(LINGER, |since| (since.elapsed() / 8).clamp(MIN_PAUSE, MAX_PAUSE));
-        let (mut state, slept) =
-            ADDED.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner);
-        if youngest.is_none() && slept.timed_out() && state.entries.is_empty() {
-            state.running = false;
-            return;
-        }
+    }
+    !asked.is_empty()
+}
+
+fn watch() {
+    let mut idle_since = Instant::now();
+    loop {
+        while wake_ready() {}
+        let mut state = lock(&STATE);
+        let pause = match state.youngest.filter(|_| !state.streams.is_empty()) {
+            Some(since) => {
+                idle_since = Instant::now();
+                pause_after(since.elapsed())
+            }
+            None if idle_since.elapsed() < LINGER => LINGER,
+            None => return state.is_running = false,
+        };
+        drop(wait_timeout(&ADDED, state, Some(pause)));
     }
 }

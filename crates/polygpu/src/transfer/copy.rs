@@ -1,12 +1,11 @@
 //! Copies between buffers.
 
-use std::sync::Arc;
-
 use bytemuck::Pod;
 
 use super::same_length;
 use crate::backend::{DriverContext, Place, Rectangle, StreamHandle};
 use crate::memory::Region;
+use crate::order::{Lease, Patience, Purpose};
 use crate::{AsView, AsViewMut, Error, Result, Stream};
 
 /// The shape of a [`Stream::copy_2d`], in elements.
@@ -14,7 +13,7 @@ use crate::{AsView, AsViewMut, Error, Result, Stream};
 /// A pitch is the distance from the start of one row to the start of the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Copy2d(Rectangle);
+pub struct Copy2d(pub(super) Rectangle);
 
 impl Copy2d {
     /// `rows` rows of `width` elements, packed on both sides.
@@ -116,7 +115,7 @@ impl Stream {
         self.admit([source.access, target.access])?;
         let Some(shape) = shape else { return Ok(()) };
         let (from, to) = (source.place(), target.place());
-        let mut rows = (0..shape.rows).map(|row| {
+        let rows = (0..shape.rows).map(|row| {
             (to.offset(row * shape.target_pitch), from.offset(row * shape.source_pitch))
         });
         let enqueue = |driver: &dyn DriverContext, stream| {
@@ -133,34 +132,30 @@ impl Stream {
         match (from, to) {
             (Place::Pinned(_), Place::Pinned(_)) => {
                 self.timeline()?;
-                let is_one = Arc::ptr_eq(source.access.allocation, target.access.allocation);
-                let _holds = (target.hold()?, (!is_one).then(|| source.hold()).transpose()?);
-                let host = |place: Place| crate::backend::pointer::<u8>(place.address());
-                // SAFETY: as above, and the holds give both regions to this thread.
-                rows.by_ref().for_each(|(to, from)| unsafe {
-                    host(to).copy_from_nonoverlapping(host(from), shape.width)
-                });
-                Ok(())
+                copy_on_host(source, target, shape)
             }
             (Place::Pinned(_), _) | (_, Place::Pinned(_)) if self.lane().is_none() => {
-                self.submit_marked(source, target, enqueue)
+                self.submit_fenced(source, target, enqueue)
             }
             _ => self.submit([source.access, target.access], enqueue).map(drop),
         }
     }
 
-    /// Queues a slow copy with an event on each side, so that neither those who wait for the
+    /// Queues a slow copy with a fence on each side, so that neither those who wait for the
     /// work before it nor those who wait for it need wait for more.
-    pub(super) fn submit_marked(
+    pub(super) fn submit_fenced(
         &self,
         source: Region<'_>,
         target: Region<'_>,
-        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+        enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
         let timeline = self.timeline()?;
-        timeline.mark()?;
-        timeline.submit([source.access, target.access], enqueue)?;
-        timeline.mark()
+        timeline.fence_latest()?;
+        self.submit_admitted(
+            [source.access.tracked(), target.access.tracked()].into_iter(),
+            enqueue,
+        )?;
+        timeline.fence_latest()
     }
 
     /// Queues a copy that is not empty, and not between two pinned regions.
@@ -171,4 +166,25 @@ impl Stream {
         };
         self.submit([source.access, target.access], enqueue).map(drop)
     }
+}
+
+/// Copies between two pinned regions on this thread, after their other uses.
+pub(super) fn copy_on_host(source: Region<'_>, target: Region<'_>, shape: Rectangle) -> Result<()> {
+    // Waiting first, with no lease, holds nobody up who would end the wait.
+    for region in [source, target] {
+        region.lease(Purpose::Copy, Patience::Endless)?;
+    }
+    let uses = [source.access.tracked(), target.access.tracked()].into_iter();
+    let (_leases, earlier) = Lease::take_all(uses, Purpose::Copy)?;
+    earlier.wait(Patience::Endless)?;
+    let (from, to) = (source.host_start::<u8>(), target.host_start::<u8>());
+    for row in 0..shape.rows {
+        // SAFETY: every row is within its region, a written one overlaps no other, and the leases
+        // give both regions to this thread.
+        unsafe {
+            let (from, to) = (from.add(row * shape.source_pitch), to.add(row * shape.target_pitch));
+            to.copy_from_nonoverlapping(from, shape.width);
+        }
+    }
+    Ok(())
 }

@@ -3,9 +3,13 @@
 use bytemuck::Pod;
 
 use crate::AsViewMut;
-use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern};
+use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern, Place};
 use crate::memory::Region;
 use crate::{Result, Stream};
+
+/// A fill of pinned memory repeats a run of at least this size, in at most so many copies.
+const MIN_RUN_BYTES: usize = 4 << 20;
+const MAX_COPIES: usize = 64;
 
 /// The pattern, and its width, that the drivers' own fills can repeat to make `element`s at `address`.
 fn native_pattern(element: &[u8], address: Address) -> Option<(Pattern, usize)> {
@@ -41,9 +45,14 @@ impl Stream {
             });
             return filled.map(drop);
         }
+        if let Place::Pinned(_) = target.place() {
+            return self.fill_through_device(target, element);
+        }
         // Upload a first run of elements, and double it on the device until it is long enough.
         let run = element.repeat((PROMPT_UPLOAD_BYTES.min(target.bytes) / element.len()).max(1));
-        self.upload_bytes(&run, target.part(0, run.len()))?;
+        for (index, piece) in run.chunks(PROMPT_UPLOAD_BYTES).enumerate() {
+            self.upload_bytes(piece, target.part(index * PROMPT_UPLOAD_BYTES, piece.len()))?;
+        }
         let mut filled = run.len();
         while filled < target.bytes {
             let step = filled.min(target.bytes - filled);
@@ -51,5 +60,17 @@ impl Stream {
             filled += step;
         }
         Ok(())
+    }
+
+    /// The drivers make a copy within pinned memory on the calling thread, after a wait. So the
+    /// elements are repeated in device memory, and copied from there.
+    fn fill_through_device(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
+        let bytes = (target.bytes / MAX_COPIES).max(MIN_RUN_BYTES).next_multiple_of(element.len());
+        let mut run = self.alloc::<u8>(bytes.min(target.bytes))?;
+        self.fill_bytes(run.as_view_mut().region(), element)?;
+        (0..target.bytes).step_by(run.len()).try_for_each(|offset| {
+            let bytes = run.len().min(target.bytes - offset);
+            self.copy_bytes(run.slice(..bytes)?.region(false), target.part(offset, bytes))
+        })
     }
 }

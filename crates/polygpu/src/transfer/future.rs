@@ -8,8 +8,9 @@ use bytemuck::Pod;
 
 use super::ordinary::{empty_vec, filled_vec};
 use super::pipeline::Direction;
-use crate::backend::{MemoryKind, Place};
-use crate::memory::{Allocation, Region};
+use crate::alloc::Pool;
+use crate::backend::Place;
+use crate::memory::Region;
 use crate::sync::lock;
 use crate::{AsView, Error, Result, Stream};
 
@@ -41,11 +42,11 @@ impl Stream {
         }
         if region.bytes < Direction::Download.parallel_bytes()
             && matches!(region.place(), Place::Device(_))
-            && let Ok(bounce) = Allocation::cached(self, MemoryKind::Pinned, region.bytes)
+            && let Ok(bounce) = self.allocation(Pool::Staging, region.bytes)
         {
             self.enqueue_copy(region, Region::whole(&bounce, region.bytes, true))?;
             self.await?;
-            let bounced = crate::backend::pointer(bounce.address);
+            let bounced = crate::backend::pointer(bounce.host_address(bounce.address));
             // SAFETY: the copy has filled the block, which is as long as the vector and is ours.
             return unsafe {
                 filled_vec(len, |target| {

@@ -12,6 +12,7 @@ mod pipeline;
 
 pub use copy::Copy2d;
 pub use options::TransferOptions;
+pub(crate) use ordinary::DriverStaging;
 pub(crate) use pipeline::Pipeline;
 
 use crate::{Error, Result};

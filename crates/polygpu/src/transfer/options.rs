@@ -8,7 +8,7 @@ use crate::{Error, Result, env};
 #[must_use]
 pub struct TransferOptions {
     pub(super) threads: Option<usize>,
-    pub(super) staging_bytes: usize,
+    pub(crate) staging_bytes: usize,
 }
 
 impl Default for TransferOptions {

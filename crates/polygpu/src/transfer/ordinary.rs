@@ -1,18 +1,46 @@
 //! Uploads from and downloads to ordinary memory, and the choice of their route.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
 use super::pipeline::{Direction, Transfer};
 use super::same_length;
-use crate::backend::{DriverContext, MemoryKind, PROMPT_UPLOAD_BYTES, Place, address, pointer};
-use crate::memory::{Allocation, Region, advise_huge_pages};
-use crate::order::Access;
-use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, HostWrite, Result, Stream};
+use crate::alloc::{Effort, Pool, Reuse, advise_huge_pages};
+use crate::backend::{DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
+use crate::memory::{Access, Allocation, Region};
+use crate::order::{Lease, Patience, Progress, Purpose};
+use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
 
 /// Up to this size, a download through a pinned block of our own beats the driver's staging.
 const BOUNCED_BYTES: usize = 256 << 10;
+
+/// How much of the driver's own staging memory one stream's unfinished uploads hold.
+///
+/// That route is the quickest for a small upload, but CUDA has only about 4 MiB of it, and blocks
+/// the caller once that is full. Threads that share a stream may miscount a little, which the
+/// margin covers.
+#[derive(Default)]
+pub(crate) struct DriverStaging {
+    bytes: AtomicUsize,
+    /// The last upload that went that way.
+    latest: AtomicU64,
+}
+
+impl DriverStaging {
+    const BUDGET: usize = 512 << 10;
+
+    /// Counts `bytes` in, if they fit.
+    fn admits(&self, stream: &Progress, bytes: usize) -> bool {
+        let is_drained = stream.has_finished(self.latest.load(Relaxed));
+        let held = bytes + if is_drained { 0 } else { self.bytes.load(Relaxed) };
+        if held <= Self::BUDGET {
+            self.bytes.store(held, Relaxed);
+        }
+        held <= Self::BUDGET
+    }
+}
 
 /// A vector with room for `len` elements.
 pub(super) fn empty_vec<T>(len: usize) -> Result<Vec<T>> {
@@ -55,8 +83,7 @@ impl Stream {
 
     /// Copies `source` over `target`, which has the same length.
     ///
-    /// `source` is finished with when the call returns. Up to 64 KiB it is only queued, except on
-    /// a GPU that shares the host's page tables, such as Grace Hopper. A larger
+    /// `source` is finished with when the call returns. Up to 64 KiB it is only queued. A larger
     /// one may wait for the stream, and from 12 MiB on is copied by [several threads](crate::TransferOptions).
     pub fn upload_into<T: Pod>(
         &self,
@@ -99,48 +126,72 @@ impl Stream {
             return Ok(());
         }
         if self.lane().is_some() {
-            return self.capture_upload(source, target);
+            return self.enqueue_copy_of(source, target);
         }
-        if let Place::Pinned(host) = target.place() {
-            // SAFETY: the hold gives this thread the region, so `source` is not in it.
-            return target.hold().map(|_hold| unsafe {
-                pointer::<u8>(host).copy_from_nonoverlapping(source.as_ptr(), source.len())
-            });
+        if let Place::Pinned(_) = target.place() {
+            return self.upload_to_pinned(source, target);
         }
         // SAFETY: the region is as long as `source`, and the access keeps it alive.
         let upload = |driver: &dyn DriverContext, stream| unsafe {
             driver.upload(stream, target.address, source)
         };
-        if source.len() <= PROMPT_UPLOAD_BYTES
-            && !self.context().device().info().reads_host_in_place
-        {
-            return self.submit([target.access], upload).map(drop);
+        if source.len() <= PROMPT_UPLOAD_BYTES {
+            let staging = self.driver_staging();
+            if self.context().device().info().reads_host_in_place
+                || !staging.admits(self.home().progress(), source.len())
+            {
+                return self.enqueue_copy_of(source, target);
+            }
+            return self
+                .submit([target.access], upload)
+                .map(|it| staging.latest.store(it, Relaxed));
         }
-        // This may wait for the stream, so it runs outside the lock: between an empty operation
-        // that orders it, and one that stands for it.
-        let _copying = target.access.allocation.begin_copy()?;
-        self.order(target.access)?;
         let transfer = Transfer {
             direction: Direction::Upload,
             host: address(source.as_ptr()),
             device: target.address,
             bytes: source.len(),
         };
+        let is_parallel = self.is_for_pipeline(transfer);
+        let _lease = self.begin_blocking_copy(target.access, is_parallel)?;
         // SAFETY: both ranges are borrowed, and an upload only reads the host's.
-        if unsafe { self.try_pipeline(transfer) }? {
+        if is_parallel && unsafe { self.run_pipeline(transfer) }? {
             return Ok(());
         }
-        let uploaded =
-            self.context().native().call(|driver| upload(driver, self.timeline()?.handle()));
+        let uploaded = self.context().native().call(|driver| upload(driver, self.home().handle()));
+        // The driver returns before the last of it has arrived, so an operation has to stand for it.
         uploaded.and(self.order(target.access).map(drop))
     }
 
-    /// Keeps `source` in pinned memory of the graph's own, which each replay copies from.
-    fn capture_upload(&self, source: &[u8], target: Region<'_>) -> Result<()> {
-        let kept = Allocation::cached(self, MemoryKind::Pinned, source.len())?;
-        let writable = Region::whole(&kept, source.len(), true);
-        HostWrite::new(writable, source.len())?.copy_from_slice(source);
-        self.copy_bytes(Region::whole(&kept, source.len(), false), target)
+    /// Queues a copy from pinned memory of polygpu's own, which a graph keeps for its replays.
+    fn enqueue_copy_of(&self, source: &[u8], target: Region<'_>) -> Result<()> {
+        let kept = Allocation::cached(self.context(), Pool::Staging, source.len(), Reuse::Clean)?;
+        let kept = Region::whole(&kept, source.len(), false);
+        // SAFETY: the memory is that long, is ours alone, and no queued work uses it.
+        unsafe { kept.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len()) };
+        match target.place() {
+            Place::Device(_) => self.enqueue_copy(kept, target),
+            // The drivers would make a copy within pinned memory on this thread, after a wait.
+            Place::Pinned(_) => {
+                let mut passing = self.alloc::<u8>(source.len())?;
+                self.enqueue_copy(kept, passing.as_view_mut().region())?;
+                self.copy_bytes(passing.as_view().region(false), target)
+            }
+        }
+    }
+
+    fn upload_to_pinned(&self, source: &[u8], target: Region<'_>) -> Result<()> {
+        let is_small = source.len() <= PROMPT_UPLOAD_BYTES;
+        match target.lease(Purpose::Copy, if is_small { Patience::None } else { Patience::Endless })
+        {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                self.enqueue_copy_of(source, target)
+            }
+            // SAFETY: the lease gives this thread the region, so `source` is not in it.
+            lease => lease.map(|_lease| unsafe {
+                target.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len())
+            }),
+        }
     }
 
     /// Fills `target`, which is as long as `source`.
@@ -149,43 +200,69 @@ impl Stream {
         source: Region<'_>,
         target: &mut [MaybeUninit<u8>],
     ) -> Result<()> {
-        let timeline = self.timeline()?;
+        self.timeline()?;
         self.admit([source.access])?;
-        let bytes = target.len();
-        if bytes == 0 {
-            return Ok(());
+        if !target.is_empty() {
+            self.download_admitted(source, target)?;
+            self.context().tidy(Effort::Little);
         }
+        Ok(())
+    }
+
+    fn download_admitted(&self, source: Region<'_>, target: &mut [MaybeUninit<u8>]) -> Result<()> {
+        let (timeline, bytes) = (self.home(), target.len());
         // SAFETY: each caller passes `bytes` of pinned memory that nothing writes meanwhile.
         let mut take_from =
             |host| unsafe { target.as_mut_ptr().copy_from_nonoverlapping(pointer(host), bytes) };
         if let Place::Pinned(host) = source.place() {
-            return self.synchronize().and_then(|()| source.hold()).map(|_hold| take_from(host));
+            timeline.synchronize(Patience::Endless)?;
+            return source.lease(Purpose::Copy, Patience::Endless).map(|_lease| take_from(host));
         }
         if bytes <= BOUNCED_BYTES
-            && let Ok(bounce) = Allocation::cached(self, MemoryKind::Pinned, bytes)
+            && let Ok(bounce) = self.allocation(Pool::Staging, bytes)
         {
             self.enqueue_copy(source, Region::whole(&bounce, bytes, true))?;
-            return self.synchronize().map(|()| take_from(bounce.address));
+            timeline.synchronize(Patience::Endless)?;
+            take_from(bounce.host_address(bounce.address));
+            return Ok(());
         }
-        let _copying = source.access.allocation.begin_copy()?;
-        let ordered = self.order(source.access)?;
         let transfer = Transfer {
             direction: Direction::Download,
             host: address(target.as_mut_ptr()),
             device: source.address,
             bytes,
         };
+        let _lease = self.begin_blocking_copy(source.access, true)?;
+        let ordered = timeline.submitted();
         // SAFETY: both ranges are borrowed until the copy has finished, the host's exclusively.
         unsafe {
-            if !self.try_pipeline(transfer)? {
-                self.context()
-                    .native()
-                    .call(|driver| driver.download(timeline.handle(), target, source.address))?;
+            if !(self.is_for_pipeline(transfer) && self.run_pipeline(transfer)?) {
+                let native = self.context().native();
+                native.call(|driver| driver.download(timeline.handle(), target, source.address))?;
             }
         }
-        timeline.note_finished(ordered);
-        self.context().tidy();
+        timeline.progress().note_finished(ordered);
         Ok(())
+    }
+
+    /// Readies the stream for a copy that may block, and so runs outside the stream's lock: takes
+    /// a lease, and puts the stream behind the conflicting work.
+    ///
+    /// A copy that `will_wait` for the stream does most of that before it takes the lease. It then
+    /// holds nobody up who would end the wait.
+    fn begin_blocking_copy<'a>(&self, access: Access<'a>, will_wait: bool) -> Result<Lease<'a>> {
+        self.context().native().check()?;
+        let timeline = self.home();
+        if will_wait {
+            let before = timeline.submitted();
+            // With a fence and a wait in between, the empty operation's number is not the next.
+            let had_to_wait = self.order(access)? > before + 1;
+            if had_to_wait || !timeline.progress().has_finished(before) {
+                timeline.synchronize(Patience::Endless)?;
+            }
+        }
+        let lease = Lease::take_for_stream(access.tracked(), Purpose::Copy)?;
+        self.order(access).map(|_| lease)
     }
 
     /// Queues an empty operation with this access.
@@ -193,24 +270,24 @@ impl Stream {
         self.submit([access], |_, _| Ok(()))
     }
 
-    /// Makes the copy in parallel once the stream is idle, and says so, if that is the best route.
-    ///
-    /// # Safety
-    /// As for `Pipeline::run`.
-    unsafe fn try_pipeline(&self, transfer: Transfer) -> Result<bool> {
-        let context = self.context();
-        // Memory that is pinned throughout needs no staging.
+    /// Whether it is large, and needs staging. Memory that is pinned throughout does not.
+    fn is_for_pipeline(&self, transfer: Transfer) -> bool {
         let is_pinned = || {
-            let known = context.pointer_info(transfer.host).ok().flatten();
+            let known = self.context().pointer_info(transfer.host).ok().flatten();
             known.is_some_and(|known| {
                 known.range.contains(&(transfer.host + transfer.bytes as u64 - 1))
             })
         };
-        if transfer.bytes < transfer.direction.parallel_bytes() || is_pinned() {
-            return Ok(false);
-        }
-        self.timeline()?.synchronize()?;
+        transfer.bytes >= transfer.direction.parallel_bytes() && !is_pinned()
+    }
+
+    /// Makes the copy in parallel once the stream is idle, unless the driver's route is better.
+    ///
+    /// # Safety
+    /// As for `Pipeline::run`.
+    unsafe fn run_pipeline(&self, transfer: Transfer) -> Result<bool> {
+        self.home().synchronize(Patience::Endless)?;
         // SAFETY: as the caller promises.
-        unsafe { context.pipeline().run(context, transfer) }
+        unsafe { self.context().pipeline().run(self.context(), transfer) }
     }
 }

@@ -2,10 +2,12 @@
 
 use bytemuck::Pod;
 
+use super::copy::copy_on_host;
 use super::same_length;
 use crate::backend::{Place, pointer};
 use crate::memory::Region;
-use crate::{AsView, AsViewMut, Context, Result, Stream};
+use crate::order::{Patience, Purpose};
+use crate::{AsView, AsViewMut, Context, Copy2d, Result, Stream};
 
 /// How much passes through the host at a time.
 const RELAY_BYTES: usize = 64 << 20;
@@ -40,7 +42,7 @@ impl Stream {
                     (to.native().handle(), target.address),
                 );
                 // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
-                self.submit_marked(source, target, |driver, stream| unsafe {
+                self.submit_fenced(source, target, |driver, stream| unsafe {
                     driver.copy_peer(stream, to, from, source.bytes)
                 })
             }
@@ -57,8 +59,11 @@ impl Stream {
 
 fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> Result<()> {
     if let Place::Pinned(host) = source.place() {
-        let _hold = source.hold()?;
-        // SAFETY: the hold keeps writers off the region.
+        if let Place::Pinned(_) = target.place() {
+            return copy_on_host(source, target, Copy2d::new(source.bytes, 1).0);
+        }
+        let _lease = source.lease(Purpose::Copy, Patience::Endless)?;
+        // SAFETY: the lease keeps writers off the region.
         return up.upload_bytes(
             unsafe { std::slice::from_raw_parts(pointer(host), source.bytes) },
             target,

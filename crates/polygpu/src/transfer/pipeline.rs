@@ -10,14 +10,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::crew::Crew;
 use super::{TransferOptions, cpu};
+use crate::alloc::{Pool, Reuse};
 use crate::backend::{Address, EventKind, Place, Priority, StreamHandle};
-use crate::memory::Pinned;
+use crate::memory::Allocation;
 use crate::order::{Native, PooledEvent};
-use crate::sync::{lock, try_lock};
+use crate::sync::lock;
 use crate::{Context, Result};
 
-/// From this on, waiting for another thread's copy beats leaving this one to the driver.
-const WORTH_WAITING_BYTES: usize = 32 << 20;
 /// With smaller chunks, the driver's calls set the pace.
 const MIN_CHUNK_BYTES: usize = 512 << 10;
 /// With less staging memory than two of these a thread, fewer threads copy.
@@ -52,20 +51,20 @@ pub(super) struct Transfer {
     pub bytes: usize,
 }
 
-/// A context's threads and staging memory. They start on first need.
-pub(crate) struct Pipeline(Mutex<(TransferOptions, Option<Engine>)>);
+/// A context's threads for large copies. They start on first need.
+pub(crate) struct Pipeline(Mutex<(TransferOptions, Option<Arc<Engine>>)>);
 
 struct Engine {
     crew: Crew,
     slot_bytes: usize,
-    /// One for each seat, made by its first occupant.
-    lanes: Vec<Mutex<Option<Lane>>>,
     /// One keeps the link as busy as several, and its calls contend less.
-    stream: Option<PrivateStream>,
+    stream: PrivateStream,
 }
 
-struct Lane {
-    slots: Pinned,
+/// One thread's two slots, and for each an event behind its copy.
+struct Slots {
+    memory: Arc<Allocation>,
+    bytes: usize,
     events: [PooledEvent; 2],
 }
 
@@ -83,9 +82,9 @@ impl Pipeline {
         Self(Mutex::new((options, None)))
     }
 
-    /// Ends the threads and frees the staging memory, unless a copy is using them.
+    /// Ends the threads, once no copy is using them.
     pub fn stop(&self) {
-        drop(try_lock(&self.0).and_then(|mut state| state.1.take()));
+        let _engine = lock(&self.0).1.take();
     }
 
     /// Copies, and returns when that is done. Returns `false` instead if the driver's own
@@ -94,18 +93,14 @@ impl Pipeline {
     /// # Safety
     /// Both ranges are live, and the host's is this copy's alone.
     pub(super) unsafe fn run(&self, context: &Context, transfer: Transfer) -> Result<bool> {
-        let mut state = if transfer.bytes < WORTH_WAITING_BYTES {
-            try_lock(&self.0)
-        } else {
-            Some(lock(&self.0))
-        };
-        let Some((options, engine)) = state.as_deref_mut() else { return Ok(false) };
-        let engine = match engine {
-            Some(engine) => engine,
-            None => engine.insert(Engine::new(context, options)?),
-        };
+        let mut state = lock(&self.0);
+        if state.1.is_none() {
+            state.1 = Engine::new(context, &state.0)?.map(Arc::new);
+        }
+        let engine = state.1.clone();
+        drop(state);
         // SAFETY: as the caller promises.
-        unsafe { engine.run(context, transfer) }
+        engine.map_or(Ok(false), |engine| unsafe { engine.run(context, transfer) })
     }
 }
 
@@ -116,56 +111,58 @@ impl Context {
     pub fn set_transfer_options(&self, options: &TransferOptions) -> Result<()> {
         self.native().check()?;
         options.validate()?;
-        *lock(&self.pipeline().0) = (options.clone(), None);
+        let _earlier = std::mem::replace(&mut *lock(&self.pipeline().0), (options.clone(), None));
+        self.stock().set_staging_bytes(options.staging_bytes);
         Ok(())
     }
 }
 
 impl Engine {
-    fn new(context: &Context, options: &TransferOptions) -> Result<Self> {
-        let cores = || {
-            std::thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_MAX_THREADS)
+    /// `None` if the options leave it only one thread.
+    fn new(context: &Context, options: &TransferOptions) -> Result<Option<Self>> {
+        let usual = || match context.device().info().is_cpu {
+            true => 1,
+            false => std::thread::available_parallelism()
+                .map_or(1, NonZero::get)
+                .min(DEFAULT_MAX_THREADS),
         };
-        let threads = options
-            .threads
-            .unwrap_or_else(|| if context.device().info().is_cpu { 1 } else { cores() });
-        let threads = Some(threads.min(options.staging_bytes / (2 * MIN_SLOT_BYTES)))
-            .filter(|&threads| threads > 1);
-        let mut engine =
-            Self { crew: Crew::default(), slot_bytes: 0, lanes: Vec::new(), stream: None };
-        if let Some(threads) = threads {
-            engine.slot_bytes =
-                (1 << (options.staging_bytes / (2 * threads)).ilog2()).min(MAX_CHUNK_BYTES);
-            engine.lanes.resize_with(threads, Mutex::default);
-            let handle = context.native().call(|driver| driver.create_stream(Priority::Normal))?;
-            engine.stream = Some(PrivateStream(context.native().clone(), handle));
+        let threads =
+            options.threads.unwrap_or_else(usual).min(options.staging_bytes / (2 * MIN_SLOT_BYTES));
+        if threads < 2 {
+            return Ok(None);
         }
-        Ok(engine)
+        // HIP spreads the streams of one priority over four hardware queues. At the usual priority
+        // this one could land behind a stream that waits for a signal.
+        let handle = context.native().call(|driver| driver.create_stream(Priority::High))?;
+        Ok(Some(Self {
+            crew: Crew::new(threads),
+            slot_bytes: (1 << (options.staging_bytes / (2 * threads)).ilog2()).min(MAX_CHUNK_BYTES),
+            stream: PrivateStream(context.native().clone(), handle),
+        }))
     }
 
     /// # Safety
     /// As for [`Pipeline::run`].
-    unsafe fn run(&mut self, context: &Context, transfer: Transfer) -> Result<bool> {
-        let Some(PrivateStream(_, stream)) = self.stream else { return Ok(false) };
+    unsafe fn run(&self, context: &Context, transfer: Transfer) -> Result<bool> {
+        let (stream, _busy) = (self.stream.1, context.streams().busy());
         // Two chunks a thread or more, so that staging and the device's copying overlap.
-        let share = (transfer.bytes / (2 * self.lanes.len())).max(1);
+        let share = (transfer.bytes / (2 * self.crew.seats())).max(1);
         let chunks =
             Chunks::new(transfer, (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes));
         let failure = OnceLock::new();
-        self.crew.run(self.lanes.len().min(transfer.bytes / chunks.size), &|seat| {
-            let mut lane = lock(&self.lanes[seat]);
-            if lane.is_none() {
-                // A thread that gets no pinned memory leaves the work to the others.
-                *lane = Lane::new(context, self.slot_bytes).ok();
-            }
-            let Some(lane) = &*lane else { return };
-            // SAFETY: the chunks are disjoint parts of the caller's ranges, and the lane is ours.
-            if let Err(error) = unsafe { lane.work(context.native(), stream, &chunks) } {
-                chunks.cancel();
-                failure.get_or_init(|| error);
-                // SAFETY: the stream is live. Its copies must not outlast the call.
-                context.native().release(|driver| unsafe { driver.synchronize_stream(stream) });
-            }
+        self.crew.run(transfer.bytes / chunks.size, &|must_stop| {
+            // A thread that gets no pinned memory leaves the work to the others.
+            let Ok(slots) = Slots::new(context, self.slot_bytes) else { return false };
+            // SAFETY: the chunks are disjoint parts of the caller's ranges, and the slots are ours.
+            unsafe { slots.work(context.native(), stream, &chunks, must_stop) }.unwrap_or_else(
+                |error| {
+                    chunks.cancel();
+                    failure.get_or_init(|| error);
+                    // SAFETY: the stream is live. Its copies must not outlast the call.
+                    context.native().release(|driver| unsafe { driver.synchronize_stream(stream) });
+                    false
+                },
+            )
         });
         failure.into_inner().map_or(Ok(chunks.next().is_none()), Err)
     }
@@ -200,21 +197,29 @@ impl Chunks {
     }
 }
 
-impl Lane {
-    fn new(context: &Context, slot_bytes: usize) -> Result<Self> {
+impl Slots {
+    fn new(context: &Context, bytes: usize) -> Result<Self> {
         let event = || context.native().event(EventKind::Ordering);
-        Ok(Self { events: [event()?, event()?], slots: Pinned::new(context, 2 * slot_bytes)? })
+        let memory = Allocation::cached(context, Pool::Staging, 2 * bytes, Reuse::Clean)?;
+        Ok(Self { memory, bytes, events: [event()?, event()?] })
     }
 
-    /// Copies chunks until none is left, and waits for its own.
+    /// Copies chunks until none is left or it `must_stop`, and waits for its own. It says which.
     ///
     /// # Safety
-    /// The stream and the chunks' ranges are live, and nothing else uses the lane.
-    unsafe fn work(&self, native: &Native, stream: StreamHandle, chunks: &Chunks) -> Result<()> {
+    /// The stream and the chunks' ranges are live.
+    unsafe fn work(
+        &self,
+        native: &Native,
+        stream: StreamHandle,
+        chunks: &Chunks,
+        must_stop: &dyn Fn() -> bool,
+    ) -> Result<bool> {
+        let mut is_stopped = false;
         let mut in_flight = [None::<Transfer>; 2];
         for index in [0, 1].into_iter().cycle() {
             let (slot, event) = (
-                self.slots.host + (index * self.slots.bytes / 2) as Address,
+                self.memory.host_address(self.memory.address) + (index * self.bytes) as Address,
                 self.events[index].handle,
             );
             // SAFETY: a chunk fits in a slot, and the CPU touches a slot only while no copy does.
@@ -225,7 +230,8 @@ impl Lane {
                         cpu::drain(chunk.host, slot, chunk.bytes);
                     }
                 }
-                in_flight[index] = chunks.next();
+                is_stopped = is_stopped || must_stop();
+                in_flight[index] = if is_stopped { None } else { chunks.next() };
                 let Some(chunk) = in_flight[index] else {
                     if in_flight[1 - index].is_none() { break } else { continue }
                 };
@@ -243,6 +249,6 @@ impl Lane {
                 })?;
             }
         }
-        Ok(())
+        Ok(is_stopped)
     }
 }

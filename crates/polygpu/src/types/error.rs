@@ -303,6 +303,11 @@ impl<T> Rejected<T> {
         Self { error, value }
     }
 
+    /// The same failure, with what was passed in wrapped.
+    pub(crate) fn map<U>(self, wrap: impl FnOnce(T) -> U) -> Rejected<U> {
+        Rejected { error: self.error, value: wrap(self.value) }
+    }
+
     /// Why the call failed.
     pub fn error(&self) -> &Error {
         &self.error

@@ -2,8 +2,29 @@
 //!
 //! No user code runs under polygpu's locks, so poisoning says nothing about the data, and `Drop`
 //! must not panic over it.
+//!
+//! `order` takes all its primitives from here, so that a model checker can put its own in their place.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::PoisonError;
+pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, atomic};
+pub(crate) use std::thread::{ThreadId, sleep};
+use std::time::Duration;
+
+pub(crate) fn current_thread() -> ThreadId {
+    std::thread::current().id()
+}
+
+/// Waits to be woken, or for `timeout` if there is one.
+pub(crate) fn wait_timeout<'a, T>(
+    condvar: &Condvar,
+    guard: MutexGuard<'a, T>,
+    timeout: Option<Duration>,
+) -> MutexGuard<'a, T> {
+    match timeout {
+        Some(it) => condvar.wait_timeout(guard, it).unwrap_or_else(PoisonError::into_inner).0,
+        None => condvar.wait(guard).unwrap_or_else(PoisonError::into_inner),
+    }
+}
 
 #[inline(always)]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -11,7 +32,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub(crate) fn wait_while<'a, T>(
-    condvar: &std::sync::Condvar,
+    condvar: &Condvar,
     guard: MutexGuard<'a, T>,
     condition: impl FnMut(&mut T) -> bool,
 ) -> MutexGuard<'a, T> {

@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::Location;
-use super::space::{Mapped, Range};
+use crate::alloc::space::{Mapped, Range};
 use crate::memory::{Allocation, byte_size, owner_methods};
+use crate::order::{Patience, Purpose};
 use crate::sync::lock;
-use crate::{AsView, Context, Error, Result, View};
+use crate::{AsView, Context, Error, MemoryKind, Result, View};
 
 /// How a [`GrowableBuffer`] takes memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -131,7 +132,7 @@ impl Context {
             requested,
         });
         let allocation =
-            Allocation::over(self, chunks.range.address, chunks.range.bytes, chunks.clone());
+            Allocation::mapped(self, chunks.range.address, chunks.range.bytes, chunks.clone());
         let ahead = options.ahead_bytes.div_ceil(chunk_bytes).min(most);
         let buffer =
             GrowableBuffer { allocation, chunks, len: 0, max_len, ahead, element: PhantomData };
@@ -172,9 +173,12 @@ impl<T: Pod> GrowableBuffer<T> {
                 while chunks.step(|count| count >= needed)? {}
                 Ok(())
             };
-            context.retrying(grow).inspect_err(|_| chunks.truncate(mapped))?;
+            let missing = (needed - mapped) * chunks.chunk_bytes;
+            // A failed attempt keeps nothing, so that what is missing stays the same.
+            let attempt = || grow().inspect_err(|_| chunks.truncate(mapped));
+            context.allocating((MemoryKind::Device, missing), attempt)?;
         } else if len < self.len && needed + self.ahead < mapped {
-            let _hold = self.as_view().region(true).hold()?;
+            let _lease = self.as_view().region(true).lease(Purpose::Guard, Patience::Endless)?;
             chunks.truncate(needed + self.ahead);
         }
         self.len = len;

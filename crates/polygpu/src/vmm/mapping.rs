@@ -4,8 +4,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::space::{Mapped, Physical};
 use super::{Location, PhysicalMemory, Protection};
+use crate::alloc::Pool;
+use crate::alloc::space::{Mapped, Physical};
+use crate::memory::Allocation;
+use crate::order::Patience;
 use crate::{Context, Device, Error, ErrorKind, Rejected, Result, process};
 
 /// Physical memory at an address, from [`Reservation::map`](super::Reservation::map).
@@ -33,7 +36,9 @@ impl Context {
     /// The mapping of this context that has `address` in it, be it yours or a tool's.
     pub fn mapping_at(&self, address: u64) -> Result<Option<MappingInfo>> {
         self.native().check()?;
-        Ok(self.space().find(address).map(|mapped| MappingInfo {
+        // The pages of ordinary buffers move, and are the allocator's own business.
+        let is_cached = self.stock().heap(Pool::Device).pages_around(address).is_some();
+        Ok(self.space().find(address).filter(|_| !is_cached).map(|mapped| MappingInfo {
             range: mapped.address..mapped.address + mapped.physical.bytes as u64,
             reservation: mapped.range.address..mapped.range.address + mapped.range.bytes as u64,
             memory: PhysicalMemory { physical: mapped.physical.clone(), context: self.clone() },
@@ -99,9 +104,9 @@ impl Mapping {
     pub fn unmap(self) -> Result<(), Rejected<Self>> {
         let attempt = || {
             self.context.native().check()?;
-            self.context.streams().pending().synchronize()?;
+            self.context.streams().pending().wait(Patience::Endless)?;
             if Arc::strong_count(&self.mapped) > 1 {
-                self.context.release_retired()?;
+                self.context.stock().release_mappings(Patience::Endless)?;
             }
             // SAFETY: the untracked work has finished, and a buffer's work holds the mapping.
             unsafe { self.mapped.unmap_if_sole() }
@@ -113,7 +118,13 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         if process::is_live() && self.mapped.is_mapped() {
-            self.context.retire_after_all(self.bytes(), self.mapped.clone());
+            let last = Allocation::mapped(
+                &self.context,
+                self.address(),
+                self.bytes(),
+                self.mapped.clone(),
+            );
+            last.tracker().keep_until(self.context.streams().pending());
         }
     }
 }

@@ -28,7 +28,6 @@ mod physical;
 pub(crate) mod pool;
 mod reservation;
 mod sleeper;
-pub(crate) mod space;
 
 pub(crate) use mapper::Mapper;
 pub use mapping::{Mapping, MappingInfo};

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::space::Physical;
 use super::{ExportedHandle, Location, Transport};
-use crate::{Capabilities, Context, Error, ErrorKind, Result};
+use crate::alloc::space::Physical;
+use crate::{Capabilities, Context, Error, ErrorKind, MemoryKind, Result};
 
 /// Memory without an address. Clones share it, and its mappings keep it alive.
 #[derive(Clone)]
@@ -68,7 +68,9 @@ impl Context {
     ) -> Result<PhysicalMemory> {
         self.device().require(needs(location, transport))?;
         self.expect_granules(bytes, location)?;
-        let physical = self.retrying(|| self.space().create(bytes, location, transport))?;
+        let kind = if location == Location::Host { MemoryKind::Pinned } else { MemoryKind::Device };
+        let create = || self.space().create(bytes, location, transport);
+        let physical = self.allocating((kind, bytes), create)?;
         Ok(PhysicalMemory { physical, context: self.clone() })
     }
 

@@ -9,7 +9,9 @@ use bytemuck::Pod;
 
 use super::Location;
 use super::sleeper::{Sleeper, State};
-use crate::memory::{Allocation, byte_size};
+use crate::alloc::Effort;
+use crate::memory::{Access, Allocation, byte_size};
+use crate::order::{Lease, Patience, Purpose};
 use crate::sync::lock;
 use crate::{Buffer, Context, Error, ErrorKind, Result, Stream};
 
@@ -96,6 +98,20 @@ impl Member {
         *self.sleeper.state() == state
     }
 
+    /// Waits for the work on the buffer, and refuses all further work.
+    fn bar(&self) -> Result<()> {
+        let all = Access::new(&self.allocation, true).tracked();
+        *lock(&self.sleeper.lease) =
+            Some(Lease::take(all, Purpose::Sleep, Patience::Endless)?.detach());
+        Ok(())
+    }
+
+    fn unbar(&self) {
+        if let Some(lease) = lock(&self.sleeper.lease).take() {
+            lease.return_to(self.allocation.tracker());
+        }
+    }
+
     fn has_tag_in(&self, tags: &[&str]) -> bool {
         tags.contains(&&*self.sleeper.tag)
     }
@@ -131,7 +147,7 @@ impl SleepingPool {
             .reserve_range(bytes.max(1).next_multiple_of(context.granularity(Location::Device)?))?;
         let sleeper = Arc::new(Sleeper::new(tag.into(), bytes, range));
         sleeper.pieces.iter().try_for_each(|piece| sleeper.map(context, piece))?;
-        let allocation = Allocation::over(context, sleeper.range.address, bytes, sleeper.clone());
+        let allocation = Allocation::mapped(context, sleeper.range.address, bytes, sleeper.clone());
 
         let mut roster = self.roster()?;
         if roster.members.len() == roster.members.capacity() {
@@ -157,17 +173,18 @@ impl SleepingPool {
     pub fn set_keep_host_copies(&self, keep: bool) -> Result<()> {
         let mut roster = self.roster()?;
         roster.keep_host_copies = keep;
-        Self::drop_spare_copies(&roster);
+        self.drop_spare_copies(&roster);
         Ok(())
     }
 
-    fn drop_spare_copies(roster: &Roster) {
+    fn drop_spare_copies(&self, roster: &Roster) {
         if !roster.keep_host_copies {
             roster
                 .live()
                 .iter()
                 .filter(|member| !member.is(State::Saved))
                 .for_each(|member| member.sleeper.drop_copies());
+            self.context().stock().tidy(Effort::Idle);
         }
     }
 
@@ -192,21 +209,18 @@ impl SleepingPool {
         roster.expect_known(save)?;
         let members = roster.live();
         let awake: Vec<_> = members.iter().filter(|member| member.is(State::Awake)).collect();
-        let saved = awake
-            .iter()
-            .try_for_each(|member| member.allocation.bar("its pool is asleep"))
-            .and_then(|()| {
-                self.save(
-                    &awake
-                        .iter()
-                        .filter(|member| member.has_tag_in(save))
-                        .map(|member| &*member.sleeper)
-                        .collect::<Vec<_>>(),
-                )
-            });
+        let saved = awake.iter().try_for_each(|member| member.bar()).and_then(|()| {
+            self.save(
+                &awake
+                    .iter()
+                    .filter(|member| member.has_tag_in(save))
+                    .map(|member| &*member.sleeper)
+                    .collect::<Vec<_>>(),
+            )
+        });
         if saved.is_err() {
-            awake.iter().for_each(|member| member.allocation.tracker.unbar());
-            Self::drop_spare_copies(&roster);
+            awake.iter().for_each(|member| member.unbar());
+            self.drop_spare_copies(&roster);
             return saved;
         }
         for member in awake {
@@ -219,7 +233,8 @@ impl SleepingPool {
         // One failure does not keep the others' memory.
         unmapped.into_iter().collect::<Result<()>>()?;
         // Dropped buffers hold memory too.
-        self.context().release_retired()
+        drop((members, roster));
+        self.context().stock().release_dropped()
     }
 
     fn save(&self, sleepers: &[&Sleeper]) -> Result<()> {
@@ -258,7 +273,11 @@ impl SleepingPool {
     /// Waits for the pool's copies, which must end before their memory goes, whatever the `outcome`.
     fn drain(&self, outcome: Result<()>) -> Result<()> {
         let timeline = self.0.stream.timeline()?;
-        outcome.and(timeline.synchronize().inspect_err(|_| _ = timeline.synchronize()))
+        outcome.and(
+            timeline
+                .synchronize(Patience::Endless)
+                .inspect_err(|_| _ = timeline.synchronize(Patience::Endless)),
+        )
     }
 
     /// Maps memory for the buffers with these tags, at their old addresses, and restores what was
@@ -295,13 +314,13 @@ impl SleepingPool {
         for member in &members {
             if restored.is_ok() {
                 *member.sleeper.state() = State::Awake;
-                member.allocation.tracker.unbar();
+                member.unbar();
             } else {
                 // SAFETY: it is still barred, and the copies are drained. The first error is the one to tell.
                 let _ = unsafe { member.sleeper.unmap() };
             }
         }
-        Self::drop_spare_copies(roster);
+        self.drop_spare_copies(roster);
         restored
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::physical::expect_aligned;
-use super::space::Range;
 use super::{Location, Mapping, PhysicalMemory, Protection};
+use crate::alloc::space::Range;
 use crate::backend::Address;
 use crate::memory::{Allocation, byte_size};
+use crate::order::Patience;
 use crate::{Buffer, Context, Error, Result};
 
 /// A range of device addresses, which takes no memory until some is mapped there. Clones share it.
@@ -78,7 +79,7 @@ impl Reservation {
         physical.expect_reachable_by(context.device())?;
         if self.range.is_taken(offset, physical.bytes) {
             // It may be a dropped mapping that is only waiting for its last use.
-            context.release_retired()?;
+            context.stock().release_mappings(Patience::Endless)?;
         }
         Ok(Mapping::new(context, self.range.map(offset, physical.clone(), Some(protection))?))
     }
@@ -104,7 +105,7 @@ impl Reservation {
             next = mapped.address + mapped.physical.bytes as Address;
             mappings.push(mapped);
         }
-        Ok(Buffer::new(Allocation::over(&self.context, start, bytes, mappings), len))
+        Ok(Buffer::new(Allocation::mapped(&self.context, start, bytes, mappings), len))
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::space::{Mapped, Range};
-use crate::backend::{Address, Place};
-use crate::memory::Pinned;
+use crate::alloc::space::{Mapped, Range};
+use crate::alloc::{Deferred, Pinned};
+use crate::backend::{Address, MemoryKind, Place};
+use crate::order::DetachedLease;
 use crate::sync::lock;
 use crate::{Context, Result, Stream};
 
@@ -18,6 +19,8 @@ pub(super) struct Sleeper {
     pub range: Arc<Range>,
     pub pieces: Vec<Piece>,
     state: Mutex<State>,
+    /// Keeps all work off the buffer, from the start of a sleep to the end of its wake.
+    pub lease: Mutex<Option<DetachedLease>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +34,7 @@ pub(super) enum State {
 pub(super) struct Piece {
     offset: usize,
     mapped: Mutex<Option<Arc<Mapped>>>,
-    copy: Mutex<Option<Pinned>>,
+    copy: Mutex<Option<Deferred<Pinned>>>,
 }
 
 impl Sleeper {
@@ -44,6 +47,7 @@ impl Sleeper {
             pieces: (0..bytes).step_by(PIECE_BYTES).map(piece).collect(),
             range,
             state: Mutex::new(State::Awake),
+            lease: Mutex::default(),
         }
     }
 
@@ -65,7 +69,9 @@ impl Sleeper {
     pub fn map(&self, context: &Context, piece: &Piece) -> Result<()> {
         if lock(&piece.mapped).is_none() {
             let bytes = PIECE_BYTES.min(self.range.bytes - piece.offset);
-            let mapped = context.retrying(|| self.range.map_new(piece.offset, bytes))?;
+            let mapped = context.stock().retrying((MemoryKind::Device, bytes), || {
+                self.range.map_new(piece.offset, bytes)
+            })?;
             *lock(&piece.mapped) = Some(mapped);
         }
         Ok(())
@@ -95,8 +101,11 @@ impl Sleeper {
     /// Nothing else uses the piece, and the stream is drained before it changes.
     pub unsafe fn save(&self, stream: &Stream, piece: &Piece) -> Result<()> {
         if !self.has_copy(piece) {
-            let copy = Pinned::new(stream.context(), PIECE_BYTES.min(self.bytes - piece.offset))?;
-            *lock(&piece.copy) = Some(copy);
+            let (stock, bytes) =
+                (stream.context().stock(), PIECE_BYTES.min(self.bytes - piece.offset));
+            let pin = || Pinned::new(&stock.supply, bytes);
+            let copy = stock.retrying((MemoryKind::Pinned, bytes), pin)?;
+            *lock(&piece.copy) = Some(stock.supply.defer((MemoryKind::Pinned, bytes), copy));
         }
         // SAFETY: as the caller promises.
         unsafe { self.transfer(stream, piece, |device, host| (host, device)) }

@@ -4,6 +4,7 @@ use polygpu_sys::cuda::*;
 
 use super::api::Api;
 use crate::Result;
+use crate::backend::vendor::relaxed::Relaxed;
 use crate::backend::vendor::{call, get};
 use crate::backend::{DeviceInfo, Owner};
 
@@ -26,10 +27,17 @@ pub(super) enum Ownership {
 pub(super) struct Current<'a> {
     api: &'a Api,
     previous: Option<CUcontext>,
+    _relaxed: Option<Relaxed<CUstreamCaptureMode, CUresult>>,
+}
+
+#[inline]
+fn relax(api: &Api) -> Option<Relaxed<CUstreamCaptureMode, CUresult>> {
+    Relaxed::new(api.functions.cuThreadExchangeStreamCaptureMode, CU_STREAM_CAPTURE_MODE_RELAXED)
 }
 
 impl Context {
     pub fn primary(api: &'static Api, device: CUdevice, info: &DeviceInfo) -> Result<Self> {
+        let _relaxed = relax(api);
         // SAFETY: the device is the driver's.
         let handle = unsafe { get!(api, cuDevicePrimaryCtxRetain(device)) }?;
         Ok(Self {
@@ -42,6 +50,7 @@ impl Context {
     }
 
     pub fn create(api: &'static Api, device: CUdevice, info: &DeviceInfo) -> Result<Self> {
+        let _relaxed = relax(api);
         // SAFETY: the device is the driver's.
         let handle = unsafe { get!(api, cuCtxCreate(0, device)) }?;
         let context = Self {
@@ -55,14 +64,24 @@ impl Context {
         unsafe { get!(api, cuCtxPopCurrent()) }.map(|_: CUcontext| context)
     }
 
-    /// Makes the context current. On a thread that had none, a primary context stays current, so
-    /// that the next call only has to look. Another never does, as it may be destroyed.
+    /// Makes the context current, and the thread's capture mode [relaxed](Relaxed).
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
+        let mut current = self.enter_to_queue()?;
+        current._relaxed = relax(self.api);
+        Ok(current)
+    }
+
+    /// Makes the context current, for a call that only queues work and so harms no capture.
+    ///
+    /// On a thread that had none, a primary context stays current, so
+    /// that the next call only has to look. Another never does, as it may be destroyed.
+    #[inline]
+    pub fn enter_to_queue(&self) -> Result<Current<'_>> {
         // SAFETY: the output is a local.
         let found: CUcontext = unsafe { get!(self.api, cuCtxGetCurrent()) }?;
         if found == self.handle {
-            return Ok(Current { api: self.api, previous: None });
+            return Ok(Current { api: self.api, previous: None, _relaxed: None });
         }
         // SAFETY: the context is live.
         unsafe { call!(self.api, cuCtxSetCurrent(self.handle)) }?;
@@ -70,6 +89,7 @@ impl Context {
             api: self.api,
             previous: (found != CUcontext::NULL || !matches!(self.ownership, Ownership::Primary))
                 .then_some(found),
+            _relaxed: None,
         })
     }
 }
@@ -86,6 +106,7 @@ impl Drop for Current<'_> {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        let _relaxed = relax(self.api);
         // SAFETY: this gives up the one reference that was taken, after all objects are gone.
         let _ = unsafe {
             match self.ownership {

@@ -69,9 +69,10 @@ impl Kernels for Context {
             if shape.attributes != Attributes::default() {
                 return self.launch_with_attributes(stream, function, shape, arguments);
             }
-            within!(
-                self,
-                call!(cuLaunchKernel(
+            let _current = self.enter_to_queue()?;
+            call!(
+                self.api,
+                cuLaunchKernel(
                     function,
                     gx,
                     gy,
@@ -83,7 +84,7 @@ impl Kernels for Context {
                     stream,
                     arguments,
                     null_mut()
-                ))
+                )
             )
         }
     }

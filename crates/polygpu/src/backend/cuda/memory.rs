@@ -10,6 +10,14 @@ use crate::backend::vendor::{call, count, get, release, within};
 use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
 
 impl Memory for Context {
+    fn unmapping_waits(&self) -> bool {
+        false
+    }
+
+    fn prefers_pages(&self) -> bool {
+        true
+    }
+
     fn free_memory(&self) -> Result<usize> {
         // SAFETY: the outputs are locals.
         unsafe { within!(self, get!(cuMemGetInfo(&mut 0))) }

@@ -48,6 +48,20 @@ impl Streams for Context {
         }?)
     }
 
+    unsafe fn stream_is_capturing(&self, stream: StreamHandle) -> Result<bool> {
+        let Some(ask) = self.api.functions.cuStreamIsCapturing else { return Ok(false) };
+        let (_current, mut state) = (self.enter_to_queue()?, CU_STREAM_CAPTURE_STATUS_NONE);
+        // SAFETY: the handle is live, and the output is a local.
+        match unsafe { ask(CUstream(stream.0), &mut state) } {
+            // The default stream gives this while a stream that synchronizes with it is capturing.
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+            status => self
+                .api
+                .check("cuStreamIsCapturing", status)
+                .map(|()| state != CU_STREAM_CAPTURE_STATUS_NONE),
+        }
+    }
+
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the handle is live.
         unsafe { within!(self, call!(cuStreamSynchronize(CUstream(stream.0)))) }

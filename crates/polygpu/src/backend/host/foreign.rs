@@ -1,7 +1,8 @@
-//! Working beside other libraries. Only polygpu makes host streams, so they queue no work.
+//! Working beside other libraries. They cannot queue work themselves, so polygpu calls them.
 
 use super::HostContext;
-use crate::backend::{Foreign, StreamHandle};
+use super::operation::Operation;
+use crate::backend::{CpuWork, Foreign, StreamHandle};
 use crate::{Error, Result};
 
 impl Foreign for HostContext {
@@ -14,6 +15,12 @@ impl Foreign for HostContext {
         if stream.0.addr() <= 2 {
             return Err(Error::invalid("the host backend has no default stream"));
         }
+        Ok(())
+    }
+
+    unsafe fn call_on_cpu(&self, stream: StreamHandle, work: CpuWork) -> Result<()> {
+        // SAFETY: the stream is live, and a safe function needs nothing more.
+        unsafe { Self::queue(stream).submit(Operation::Call(work)) };
         Ok(())
     }
 

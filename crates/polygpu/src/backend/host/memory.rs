@@ -75,6 +75,14 @@ fn charge(kind: MemoryKind, bytes: usize) -> usize {
 }
 
 impl Memory for HostContext {
+    fn freeing_waits(&self) -> bool {
+        false
+    }
+
+    fn unmapping_waits(&self) -> bool {
+        false
+    }
+
     fn free_memory(&self) -> Result<usize> {
         Ok(self.budget.0.load(Ordering::Relaxed))
     }

@@ -9,7 +9,7 @@ use super::pool::{self, Grid};
 use super::queue::Position;
 use super::signal;
 use super::workspace::Workspace;
-use crate::backend::{Address, Pattern, Rectangle, SignalStep, address, pointer};
+use crate::backend::{Address, CpuWork, Pattern, Rectangle, SignalStep, address, pointer};
 
 #[derive(Clone)]
 pub(super) enum Operation {
@@ -42,6 +42,8 @@ pub(super) enum Operation {
     WaitReached(Arc<Segment>, u64),
     /// A graph's nodes, each after those that it depends on.
     Sequence(Arc<Vec<Operation>>),
+    /// Another library's work.
+    Call(CpuWork),
     /// Notes the time.
     Stamp(Arc<OnceLock<Instant>>),
 }
@@ -74,6 +76,7 @@ impl Operation {
                 Self::Reach(ref event, record) => event.reach(record),
                 Self::WaitReached(ref event, record) => signal::watch(|| event.has_reached(record)),
                 Self::Sequence(ref steps) => steps.iter().for_each(|step| step.run(workspace)),
+                Self::Call(ref work) => work.upgrade().into_iter().for_each(|work| work()),
                 Self::Stamp(ref time) => drop(time.set(Instant::now())),
             }
         }

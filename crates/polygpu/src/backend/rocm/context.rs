@@ -4,10 +4,13 @@
 
 use std::ffi::c_int;
 
+use polygpu_sys::hip::*;
+
 use super::api::Api;
 use super::managed::Relays;
 use super::slots::Slots;
 use crate::Result;
+use crate::backend::vendor::relaxed::Relaxed;
 use crate::backend::vendor::{call, get};
 
 pub(super) struct Context {
@@ -23,11 +26,12 @@ pub(super) struct Context {
 pub(super) struct Current<'a> {
     api: &'a Api,
     previous: Option<c_int>,
+    _relaxed: Option<Relaxed<hipStreamCaptureMode, hipError_t>>,
 }
 
 impl Context {
     /// Makes the device current. With another one current, a launch fails in 7.2, and looking up
-    /// a function aborts the process in 6.4.
+    /// a function aborts the process in 6.4. It also makes the thread's capture mode [relaxed](Relaxed).
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: the output is a local.
@@ -37,7 +41,9 @@ impl Context {
             // SAFETY: the runtime counted this device.
             unsafe { call!(self.api, hipSetDevice(self.device)) }?;
         }
-        Ok(Current { api: self.api, previous })
+        let exchange = self.api.functions.hipThreadExchangeStreamCaptureMode;
+        let _relaxed = Relaxed::new(exchange, hipStreamCaptureModeRelaxed);
+        Ok(Current { api: self.api, previous, _relaxed })
     }
 }
 

@@ -49,6 +49,19 @@ impl Streams for Context {
         }?)
     }
 
+    unsafe fn stream_is_capturing(&self, stream: StreamHandle) -> Result<bool> {
+        let Some(ask) = self.api.functions.hipStreamIsCapturing else { return Ok(false) };
+        let (_current, mut state) = (self.enter()?, hipStreamCaptureStatusNone);
+        // SAFETY: the handle is live, and the output is a local.
+        let status = unsafe { ask(hipStream_t(stream.0), &mut state) };
+        // The default stream gives this while a stream that synchronizes with it is capturing.
+        if status == hipErrorStreamCaptureImplicit {
+            self.api.clear_last_error();
+            return Ok(true);
+        }
+        self.api.check("hipStreamIsCapturing", status).map(|()| state != hipStreamCaptureStatusNone)
+    }
+
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the handle is live.
         unsafe { within!(self, call!(hipStreamSynchronize(hipStream_t(stream.0)))) }

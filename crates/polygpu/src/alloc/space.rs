@@ -12,10 +12,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::backend::{Address, Grant, Location, PhysicalHandle, Protection, Transport};
 use crate::order::Native;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result, process};
+use crate::{Error, ErrorKind, Result, StateReason, process};
 
 pub(crate) struct Space {
-    pub(super) native: Arc<Native>,
+    pub native: Arc<Native>,
     ordinal: usize,
     table: Mutex<Table>,
 }
@@ -305,7 +305,7 @@ impl Mapped {
         let mut table = lock(&self.range.space.table);
         if Arc::strong_count(self) > 1 {
             let message = "a buffer over the mapping is still alive";
-            return Err(Error::new(ErrorKind::InvalidState, message));
+            return Err(Error::invalid_state(StateReason::StillShared, message));
         }
         // SAFETY: there is no other holder, and the caller vouches for the rest.
         unsafe { self.unmap_from(&mut table) }

@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
+use super::supply::Supply;
 use crate::backend::{Address, MemoryKind, address};
 use crate::order::Native;
-use crate::{Capabilities, Context, Error, Result};
+use crate::sync::lock;
+use crate::{Error, Result, process};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -21,14 +23,9 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn new(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        if kind != MemoryKind::Pinned {
-            context.expect_fits(bytes)?;
-        }
-        let address = context.acquire(|driver| driver.allocate(kind, bytes)).map_err(|error| {
-            error.context(format_args!("could not allocate {bytes} bytes on {}", context.device()))
-        })?;
-        Ok(Self { native: context.native().clone(), kind, address, bytes })
+    pub fn new(native: &Arc<Native>, kind: MemoryKind, bytes: usize) -> Result<Self> {
+        let address = native.call(|driver| driver.allocate(kind, bytes))?;
+        Ok(Self { native: native.clone(), kind, address, bytes })
     }
 }
 
@@ -39,79 +36,87 @@ impl Drop for Block {
     }
 }
 
-/// The process's own memory, while the driver has it pinned.
-pub(crate) struct Registration {
-    native: Arc<Native>,
-    host: Address,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        // SAFETY: a registration is dropped only after its last use has finished.
-        self.native.release(|driver| unsafe { driver.unregister(self.host) });
-    }
-}
-
-/// What keeps registered memory alive. The mutex only makes it `Sync`.
-pub(crate) type Owner = Mutex<Box<dyn Any + Send>>;
-
 /// Host memory that a device can reach.
 pub(crate) struct Pinned {
     pub host: Address,
     pub device: Address,
     pub bytes: usize,
-    /// Before `owner`, so that the pages are unpinned before they are freed.
-    registration: Option<Registration>,
-    pub owner: Owner,
+    native: Arc<Native>,
+    /// The memory is the process's own, and the driver has it pinned.
+    is_registered: bool,
+    /// What keeps the memory alive. The mutex only makes it `Sync`.
+    pub owner: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if self.is_registered {
+            // SAFETY: it is dropped only after its last use has finished.
+            self.native.release(|driver| unsafe { driver.unregister(self.host) });
+        }
+        // At exit a copy may still be running, and after a fault HIP's other queues run on.
+        if !process::is_live() || self.native.has_faulted() {
+            std::mem::forget(self.owner.get_mut().map(Option::take));
+        }
+    }
 }
 
 impl Pinned {
     /// Zeroed memory.
     ///
     /// Registering huge pages is over ten times as fast as CUDA's own pinned allocation.
-    pub fn new(context: &Context, bytes: usize) -> Result<Self> {
-        if bytes < HUGE_PAGE_BYTES
-            || !context.device().capabilities().contains(Capabilities::HOST_REGISTRATION)
-        {
-            let block = Block::new(context, MemoryKind::Pinned, bytes)?;
+    pub fn new(supply: &Supply, bytes: usize) -> Result<Self> {
+        let native = &supply.native;
+        if bytes < HUGE_PAGE_BYTES || !supply.can_register {
+            let block = Block::new(native, MemoryKind::Pinned, bytes)?;
             // SAFETY: the block is new, and that long.
             unsafe { crate::backend::pointer::<u8>(block.address).write_bytes(0, bytes) };
-            return Ok(Self {
-                host: block.address,
-                device: block.address,
-                bytes,
-                registration: None,
-                owner: Mutex::new(Box::new(block)),
-            });
+            return Ok(Self::unpinned(native, block.address, bytes, Box::new(block)));
         }
         let mut pages = MmapMut::map_anon(bytes).map_err(|error| {
             Error::io(format_args!("allocate {bytes} bytes of host memory"), error)
         })?;
         advise_huge_pages(pages.as_mut_ptr(), bytes);
+        // A fork would make the pages copy-on-write, for which AMD's driver stops every queue.
+        #[cfg(target_os = "linux")]
+        if !supply.is_cpu {
+            let _ = pages.advise(memmap2::Advice::DontFork);
+        }
         // The driver would fault them in too, but under a lock that keeps other threads from pinning.
         // SAFETY: each byte is within the pages.
         (0..bytes)
             .step_by(4096)
             .for_each(|at| unsafe { pages.as_mut_ptr().add(at).write_volatile(0) });
-        let mut pinned = Self::unpinned(address(pages.as_mut_ptr()), bytes, Box::new(pages));
+        let mut pinned =
+            Self::unpinned(native, address(pages.as_mut_ptr()), bytes, Box::new(pages));
         // SAFETY: the pages are the owner's.
-        unsafe { pinned.pin(context) }.map(|()| pinned)
+        unsafe { pinned.pin() }.map(|()| pinned)
     }
 
-    pub fn unpinned(host: Address, bytes: usize, owner: Box<dyn Any + Send>) -> Self {
-        Self { host, device: host, bytes, registration: None, owner: Mutex::new(owner) }
+    pub fn unpinned(
+        native: &Arc<Native>,
+        host: Address,
+        bytes: usize,
+        owner: Box<dyn Any + Send>,
+    ) -> Self {
+        let (native, owner) = (native.clone(), Mutex::new(Some(owner)));
+        Self { host, device: host, bytes, native, is_registered: false, owner }
     }
 
     /// # Safety
     /// `bytes` at `host` belong to the owner, and stay there while it lives.
-    pub unsafe fn pin(&mut self, context: &Context) -> Result<()> {
-        let (host, bytes) = (self.host, self.bytes);
+    pub unsafe fn pin(&mut self) -> Result<()> {
         // SAFETY: the range outlives the registration.
-        let device = context.acquire(|driver| unsafe { driver.register(host, bytes) });
-        self.device =
-            device.map_err(|error| error.context(format_args!("could not pin {bytes} bytes")))?;
-        self.registration = Some(Registration { native: context.native().clone(), host });
+        let device = self.native.call(|driver| unsafe { driver.register(self.host, self.bytes) });
+        self.device = device
+            .map_err(|error| error.context(format_args!("could not pin {} bytes", self.bytes)))?;
+        self.is_registered = true;
         Ok(())
+    }
+
+    /// Parts the user's owner from the registration, which must then be dropped first.
+    pub fn take_owner(&self) -> Option<Box<dyn Any + Send>> {
+        lock(&self.owner).take()
     }
 }
 

@@ -1,0 +1,123 @@
+//! What the driver is asked, and not asked, while a stream is busy or memory is short.
+
+use std::future::{Future, IntoFuture};
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::Waker;
+use std::time::Duration;
+
+use anyhow::Result;
+use polygpu::{Context, WaitMode};
+use polygpu_standin::scenario::each;
+use polygpu_standin::scenarios;
+
+use crate::jobs::*;
+
+scenarios![
+    nothing_is_freed_while_a_stream_is_busy,
+    no_work_gets_in_between_the_check_for_idleness_and_a_free,
+    a_large_upload_is_waited_for_whatever_was_seen_while_it_began,
+    a_launch_that_runs_out_of_memory_gets_the_idle_memory,
+    a_sleeping_wait_never_blocks_in_the_driver,
+    futures_that_wait_for_one_stream_share_their_queries,
+];
+
+fn nothing_is_freed_while_a_stream_is_busy() -> Result<()> {
+    each_with_stream(&VENDORS, |driver, stream| {
+        let (context, busy) = (stream.context(), stream.context().stream()?);
+        let frees = |calls: &[String]| ["Free", "Unregister", "Unload"].map(|it| count(calls, it));
+        let dropped = (context.alloc_uncached::<u8>(9)?, context.register(vec![0u8; 9])?);
+        let (outcome, calls) = while_held(&busy, || {
+            Ok(driver.calls_during(|| {
+                drop((dropped, context.compile(SOURCE)?));
+                stream.download(&stream.zeros::<u8>(1 << 19)?)?;
+                stream.synchronize().and(context.try_trim())
+            }))
+        })?;
+        assert_eq!((outcome?, frees(&calls)), (false, [0; 3]), "{calls:?}");
+        let (outcome, calls) = driver.calls_during(|| context.synchronize());
+        assert_eq!((outcome?, frees(&calls)), ((), [1; 3]), "{calls:?}");
+        Ok(())
+    })
+}
+
+fn no_work_gets_in_between_the_check_for_idleness_and_a_free() -> Result<()> {
+    each_with_stream(&VENDORS, |driver, stream| {
+        let (other, mut buffer) = (stream.context().stream()?, stream.alloc::<u8>(1)?);
+        drop(stream.context().alloc_uncached::<u8>(9)?);
+        let (threads, thread) = mpsc::channel();
+        driver.before_next("Free", move || {
+            let filling = std::thread::spawn(move || other.fill(&mut buffer, 1));
+            std::thread::sleep(Duration::from_millis(100));
+            threads.send((filling.is_finished(), filling)).unwrap();
+        });
+        stream.synchronize()?;
+        let (got_in, filling) = thread.try_recv()?;
+        assert!(!got_in, "the free would have waited for that work");
+        Ok(filling.join().unwrap()?)
+    })
+}
+
+fn a_large_upload_is_waited_for_whatever_was_seen_while_it_began() -> Result<()> {
+    each_with_stream(&VENDORS[..1], |driver, stream| {
+        let (values, reader, seen) = (numbers(1 << 15), stream.context().stream()?, stream.clone());
+        let mut buffer = stream.zeros(values.len())?;
+        // From then on, all that the stream had before the upload is known to have finished.
+        driver.before_next("HtoD", move || seen.synchronize().unwrap());
+        stream.upload_into(&values, &mut buffer)?;
+        assert!(reader.download(&buffer)? == values);
+        Ok(())
+    })
+}
+
+fn a_launch_that_runs_out_of_memory_gets_the_idle_memory() -> Result<()> {
+    each(&VENDORS, |spec| {
+        let driver = spec.force()?.driver;
+        let context = Context::gpu()?;
+        let mut job = Saxpy::new(&context)?;
+        drop(job.stream.alloc::<u8>(4 << 20)?);
+        job.stream.synchronize()?;
+        assert_ne!(context.memory_cache_stats()?.idle_bytes, 0);
+        driver.fail_call(driver.calls().len() + 1, 2);
+        job.launch()?;
+        assert_eq!(context.memory_cache_stats()?.idle_bytes, 0);
+        job.expect(5.0)
+    })
+}
+
+fn a_sleeping_wait_never_blocks_in_the_driver() -> Result<()> {
+    each_with_stream(&VENDORS, |driver, stream| {
+        stream.context().set_wait_mode(WaitMode::Sleep);
+        let (outcome, calls) = driver.calls_during(|| -> Result<_> {
+            let mut pinned = stream.context().alloc_pinned::<u32>(LEN)?;
+            stream.fill(&mut pinned, 1)?;
+            assert_eq!(pinned.read()?[0], 1);
+            assert_eq!(stream.download(&stream.upload(&[2u8])?)?, [2]);
+            stream.fill(&mut pinned, 3)?;
+            stream.record()?.synchronize()?;
+            stream.fill(&mut pinned, 4)?;
+            Ok(stream.synchronize().and(stream.context().synchronize())?)
+        });
+        assert_eq!((outcome?, count(&calls, "Synchronize")), ((), 0), "{calls:?}");
+        Ok(())
+    })
+}
+
+fn futures_that_wait_for_one_stream_share_their_queries() -> Result<()> {
+    const FUTURES: usize = 2000;
+    each_with_stream(&VENDORS, |driver, stream| {
+        while_held(stream, || {
+            let event = stream.record()?;
+            std::thread::sleep(Duration::from_millis(1));
+            let mut futures: Vec<_> = (0..FUTURES).map(|_| (&event).into_future()).collect();
+            let mut task = std::task::Context::from_waker(Waker::noop());
+            assert!(futures.iter_mut().all(|future| Pin::new(future).poll(&mut task).is_pending()));
+            // The watcher sleeps for at least 20 µs after each round.
+            let start = std::time::Instant::now();
+            let ((), calls) = driver.calls_during(|| std::thread::sleep(Duration::from_millis(5)));
+            let most_rounds = start.elapsed().as_micros() as usize / 20 + 2;
+            assert!(count(&calls, "EventQuery") <= most_rounds, "{} calls", calls.len());
+            Ok(())
+        })
+    })
+}

@@ -1,0 +1,213 @@
+//! Large buffers made of pages: equal pieces of physical memory, mapped into one range of addresses.
+//!
+//! Free memory that is scattered over many small gaps serves no large request. With pages it does:
+//! the pages under the gaps are unmapped, and mapped again side by side. CUDA does that in about
+//! 1.5 ms for each GiB, and waits for no kernel.
+//!
+//! A growth has three steps, so that the driver is called with no lock held. [`Pages::plan`] takes
+//! all that it needs out of the ledger, [`Growth::map`] calls the driver, and [`Pages::finish`] puts
+//! everything back, as far as it got.
+
+use std::sync::Arc;
+
+use super::ledger::{Class, Extent, Home, Ledger, Reuse};
+use super::space::{Mapped, Range, Space};
+use crate::Result;
+use crate::backend::Address;
+use crate::order::Pending;
+
+/// Larger pages move faster, and waste more at the edges of each gap.
+const MAX_PAGE_BYTES: usize = 32 << 20;
+/// The range has this many times the device's memory, so that it has a hole for any request.
+const ADDRESSES_PER_BYTE: usize = 4;
+
+enum Page {
+    Hole,
+    /// A thread is mapping or unmapping it.
+    Changing,
+    Mapped(Arc<Mapped>),
+}
+
+pub(super) struct Pages {
+    range: Arc<Range>,
+    page_bytes: usize,
+    table: Vec<Page>,
+}
+
+/// The pages that one request needs mapped.
+pub(super) struct Growth {
+    range: Arc<Range>,
+    page_bytes: usize,
+    /// What the request gets, if all goes well.
+    pub extent: Extent,
+    /// The part of a hole that is to be filled.
+    hole: Extent,
+    /// The free memory on each side of the hole that is part of `extent`.
+    flanks: [(Extent, Pending); 2],
+    /// Free pages from elsewhere, which are moved before any is created.
+    donors: Vec<Arc<Mapped>>,
+    mapped: Vec<Arc<Mapped>>,
+    /// The addresses that donors have left.
+    vacated: Vec<Address>,
+}
+
+impl Pages {
+    /// The size of a page on a device with `total` bytes.
+    pub fn page_bytes(total: usize, granularity: usize) -> usize {
+        (total / 256).next_power_of_two().min(MAX_PAGE_BYTES).next_multiple_of(granularity)
+    }
+
+    pub fn reserve(space: &Arc<Space>, total: usize, page_bytes: usize) -> Result<Self> {
+        let count = total.div_ceil(page_bytes) * ADDRESSES_PER_BYTE;
+        let range = space.reserve(count * page_bytes, page_bytes)?;
+        Ok(Self { range, page_bytes, table: (0..count).map(|_| Page::Hole).collect() })
+    }
+
+    fn home(&self) -> Home {
+        Home { start: self.range.address, host: 0, class: Class::Large }
+    }
+
+    pub fn has(&self, address: Address) -> bool {
+        address.wrapping_sub(self.range.address) < self.range.bytes as Address
+    }
+
+    fn index(&self, address: Address) -> usize {
+        (address - self.range.address) as usize / self.page_bytes
+    }
+
+    fn extent(&self, pages: std::ops::Range<usize>) -> Extent {
+        let address = self.range.address + (pages.start * self.page_bytes) as Address;
+        Extent { address, bytes: pages.len() * self.page_bytes, home: self.home() }
+    }
+
+    /// The unbroken run of pages around `address`, none of which is a hole.
+    pub fn run_at(&self, address: Address) -> Extent {
+        let (before, after) = self.table.split_at(self.index(address));
+        let is_there = |page: &&Page| !matches!(page, Page::Hole);
+        let start = before.len() - before.iter().rev().take_while(is_there).count();
+        self.extent(start..before.len() + after.iter().take_while(is_there).count())
+    }
+
+    /// The whole pages within `extent`, which must be in the range.
+    pub fn whole_within(&self, extent: Extent) -> Extent {
+        let first = self.index(extent.address + self.page_bytes as Address - 1);
+        self.extent(first..self.index(extent.end()).max(first))
+    }
+
+    /// Takes the last whole pages of the clean piece `extent` out of the ledger, up to `most` bytes
+    /// rounded up. They count as changing until they are [vacated](Self::vacate) or put back.
+    pub fn withdraw(
+        &mut self,
+        ledger: &mut Ledger,
+        extent: Extent,
+        most: usize,
+    ) -> Vec<Arc<Mapped>> {
+        let whole = self.whole_within(extent);
+        let end = self.index(whole.end());
+        let pages = end - whole.bytes.min(most).div_ceil(self.page_bytes)..end;
+        ledger.carve(self.extent(pages.clone()));
+        let take = |page: &mut Page| match std::mem::replace(page, Page::Changing) {
+            Page::Mapped(mapped) => mapped,
+            Page::Hole | Page::Changing => unreachable!("the ledger has only mapped pages"),
+        };
+        self.table[pages].iter_mut().map(take).collect()
+    }
+
+    /// The page at `address` has been unmapped.
+    pub fn vacate(&mut self, address: Address) {
+        let index = self.index(address);
+        self.table[index] = Page::Hole;
+    }
+
+    /// Makes a page that is mapped, and that no work uses, free memory.
+    pub fn put_back(&mut self, ledger: &mut Ledger, mapped: Arc<Mapped>) {
+        let index = self.index(mapped.address);
+        ledger.insert(self.extent(index..index + 1), Pending::default());
+        self.table[index] = Page::Mapped(mapped);
+    }
+
+    /// The place for `bytes` that needs the fewest pages mapped, and the part of a hole in it.
+    fn place(&self, ledger: &Ledger, bytes: usize, reuse: Reuse<'_>) -> Option<(Extent, Extent)> {
+        let mut next = 0;
+        let is_hole = |page: &Page| matches!(page, Page::Hole);
+        let runs = self.table.chunk_by(|a, b| is_hole(a) == is_hole(b)).filter_map(|run| {
+            next += run.len();
+            is_hole(&run[0]).then(|| self.extent(next - run.len()..next))
+        });
+        let places = runs.filter_map(|hole| {
+            let left = ledger.widen(Extent { bytes: 0, ..hole }, bytes, reuse);
+            let missing = bytes.checked_sub(left.bytes).filter(|&missing| missing > 0)?;
+            let filled = missing.next_multiple_of(self.page_bytes).min(hole.bytes);
+            let beyond = missing.saturating_sub(filled);
+            let right = ledger.widen(hole.between(hole.end(), hole.end()), beyond, reuse);
+            (right.bytes >= beyond)
+                .then_some((Extent { bytes, ..left }, Extent { bytes: filled, ..hole }))
+        });
+        places.min_by_key(|(_, hole)| hole.bytes)
+    }
+
+    /// Takes what a request of `bytes` needs out of the ledger. Up to `allowance` bytes of new pages
+    /// are preferred to moving free ones. `None` if no hole is large enough.
+    pub fn plan(
+        &mut self,
+        ledger: &mut Ledger,
+        bytes: usize,
+        reuse: Reuse<'_>,
+        allowance: usize,
+    ) -> Option<Growth> {
+        let (extent, hole) = self.place(ledger, bytes, reuse)?;
+        let pages = self.index(hole.address)..self.index(hole.end());
+        self.table[pages].fill_with(|| Page::Changing);
+        let flanks = [(extent.address, hole.address), (hole.end(), extent.end().max(hole.end()))]
+            .map(|(start, end)| extent.between(start, end))
+            .map(|flank| (flank, ledger.carve(flank)));
+
+        // The smallest gaps are the least likely to be of use where they are.
+        let (mut donors, wanted) = (Vec::new(), hole.bytes.saturating_sub(allowance));
+        let gaps = ledger.clean(self.page_bytes..usize::MAX).filter(|gap| self.has(gap.address));
+        for gap in gaps.collect::<Vec<_>>() {
+            let missing = wanted.saturating_sub(donors.len() * self.page_bytes);
+            donors.extend(self.withdraw(ledger, gap, missing));
+        }
+        let (range, page_bytes) = (self.range.clone(), self.page_bytes);
+        let (mapped, vacated) = Default::default();
+        Some(Growth { range, page_bytes, extent, hole, flanks, donors, mapped, vacated })
+    }
+
+    /// Puts all that `growth` has into the ledger. Gives the bytes that the heap gained and lost.
+    pub fn finish(&mut self, ledger: &mut Ledger, growth: Growth) -> (usize, usize) {
+        let Growth { hole, flanks, donors, mapped, vacated, page_bytes, .. } = growth;
+        let change = (mapped.len() * page_bytes, vacated.len() * page_bytes);
+        let planned = (hole.address..hole.end()).step_by(page_bytes);
+        planned.chain(vacated).for_each(|address| self.vacate(address));
+        mapped.into_iter().chain(donors).for_each(|page| self.put_back(ledger, page));
+        flanks.into_iter().for_each(|(extent, pending)| ledger.insert(extent, pending));
+        change
+    }
+}
+
+impl Growth {
+    /// How much it has to take from the driver.
+    pub fn new_bytes(&self) -> usize {
+        self.hole.bytes - self.donors.len() * self.page_bytes
+    }
+
+    /// Fills the hole.
+    pub fn map(&mut self) -> Result<()> {
+        for address in (self.hole.address..self.hole.end()).step_by(self.page_bytes) {
+            let offset = (address - self.range.address) as usize;
+            let mapped = match self.donors.last().cloned() {
+                None => self.range.map_new(offset, self.page_bytes),
+                Some(donor) => {
+                    // SAFETY: the page was clean, and has been in no ledger since.
+                    unsafe { donor.unmap() }?;
+                    self.donors.pop();
+                    self.vacated.push(donor.address);
+                    self.range.map(offset, donor.physical.clone(), None)
+                }
+            };
+            self.mapped.push(mapped?);
+        }
+        Ok(())
+    }
+}

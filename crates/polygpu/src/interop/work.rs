@@ -1,0 +1,106 @@
+//! Other libraries' work on polygpu's streams.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use super::stream_handle;
+use crate::memory::{Access, Allocation};
+use crate::order::{Lease, Patience, Purpose};
+use crate::{Argument, Error, ErrorKind, Result, Stream};
+
+/// Has `work` queue another library's calls on the stream, and orders them like a launch with the
+/// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.
+///
+/// `work` gets the stream's handle, and runs before the call returns, with the context current.
+/// Until then, other threads' conflicting uses of those buffers on other streams wait. In a
+/// [capture](crate::graph::Capture), its calls become part of the graph.
+///
+/// On the host backend no other library can queue anything, so `work` does the work itself: the call
+/// first waits for the stream and for the buffers. That cannot be replayed, so in a capture there it
+/// is `Unsupported`, unless `work` records something through polygpu. Use [`enqueue_on_cpu`].
+pub fn enqueue<R>(
+    stream: &Stream,
+    uses: &[Argument<'_>],
+    work: impl FnOnce(*mut c_void) -> R,
+) -> Result<R> {
+    let (context, accesses) = (stream.context(), uses.iter().filter_map(Argument::access));
+    let is_cpu = context.device().info().is_cpu;
+    // Foreign code runs under no lock: between an empty operation that orders it, and one that
+    // stands for it.
+    let claim = || stream.submit(accesses.clone(), |_, _| Ok(())).map(drop);
+    let order = || match stream.timeline() {
+        Ok(timeline) if is_cpu => claim().and_then(|()| timeline.synchronize(Patience::Endless)),
+        _ => claim(),
+    };
+    if is_cpu {
+        // Waiting first, with no lease, holds nobody up who would end the wait.
+        order()?;
+    }
+    context.native().check()?;
+    let purpose = Purpose::Foreign(stream.home().progress().clone());
+    let leased = accesses.clone().filter(|_| stream.lane().is_none()).map(Access::tracked);
+    let (_leases, _busy) = (Lease::take_all(leased, purpose)?, context.streams().busy());
+    order()?;
+
+    let recorded = || stream.lane().map(|lane| lane.operations());
+    let (handle, before) = (stream_handle(stream)?, recorded());
+    let (mut work, mut outcome) = (Some(work), None);
+    let mut run =
+        || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
+    context.native().call(|driver| driver.while_current(&mut run))?;
+    let is_lost = is_cpu && before.is_some() && recorded() == before;
+    let claimed = claim();
+    let returned = outcome.expect("it has run").unwrap_or_else(|panic| resume_unwind(panic));
+    if is_lost {
+        return Err(Error::unsupported(
+            "on the CPU, work that has run at once is part of no graph",
+        )
+        .with_advice("`interop::enqueue_on_cpu` records it"));
+    }
+    claimed.map(|()| returned)
+}
+
+/// Queues `work` itself on a stream of the host backend, ordered like a launch with the
+/// [reads](Argument::reads) and [writes](Argument::writes) in `uses`. On a GPU it is `Unsupported`.
+///
+/// There a buffer's [address](crate::Buffer::device_ptr) is an ordinary pointer, so this is how a
+/// CPU library works on buffers. `work` runs on the stream's thread, and in a
+/// [capture](crate::graph::Capture) once for each replay. It must not wait for work of its own
+/// context. If it panics, the context dies with [`DeviceFault`](ErrorKind::DeviceFault).
+/// It is dropped like an [owner](super).
+///
+/// ```
+/// use polygpu::{Argument, HostOptions, Runtime, interop};
+///
+/// let stream = Runtime::host(&HostOptions::new())?.device(0)?.primary_context()?.stream()?;
+/// let values = stream.upload(&[3, 1, 2])?;
+/// let start = values.device_ptr().address() as usize;
+/// // SAFETY: the buffer has three elements, and is declared.
+/// let sort = move || unsafe { std::slice::from_raw_parts_mut(start as *mut i32, 3) }.sort();
+/// interop::enqueue_on_cpu(&stream, &[Argument::writes(&values)], sort)?;
+/// assert_eq!(stream.download(&values)?, [1, 2, 3]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+pub fn enqueue_on_cpu(
+    stream: &Stream,
+    uses: &[Argument<'_>],
+    work: impl Fn() + Send + Sync + 'static,
+) -> Result<()> {
+    let native = stream.context().native().clone();
+    let guarded: Arc<dyn Fn() + Send + Sync> = Arc::new(move || {
+        if !native.has_faulted() && catch_unwind(AssertUnwindSafe(&work)).is_err() {
+            native.note(&Error::new(ErrorKind::DeviceFault, "work queued on the CPU panicked"));
+        }
+    });
+    // The backend only borrows it. As an allocation that the operation reads, it lives as long as
+    // the operation or its graph, and is dropped where the user's code may run.
+    let borrowed = Arc::downgrade(&guarded);
+    let kept = Allocation::borrowed(stream.context(), 0, Box::new(guarded));
+    let accesses = uses.iter().filter_map(Argument::access).chain([Access::new(&kept, false)]);
+    // SAFETY: the stream is live.
+    stream.submit(accesses, |driver, stream| unsafe {
+        driver.call_on_cpu(stream, borrowed.clone())
+    })?;
+    Ok(())
+}

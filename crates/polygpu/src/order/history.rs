@@ -1,0 +1,120 @@
+//! The conflict rule: a read comes after the last write, and a write after every use.
+//!
+//! Streams and captures both keep one [`History`] for each allocation. They differ only in `Q`,
+//! the name of a queue whose numbered operations run in order.
+//!
+//! A write is entered only once its queue is behind all earlier uses, so it stands for them, and
+//! they are forgotten. What is left for any byte is the last write, followed by the last read of
+//! each queue since. It follows that a queue which has an entry is behind the last write.
+
+use smallvec::SmallVec;
+
+use super::spans::{Span, SpanMap};
+
+#[derive(Clone)]
+struct Entry<Q> {
+    queue: Q,
+    last_use: u64,
+    /// 0 if this queue has only read.
+    last_write: u64,
+}
+
+/// The uses of bytes that all have the same past. Writers come first.
+#[derive(Clone)]
+struct Uses<Q>(SmallVec<[Entry<Q>; 2]>);
+
+impl<Q: PartialEq> Uses<Q> {
+    #[inline(always)]
+    fn enter_again(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
+        let entries = &mut self.0[..];
+        if writes && entries.len() > 1 {
+            return false;
+        }
+        let Some(own) = entries.iter_mut().rfind(|entry| entry.queue == *queue) else {
+            return false;
+        };
+        own.last_use = number;
+        if writes {
+            own.last_write = number;
+        }
+        true
+    }
+}
+
+/// The uses of one allocation that a later use may have to follow.
+pub(crate) struct History<Q>(SpanMap<Uses<Q>>);
+
+impl<Q: Clone + PartialEq> Default for History<Q> {
+    fn default() -> Self {
+        Self::after([])
+    }
+}
+
+impl<Q: Clone + PartialEq> History<Q> {
+    /// That of memory which these operations may still be writing.
+    #[inline]
+    pub fn after(earlier: impl IntoIterator<Item = (Q, u64)>) -> Self {
+        let mut entries = SmallVec::new();
+        for (queue, number) in earlier {
+            entries.push(Entry { queue, last_use: number, last_write: number });
+        }
+        Self(SpanMap::new(Uses(entries)))
+    }
+
+    /// The operations that a read or a write of `span` has to follow.
+    pub fn conflicts(&self, span: Span, writes: bool) -> impl Iterator<Item = (&Q, u64)> {
+        let all = (!span.is_empty()).then(|| self.0.within(span)).into_iter().flatten();
+        all.flat_map(move |uses| {
+            let number =
+                move |entry: &Entry<Q>| if writes { entry.last_use } else { entry.last_write };
+            uses.0.iter().map(move |entry| (&entry.queue, number(entry))).take_while(|it| it.1 > 0)
+        })
+    }
+
+    /// Enters a use of the whole, if `queue` is known to be behind all that it conflicts with.
+    #[inline(always)]
+    pub fn enter_again(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
+        self.0.only().is_some_and(|uses| uses.enter_again(writes, queue, number))
+    }
+
+    /// Enters a use, whose queue must be behind all its [conflicts](Self::conflicts).
+    /// Uses that are `over` may be forgotten.
+    pub fn enter(
+        &mut self,
+        span: Span,
+        writes: bool,
+        (queue, number): (&Q, u64),
+        over: impl Fn(&Q, u64) -> bool,
+    ) {
+        self.change(span, writes, |uses| {
+            if !uses.enter_again(writes, queue, number) {
+                uses.0.retain(|entry| !writes && !over(&entry.queue, entry.last_use));
+                let last_write = if writes { number } else { 0 };
+                uses.0.push(Entry { queue: queue.clone(), last_use: number, last_write });
+            }
+        });
+    }
+
+    fn change(&mut self, span: Span, writes: bool, change: impl FnMut(&mut Uses<Q>)) {
+        if !span.is_empty() {
+            self.0.within_mut(span).for_each(change);
+            if writes {
+                self.0.unify(span);
+            }
+        }
+    }
+
+    /// Hands every use that it knows to `take`, and forgets it.
+    #[inline]
+    pub fn drain(&mut self, mut take: impl FnMut(Q, u64)) {
+        let mut empty = |uses: &mut Uses<Q>| {
+            while let Some(entry) = uses.0.pop() {
+                take(entry.queue, entry.last_use);
+            }
+        };
+        match self.0.only() {
+            Some(uses) => empty(uses),
+            None => self.0.within_mut(Span::WHOLE).for_each(empty),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Waiting for the device: for how long, and whether asleep.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Event, Stream};
+use crate::alloc::Effort;
+use crate::order::Patience;
+use crate::{Context, Error, Result};
+
+/// What a thread does while it waits for the device, for [`Context::set_wait_mode`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitMode {
+    /// What the driver does. A GPU's spins, which returns soonest and takes a whole core.
+    #[default]
+    Spin,
+    /// It sleeps between queries. A wait returns up to an eighth late, and at most a millisecond.
+    Sleep,
+}
+
+impl FromStr for WaitMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match &*name.trim().to_ascii_lowercase() {
+            "spin" => Ok(Self::Spin),
+            "sleep" => Ok(Self::Sleep),
+            _ => Err(Error::invalid(format!("`{name}` is not a way to wait; use spin or sleep"))),
+        }
+    }
+}
+
+impl Context {
+    /// Sets how synchronizing, downloads and host guards wait, on all its streams.
+    /// The default comes from `POLYGPU_WAIT`, which is `spin` or `sleep`.
+    pub fn set_wait_mode(&self, mode: WaitMode) {
+        self.native().set_waits_asleep(mode == WaitMode::Sleep);
+    }
+
+    /// Waits for the work queued on all of this context's streams, dropped ones too.
+    pub fn synchronize(&self) -> Result<()> {
+        self.synchronize_within(Patience::Endless)
+    }
+
+    /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// after `timeout`. The work goes on. A wait with a timeout always sleeps.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        self.synchronize_within(Patience::of(timeout))
+    }
+
+    fn synchronize_within(&self, patience: Patience) -> Result<()> {
+        self.native().check()?;
+        self.streams().pending().wait(patience)?;
+        self.streams().close_abandoned(usize::MAX);
+        self.stock().tidy(Effort::Idle);
+        self.stock().supply.retired.drop_owners(true);
+        Ok(())
+    }
+}
+
+impl Stream {
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        self.synchronize_within(Patience::Endless, Effort::Idle)
+    }
+
+    /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// after `timeout`. The work goes on.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let context = polygpu::Context::gpu_or_host()?;
+    /// let (stream, flag) = (context.stream()?, context.signals::<u32>(1)?);
+    /// stream.signal(&[flag.wait_equal(0, 1)])?;
+    /// let early = stream.synchronize_timeout(Duration::from_millis(5));
+    /// assert_eq!(early.unwrap_err().kind(), polygpu::ErrorKind::TimedOut);
+    /// flag.store(0, 1)?;
+    /// stream.synchronize_timeout(Duration::from_secs(60))?;
+    /// # Ok::<(), polygpu::Error>(())
+    /// ```
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        self.synchronize_within(Patience::of(timeout), Effort::Little)
+    }
+
+    pub(crate) fn synchronize_within(&self, patience: Patience, effort: Effort) -> Result<()> {
+        self.timeline()?.synchronize(patience)?;
+        self.context().tidy(effort);
+        Ok(())
+    }
+}
+
+impl Event {
+    /// Waits until the stream has reached it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.wait_for(&self.fence, Patience::Endless)
+    }
+
+    /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// after `timeout`.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        self.timeline.wait_for(&self.fence, Patience::of(timeout))
+    }
+}

@@ -1,0 +1,142 @@
+//! Large captures, the user's own errors in one, and other libraries' captures beside polygpu's work.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use polygpu::{Backend, Capabilities, GrowOptions, Probe, interop};
+use polygpu_sys::search::Library;
+use polygpu_sys::{cuda, hip};
+
+use crate::harness::*;
+
+tests![
+    a_chain_over_forks_holds_few_temporaries,
+    a_temporary_is_not_reused_on_another_branch,
+    a_capture_returns_the_users_own_error,
+    another_librarys_capture_survives_all_work_beside_it,
+];
+
+fn a_chain_over_forks_holds_few_temporaries(fx: &Fixture) -> Outcome {
+    let (_limit, kernels, stream) = (fx.cache_limit(64 * MIB)?, fx.basic()?, fx.stream()?);
+    let used = || fx.context.memory_cache_stats().map(|stats| stats.used_bytes);
+    let (one, steps, before) = (stream.upload(&[1u32; 64])?, sized(2000, 40), used()?);
+    let (graph, sum) = fx.context.capture(|capture| {
+        let forks = (0..3).map(|_| capture.fork()).collect::<Result<Vec<_>, _>>()?;
+        let mut sum = capture.zeros::<u32>(64)?;
+        for fork in forks.iter().cycle().take(steps) {
+            let mut next = fork.alloc(64)?;
+            kernels.add(fork, &sum, &one, &mut next)?;
+            sum = next;
+        }
+        Ok(sum)
+    })?;
+    assert!(used()? - before <= 6 * 256, "{} bytes are held", used()? - before);
+    // SAFETY: the kernel stays within its buffers.
+    unsafe { stream.replay(&graph.instantiate()?)? };
+    assert_eq!(stream.download(&sum)?, [steps as u32; 64]);
+    Ok(())
+}
+
+fn a_temporary_is_not_reused_on_another_branch(fx: &Fixture) -> Outcome {
+    let (graph, addresses) = fx.context.capture(|capture| {
+        let fork = capture.fork()?;
+        let first = capture.zeros::<u32>(64)?.device_ptr();
+        let beside = fork.zeros::<u32>(64)?;
+        Ok([first, beside.device_ptr(), capture.zeros::<u32>(64)?.device_ptr()])
+    })?;
+    assert_ne!(addresses[1], addresses[0], "the fork was put behind the other branch");
+    assert_eq!(addresses[2], addresses[0]);
+    assert_eq!(graph.nodes()?.len(), 3);
+    Ok(())
+}
+
+fn a_capture_returns_the_users_own_error(fx: &Fixture) -> Outcome {
+    #[derive(Debug, PartialEq)]
+    enum Own {
+        Device(polygpu::ErrorKind),
+        Shape,
+    }
+    impl From<polygpu::Error> for Own {
+        fn from(error: polygpu::Error) -> Self {
+            Self::Device(error.kind())
+        }
+    }
+    let own = fx.context.try_capture(|capture| {
+        capture.zeros::<u8>(1).map_err(Own::from).and(Err::<(), _>(Own::Shape))
+    });
+    assert_eq!(own.unwrap_err(), Own::Shape);
+    let theirs = fx.context.try_capture(|capture| Ok::<_, Own>(capture.synchronize()?));
+    assert_eq!(theirs.unwrap_err(), Own::Device(polygpu::ErrorKind::InvalidState));
+    fx.check_usable()
+}
+
+/// Captures on `stream` in the global mode, as PyTorch does, while `beside` runs on another thread.
+/// Gives the status of the capture's end.
+fn capture_globally(
+    fx: &Fixture,
+    stream: *mut c_void,
+    beside: impl FnOnce() -> Outcome + Send,
+) -> Outcome<i32> {
+    let path = Probe::of(fx.backend)?.library().expect("the backend has loaded").path();
+    let run = || std::thread::scope(|scope| scope.spawn(beside).join().expect("the work panicked"));
+    // SAFETY: polygpu has the library open for good, the stream is live, and 0 is the global mode.
+    unsafe {
+        let library = Library::open_file(path)?;
+        if fx.backend == Backend::Cuda {
+            let (api, stream) = (cuda::Functions::load(&library), cuda::CUstream(stream));
+            assert_eq!(
+                api.cuStreamBeginCapture.expect("it has it")(stream, Default::default()).0,
+                0
+            );
+            let (ran, mut graph) = (run(), cuda::CUgraph(null_mut()));
+            let ended = api.cuStreamEndCapture.expect("it has it")(stream, &mut graph).0;
+            ran.map(|()| ended)
+        } else {
+            let (api, stream) = (hip::Functions::load(&library), hip::hipStream_t(stream));
+            assert_eq!(
+                api.hipStreamBeginCapture.expect("it has it")(stream, Default::default()).0,
+                0
+            );
+            let (ran, mut graph) = (run(), hip::hipGraph_t(null_mut()));
+            let ended = api.hipStreamEndCapture.expect("it has it")(stream, &mut graph).0;
+            ran.map(|()| ended)
+        }
+    }
+}
+
+fn another_librarys_capture_survives_all_work_beside_it(fx: &Fixture) -> Outcome {
+    require(fx.backend != Backend::Host, "no other library captures on the CPU")?;
+    fx.require(Capabilities::VIRTUAL_MEMORY)?;
+    fx.isolated(|| {
+        let (context, kernels, theirs, ours) =
+            (&fx.context, fx.basic()?, fx.stream()?, fx.stream()?);
+        let (pool, small) = (context.sleeping_pool()?, ours.zeros::<u32>(4)?);
+        let _weights = pool.alloc::<u8>("weights", MIB)?;
+        let chores: [(&str, &(dyn Fn() -> Outcome + Sync)); 11] = [
+            ("launch", &|| kernels.check(&ours)),
+            ("allocate", &|| Ok(ours.alloc::<u8>(37 * MIB).map(drop)?)),
+            ("pin", &|| Ok(context.alloc_pinned::<u8>(3 * MIB).map(drop)?)),
+            ("copy", &|| Ok(ours.download(&ours.upload(&vec![1u8; 16 * MIB])?).map(drop)?)),
+            ("release", &|| {
+                drop(context.alloc_uncached::<u8>(MIB)?);
+                Ok(ours.synchronize()?)
+            }),
+            ("stream", &|| Ok(context.stream()?.download(&small).map(drop)?)),
+            ("await", &|| Ok(kernels.delay(&ours).and_then(|()| pollster::block_on(&ours))?)),
+            ("compile", &|| Basic::new(&context.compile(BASIC)?).map(drop)),
+            ("sleep", &|| Ok(pool.sleep(&["weights"]).and_then(|()| pool.wake_all())?)),
+            ("grow", &|| {
+                Ok(context.alloc_growable::<u8>(MIB, &GrowOptions::new())?.resize(MIB)?)
+            }),
+            ("trim", &|| Ok(context.try_trim().map(drop)?)),
+        ];
+        for (name, chore) in chores {
+            // polygpu has work on that stream, and does not know that it has finished.
+            drop(theirs.zeros::<u8>(1)?);
+            let ended =
+                interop::enqueue(&theirs, &[], |stream| capture_globally(fx, stream, chore))??;
+            assert_eq!(ended, 0, "`{name}` spoiled the capture");
+        }
+        Ok(())
+    })
+}
