@@ -123,9 +123,6 @@ fn a_file_reads_the_same_however_it_was_saved(_: &Fixture) -> Outcome {
     let saved = [
         text.into(),
         text.replace('\n', "\r").into(),
-        latin_1(text),
-        utf_16(text, u16::to_le_bytes),
-        utf_16(text, u16::to_be_bytes),
         utf_16(&windows, u16::to_le_bytes),
         utf_16(&windows, u16::to_be_bytes),
         windows.into(),
@@ -134,6 +131,8 @@ fn a_file_reads_the_same_however_it_was_saved(_: &Fixture) -> Outcome {
         fs::write(&file, &bytes)?;
         assert_eq!(SourceFile::read(&file)?.text(), text, "{bytes:?}");
     }
+    fs::write(&file, latin_1(text))?;
+    assert_eq!(SourceFile::read(&file)?.text(), text.replace(|c: char| !c.is_ascii(), "\u{fffd}"));
     Ok(())
 }
 
@@ -155,7 +154,8 @@ fn a_file_that_is_not_source_is_explained(_: &Fixture) -> Outcome {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("odd.cu");
     assert_error(SourceFile::read(&path), ErrorKind::Io, &["odd.cu"]);
-    let cases: [(&[u8], _); 3] = [
+    let cases: [(&[u8], _); 4] = [
+        (b"i\0n\0t\0", "no byte order mark"),
         (b"\x7fELF\x02\x01\x01\0", "NUL"),
         (b"\xff\xfea\0b", "UTF-16"),
         (b"\xff\xfe\0\0", "UTF-32"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use polygpu::{Backend, Bundle, CompileOptions, SourceFile, Target};
+use polygpu::{Backend, Bundle, CompileOptions, Dialect, SourceFile, Target};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,6 +16,9 @@ pub struct Options {
     /// The bundle to write. A failure leaves an earlier file as it was
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// portable, or cuda for source that was written for CUDA alone: warps of 32 and __CUDA_ARCH__
+    #[arg(long, default_value_t)]
+    dialect: Dialect,
     /// Define a macro, as 1 if it has no value
     #[arg(short = 'D', long, value_name = "NAME[=VALUE]")]
     define: Vec<String>,
@@ -43,7 +46,10 @@ fn backend_and_flag(text: &str) -> Result<(Backend, String)> {
 
 impl Options {
     fn for_compiler(&self) -> CompileOptions {
-        let options = CompileOptions::new().fast_math(self.fast_math).line_info(self.line_info);
+        let options = CompileOptions::new()
+            .dialect(self.dialect)
+            .fast_math(self.fast_math)
+            .line_info(self.line_info);
         let options = (self.define.iter().map(|text| text.split_once('=').unwrap_or((text, "1"))))
             .fold(options, |options, (name, value)| options.define(name, value));
         let options = self.include.iter().fold(options, CompileOptions::include_dir);

@@ -16,7 +16,7 @@ pub fn parse(bytes: &[u8]) {
     }
     let _ = Unit::from_bytes(bytes);
     let _ = crate::share::wire::Record::decode(bytes);
-    let key = entry::Key([0; 16]);
+    let key = entry::Key([0; 32]);
     let _ = entry::decode(&key, &entry::seal(&key, bytes));
     let Ok(text) = source::decode(bytes) else { return };
     includes::scan(&text);

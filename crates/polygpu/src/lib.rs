@@ -59,7 +59,7 @@ mod types;
 pub mod vmm;
 
 pub use alloc::MemoryCacheStats;
-pub use backend::{CachePreference, MemoryKind, PointerInfo, Priority, Swizzle};
+pub use backend::{CachePreference, Dialect, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit, build};
 pub use format::{Bundle, BundlePart, Image, ImageFormat, Target};
@@ -81,6 +81,7 @@ pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
     PciAddress, Rejected, Result, StateReason, Uuid, Version,
 };
+pub use types::{F8E4M3, F8E5M2};
 use types::{env, process, sync};
 pub use vmm::growable::{GrowOptions, GrowableBuffer};
 pub use vmm::pool::{PoolStats, SleepingPool};

@@ -1,9 +1,74 @@
 //! What a backend implements to make code.
 
+use std::borrow::Cow;
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
+use super::include::BuiltIns;
 use super::{Compiled, LinkFormat};
 use crate::{Error, ErrorKind, Result};
+
+/// What a source may assume of the device and the compiler.
+///
+/// ```
+/// use polygpu::{CompileOptions, Context, Dialect};
+///
+/// let source = r#"
+/// #include <cuda_fp16.h>
+/// #if __CUDA_ARCH__ >= 530
+/// extern "C" __global__ void swap(half2* x) {
+///     x[threadIdx.x] = __shfl_xor_sync(0xffffffff, x[threadIdx.x], warpSize / 2);
+/// }
+/// #endif"#;
+/// let options = CompileOptions::new().dialect(Dialect::Cuda);
+/// let module = Context::gpu_or_host()?.compile_with(source, &options)?;
+/// assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["swap"]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// For source that is written for warps of both 32 and 64 lanes. `warpSize` and masks are the
+    /// device's own, and `__CUDA_ARCH__` is defined only on NVIDIA's cards.
+    #[default]
+    Portable,
+    /// For existing CUDA source, unchanged. Warps have 32 lanes on every device, whatever
+    /// [`Device::warp_size`](crate::Device::warp_size) says, and `__CUDA_ARCH__` is 900 where the
+    /// card is not NVIDIA's, unless the options define it.
+    ///
+    /// On an AMD card with 64 lanes, two warps share a wave and run in lockstep. They must reach the
+    /// same `__syncthreads()`, and neither may spin until the other has done something.
+    Cuda,
+}
+
+impl Dialect {
+    /// Its name in lower case, which also [parses](FromStr).
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_named = |dialect: &Self| dialect.name().eq_ignore_ascii_case(text.trim());
+        [Self::Portable, Self::Cuda].into_iter().find(is_named).ok_or_else(|| {
+            Error::invalid(format!("`{text}` is not a dialect"))
+                .with_advice("write portable or cuda")
+        })
+    }
+}
 
 /// Turns source into a device's own code. It needs no device.
 pub(crate) trait Compiler: Send + Sync {
@@ -36,7 +101,10 @@ pub(crate) struct CompileJob {
     pub name: String,
     /// As in `DeviceInfo::architecture`.
     pub architecture: String,
+    /// The device's. The source sees [`lanes`](Self::lanes).
     pub warp_size: u32,
+    pub dialect: Dialect,
+    pub built_ins: BuiltIns,
     /// Macros, as name and value.
     pub defines: Vec<(String, String)>,
     /// Absolute paths.
@@ -53,9 +121,20 @@ pub(crate) struct CompileJob {
     pub relocatable: bool,
 }
 
+#[allow(dead_code, reason = "a build may have no backend")]
 impl CompileJob {
+    /// The size of a warp, as the source sees it.
+    pub fn lanes(&self) -> u32 {
+        if self.dialect == Dialect::Cuda { 32 } else { self.warp_size }
+    }
+
+    /// The name and text of each header that the compiler is given in memory.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        let own = self.headers.iter().map(|(name, text)| (name.as_str(), text.into()));
+        own.chain(self.built_ins.headers().map(|(name, text)| (name as &str, text)))
+    }
+
     /// The error for one of `instances` that compiled, but has no symbol.
-    #[allow(dead_code, reason = "a build may have no backend")]
     pub fn not_a_kernel(&self, expression: &str) -> Error {
         Error::new(ErrorKind::Compile, format!("{}: `{expression}` names no kernel", self.name))
     }

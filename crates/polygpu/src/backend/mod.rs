@@ -8,6 +8,7 @@ mod foreign;
 mod graphs;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
+pub(crate) mod include;
 mod launching;
 mod lazy;
 mod modules;
@@ -24,6 +25,7 @@ mod rocm;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
 
+pub use compiling::Dialect;
 pub(crate) use compiling::*;
 pub(crate) use foreign::*;
 pub use graphs::NodeKind;

@@ -3,10 +3,8 @@
 //! Conditions are not evaluated, and each folder that has a name counts, so this finds more than the
 //! compiler reads. That costs only a needless rebuild.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-
-use litemap::LiteMap;
 
 use super::source::{decode, read_at_most};
 use crate::backend::{CompileJob, Identity};
@@ -14,15 +12,22 @@ use crate::backend::{CompileJob, Identity};
 const MAX_FILES: usize = 10_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+#[derive(Default)]
 pub(super) struct Includes {
-    pub files: LiteMap<PathBuf, Vec<u8>>,
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// The user's own, from the options and from `-I` flags.
+    pub folders: Vec<PathBuf>,
+    /// The names in quotes that mean a file beside the one that includes them.
+    pub neighbours: HashSet<String>,
+    /// The source includes something, or may.
+    pub is_any: bool,
     /// Nothing else, but for the compiler's own files, affects the output.
     pub is_complete: bool,
 }
 
 impl Includes {
     pub fn of(job: &CompileJob, compiler: &Identity) -> Self {
-        let mut found = Self { files: LiteMap::new(), is_complete: true };
+        let mut found = Self { is_complete: true, ..Self::default() };
         let mut folders: Vec<_> = job.include_dirs.iter().map(PathBuf::from).collect();
         for flag in &job.flags {
             match flag.strip_prefix("-I").map(Path::new) {
@@ -30,6 +35,8 @@ impl Includes {
                 _ => found.is_complete &= !may_name_a_file(flag),
             }
         }
+        found.folders = folders.clone();
+        found.is_any = !found.is_complete || scan(&job.source) != (Vec::new(), true);
         folders.extend(compiler.include_dirs.iter().cloned());
 
         let given = job.headers.iter().chain(&job.defines).map(|(_, text)| text.as_str());
@@ -71,7 +78,11 @@ impl Includes {
     ) -> Vec<PathBuf> {
         let (names, is_complete) = scan(text);
         self.is_complete &= is_complete;
-        let places = |name: &String| {
+        let is_beside = |name: &&Name| {
+            name.is_quoted && beside.as_ref().is_some_and(|it| it.join(&name.text).is_file())
+        };
+        self.neighbours.extend(names.iter().filter(is_beside).map(|name| name.text.clone()));
+        let places = |Name { text: name, .. }: &Name| {
             let absolute = Path::new(name).is_absolute().then(|| name.into());
             beside
                 .iter()
@@ -92,8 +103,15 @@ fn may_name_a_file(flag: &str) -> bool {
         || prefixes.iter().any(|prefix| flag.starts_with(prefix)) && !flag.starts_with("-Xptxas")
 }
 
+/// What follows an `#include`.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Name {
+    text: String,
+    is_quoted: bool,
+}
+
 /// The names that `text` includes or asks about, and whether that is all it depends on.
-pub(crate) fn scan(text: &str) -> (Vec<String>, bool) {
+pub(crate) fn scan(text: &str) -> (Vec<Name>, bool) {
     let text = text.replace("\\\r\n", "").replace("\\\n", "");
     let volatile = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin"];
     let (mut names, mut is_complete) =
@@ -114,7 +132,7 @@ pub(crate) fn scan(text: &str) -> (Vec<String>, bool) {
         let name = [('"', '"'), ('<', '>')].into_iter().find_map(|(open, close)| {
             let rest = operand.strip_prefix(open)?;
             let end = rest.char_indices().take(4096).find(|&(_, c)| c == close)?.0;
-            Some(rest[..end].to_owned())
+            Some(Name { text: rest[..end].into(), is_quoted: open == '"' })
         });
         // A macro may stand for any name.
         is_complete &= name.is_some() || is_after_line_comment(before);
@@ -141,7 +159,10 @@ mod tests {
     fn every_spelling_of_an_include_is_found() {
         let text = "#include \"a.h\"\n  #  include<b/c.h>\n#inc\\\r\nlude \"d.h\"\n# /**/ include_next <e>\n\
                     #if defined(__has_include) && __has_include (<f>)\n// #include is a word\nint included;";
-        assert_eq!(scan(text), (["a.h", "b/c.h", "d.h", "e", "f"].map(String::from).into(), true));
+        let (names, is_complete) = scan(text);
+        let names: Vec<_> = names.iter().map(|name| (&*name.text, name.is_quoted)).collect();
+        let expected = [("a.h", true), ("b/c.h", false), ("d.h", true), ("e", false), ("f", false)];
+        assert_eq!((&names[..], is_complete), (&expected[..], true));
     }
 
     #[test]

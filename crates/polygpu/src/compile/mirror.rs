@@ -1,23 +1,24 @@
 //! Clean copies of included files. NVRTC refuses a byte order mark, and no compiler reads UTF-16.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{fs, io};
 
+use encoding_rs::Encoding;
+use tempfile::TempDir;
+
 use super::includes::Includes;
-use super::source::{decode, utf_16};
+use super::source::decode;
 use crate::backend::CompileJob;
 use crate::{Error, Result};
 
 /// A temporary folder that has each included file at its own absolute path, so that they still
 /// find each other.
-pub(super) struct Mirror(PathBuf);
+pub(super) struct Mirror(TempDir);
 
 impl Mirror {
     /// If a file needs cleaning, points `job` at a mirror, which has to outlive the compilation.
     pub fn apply(job: &mut CompileJob, includes: &Includes) -> Result<Option<Self>> {
-        let is_odd =
-            |bytes: &Vec<u8>| bytes.starts_with("\u{feff}".as_bytes()) || utf_16(bytes).is_some();
+        let is_odd = |bytes: &Vec<u8>| Encoding::for_bom(bytes).is_some();
         let mirror = includes.files.values().any(is_odd).then(|| Self::new(job, includes));
         mirror
             .transpose()
@@ -25,16 +26,15 @@ impl Mirror {
     }
 
     fn new(job: &mut CompileJob, includes: &Includes) -> io::Result<Self> {
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let time = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let name = format!("polygpu-{}-{}-{time}", std::process::id(), MADE.fetch_add(1, Relaxed));
-        let root = std::path::absolute(std::env::temp_dir().join(name))?;
-        let mirror = super::cache::private_folder().create(&root).map(|()| Self(root))?;
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let mirror = Self(builder.prefix("polygpu-").tempdir()?);
         for (path, bytes) in includes.files.iter() {
             let (Some(folder), Some(file)) = (path.parent(), path.file_name()) else { continue };
-            let text = decode(bytes).unwrap_or_else(|problem| format!("#error {problem}"));
+            let text = decode(bytes).unwrap_or_else(|problem| format!("#error {problem}").into());
             let name = path.to_string_lossy().replace('\\', "/").replace(['"', '\n'], "_");
-            let text = format!("#line 1 \"{name}\"\n{}", text.trim_start_matches('\u{feff}'));
+            let text = format!("#line 1 \"{name}\"\n{text}");
             fs::write(mirror.folder_for(folder)?.join(file), text)?;
         }
         let folders = job.include_dirs.iter().map(Path::new).filter(|folder| folder.is_dir());
@@ -45,16 +45,10 @@ impl Mirror {
     }
 
     fn folder_for(&self, original: &Path) -> io::Result<PathBuf> {
-        let mut copy = self.0.clone();
+        let mut copy = self.0.path().to_owned();
         copy.extend(
             original.canonicalize()?.components().filter(|it| matches!(it, Component::Normal(_))),
         );
         fs::create_dir_all(&copy).map(|()| copy)
-    }
-}
-
-impl Drop for Mirror {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
     }
 }

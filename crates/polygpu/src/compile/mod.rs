@@ -1,9 +1,12 @@
 //! From source text to a loaded module.
 
 pub mod build;
+mod built_ins;
 mod cache;
+mod explain;
 pub(crate) mod includes;
 mod link;
+mod log;
 mod mirror;
 mod offline;
 mod options;

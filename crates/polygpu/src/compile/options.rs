@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::source::clean;
 use crate::backend::CompileJob;
-use crate::{Backend, Error, Result};
+use crate::{Backend, Dialect, Error, Result};
 
 /// How source is compiled. Every option but [`flag`](Self::flag) serves all backends.
 ///
@@ -26,6 +26,7 @@ use crate::{Backend, Error, Result};
 #[must_use]
 pub struct CompileOptions {
     pub(super) name: String,
+    dialect: Dialect,
     defines: Vec<(String, String)>,
     pub(super) include_dirs: Vec<PathBuf>,
     headers: Vec<(String, String)>,
@@ -40,6 +41,7 @@ impl Default for CompileOptions {
     fn default() -> Self {
         Self {
             name: "kernel.cu".into(),
+            dialect: Dialect::default(),
             defines: Vec::new(),
             include_dirs: Vec::new(),
             headers: Vec::new(),
@@ -64,13 +66,20 @@ impl CompileOptions {
         self
     }
 
+    /// What the source may assume. [`Dialect::Cuda`] is for source that was written for CUDA alone.
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.dialect = dialect;
+        self
+    }
+
     /// Defines the macro `name` as `value`.
     pub fn define(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.defines.push((name.into(), value.to_string()));
         self
     }
 
-    /// Adds a folder in which `#include` looks, after those added before.
+    /// Adds a folder in which `#include` looks, after those added before. Its headers come before
+    /// the built-in ones of the same names.
     pub fn include_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.include_dirs.push(folder.into());
         self
@@ -135,6 +144,8 @@ impl CompileOptions {
             name: self.name.clone(),
             architecture: architecture.into(),
             warp_size,
+            dialect: self.dialect,
+            built_ins: Default::default(),
             defines: self.defines.clone(),
             include_dirs: self
                 .include_dirs

@@ -1,11 +1,14 @@
 //! One compilation: through the cache if it can be, and else through the compiler.
 
+use std::sync::LazyLock;
+
 use super::cache::entry::{self, Key};
+use super::explain::Input;
 use super::includes::Includes;
 use super::mirror::Mirror;
-use super::{CompileOptions, DiskCache};
-use crate::backend::{self, CompileJob, Compiled, LazyCompiler, stamp};
-use crate::{Context, Result, Target};
+use super::{CompileOptions, DiskCache, built_ins};
+use crate::backend::{self, CompileJob, Compiled, Compiler, LazyCompiler, include, stamp};
+use crate::{Context, Image, Result, Target};
 
 /// A compiler, and what it is to compile for.
 pub(crate) struct Destination<'a> {
@@ -35,8 +38,10 @@ impl<'a> Destination<'a> {
     ) -> Result<Compiled> {
         let job = options.job(self.compiler.backend, source, self.architecture, self.warp_size)?;
         let job = CompileJob { relocatable, ..job };
+        let scan = || Includes::of(&job, self.compiler.identity());
+        let includes = scan();
         let cache = if options.cache { DiskCache::from_env()? } else { None };
-        let slot = cache.as_ref().and_then(|cache| Some((cache, self.key(&job)?)));
+        let slot = cache.as_ref().and_then(|cache| Some((cache, self.key(&job, &includes)?)));
         let stored = slot.and_then(|(cache, key)| entry::decode(&key, &cache.read(&key)?));
         if let Some((compiled, files)) = stored
             && files.iter().all(|(file, then)| stamp(file) == *then)
@@ -45,11 +50,9 @@ impl<'a> Destination<'a> {
         }
 
         let loaded = self.compiler.load()?;
-        let mut cleaned = job.clone();
-        let _mirror = Mirror::apply(&mut cleaned, &Includes::of(&job, self.compiler.identity()))?;
-        let compiled = loaded.compiler.compile(&cleaned)?;
+        let compiled = self.run(&*loaded.compiler, &job, &includes)?;
         // A header may have changed while the compiler ran.
-        if let Some((cache, key)) = slot.filter(|(_, key)| self.key(&job) == Some(*key))
+        if let Some((cache, key)) = slot.filter(|(_, key)| self.key(&job, &scan()) == Some(*key))
             && let Some(bytes) = entry::encode(&key, &compiled, &loaded.files)
         {
             cache.write(&key, &bytes);
@@ -57,11 +60,30 @@ impl<'a> Destination<'a> {
         Ok(compiled)
     }
 
+    fn run(&self, with: &dyn Compiler, job: &CompileJob, includes: &Includes) -> Result<Compiled> {
+        let backend = self.compiler.backend;
+        let input = Input { backend, job, includes };
+        let mut cleaned = job.clone();
+        let _mirror = Mirror::apply(&mut cleaned, includes)?;
+        let mut compiled = built_ins::compile(with, backend, cleaned, includes)
+            .map_err(|error| input.explain(error))?;
+        // A unit may well hold only functions for others.
+        if !job.relocatable && Image::from_compiled(compiled.clone())?.kernels().is_empty() {
+            compiled.log += &input.no_kernel();
+        }
+        Ok(compiled)
+    }
+
     /// `None` if the output depends on something that cannot be known beforehand.
-    fn key(&self, job: &CompileJob) -> Option<Key> {
-        let identity = self.compiler.identity();
-        let Includes { files, is_complete } = Includes::of(job, identity);
-        let release = (env!("CARGO_PKG_VERSION"), self.compiler.backend);
-        is_complete.then(|| Key::of(&(release, identity, job, files)))
+    fn key(&self, job: &CompileJob, includes: &Includes) -> Option<Key> {
+        static HEADERS: LazyLock<Key> =
+            LazyLock::new(|| Key::of(&(include::FILES, include::PUBLIC)));
+        includes.is_complete.then(|| {
+            let release = (env!("CARGO_PKG_VERSION"), self.compiler.backend, HEADERS.0);
+            // A path's own hash leaves out its separators.
+            let files: Vec<_> =
+                includes.files.iter().map(|(path, bytes)| (path.as_os_str(), bytes)).collect();
+            Key::of(&(release, self.compiler.identity(), job, files))
+        })
     }
 }

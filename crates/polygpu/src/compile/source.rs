@@ -1,8 +1,11 @@
 //! Source text, as editors save it.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use encoding_rs::UTF_8;
 
 use super::CompileOptions;
 use crate::{Error, ErrorKind, Result};
@@ -12,8 +15,8 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// A file of kernel source.
 ///
-/// It may be UTF-8, Latin-1 or UTF-16, with or without a byte order mark, with any line ends, and
-/// of up to 64 MiB.
+/// It may be UTF-8, Latin-1, or UTF-16 with a byte order mark, with any line ends, and of up to
+/// 64 MiB. The letters that Latin-1 has beyond ASCII are read as U+FFFD.
 ///
 /// ```no_run
 /// use polygpu::{CompileOptions, Image, SourceFile};
@@ -71,31 +74,13 @@ pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
 }
 
-/// How to read a code unit, if `bytes` are UTF-16. Source without a mark starts in ASCII.
-pub(super) fn utf_16(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match bytes {
-        [0xff, 0xfe, ..] | [1..0x80, 0, 1..=0xff, 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..0x80, 0, 1..=0xff, ..] => Some(u16::from_be_bytes),
-        _ => None,
+/// UTF-16 if it has that byte order mark, and otherwise UTF-8. A byte that is not UTF-8, such as an
+/// accent in a Latin-1 comment, becomes U+FFFD.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+    match UTF_8.decode(bytes) {
+        (_, encoding, true) if encoding != UTF_8 => Err("its UTF-16 is damaged or cut short"),
+        (text, ..) => Ok(text),
     }
-}
-
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    if let [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] = bytes {
-        return Err("the file is UTF-32");
-    }
-    if let Some(unit) = utf_16(bytes) {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        return text.ok().filter(|_| rest.is_empty()).ok_or("its UTF-16 is damaged or cut short");
-    }
-    // What is not UTF-8 counts as Latin-1, byte by byte, so a file may mix the two.
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().copied().map(char::from));
-    }
-    Ok(text)
 }
 
 /// `text` without a byte order mark, and with `\n` for each line end.
@@ -103,9 +88,8 @@ pub(super) fn clean(name: &str, text: &str) -> Result<String> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let Some(at) = text.find('\0') else { return Ok(text) };
     let line = text[..at].matches('\n').count() + 1;
-    let error = Error::new(ErrorKind::Compile, format!("{name}:{line}: the source has a NUL byte"));
-    Err(match utf_16(text.as_bytes()) {
-        Some(_) => error.with_advice("it looks like UTF-16, which `SourceFile::read` decodes"),
-        None => error,
-    })
+    Err(Error::new(ErrorKind::Compile, format!("{name}:{line}: the source has a NUL byte"))
+        .with_advice(format!(
+            "if it is UTF-32, or UTF-16 with no byte order mark, {SAVE_AS_UTF_8}"
+        )))
 }

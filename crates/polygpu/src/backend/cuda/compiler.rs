@@ -10,7 +10,7 @@ use polygpu_sys::search::Library;
 use crate::backend::vendor::search::{Search, require_symbols, require_version};
 use crate::backend::vendor::{Table, call, count, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, prelude};
-use crate::{Backend, Error, ErrorKind, Result, Version};
+use crate::{Backend, Dialect, Error, ErrorKind, Result, Version};
 
 /// NVRTC looks for includes beside this name, so a bare one would mean the working directory.
 const PROGRAM: &CStr = c"/<polygpu>/polygpu.cu";
@@ -40,7 +40,7 @@ pub(in crate::backend) fn lazy(driver: Option<Version>) -> LazyCompiler {
     let describe = move || Identity {
         settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]]
             .concat(),
-        prelude: vec![prelude::CUDA],
+        prelude: prelude::CUDA.texts(),
         include_dirs: Vec::new(),
     };
     LazyCompiler::new(Backend::Cuda, describe, move || open(driver))
@@ -119,14 +119,41 @@ impl Compiler for Nvrtc {
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {
         let target = self.target(&job.architecture)?;
+        let error = match self.compile_for(job, &target) {
+            Err(error) if needs_own_features(&target, &error) => error,
+            outcome => return outcome,
+        };
+        // Code for a device at hand need run on no other.
+        if self.has_driver && target == job.architecture {
+            return self.compile_for(job, &format!("{target}a")).or(Err(error));
+        }
+        Err(error.with_advice(format!(
+            "instructions such as `wgmma` that belong to one architecture need the target {target}a"
+        )))
+    }
+}
+
+/// Whether `error` may be for an instruction that only the target with an `a` after it has. There
+/// are such targets from sm_90 on.
+fn needs_own_features(target: &str, error: &Error) -> bool {
+    let number = target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
+    let refusal = format!("not supported on .target '{target}'");
+    number >= Some(90) && error.log().is_some_and(|log| log.contains(&refusal))
+}
+
+impl Nvrtc {
+    fn compile_for(&self, job: &CompileJob, target: &str) -> Result<Compiled> {
         let options = [
             (true, "-DPOLYGPU_CUDA=1"),
             (true, &format!("--gpu-architecture={target}")),
+            // nvcc lets device code call a `constexpr` function that has no annotation.
+            (job.dialect == Dialect::Cuda, "--device-as-default-execution-space"),
             (job.fast_math, "--use_fast_math"),
             (job.line_info, "--generate-line-info"),
             (job.relocatable, "--relocatable-device-code=true"),
         ];
-        rtc::compile(job, prelude::CUDA, &options, |source, headers, names| {
+        let text = prelude::settings(job) + &prelude::CUDA.around(job);
+        rtc::compile(job, text, rtc::chosen(&options), |source, headers, names| {
             // SAFETY: all are C strings, and there are as many names as headers.
             let handle = unsafe {
                 get!(

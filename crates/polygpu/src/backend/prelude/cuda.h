@@ -11,20 +11,11 @@ namespace polygpu {
 POLYGPU_INLINE unsigned* grid_barrier() {
     unsigned high, low;
     asm("mov.u32 %0, %%envreg1;\n\tmov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
-    if ((high | low) == 0) __trap();
-    return (unsigned*)((unsigned long long)high << 32 | low) + 1;
+    return (high | low) ? (unsigned*)((unsigned long long)high << 32 | low) + 1 : nullptr;
 }
+POLYGPU_INLINE void not_cooperative() { __trap(); }
 POLYGPU_INLINE void relax() {}
-}
 
-// With the toolkit on the include path its own types are used, so that a source may include them.
-#if __has_include(<cuda_fp16.h>) && __has_include(<cuda_bf16.h>)
-#include <cuda_fp16.h>
-#include <cuda_bf16.h>
-#define POLYGPU_VENDOR_HALF 1
-#define POLYGPU_VENDOR_BFLOAT16 1
-#else
-namespace polygpu {
 struct Binary16 {
     static POLYGPU_INLINE unsigned short narrow(float value) {
         unsigned short bits;
@@ -38,4 +29,3 @@ struct Binary16 {
     }
 };
 }
-#endif

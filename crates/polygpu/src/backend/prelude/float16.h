@@ -1,24 +1,13 @@
-// The 16-bit floats that the compiler lacks. Arithmetic goes through float, which is wide enough
-// for + - * / to be correctly rounded.
-#ifndef POLYGPU_VENDOR_BFLOAT16
-namespace polygpu {
-struct Brain16 {
-    static POLYGPU_INLINE unsigned short narrow(float value) {
-#if POLYGPU_CUDA && __CUDA_ARCH__ >= 800
-        unsigned short bits;
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-        return bits;
+// The 16-bit floats that portable source has without an include. Arithmetic goes through float,
+// which is wide enough for + - * / to be correctly rounded.
+#if POLYGPU_AHEAD_FLOAT16
+// The source uses more of them, and gets those of <cuda_fp16.h> and <cuda_bf16.h>.
+#elif POLYGPU_CUDA && !POLYGPU_BUILT_IN_FLOAT16 && __has_include(<cuda_fp16.h>) && __has_include(<cuda_bf16.h>)
+// With the toolkit on the include path its own types are used, so that a source may include them.
+#include <cuda_fp16.h>
+#include <cuda_bf16.h>
 #else
-        unsigned bits = __float_as_uint(value);
-        if ((bits & 0x7fffffff) > 0x7f800000) return 0x7fff;
-        return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-#endif
-    }
-    static POLYGPU_INLINE float widen(unsigned short bits) {
-        return __uint_as_float((unsigned)bits << 16);
-    }
-};
-
+namespace polygpu {
 template <class Format> struct Float16 {
     unsigned short bits;
     Float16() = default;
@@ -64,9 +53,31 @@ POLYGPU_FUNCTION(bool, __hgt, a > b) POLYGPU_FUNCTION(bool, __hge, a >= b)
 
 typedef polygpu::Float16<polygpu::Brain16> __nv_bfloat16, nv_bfloat16;
 POLYGPU_FLOAT16(__nv_bfloat16, bfloat16)
-#ifndef POLYGPU_VENDOR_HALF
+#if POLYGPU_ROCM
+typedef __half half;
+#else
 typedef polygpu::Float16<polygpu::Binary16> __half, half;
 POLYGPU_FLOAT16(__half, half)
 #endif
 #undef POLYGPU_FLOAT16
+
+// The GPUs' shuffles would take these types as floats, and give floats back.
+#if POLYGPU_CUDA
+#define POLYGPU_SHUFFLE(name, Offset)                                                      \
+    template <class F> POLYGPU_INLINE polygpu::Float16<F>                                  \
+    name##_sync(unsigned mask, polygpu::Float16<F> a, Offset offset, int width = 32) {     \
+        return a.bits = name##_sync(mask, (int)a.bits, offset, width), a;                  \
+    }
+#elif POLYGPU_ROCM
+#define POLYGPU_SHUFFLE(name, Offset)                                                      \
+    template <class F> POLYGPU_INLINE polygpu::Float16<F>                                  \
+    name(polygpu::Float16<F> a, Offset offset, int width = POLYGPU_WARP_SIZE) {            \
+        return a.bits = name((int)a.bits, offset, width), a;                               \
+    }
+#endif
+#ifdef POLYGPU_SHUFFLE
+POLYGPU_SHUFFLE(__shfl, int) POLYGPU_SHUFFLE(__shfl_xor, int)
+POLYGPU_SHUFFLE(__shfl_up, unsigned) POLYGPU_SHUFFLE(__shfl_down, unsigned)
+#undef POLYGPU_SHUFFLE
+#endif
 #endif

@@ -13,6 +13,7 @@ POLYGPU_INLINE void polygpu_grid_sync() {
     __syncthreads();
     if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
         unsigned* word = polygpu::grid_barrier();
+        if (!word) polygpu::not_cooperative();
         unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
         bool is_first = (blockIdx.x | blockIdx.y | blockIdx.z) == 0;
         __threadfence();

@@ -4,21 +4,9 @@ POLYGPU_INLINE unsigned polygpu_lane_id() {
     return ((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x) % POLYGPU_WARP_SIZE;
 }
 
-#define __shfl_sync(mask, ...) __shfl_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __shfl_up_sync(mask, ...) __shfl_up_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __shfl_down_sync(mask, ...) __shfl_down_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __shfl_xor_sync(mask, ...) __shfl_xor_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __ballot_sync(mask, ...) __ballot_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __any_sync(mask, ...) __any_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __all_sync(mask, ...) __all_sync(::polygpu::lanes(mask), __VA_ARGS__)
-#define __syncwarp(...) __syncwarp(::polygpu::lanes(__VA_ARGS__))
-
 namespace polygpu {
-POLYGPU_INLINE unsigned* grid_barrier() {
-    unsigned* word = __polygpu::launch->grid_barrier;
-    if (!word) __polygpu::fault("polygpu_grid_sync() needs a cooperative launch");
-    return word;
-}
+POLYGPU_INLINE unsigned* grid_barrier() { return __polygpu::launch->grid_barrier; }
+POLYGPU_INLINE void not_cooperative() { __polygpu::fault("polygpu_grid_sync() needs a cooperative launch"); }
 POLYGPU_INLINE void relax() { __nanosleep(0); }
 
 struct Binary16 {

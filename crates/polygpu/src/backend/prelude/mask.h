@@ -5,14 +5,16 @@ POLYGPU_INLINE polygpu_mask_t lanes() { return POLYGPU_FULL_MASK; }
 template <class Mask> POLYGPU_INLINE polygpu_mask_t lanes(Mask mask) {
     static_assert(sizeof(Mask) >= sizeof(polygpu_mask_t) || POLYGPU_WARP_SIZE == 32,
         "this device has 64 lanes in a warp, and a 32-bit mask covers half of them: write "
-        "POLYGPU_FULL_MASK for 0xffffffff, polygpu_mask_t for a mask and POLYGPU_WARP_SIZE for 32");
+        "POLYGPU_FULL_MASK for 0xffffffff, polygpu_mask_t for a mask and POLYGPU_WARP_SIZE for 32, "
+        "or compile in Dialect::Cuda, whose warps always have 32 lanes");
     return (polygpu_mask_t)mask;
 }
 
 template <class Bits> POLYGPU_INLINE Bits word(Bits bits) {
     static_assert(sizeof(Bits) <= 4,
         "this device has 64 lanes in a warp, and __popc and __ffs see 32 bits of a mask: write "
-        "polygpu_mask_count(mask) or __ffsll(mask), or cast the argument to unsigned");
+        "polygpu_mask_count(mask) or __ffsll(mask), or cast the argument to unsigned, "
+        "or compile in Dialect::Cuda, whose warps always have 32 lanes");
     return bits;
 }
 }
@@ -32,3 +34,14 @@ template <class Bits> POLYGPU_INLINE Bits word(Bits bits) {
 
 // HIP's overloads are ambiguous for a 32-lane mask.
 #define __ffsll(...) __ffsll((unsigned long long)(__VA_ARGS__))
+
+#if POLYGPU_HOST
+#define __shfl_sync(mask, ...) __shfl_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __shfl_up_sync(mask, ...) __shfl_up_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __shfl_down_sync(mask, ...) __shfl_down_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __shfl_xor_sync(mask, ...) __shfl_xor_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __ballot_sync(mask, ...) __ballot_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __any_sync(mask, ...) __any_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __all_sync(mask, ...) __all_sync(::polygpu::lanes(mask), __VA_ARGS__)
+#define __syncwarp(...) __syncwarp(::polygpu::lanes(__VA_ARGS__))
+#endif

@@ -1,6 +1,7 @@
 //! hipRTC.
 
 use std::ffi::CStr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::ptr::null;
 use std::sync::OnceLock;
@@ -9,10 +10,11 @@ use polygpu_sys::comgr;
 use polygpu_sys::hiprtc::*;
 use polygpu_sys::search::Library;
 
+use super::hidden::Hidden;
 use crate::backend::vendor::search::{Search, open_error, require_symbols};
 use crate::backend::vendor::{Table, call, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, LinkInput, prelude};
-use crate::{Backend, Error, Result};
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// hipRTC makes a file of this name, so the user's, which may be a path, is only in `#line`.
 const PROGRAM: &CStr = c"polygpu.cu";
@@ -45,7 +47,7 @@ pub(in crate::backend) fn lazy(runtime: Option<PathBuf>) -> LazyCompiler {
         Identity {
             settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]]
                 .concat(),
-            prelude: vec![prelude::ROCM],
+            prelude: prelude::ROCM.texts(),
             include_dirs: crate::backend::system_include_dirs(),
         }
     };
@@ -140,7 +142,10 @@ impl Compiler for Hiprtc {
             (job.line_info, "-gline-tables-only"),
             (job.relocatable, "-fgpu-rdc"),
         ];
-        rtc::compile(job, prelude::ROCM, &options, |source, headers, names| {
+        let hidden = Hidden::from(job);
+        let text = hidden.undefines() + &prelude::settings(job) + &prelude::ROCM.around(job);
+        let options = rtc::chosen(&options).chain(hidden.options());
+        let compiled = rtc::compile(job, text, options, |source, headers, names| {
             // SAFETY: all are C strings, and there are as many names as headers.
             let handle = unsafe {
                 get!(
@@ -157,8 +162,22 @@ impl Compiler for Hiprtc {
             let program = Program { hiprtc: self, handle, bitcode: job.relocatable };
             // Creating the first program is what makes hipRTC load its comgr.
             self.require_target(&job.architecture).map(|()| program)
+        });
+        compiled.map_err(|error| match error.log() {
+            None if error.kind() == ErrorKind::Compile => scratch_failure().unwrap_or(error),
+            _ => error,
         })
     }
+}
+
+/// hipRTC works in a temporary folder, and fails with an empty log if it cannot write there.
+fn scratch_failure() -> Option<Error> {
+    // LLVM's own order.
+    let named = ["TMPDIR", "TMP", "TEMP", "TEMPDIR"].into_iter().find_map(std::env::var_os);
+    let folder = named.map_or_else(std::env::temp_dir, PathBuf::from);
+    let written = tempfile::tempfile_in(&folder).and_then(|mut file| file.write_all(&[0; 1 << 20]));
+    let action = format!("write to {}, where hipRTC keeps its temporary files", folder.display());
+    Some(Error::io(action, written.err()?).with_advice("set TMPDIR to a folder with room in it"))
 }
 
 struct Program<'a> {

@@ -13,6 +13,7 @@ mod device;
 mod executable;
 mod foreign;
 mod graphs;
+mod hidden;
 mod kernels;
 mod link;
 mod managed;

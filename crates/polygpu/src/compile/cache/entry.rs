@@ -5,20 +5,33 @@
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
-use siphasher::sip128::{Hasher128, SipHasher24};
+use sha2::{Digest, Sha256};
 
 use crate::backend::Compiled;
 
-/// A 128-bit SipHash. It guards against accidents: whoever can write the folder is trusted.
+/// A SHA-256. An entry is code that gets run, so nobody must be able to write a source whose key is
+/// another's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Key(pub [u8; 16]);
+pub(crate) struct Key(pub [u8; 32]);
 
 impl Key {
+    /// `Hash` ends each text and counts each list, so values that differ give different bytes.
     pub fn of(value: &impl Hash) -> Self {
-        let mut hasher = SipHasher24::new();
-        // Through `dyn`, so that the rounds are not compiled again for each field.
-        value.hash(&mut (&mut hasher as &mut dyn Hasher));
-        Self(hasher.finish128().as_bytes())
+        let mut hasher = Digesting(Sha256::new());
+        value.hash(&mut hasher);
+        Self(hasher.0.finalize().into())
+    }
+}
+
+struct Digesting(Sha256);
+
+impl Hasher for Digesting {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        bytemuck::pod_read_unaligned(&self.0.clone().finalize()[..size_of::<u64>()])
     }
 }
 

@@ -5,7 +5,6 @@ pub(crate) mod entry;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use self::entry::Key;
@@ -16,6 +15,9 @@ const DEFAULT_LIMIT_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 10_000;
 /// A use is noted at most this often, and a draft of this age has lost its writer.
 const HOUR: Duration = Duration::from_secs(3600);
+/// The length of a key in a file's name. The shorter is release 0.1's, whose entries are still
+/// counted and removed.
+const KEY_DIGITS: [usize; 2] = [32, 2 * size_of::<Key>()];
 const ENTRY: &str = ".kernel";
 const DRAFT: &str = ".draft";
 
@@ -120,8 +122,8 @@ impl DiskCache {
         Error::io(format_args!("{action} the cache {}", self.path.display()), error)
     }
 
-    fn file(&self, key: &Key, suffix: &str) -> PathBuf {
-        self.path.join(key.0.map(|byte| format!("{byte:02x}")).concat() + suffix)
+    fn file(&self, key: &Key) -> PathBuf {
+        self.path.join(hex(key) + ENTRY)
     }
 
     pub(super) fn read(&self, key: &Key) -> Option<Vec<u8>> {
@@ -133,7 +135,7 @@ impl DiskCache {
             &mut options,
             libc::O_NONBLOCK | libc::O_NOFOLLOW,
         );
-        let mut file = options.read(true).open(self.file(key, ENTRY)).ok()?;
+        let mut file = options.read(true).open(self.file(key)).ok()?;
         // The open file is checked too, since the folder could have been swapped meanwhile.
         let found = file.metadata().ok().filter(|found| found.is_file() && is_private(found))?;
         let mut bytes =
@@ -147,10 +149,6 @@ impl DiskCache {
 
     /// A failure costs only the time of compiling again.
     pub(super) fn write(&self, key: &Key, bytes: &[u8]) {
-        static DRAFTS: AtomicU32 = AtomicU32::new(0);
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o644);
         if bytes.len() as u64 > self.limit_bytes
             || private_folder().recursive(true).create(&self.path).is_err()
             || self.check().is_err()
@@ -158,11 +156,13 @@ impl DiskCache {
             return;
         }
         // Readers see the whole entry or none. After a power cut, the checksum tells.
-        let draft = self
-            .file(key, &format!(".{}-{}{DRAFT}", std::process::id(), DRAFTS.fetch_add(1, Relaxed)));
-        let Ok(mut file) = options.write(true).create_new(true).open(&draft) else { return };
-        if file.write_all(bytes).and_then(|()| fs::rename(&draft, self.file(key, ENTRY))).is_err() {
-            let _ = fs::remove_file(draft);
+        let (prefix, mut builder) = (hex(key) + ".", tempfile::Builder::new());
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
+        if let Ok(mut draft) = builder.prefix(&prefix).suffix(DRAFT).tempfile_in(&self.path)
+            && draft.write_all(bytes).is_ok()
+        {
+            let _ = draft.persist(self.file(key));
         }
         self.evict();
     }
@@ -189,10 +189,11 @@ impl DiskCache {
         };
         let item = |found: fs::DirEntry| {
             let name = found.file_name().into_string().ok()?;
-            let (key, suffix) = name.split_at_checked(2 * size_of::<Key>())?;
+            let (key, suffix) = name.split_at(name.find('.')?);
             let is_draft = suffix.ends_with(DRAFT);
-            let is_ours =
-                key.bytes().all(|c| c.is_ascii_hexdigit()) && (is_draft || suffix == ENTRY);
+            let is_ours = KEY_DIGITS.contains(&key.len())
+                && key.bytes().all(|c| c.is_ascii_hexdigit())
+                && (is_draft || suffix == ENTRY);
             let file = found.metadata().ok().filter(|file| is_ours && file.is_file())?;
             Some(Item {
                 used: file.modified().ok()?,
@@ -214,9 +215,13 @@ impl Item {
     }
 }
 
+fn hex(key: &Key) -> String {
+    key.0.map(|byte| format!("{byte:02x}")).concat()
+}
+
 /// Makes folders that only this user can enter.
 #[allow(unused_mut, reason = "only Unix has modes")]
-pub(super) fn private_folder() -> fs::DirBuilder {
+fn private_folder() -> fs::DirBuilder {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

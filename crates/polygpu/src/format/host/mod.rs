@@ -5,7 +5,7 @@ pub(crate) mod abi;
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
 
-use object::elf::STT_GNU_IFUNC;
+use object::elf::{DT_FINI, DT_FINI_ARRAY, DT_INIT, DT_INIT_ARRAY, STT_GNU_IFUNC};
 use object::{
     Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolFlags,
     SymbolKind,
@@ -101,14 +101,7 @@ impl Image {
             return Err(foreign("another version of polygpu compiled it")
                 .with_advice("compile the source again"));
         };
-        let has_initialisers = file.sections().any(|section| {
-            let prefixes = [".init", ".fini", ".ctors", ".dtors"];
-            let name = section.name().unwrap_or_default();
-            section.size() > 0 && prefixes.iter().any(|prefix| name.starts_with(prefix))
-        }) || file.symbols().any(|symbol| {
-            // The loader calls the resolver of an indirect function.
-            matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC)
-        });
+        let has_initialisers = runs_code_on_loading(&file);
         let module_offset = module.address() as usize;
         let kernels = kernels(&contents).ok_or_else(|| invalid("a kernel's record is damaged"))?;
         Ok(Self {
@@ -119,6 +112,24 @@ impl Image {
             has_initialisers,
         })
     }
+}
+
+/// Whether the loader would call something when it loads or unloads `file`.
+fn runs_code_on_loading(file: &object::File<'_>) -> bool {
+    // Each entry is a tag and a value, of the size of a pointer.
+    let dynamic = file.section_by_name(".dynamic").and_then(|section| section.data().ok());
+    let entries = dynamic.unwrap_or_default().chunks_exact(2 * size_of::<usize>());
+    let calls = [DT_INIT, DT_FINI, DT_INIT_ARRAY, DT_FINI_ARRAY].map(|tag| tag as usize);
+    entries.map(bytemuck::pod_read_unaligned::<[usize; 2]>).any(|[tag, _]| calls.contains(&tag))
+        || file.sections().any(|section| {
+            let prefixes = [".init", ".fini", ".ctors", ".dtors"];
+            let name = section.name().unwrap_or_default();
+            section.size() > 0 && prefixes.iter().any(|prefix| name.starts_with(prefix))
+        })
+        // The loader calls the resolver of an indirect function.
+        || file.symbols().any(|symbol| {
+            matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC)
+        })
 }
 
 /// On any other CPU, the system's loader is left to tell.

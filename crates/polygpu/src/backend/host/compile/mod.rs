@@ -61,7 +61,18 @@ const BUILD: &[&str] = &[
     OBJECT,
 ];
 
-const LINK: &[&str] = &["-shared", "-nostdlib", "-Wl,-z,defs", "-o", IMAGE, "-lm", "-lc", "-lgcc"];
+const LINK: &[&str] = &[
+    "-shared",
+    "-nostdlib",
+    "-Wl,-z,defs",
+    // Or the loader would call any function that is named `_init` or `_fini`.
+    "-Wl,-init=__polygpu_no_function,-fini=__polygpu_no_function",
+    "-o",
+    IMAGE,
+    "-lm",
+    "-lc",
+    "-lgcc",
+];
 
 const CONSTANTS_ONLY: &str = "give `__device__`, `__constant__` and static variables constant \
                               initialisers and no destructors, as a GPU requires";
@@ -73,7 +84,7 @@ pub(crate) fn lazy() -> LazyCompiler {
         let flags = [LANGUAGE, FAST_MATH, BUILD, LINK].concat().into_iter().map(Into::into);
         Identity {
             settings: Toolchain::settings().into_iter().chain(flags).collect(),
-            prelude: vec![unit::BUILT_INS, prelude::HOST],
+            prelude: [vec![unit::BUILT_INS], prelude::HOST.texts()].concat(),
             include_dirs: system_include_dirs(),
         }
     };
@@ -86,6 +97,14 @@ impl Compiler for HostCompiler {
     }
 
     fn link(&self, units: &[LinkInput<'_>]) -> Result<Compiled> {
+        let narrowed = |unit: &&LinkInput<'_>| object::has_narrowed_warps(unit.bytes);
+        if let (Some(narrow), Some(wide)) =
+            (units.iter().find(narrowed), units.iter().find(|unit| !narrowed(unit)))
+        {
+            let message = format!("{} has warps of 32 lanes, and {} of 64", narrow.name, wide.name);
+            return Err(Error::new(ErrorKind::Compile, message)
+                .with_advice("compile all the units in one dialect"));
+        }
         let scratch = Scratch::new(&self.0)?;
         let names: Vec<_> = (0..units.len()).map(|index| format!("unit{index}.o")).collect();
         names.iter().zip(units).try_for_each(|(name, unit)| scratch.write(name, unit.bytes))?;
@@ -111,8 +130,8 @@ impl Compiler for HostCompiler {
 
 fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
     scratch.write(UNIT, unit::assemble(job))?;
-    for (name, text) in &job.headers {
-        scratch.write(&format!("{HEADERS}/{name}"), text)?;
+    for (name, text) in job.all_headers() {
+        scratch.write(&format!("{HEADERS}/{name}"), &*text)?;
     }
     if Path::new(&job.name).file_name().is_some_and(|name| *name == *job.name) {
         // With this file the compiler quotes the offending lines; without, it only counts them.

@@ -2,6 +2,7 @@
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
+use crate::backend::CompileJob;
 use crate::format::host::marker_symbol;
 
 const SECTION: &str = ".polygpu.instance";
@@ -33,7 +34,17 @@ pub(super) fn instance(object: &[u8], index: usize) -> Option<String> {
     symbol.name().ok().map(String::from)
 }
 
+/// In a unit whose warps are narrower than its device's. A block has one scheduler, so such a unit
+/// links only with its like.
+const NARROWED: &str = "__polygpu_narrowed_warps";
+
 /// C++ that marks an object as one for the linker.
-pub(super) fn marker(warp_size: u32) -> String {
-    format!("extern \"C\" {{ __attribute__((weak)) char {}; }}\n", marker_symbol(warp_size))
+pub(super) fn markers(job: &CompileJob) -> String {
+    let narrowed = (job.lanes() != job.warp_size).then(|| NARROWED.into());
+    let symbols = [marker_symbol(job.warp_size)].into_iter().chain(narrowed);
+    symbols.map(|name| format!("extern \"C\" {{ __attribute__((weak)) char {name}; }}\n")).collect()
+}
+
+pub(super) fn has_narrowed_warps(object: &[u8]) -> bool {
+    object::File::parse(object).is_ok_and(|file| file.symbol_by_name(NARROWED).is_some())
 }

@@ -104,4 +104,4 @@ constexpr Kernel describe(void (*)(A...), unsigned max_threads = 0, unsigned = 0
 }  // namespace __polygpu
 
 extern "C" __attribute__((weak, visibility("default"))) const __polygpu::Module __polygpu_module = {
-    POLYGPU_ABI_VERSION, POLYGPU_WARP_SIZE, __polygpu::run_blocks};
+    POLYGPU_ABI_VERSION, POLYGPU_DEVICE_WARP_SIZE, __polygpu::run_blocks};

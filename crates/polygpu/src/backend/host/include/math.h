@@ -115,7 +115,6 @@ inline float __powf(float x, float y) { return powf(x, y); }
 inline void __sincosf(float x, float* s, float* c) { sincosf(x, s, c); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline float fdividef(float x, float y) { return x / y; }
-inline float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
 #define POLYGPU_ROUNDED(T, p)                                                                 \
     inline T __##p##add_rn(T x, T y) { return x + y; }                                        \

@@ -1,0 +1,137 @@
+//! The built-in headers: our own text for the standard, CUDA and HIP headers of device code.
+//!
+//! Each file here is served as `polygpu/FILE`. A public name such as `<cuda_fp16.h>` is only a list
+//! of those, and they include each other by their own names. So a user's header can take over one
+//! public name without changing what the others mean.
+//!
+//! They are read after the user's macros, so they never name anything in capitals alone.
+
+#![allow(dead_code, reason = "a build may have no backend")]
+
+mod parts;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+pub(crate) use parts::Part;
+
+macro_rules! files {
+    ($($file:literal),+ $(,)?) => {
+        &[
+            ("polygpu/integers.h", include_str!("../prelude/integers.h")),
+            $((concat!("polygpu/", $file), include_str!($file))),+
+        ]
+    };
+}
+
+/// Each file's name and text.
+pub(crate) const FILES: &[(&str, &str)] = files![
+    "bfloat16.h",
+    "constants.h",
+    "directed.h",
+    "driver.h",
+    "float16_formats.h",
+    "float16_functions.h",
+    "float16_types.h",
+    "float8.h",
+    "groups.h",
+    "half.h",
+    "hip_bf16.h",
+    "hip_bfloat16.h",
+    "hip_fp16.h",
+    "hip_fp8.h",
+    "hip_groups.h",
+    "hip_runtime.h",
+    "intrinsics.h",
+    "nvrtc_dots.h",
+    "nvrtc_powers.h",
+    "rounding.h",
+    "runtime.h",
+    "simd.h",
+    "special.h",
+    "std/algorithm.h",
+    "std/array.h",
+    "std/assert.h",
+    "std/cmath.h",
+    "std/cuda.h",
+    "std/float.h",
+    "std/infinity.h",
+    "std/limits.h",
+    "std/math.h",
+    "std/numeric_limits.h",
+    "std/stddef.h",
+    "std/stdint.h",
+    "std/type_traits.h",
+    "std/types.h",
+    "std/utility.h",
+];
+
+/// Each file, with the names that a source includes it by.
+pub(crate) const PUBLIC: &[(&str, &[&str])] = &[
+    ("std/algorithm.h", &["algorithm", "cuda/std/algorithm"]),
+    ("std/array.h", &["array", "cuda/std/array"]),
+    ("std/assert.h", &["assert.h", "cassert", "cuda/std/cassert"]),
+    ("std/cmath.h", &["math.h", "cmath", "cuda/std/cmath"]),
+    ("std/float.h", &["float.h", "cfloat", "cuda/std/cfloat"]),
+    ("std/limits.h", &["limits.h", "climits", "cuda/std/climits"]),
+    ("std/numeric_limits.h", &["limits", "cuda/std/limits"]),
+    ("std/stddef.h", &["stddef.h", "cstddef", "cuda/std/cstddef", "stdbool.h"]),
+    ("std/stddef.h", &["stdlib.h", "cstdlib", "cuda/std/cstdlib", "stdio.h", "cstdio"]),
+    ("std/stddef.h", &["string.h", "cstring", "cuda/std/cstring"]),
+    ("std/stdint.h", &["stdint.h", "cstdint", "cuda/std/cstdint", "inttypes.h", "cinttypes"]),
+    ("std/type_traits.h", &["type_traits", "cuda/std/type_traits"]),
+    ("std/types.h", &["sys/types.h"]),
+    ("std/utility.h", &["utility", "cuda/std/utility"]),
+    ("std/utility.h", &["initializer_list", "cuda/std/initializer_list"]),
+    ("driver.h", &["cuda.h"]),
+    ("runtime.h", &["cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h"]),
+    ("runtime.h", &["device_functions.h", "device_atomic_functions.h", "builtin_types.h"]),
+    ("runtime.h", &["vector_types.h", "vector_functions.h", "sm_61_intrinsics.h"]),
+    ("constants.h", &["math_constants.h"]),
+    ("half.h", &["cuda_fp16.h"]),
+    ("bfloat16.h", &["cuda_bf16.h"]),
+    ("float8.h", &["cuda_fp8.h"]),
+    ("groups.h", &["cooperative_groups.h", "cooperative_groups/reduce.h"]),
+    ("groups.h", &["cooperative_groups/scan.h", "cooperative_groups/memcpy_async.h"]),
+    ("hip_runtime.h", &["hip/hip_runtime.h", "hip/hip_runtime_api.h", "hip/hip_common.h"]),
+    ("hip_runtime.h", &["hip/device_functions.h", "hip/math_functions.h"]),
+    ("hip_runtime.h", &["hip/hip_vector_types.h"]),
+    ("hip_fp16.h", &["hip/hip_fp16.h"]),
+    ("hip_bf16.h", &["hip/hip_bf16.h"]),
+    ("hip_bfloat16.h", &["hip/hip_bfloat16.h"]),
+    ("hip_fp8.h", &["hip/hip_fp8.h"]),
+    ("hip_groups.h", &["hip/hip_cooperative_groups.h"]),
+];
+
+/// Every public name, with its file.
+pub(crate) fn public() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PUBLIC.iter().flat_map(|&(file, names)| names.iter().map(move |&name| (name, file)))
+}
+
+/// What one compilation is given of all this. The default is nothing.
+#[derive(Clone, Debug, Default, Hash, PartialEq, Eq)]
+pub(crate) struct BuiltIns {
+    /// The public names that it may include.
+    pub names: BTreeSet<&'static str>,
+    /// What goes ahead of the source.
+    pub parts: BTreeSet<Part>,
+    /// The source includes NVIDIA's own libcu++, whose definitions ours have to agree with.
+    pub meets_libcudacxx: bool,
+}
+
+impl BuiltIns {
+    pub fn serves(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
+    /// The name and text of each header that the compiler needs.
+    pub fn headers(&self) -> impl Iterator<Item = (&'static str, Cow<'static, str>)> {
+        let files = FILES.iter().filter(|_| !self.names.is_empty());
+        let lists = public().filter(|(name, _)| self.serves(name)).map(|(name, file)| {
+            let alias = name.starts_with("cuda/std/").then_some("std/cuda.h");
+            let files = [file].into_iter().chain(alias);
+            (name, files.map(|file| format!("#include \"polygpu/{file}\"\n")).collect())
+        });
+        files.map(|&(name, text)| (name, text.into())).chain(lists)
+    }
+}

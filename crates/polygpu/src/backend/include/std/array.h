@@ -1,0 +1,26 @@
+// The common part of <array>.
+#pragma once
+#include "polygpu/std/utility.h"
+
+namespace std {
+
+template <class Type, size_t Size> struct array {
+    typedef Type value_type;
+    Type elements[Size ? Size : 1];
+
+    POLYGPU_CONSTEXPR size_t size() const noexcept { return Size; }
+    POLYGPU_CONSTEXPR bool empty() const noexcept { return Size == 0; }
+    POLYGPU_CONSTEXPR void fill(const Type& value) { for (Type& element : *this) element = value; }
+#define POLYGPU_ACCESS(qualifier)                                                             \
+    POLYGPU_CONSTEXPR qualifier Type& operator[](size_t index) qualifier { return elements[index]; } \
+    POLYGPU_CONSTEXPR qualifier Type& front() qualifier { return elements[0]; }               \
+    POLYGPU_CONSTEXPR qualifier Type& back() qualifier { return elements[Size - 1]; }         \
+    POLYGPU_CONSTEXPR qualifier Type* data() qualifier noexcept { return elements; }          \
+    POLYGPU_CONSTEXPR qualifier Type* begin() qualifier noexcept { return elements; }         \
+    POLYGPU_CONSTEXPR qualifier Type* end() qualifier noexcept { return elements + Size; }
+    POLYGPU_ACCESS() POLYGPU_ACCESS(const)
+#undef POLYGPU_ACCESS
+};
+template <class First, class... Rest> __host__ __device__ array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
+
+}  // namespace std

@@ -1,0 +1,7 @@
+// The short names of <sys/types.h>, which nvcc has on Linux.
+#pragma once
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+typedef decltype((char*)0 - (char*)0) ssize_t;

@@ -1,0 +1,16 @@
+// What CUDA source tests to learn where it runs. `__CUDACC_VER_MAJOR__` stays undefined, since
+// sources take it as leave to use inline PTX.
+#if !POLYGPU_CUDA
+#ifndef __CUDA_ARCH__
+#define __CUDA_ARCH__ 900
+#endif
+#ifndef __CUDACC__
+#define __CUDACC__ 1
+#endif
+#ifndef __CUDACC_RTC__
+#define __CUDACC_RTC__ 1
+#endif
+#ifndef CUDART_VERSION
+#define CUDART_VERSION 12080
+#endif
+#endif

@@ -1,0 +1,97 @@
+// The CUDA dialect on AMD's cards: CUDA's built-ins in place of HIP's, which `rocm/hidden.rs` has
+// renamed to `polygpu_hip_NAME`.
+//
+// A warp has 32 lanes. On a wave of 64 each half acts as a warp: a shuffle stays within its half,
+// and a ballot is shifted down to it. A wave runs in lockstep, so no operation has to wait, and a
+// mask only selects the lanes that count.
+
+// Source would take these to mean HIP's API and, often, 64 lanes.
+#undef __HIP__
+#undef __HIPCC__
+#undef __HIPCC_RTC__
+#undef __HIP_DEVICE_COMPILE__
+#undef __HIP_PLATFORM_AMD__
+
+// To HIP the second argument counts waves, not blocks.
+#undef __launch_bounds__
+#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#define __maxnreg__(count)
+
+constexpr int warpSize = 32;
+
+// Reading `.x` calls HIP's own variable, and the whole converts to CUDA's types.
+#define POLYGPU_AXIS(name, axis)                                                              \
+    __declspec(property(get = get_##axis)) unsigned axis;                                     \
+    static __device__ __forceinline__ unsigned get_##axis() { return polygpu_hip_##name.axis; }
+#define POLYGPU_VARIABLE(name)                                                                \
+    struct polygpu_##name {                                                                   \
+        POLYGPU_AXIS(name, x) POLYGPU_AXIS(name, y) POLYGPU_AXIS(name, z)                     \
+        __device__ operator uint3() const { return {x, y, z}; }                               \
+        __device__ operator dim3() const { return {x, y, z}; }                                \
+    };                                                                                        \
+    static constexpr polygpu_##name name{};
+POLYGPU_VARIABLE(threadIdx) POLYGPU_VARIABLE(blockIdx)
+POLYGPU_VARIABLE(blockDim) POLYGPU_VARIABLE(gridDim)
+#undef POLYGPU_VARIABLE
+#undef POLYGPU_AXIS
+
+__device__ __forceinline__ unsigned __lane_id() { return polygpu_hip___lane_id() & 31; }
+
+__device__ __forceinline__ unsigned __ballot_sync(unsigned mask, int vote) {
+    return unsigned(polygpu_hip___ballot(vote) >> (polygpu_hip___lane_id() & 32)) & mask;
+}
+__device__ __forceinline__ int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+__device__ __forceinline__ int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+__device__ __forceinline__ unsigned __activemask() { return __ballot_sync(~0u, 1); }
+
+namespace polygpu {
+template <class Value> struct Words { int each[(sizeof(Value) + 3) / 4]; };
+
+template <class Value> __device__ __forceinline__ Words<Value> to_words(Value value) {
+    Words<Value> words = {};
+    __builtin_memcpy(&words, &value, sizeof value);
+    return words;
+}
+
+// The value of the lane `source` of this warp.
+template <class Value> __device__ __forceinline__ Value shuffle(Value value, unsigned source) {
+    unsigned address = ((polygpu_hip___lane_id() & 32) | (source & 31)) * 4;
+    Words<Value> words = to_words(value);
+    for (int& word : words.each) word = __builtin_amdgcn_ds_bpermute(address, word);
+    __builtin_memcpy((void*)&value, &words, sizeof value);
+    return value;
+}
+}
+
+// `source` is an expression of `lane`, `offset` and `last`, the last rank in a group of `width`.
+#define POLYGPU_SHUFFLE(name, Offset, source)                                                 \
+    template <class Value>                                                                    \
+    __device__ __forceinline__ Value name(unsigned, Value value, Offset offset, int width = 32) { \
+        unsigned lane = __lane_id(), last = width - 1;                                        \
+        return polygpu::shuffle(value, source);                                               \
+    }
+POLYGPU_SHUFFLE(__shfl_sync, int, (lane & ~last) | (offset & last))
+POLYGPU_SHUFFLE(__shfl_up_sync, unsigned, (offset & 31) <= (lane & last) ? lane - offset : lane)
+POLYGPU_SHUFFLE(__shfl_down_sync, unsigned, (offset & 31) <= (~lane & last) ? lane + offset : lane)
+POLYGPU_SHUFFLE(__shfl_xor_sync, int, (lane ^ (offset & 31)) <= (lane | last) ? lane ^ offset : lane)
+#undef POLYGPU_SHUFFLE
+
+// Each round settles the lanes that have the same bits as the first that is left.
+template <class Value> __device__ inline unsigned __match_any_sync(unsigned mask, Value value) {
+    unsigned matches = 0;
+    for (unsigned rest = __ballot_sync(mask, 1); rest;) {
+        bool is_same = true;
+        for (int word : polygpu::to_words(value).each)
+            is_same &= word == polygpu::shuffle(word, __builtin_ctz(rest));
+        unsigned same = __ballot_sync(mask, is_same);
+        if (is_same) matches = same;
+        rest &= ~same;
+    }
+    return matches;
+}
+
+template <class Value>
+__device__ inline unsigned __match_all_sync(unsigned mask, Value value, int* all_equal) {
+    *all_equal = __match_any_sync(mask, value) == __ballot_sync(mask, 1);
+    return *all_equal ? mask : 0;
+}

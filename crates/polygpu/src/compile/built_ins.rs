@@ -1,0 +1,100 @@
+//! Deciding which built-in headers a source gets.
+//!
+//! 1. A source that includes nothing gets none, so that it pays nothing for them. Any other gets
+//!    each one whose name the user's own headers and folders do not have.
+//! 2. If it fails for a name that a [`Part`] has, it is compiled again with that part ahead of it,
+//!    until it compiles or asks for nothing new. A source that defines such a name itself never
+//!    asks, so it never meets ours.
+//! 3. Portable source that still fails is tried once with nothing built in, since it may be written
+//!    for the system's headers. So all that compiles with the prelude alone keeps compiling.
+//!
+//! A failed pass ends in the compiler's front end, and the disk cache keeps only the result.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::includes::Includes;
+use super::log;
+use crate::backend::include::{self, BuiltIns, Part};
+use crate::backend::{CompileJob, Compiled, Compiler, Dialect};
+use crate::{Backend, ErrorKind, Result};
+
+/// Functions that the 16-bit floats have more overloads of.
+const OVERLOADED: [&str; 3] = ["atomicAdd", "__ld", "__st"];
+
+/// Compiles `job` with what it turns out to need.
+pub(super) fn compile(
+    compiler: &dyn Compiler,
+    backend: Backend,
+    mut job: CompileJob,
+    includes: &Includes,
+) -> Result<Compiled> {
+    // These correct HIP's own, so no error would ask for them.
+    if (backend, job.dialect) == (Backend::Rocm, Dialect::Cuda) {
+        job.built_ins.parts.insert(Part::Intrinsics);
+    }
+    job.built_ins.meets_libcudacxx = backend == Backend::Cuda && reaches_libcudacxx(includes);
+    let error = loop {
+        if includes.is_any || !job.built_ins.parts.is_empty() {
+            job.built_ins.names = free_names(backend, &job, includes);
+        }
+        let error = match compiler.compile(&job) {
+            Err(error) if error.kind() == ErrorKind::Compile => error,
+            outcome => return outcome,
+        };
+        let before = job.built_ins.parts.len();
+        job.built_ins.parts.extend(wanted_by(error.log().unwrap_or_default()));
+        if job.built_ins.parts.len() == before {
+            break error;
+        }
+    };
+    if job.dialect != Dialect::Portable || !includes.is_any {
+        return Err(error);
+    }
+    job.built_ins = BuiltIns::default();
+    compiler.compile(&job).or(Err(error))
+}
+
+/// The parts that have what the errors in `log` miss.
+fn wanted_by(log: &str) -> impl Iterator<Item = Part> {
+    let has_float16 = log.contains("polygpu::Float16") || log.contains("__half");
+    log::unknown_names(log).flat_map(move |name| {
+        let is_overload = has_float16 && OVERLOADED.iter().any(|start| name.starts_with(start));
+        Part::having(name).chain(is_overload.then_some(Part::Float16))
+    })
+}
+
+/// The public names that are not the user's. Every compiler looks at headers in memory before it
+/// looks in folders, so one that is to lose must be left out.
+fn free_names(backend: Backend, job: &CompileJob, includes: &Includes) -> BTreeSet<&'static str> {
+    // One include path may serve several targets, and a vendor's headers compile only for its own.
+    let is_hip = (backend, job.dialect) == (Backend::Rocm, Dialect::Portable);
+    let is_usable = |folder: &Path, name: &str| {
+        if has_libcudacxx(folder) || folder.join("driver_types.h").is_file() {
+            // NVRTC takes the host functions of this one only with the CUDA dialect's options.
+            backend == Backend::Cuda && (name != "cuda.h" || job.dialect == Dialect::Cuda)
+        } else if folder.join("hip/hip_version.h").is_file() {
+            // These two declare the prelude's functions again, with other types.
+            is_hip && !matches!(name, "hip/hip_bf16.h" | "hip/hip_fp8.h")
+        } else {
+            true
+        }
+    };
+    let is_taken = |name: &str| {
+        job.headers.iter().any(|(own, _)| own == name)
+            || includes.folders.iter().any(|it| it.join(name).is_file() && is_usable(it, name))
+            // Only NVRTC looks in memory even before it looks beside the file that includes.
+            || backend == Backend::Cuda && includes.neighbours.contains(name)
+    };
+    include::public().map(|(name, _)| name).filter(|name| !is_taken(name)).collect()
+}
+
+fn has_libcudacxx(folder: &Path) -> bool {
+    folder.join("cuda/std/version").is_file()
+}
+
+fn reaches_libcudacxx(includes: &Includes) -> bool {
+    let libraries = includes.folders.iter().filter(|folder| has_libcudacxx(folder));
+    (libraries.map(|folder| folder.join("cuda/std")))
+        .any(|library| includes.files.keys().any(|file| file.starts_with(&library)))
+}
