@@ -19,10 +19,12 @@ mod attributes;
 mod blocks;
 mod busy;
 mod cache;
+mod candle;
 mod captures;
 mod compile;
 mod descriptors;
 mod devices;
+mod dialects;
 mod files;
 mod futures;
 mod graph_lifetimes;
@@ -31,6 +33,7 @@ mod growable;
 mod host_buffers;
 mod images;
 mod interop;
+mod intrinsics;
 mod launches;
 mod leases;
 mod lifetimes;
@@ -73,6 +76,9 @@ fn main() -> std::process::ExitCode {
         blocks::TESTS,
         warps::TESTS,
         numbers::TESTS,
+        dialects::TESTS,
+        intrinsics::TESTS,
+        candle::TESTS,
         ordering::TESTS,
         lifetimes::TESTS,
         cache::TESTS,

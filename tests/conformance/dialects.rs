@@ -1,0 +1,234 @@
+//! The two dialects, the built-in headers, and what is said of source that cannot be portable.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use polygpu::{Backend, CompileOptions, Dialect, ErrorKind, InOut, JitOptions, Launch};
+
+use crate::compile::answer;
+use crate::harness::*;
+
+tests![
+    the_standard_and_cuda_headers_are_built_in,
+    constants_and_intrinsics_need_no_include,
+    a_shuffle_keeps_the_type_of_a_16_bit_float,
+    hip_source_runs_everywhere,
+    source_that_defines_the_built_in_names_keeps_its_own,
+    the_cuda_dialect_has_warps_of_32_and_nvccs_habits,
+    cuda_arch_is_900_off_nvidia_unless_it_is_defined,
+    the_users_headers_come_before_the_built_in_ones,
+    the_systems_headers_still_serve_what_the_built_in_ones_lack,
+    the_toolkits_libraries_compile_and_run,
+    a_grid_group_synchronizes_a_cooperative_launch,
+    what_cannot_be_portable_is_named_with_its_line,
+    a_refusal_of_cuda_source_names_the_other_dialect,
+    a_compile_that_yields_no_kernel_warns,
+    instructions_of_the_cards_own_architecture_compile,
+    units_with_warps_of_two_sizes_do_not_link,
+    a_function_named_like_an_initialiser_does_not_run_on_loading,
+];
+
+const BOTH: [Dialect; 2] = [Dialect::Portable, Dialect::Cuda];
+
+fn cuda() -> CompileOptions {
+    CompileOptions::new().dialect(Dialect::Cuda)
+}
+
+/// `options` with the CUDA toolkit's headers. Without them, or off NVIDIA, the test is skipped.
+pub fn toolkit(fx: &Fixture, options: &CompileOptions) -> Outcome<CompileOptions> {
+    require(fx.backend == Backend::Cuda, "the toolkit's headers are for NVIDIA's cards")?;
+    let home = PathBuf::from(env::var_os("CUDA_HOME").unwrap_or("/usr/local/cuda".into()));
+    let folder = home.join("include");
+    require(folder.join("cuda_fp16.h").is_file(), "the CUDA toolkit is not installed")?;
+    Ok(options.clone().include_dir(&folder).include_dir(folder.join("cccl")))
+}
+
+/// Runs the kernel of a file of `tests/dialect`.
+fn check_with(fx: &Fixture, source: &str, options: &CompileOptions) -> Outcome {
+    let module = fx.context.compile_with(source, options)?;
+    let (kernel, stream) = (module.kernel::<(InOut<i32>,)>("check")?, fx.stream()?);
+    let mut failed = stream.zeros(2)?;
+    // SAFETY: each of those kernels uses two elements.
+    unsafe { stream.launch(&kernel, Launch::new(1, 128), (&mut failed,))? };
+    assert_eq!(stream.download(&failed)?[0], 0, "the check on this line failed, with {options:?}");
+    Ok(())
+}
+
+fn check(fx: &Fixture, source: &str, dialects: &[Dialect]) -> Outcome {
+    dialects.iter().try_for_each(|&it| check_with(fx, source, &CompileOptions::new().dialect(it)))
+}
+
+fn the_standard_and_cuda_headers_are_built_in(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/headers.cu"), &BOTH)
+}
+
+fn constants_and_intrinsics_need_no_include(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/no_includes.cu"), &BOTH)
+}
+
+fn a_shuffle_keeps_the_type_of_a_16_bit_float(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/shuffles.cu"), &BOTH)
+}
+
+fn hip_source_runs_everywhere(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/hip.cu"), &BOTH)
+}
+
+fn source_that_defines_the_built_in_names_keeps_its_own(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/own_names.cu"), &[Dialect::Portable])
+}
+
+fn the_cuda_dialect_has_warps_of_32_and_nvccs_habits(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/cuda_only.cu"), &[Dialect::Cuda])
+}
+
+fn cuda_arch_is_900_off_nvidia_unless_it_is_defined(fx: &Fixture) -> Outcome {
+    require(fx.backend != Backend::Cuda, "NVIDIA's cards have their own")?;
+    let source = r#"extern "C" __global__ void get(int* out) { *out = __CUDA_ARCH__; }"#;
+    for (options, expected) in [(cuda(), 900), (cuda().define("__CUDA_ARCH__", 750), 750)] {
+        let module = fx.context.compile_with(source, &options)?;
+        assert_eq!((answer(&module, "get")?, module.log()), (expected, ""));
+    }
+    Ok(())
+}
+
+fn the_users_headers_come_before_the_built_in_ones(fx: &Fixture) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    fs::create_dir(folder.path().join("ops"))?;
+    fs::write(folder.path().join("cuda_fp16.h"), "#define HUNDREDS 100\n")?;
+    fs::write(folder.path().join("ops/add.h"), "#include \"math.h\"\n")?;
+    fs::write(folder.path().join("ops/math.h"), "#define TENS 20\n")?;
+    let source = r#"#include <cuda_fp16.h>
+        #include "ops/add.h"
+        #include <limits.h>
+        #include <cfloat>
+        extern "C" __global__ void get(int* out) { *out = HUNDREDS + TENS + ONES + FLT_RADIX; }"#;
+    for dialect in BOTH {
+        let options = (CompileOptions::new().dialect(dialect).include_dir(folder.path()))
+            .header("limits.h", "#define ONES 3");
+        assert_eq!(answer(&fx.context.compile_with(source, &options)?, "get")?, 125);
+    }
+    Ok(())
+}
+
+fn the_systems_headers_still_serve_what_the_built_in_ones_lack(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only the host backend has the system's C++ library")?;
+    let source = r#"#include <cstdint>
+        #include <type_traits>
+        extern "C" __global__ void get(int* out) { *out = std::rank<uint8_t[2][3]>::value; }"#;
+    assert_eq!(answer(&fx.context.compile(source)?, "get")?, 2);
+    Ok(())
+}
+
+fn the_toolkits_libraries_compile_and_run(fx: &Fixture) -> Outcome {
+    BOTH.into_iter().try_for_each(|dialect| {
+        let options = toolkit(fx, &CompileOptions::new().dialect(dialect))?;
+        check_with(fx, include_str!("../dialect/toolkit.cu"), &options)
+    })
+}
+
+fn a_grid_group_synchronizes_a_cooperative_launch(fx: &Fixture) -> Outcome {
+    fx.require(polygpu::Capabilities::COOPERATIVE_LAUNCH)?;
+    let source = r#"#include <cooperative_groups.h>
+        extern "C" __global__ void count(unsigned* counts) {
+            auto grid = cooperative_groups::this_grid();
+            atomicAdd(counts, grid.is_valid());
+            grid.sync();
+            if (*(volatile unsigned*)counts == grid.size()) atomicAdd(counts + 1, 1);
+        }"#;
+    let kernel = fx.context.compile_with(source, &cuda())?.kernel::<(InOut<u32>,)>("count")?;
+    let (stream, blocks) = (fx.stream()?, fx.device().limits().multiprocessors.min(4));
+    let mut counts = stream.zeros(2)?;
+    // SAFETY: the kernel uses two elements.
+    unsafe { stream.launch(&kernel, Launch::new(blocks, 64).cooperative(), (&mut counts,))? };
+    assert_eq!(stream.download(&counts)?, [64 * blocks; 2]);
+    Ok(())
+}
+
+fn what_cannot_be_portable_is_named_with_its_line(fx: &Fixture) -> Outcome {
+    macro_rules! refused {
+        ($($name:literal),*) => { [$(include_str!(concat!("../dialect/refused/", $name, ".cu"))),*] };
+    }
+    let nvidias = refused!["ptx", "ptx_without_operands", "matrix", "texture"];
+    let nvidias = nvidias.into_iter().filter(|_| fx.backend != Backend::Cuda);
+    for source in nvidias.chain(refused!["host_launch", "host_library"]) {
+        let (before, after) = source.split_once("// error: ").expect("a line is marked");
+        let place = format!("kernel.cu:{}: ", before.lines().count());
+        let error = assert_error(fx.context.compile_with(source, &cuda()), ErrorKind::Compile, &[]);
+        let (summary, cause) = (error.summary(), after.lines().next().unwrap_or_default());
+        assert!(summary.starts_with(&place) && summary.contains(cause), "{error}");
+    }
+    Ok(())
+}
+
+fn a_refusal_of_cuda_source_names_the_other_dialect(fx: &Fixture) -> Outcome {
+    let kernel = |body| format!("extern \"C\" __global__ void k(int* x) {{ {body}; }}");
+    let cases = [
+        (true, format!("typedef long int64_t;\n{}", kernel("*x = sizeof(int64_t)"))),
+        (fx.backend != Backend::Cuda, kernel("*x = __CUDA_ARCH__")),
+        (fx.device().warp_size() == 64, kernel("*x = __shfl_sync(0xffffffff, *x, 0)")),
+    ];
+    for (_, source) in cases.iter().filter(|(is_refused, _)| *is_refused) {
+        let error = assert_error(fx.context.compile(source), ErrorKind::Compile, &[]);
+        assert!(error.advice().is_some_and(|it| it.contains("Dialect::Cuda")), "{error}");
+        fx.context.compile_with(source, &cuda())?;
+    }
+    let mistake = assert_error(fx.context.compile(&kernel("*x = y")), ErrorKind::Compile, &[]);
+    assert_eq!(mistake.advice(), None);
+    Ok(())
+}
+
+fn a_compile_that_yields_no_kernel_warns(fx: &Fixture) -> Outcome {
+    let log = |source, options| {
+        Ok::<_, Stop>(fx.context.compile_with(source, &options)?.log().to_owned())
+    };
+    let template = log("template <int> __global__ void k() {}", cuda())?;
+    assert!(template.contains("warning: the source yields no kernel"), "{template}");
+    let guarded = "#if __CUDA_ARCH__ >= 530\n__global__ void k() {}\n#endif";
+    assert_eq!(log(guarded, cuda())?, "");
+    let portable = log(guarded, CompileOptions::new())?;
+    assert_eq!(portable.contains("Dialect::Cuda"), fx.backend != Backend::Cuda, "{portable}");
+    Ok(())
+}
+
+fn instructions_of_the_cards_own_architecture_compile(fx: &Fixture) -> Outcome {
+    require(fx.device().architecture() == "sm_90", "`wgmma` is Hopper's")?;
+    let source =
+        r#"extern "C" __global__ void check(int*) { asm volatile("wgmma.fence.sync.aligned;"); }"#;
+    check(fx, source, &[Dialect::Portable])
+}
+
+fn units_with_warps_of_two_sizes_do_not_link(fx: &Fixture) -> Outcome {
+    require(
+        fx.backend == Backend::Host && fx.device().warp_size() == 64,
+        "it needs host with 64 lanes",
+    )?;
+    let library = "__device__ int lanes() { return warpSize; }";
+    let user =
+        r#"__device__ int lanes(); extern "C" __global__ void get(int* out) { *out = lanes(); }"#;
+    let link = |options: &CompileOptions| {
+        let units =
+            [fx.context.compile_unit(library, &cuda())?, fx.context.compile_unit(user, options)?];
+        // SAFETY: the units have just been compiled.
+        unsafe { fx.context.link(&units, &JitOptions::new()) }
+    };
+    assert_eq!(answer(&link(&cuda())?, "get")?, 32);
+    assert_error(link(&CompileOptions::new()), ErrorKind::Compile, &["one dialect"]);
+    Ok(())
+}
+
+fn a_function_named_like_an_initialiser_does_not_run_on_loading(fx: &Fixture) -> Outcome {
+    let source = r#"extern "C" __device__ __noinline__ void _init(int* out) { *out += 1; }
+        extern "C" __device__ __noinline__ void _fini(int* out) { *out += 2; }
+        extern "C" __global__ void get(int* out) { _init(out), _fini(out); }"#;
+    let body = || {
+        assert_eq!(answer(&fx.context.compile(source)?, "get")?, 3);
+        if fx.backend == Backend::Host {
+            let named = source.replace("_init", "start").replace("_fini", "__polygpu_no_function");
+            assert_error(fx.context.compile(&named), ErrorKind::Compile, &["on loading"]);
+        }
+        // This unloads the module.
+        Ok(fx.context.trim()?)
+    };
+    fx.in_child(&[], body)?.outcome()
+}

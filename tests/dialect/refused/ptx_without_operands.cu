@@ -1,0 +1,3 @@
+extern "C" __global__ void k() {
+    asm volatile("membar.gl;");  // error: inline PTX
+}
