@@ -3,6 +3,7 @@
 mod abi;
 mod api;
 mod bench;
+mod candle;
 mod chart;
 mod ci;
 mod oldest;
@@ -28,6 +29,8 @@ enum Task {
     Test(test::Options),
     /// Check the declarations and the compilers against the vendors' real headers and libraries.
     Abi(abi::Options),
+    /// Fetch candle's kernels, run them unmodified, and check their results.
+    Candle(test::Backends),
     /// Type-check the published crates for Windows.
     Windows,
     /// Run ruff and mypy.
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(options) => test::run(&options),
         Task::Abi(options) => abi::run(&options),
+        Task::Candle(backends) => candle::run(&backends),
         Task::Windows => windows::run(),
         Task::Python => python::run(),
         Task::Api(options) => api::run(&options),

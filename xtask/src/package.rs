@@ -32,6 +32,13 @@ pub enum Source {
     },
     /// Python tools from PyPI with what they need, as `name==1.2.3`.
     Tools(&'static [&'static str]),
+    /// The files of a crate from crates.io, without what it depends on. Nothing is built.
+    Crate {
+        /// Its name.
+        name: &'static str,
+        /// Its exact version.
+        version: &'static str,
+    },
     /// An environment from conda-forge.
     Conda {
         /// The names and versions, as `name=1.2.3`.
@@ -40,6 +47,12 @@ pub enum Source {
         dependencies: bool,
     },
 }
+
+/// candle's kernels, which are in `src`.
+pub const CANDLE: Package = Package {
+    folder: "candle-kernels",
+    source: Source::Crate { name: "candle-kernels", version: "0.11.1" },
+};
 
 impl Package {
     /// Where `file` is, once the package is fetched.
@@ -75,6 +88,7 @@ impl Package {
                     );
                     shell::run(pip.arg(&root).args(requirements))?;
                 }
+                Source::Crate { name, version } => unpack_crate(&root, name, version)?,
                 Source::Conda { specs, dependencies } => conda(&root, specs, dependencies)?,
             }
             Ok(fs::write(&stamp, &wanted)?)
@@ -99,6 +113,23 @@ fn wheel(root: &Path, requirement: &str, files: &[&str]) -> Result<()> {
     let mut unzip = tool("unzip", "it to open wheels")?;
     shell::output(unzip.arg("-q").arg(wheel).args(files).arg("-d").arg(root))?;
     Ok(fs::remove_dir_all(download)?)
+}
+
+fn unpack_crate(root: &Path, name: &str, version: &str) -> Result<()> {
+    // This is cargo's one command that downloads a crate alone. It leaves the archive in its cache.
+    shell::output(&mut shell::cargo(&format!(
+        "info --quiet --registry crates-io {name}@{version}"
+    )))?;
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home =
+        home.or_else(|| Some(env::home_dir()?.join(".cargo"))).context("cargo has no home")?;
+    let archive = (fs::read_dir(home.join("registry/cache"))?.flatten())
+        .map(|registry| registry.path().join(format!("{name}-{version}.crate")))
+        .find(|archive| archive.is_file())
+        .context("cargo's cache does not have it")?;
+    fs::create_dir_all(root)?;
+    let mut tar = tool("tar", "it to open crates")?;
+    shell::run(tar.args(["--strip-components=1", "-xzf"]).arg(archive).arg("-C").arg(root))
 }
 
 fn conda(root: &Path, specs: &[&str], dependencies: bool) -> Result<()> {

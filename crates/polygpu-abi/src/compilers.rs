@@ -1,6 +1,8 @@
 //! Compiling with the real NVRTC and hipRTC, and reading what they produce.
 
+mod dialects;
 mod options;
+mod projects;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -143,6 +145,8 @@ pub fn checks() -> Result<Vec<Check>> {
         each("a_32_bit_mask_is_refused_only_on_64_lanes", Build::all(), minds_the_mask),
     ];
     checks.extend(options::CHECKS.map(|(name, holds)| each(name, Build::each_compiler(), holds)));
+    checks.extend(dialects::checks());
+    checks.extend(projects::checks());
     checks.extend(sources::all()?.into_iter().map(same_everywhere));
     Ok(checks)
 }

@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
 use polygpu_sys::{Abi, comgr, cuda, hip, hiprtc, nvrtc};
-use xtask::package::{Package, Source};
+use xtask::package::{CANDLE, Package, Source};
 
 const fn wheel(
     folder: &'static str,
@@ -40,6 +40,59 @@ const HIP_7_1: Package = wheel("hip-7.1", "triton==3.6.0", HIP_FILES);
 const ROCM_6_3: Package = conda("rocm-6.3", &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"], true);
 
 const CLANG: Package = conda("clang-21", &["clang-tools=21.1.8"], true);
+
+pub const DFDX: Package =
+    Package { folder: "dfdx", source: Source::Crate { name: "dfdx", version: "0.13.0" } };
+
+/// The headers of one CUDA toolkit, which PyPI has in three parts.
+pub struct Toolkit {
+    pub nvrtc: &'static Release,
+    /// Each with its folders of headers.
+    parts: [(Package, &'static [&'static str]); 3],
+}
+
+impl Toolkit {
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.parts.iter().flat_map(|(package, folders)| folders.iter().map(|it| package.path(it)))
+    }
+}
+
+const ALL_HEADERS: &[&str] = &["*/include/*"];
+const CUDA_13_INCLUDE: &str = "nvidia/cu13/include";
+
+pub static TOOLKITS: [Toolkit; 2] = [
+    Toolkit {
+        nvrtc: &NVRTC[1],
+        parts: [
+            (
+                wheel("runtime-12.9", "nvidia-cuda-runtime-cu12==12.9.79", ALL_HEADERS),
+                &["nvidia/cuda_runtime/include"],
+            ),
+            (
+                wheel("crt-12.9", "nvidia-cuda-nvcc-cu12==12.9.86", ALL_HEADERS),
+                &["nvidia/cuda_nvcc/include"],
+            ),
+            (
+                wheel("cccl-12.9", "nvidia-cuda-cccl-cu12==12.9.27", ALL_HEADERS),
+                &["nvidia/cuda_cccl/include"],
+            ),
+        ],
+    },
+    Toolkit {
+        nvrtc: &NVRTC[2],
+        parts: [
+            (
+                wheel("runtime-13.5", "nvidia-cuda-runtime==13.5.76", ALL_HEADERS),
+                &[CUDA_13_INCLUDE],
+            ),
+            (wheel("crt-13.5", "nvidia-cuda-crt==13.5.79", ALL_HEADERS), &[CUDA_13_INCLUDE]),
+            (
+                wheel("cccl-13.3", "nvidia-cuda-cccl==13.3.5.0.6", ALL_HEADERS),
+                &[CUDA_13_INCLUDE, "nvidia/cu13/include/cccl"],
+            ),
+        ],
+    },
+];
 
 pub fn bundler() -> PathBuf {
     CLANG.path("bin/clang-offload-bundler")
@@ -111,7 +164,8 @@ pub fn fetch() -> Result<()> {
     // Runs of micromamba lock their shared cache, so each registry gets one thread.
     let (environments, wheels): (Vec<_>, Vec<_>) = (HEADERS.iter().chain(libraries()))
         .map(|release| release.package)
-        .chain([&CLANG])
+        .chain(TOOLKITS.iter().flat_map(|toolkit| &toolkit.parts).map(|(package, _)| package))
+        .chain([&CANDLE, &DFDX, &CLANG])
         .partition(|package| matches!(package.source, Source::Conda { .. }));
     let fetch_all = |packages: Vec<&Package>| packages.into_iter().try_for_each(Package::fetch);
     let conda = thread::spawn(move || fetch_all(environments));

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use polygpu::Context;
+use polygpu::{CompileOptions, Context, Dialect};
 
-use crate::measure::{Race, Role, Row, in_child, time_as_child};
+use crate::measure::{Race, Role, Row, in_child, time, time_as_child};
 use crate::rig::{Binary, Rig, SOURCE};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -32,6 +32,19 @@ pub fn warm(rig: &Rig, name: &str) -> Result<Vec<Row>> {
         race.add(Role::Cudarc, sample("cudarc"));
     }
     Ok(vec![race.run(name, 5)?])
+}
+
+/// A kernel that includes nothing, with the compiler loaded and no cache, in each dialect.
+pub fn cold(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    let measure = |(dialect, suffix)| {
+        let options = CompileOptions::new().dialect(dialect).disk_cache(false);
+        let mut race = Race::default();
+        race.add(Role::Polygpu, || {
+            time(1, || Ok(rig.context.compile_with(SOURCE, &options).map(drop)?))
+        });
+        race.run(&format!("{name}{suffix}"), 11)
+    };
+    [(Dialect::Portable, ""), (Dialect::Cuda, "_cuda")].into_iter().map(measure).collect()
 }
 
 /// The child's side. What it makes is kept, so that unloading is not timed.

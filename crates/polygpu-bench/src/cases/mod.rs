@@ -4,6 +4,7 @@ mod alloc;
 pub mod compile;
 mod copy;
 mod graph;
+mod headers;
 mod launch;
 mod level;
 mod overlap;
@@ -26,6 +27,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("graph_replay", graph::replay),
     ("graph_update", graph::update),
     ("compile_warm", compile::warm),
+    ("compile_cold", compile::cold),
+    ("headers", headers::float16),
     ("probe_absent", probe::absent),
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),
