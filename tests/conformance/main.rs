@@ -52,6 +52,7 @@ mod peers;
 mod programs;
 mod rectangles;
 mod released;
+mod scarcity;
 mod sharing;
 mod signals;
 mod sleep;
@@ -100,6 +101,7 @@ fn main() -> std::process::ExitCode {
         graph_lifetimes::TESTS,
         arguments::TESTS,
         attributes::TESTS,
+        scarcity::TESTS,
         interop::TESTS,
         long_runs::TESTS,
         busy::TESTS,

@@ -126,7 +126,7 @@ impl Graphs for HostContext {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe {
             let steps = Arc::make_mut(&mut *executable.0.cast::<Executable>());
-            steps[node.0.addr()] = kernels::operation(function, shape, arguments);
+            steps[node.0.addr()] = kernels::operation(function, shape, arguments)?;
         }
         Ok(())
     }

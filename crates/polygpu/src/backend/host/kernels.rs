@@ -6,6 +6,7 @@ use super::HostContext;
 use super::modules::{Function, Module};
 use super::operation::Operation;
 use super::pool::{self, Grid};
+use super::stacks;
 use crate::backend::{
     FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
@@ -37,7 +38,7 @@ impl Kernels for HostContext {
             pool::require_all_cores()?;
         }
         // SAFETY: the caller keeps the stream, the module and the kernel's memory alive.
-        unsafe { Self::queue(stream).submit(operation(function, shape, arguments)) };
+        unsafe { Self::queue(stream).submit(operation(function, shape, arguments)?) };
         Ok(())
     }
 
@@ -54,14 +55,19 @@ pub(super) unsafe fn operation(
     function: FunctionHandle,
     shape: &LaunchShape,
     arguments: &[*const c_void],
-) -> Operation {
+) -> Result<Operation> {
     // SAFETY: a live handle points to a function of a loaded module.
     let function = unsafe { &*function.0.cast::<Function>() };
+    if function.may_wait {
+        let count = |sizes: [u32; 3]| sizes.iter().product::<u32>() as usize;
+        let at_once = if shape.attributes.cooperative { count(shape.grid) } else { 1 };
+        stacks::reserve(count(shape.block), at_once)?;
+    }
     let mut grid = Grid { entry: function.entry, shape: *shape, arguments: Default::default() };
     for (&value, &size) in arguments.iter().zip(&function.signature.argument_sizes) {
         // SAFETY: the caller passes a plain value of the right size for each parameter.
         let bytes = unsafe { std::slice::from_raw_parts(value.cast(), size) };
         grid.arguments.extend_from_slice(bytes);
     }
-    Operation::Launch(grid)
+    Ok(Operation::Launch(grid))
 }

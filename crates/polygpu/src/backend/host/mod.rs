@@ -20,6 +20,7 @@ mod peers;
 mod pool;
 mod queue;
 mod signal;
+mod stacks;
 mod streams;
 mod vmm;
 mod workspace;

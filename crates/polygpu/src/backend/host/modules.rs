@@ -21,7 +21,12 @@ pub(super) struct Function {
     pub signature: KernelInfo,
     pub info: FunctionInfo,
     pub entry: Entry,
+    /// Some kernel of its module has a barrier or a warp operation, and so needs stacks.
+    pub may_wait: bool,
 }
+
+/// The scheduler's function that asks for stacks. An image has it only if something calls it.
+const START_FIBERS: &str = "_ZN9__polygpu5Block5startEv";
 
 impl Module {
     /// # Safety
@@ -48,6 +53,7 @@ impl Module {
         };
         let base = std::ptr::from_ref(module).expose_provenance().wrapping_sub(image.module_offset);
 
+        let may_wait = memchr::memmem::find(bytes, START_FIBERS.as_bytes()).is_some();
         let functions = image.kernels.into_iter().map(|found| {
             let kernel = std::ptr::with_exposed_provenance(base.wrapping_add(found.offset));
             // SAFETY: the symbol is a constant `abi::Kernel` in the loaded image.
@@ -66,6 +72,7 @@ impl Module {
                     local_bytes: None,
                 },
                 entry: Entry { run_blocks: module.run_blocks, kernel },
+                may_wait,
             }
         });
         let variables = (image.variables.into_iter())

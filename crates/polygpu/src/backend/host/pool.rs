@@ -40,6 +40,7 @@ impl Grid {
     ///
     /// The kernel is loaded and safe to run with these arguments, and the blocks are in the grid.
     unsafe fn run_blocks(&self, first: u64, count: u64, workspace: &mut Workspace) {
+        workspace.block_threads = self.shape.block.iter().product::<u32>() as usize;
         let launch = abi::Launch {
             kernel: self.entry.kernel,
             arguments: self.arguments.as_ptr(),
@@ -84,6 +85,7 @@ impl Job {
             unsafe { self.grid.run_blocks(first, count, workspace) };
             done += count;
         }
+        workspace.finish();
         let mut finished = lock(&self.finished);
         *finished += done;
         if *finished == self.blocks {
@@ -147,7 +149,8 @@ pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) {
     let _alone = grid.shape.attributes.cooperative.then(|| lock(&COOPERATING));
     if blocks == 1 || *WORKERS == 0 {
         // SAFETY: as the caller promises.
-        return unsafe { grid.run_blocks(0, blocks, workspace) };
+        unsafe { grid.run_blocks(0, blocks, workspace) };
+        return workspace.finish();
     }
     let job = Arc::new(Job {
         grid: grid.clone(),

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
-use super::abi::{GUARD_BYTES, MAX_SHARED_BYTES, MAX_THREADS, STACK_STRIDE};
+use super::abi::{GUARD_BYTES, MAX_SHARED_BYTES};
 use super::mapping::Mapping;
+use super::stacks::{self, Stacks};
 use crate::{Error, Result};
 
 /// A block's first thread runs on the thread's own stack, which `RUST_MIN_STACK` must not shrink.
@@ -16,11 +17,14 @@ pub(super) fn spawn(
     name: &str,
     body: impl FnOnce(&mut Workspace) + Send + 'static,
 ) -> Result<JoinHandle<()>> {
-    let failed = |error| Error::io("start a thread for the host backend", error);
+    let failed = |error| {
+        Error::io("start a thread for the host backend", error)
+            .with_advice("check the limits on processes and address space (`ulimit -u`, `-v`)")
+    };
     let mut shared = Guarded::new(GUARD_BYTES + MAX_SHARED_BYTES + GUARD_BYTES).map_err(failed)?;
     shared.guard(0);
     shared.guard(GUARD_BYTES + MAX_SHARED_BYTES);
-    let mut workspace = Workspace { shared, stacks: None, guarded_stacks: 0 };
+    let mut workspace = Workspace { shared, stacks: None, block_threads: 0 };
     let builder = std::thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES);
     builder.spawn(move || body(&mut workspace)).map_err(failed)
 }
@@ -28,9 +32,10 @@ pub(super) fn spawn(
 /// It stays with one thread for that thread's life.
 pub(super) struct Workspace {
     shared: Guarded,
-    /// Mapped when a block first needs fibers.
-    stacks: Option<Guarded>,
-    guarded_stacks: usize,
+    /// Taken when a block first needs fibers, and held until [`finish`](Self::finish).
+    stacks: Option<Stacks>,
+    /// The size of the blocks that it is running.
+    pub block_threads: usize,
 }
 
 impl Workspace {
@@ -39,15 +44,15 @@ impl Workspace {
     }
 
     fn stacks(&mut self, count: usize) -> Option<*mut u8> {
-        if self.stacks.is_none() {
-            self.stacks = Guarded::new(MAX_THREADS as usize * STACK_STRIDE).ok();
+        self.stacks = self.stacks.take().or_else(|| stacks::take(self.block_threads));
+        self.stacks.as_mut()?.first(count)
+    }
+
+    /// Its thread has run its last block of a grid.
+    pub(super) fn finish(&mut self) {
+        if let Some(stacks) = self.stacks.take() {
+            stacks::give_back(stacks);
         }
-        let stacks = self.stacks.as_mut()?;
-        while self.guarded_stacks < count {
-            stacks.guard(self.guarded_stacks * STACK_STRIDE);
-            self.guarded_stacks += 1;
-        }
-        Some(stacks.mapping.start())
     }
 }
 
@@ -68,13 +73,13 @@ static SPLITTING_GUARDS: AtomicUsize = AtomicUsize::new(0);
 const MAX_SPLITTING_GUARDS: usize = 20_000;
 
 /// A mapping in which parts can be made to fault.
-struct Guarded {
+pub(super) struct Guarded {
     mapping: Mapping,
     splitting_guards: usize,
 }
 
 impl Guarded {
-    fn new(bytes: usize) -> std::io::Result<Self> {
+    pub(super) fn new(bytes: usize) -> std::io::Result<Self> {
         let mapping = Mapping::new(bytes)?;
         // Huge pages would commit whole stacks, of which only the tops are used.
         #[cfg(target_os = "linux")]
@@ -85,8 +90,12 @@ impl Guarded {
         Ok(Self { mapping, splitting_guards: 0 })
     }
 
+    pub(super) fn start(&self) -> *mut u8 {
+        self.mapping.start()
+    }
+
     /// Guards the unused [`GUARD_BYTES`] at `offset`, if the system has room for that.
-    fn guard(&mut self, offset: usize) {
+    pub(super) fn guard(&mut self, offset: usize) {
         let start = self.mapping.start().wrapping_add(offset).cast();
         #[cfg(target_os = "linux")]
         {

@@ -1,6 +1,7 @@
 //! Finding and running the system's C++ compiler.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -34,6 +35,18 @@ fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
     std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
 }
 
+/// What to do, if `error` means that the system has no room for another process.
+fn exhausted(error: &io::Error) -> Option<&'static str> {
+    Some(match error.raw_os_error()? {
+        libc::EAGAIN => "no process is left: raise `ulimit -u`, or the container's limit on pids",
+        libc::EMFILE | libc::ENFILE => {
+            "no file descriptor is left: close some, or raise `ulimit -n`"
+        }
+        libc::ENOMEM => "no memory is left: free some, or raise `ulimit -v`",
+        _ => return None,
+    })
+}
+
 impl Toolchain {
     /// What decides which compiler [`find`](Self::find) gives. It runs nothing.
     pub(super) fn settings() -> Vec<OsString> {
@@ -56,20 +69,28 @@ impl Toolchain {
     }
 
     pub(super) fn find() -> Result<Self> {
-        let found = match std::env::var_os("CXX").filter(|command| !command.is_empty()) {
-            Some(command) => Self::probe(command.clone()).map_err(|reason| {
-                format!("CXX={} is not a usable C++ compiler: {reason}", command.display())
-            }),
-            None => (USUAL_NAMES.iter().find_map(|name| Self::probe(name.into()).ok()))
-                .ok_or_else(|| format!("none of {} is on the PATH", USUAL_NAMES.join(", "))),
+        let reason = match std::env::var_os("CXX").filter(|command| !command.is_empty()) {
+            Some(command) => match Self::probe(command.clone())? {
+                Ok(found) => return Ok(found),
+                Err(why) => {
+                    format!("CXX={} is not a usable C++ compiler: {why}", command.display())
+                }
+            },
+            None => {
+                for name in USUAL_NAMES {
+                    if let Ok(found) = Self::probe(name.into())? {
+                        return Ok(found);
+                    }
+                }
+                format!("none of {} is on the PATH", USUAL_NAMES.join(", "))
+            }
         };
-        found.map_err(|reason| {
-            let message = format!("the host backend needs a C++ compiler, and {reason}");
-            Error::new(ErrorKind::Unavailable, message).with_advice(ADVICE)
-        })
+        let message = format!("the host backend needs a C++ compiler, and {reason}");
+        Err(Error::new(ErrorKind::Unavailable, message).with_advice(ADVICE))
     }
 
-    fn probe(command: OsString) -> Result<Self, String> {
+    /// The inner error says why `command` is no compiler. The outer one is not its fault.
+    fn probe(command: OsString) -> Result<Result<Self, String>> {
         let mut toolchain = Self { program: command.into(), arguments: Vec::new() };
         if !toolchain.program.is_file() {
             let command = toolchain.program.to_string_lossy().into_owned();
@@ -79,14 +100,21 @@ impl Toolchain {
         }
         // The compiler runs in another directory.
         if toolchain.program.components().count() > 1 {
-            toolchain.program =
-                std::path::absolute(&toolchain.program).map_err(|error| error.to_string())?;
+            toolchain.program = std::path::absolute(&toolchain.program)
+                .map_err(|error| toolchain.did_not_start(error))?;
         }
-        match toolchain.command().arg("--version").output() {
+        Ok(match toolchain.command().arg("--version").output() {
             Ok(output) if output.status.success() => Ok(toolchain),
             Ok(output) => Err(format!("`--version` ended with {}", output.status)),
+            Err(error) if exhausted(&error).is_some() => return Err(toolchain.did_not_start(error)),
             Err(error) => Err(error.to_string()),
-        }
+        })
+    }
+
+    fn did_not_start(&self, error: io::Error) -> Error {
+        let advice = exhausted(&error);
+        let error = Error::io(format_args!("run {}", self.program.display()), error);
+        advice.into_iter().fold(error, Error::with_advice)
     }
 
     fn command(&self) -> Command {
@@ -98,10 +126,10 @@ impl Toolchain {
     pub(super) fn run(&self, directory: &Path, arguments: &[&[&str]]) -> Result<Outcome> {
         let action = || format!("run {}", self.program.display());
         let output = (self.command().current_dir(directory).args(arguments.concat()).output())
-            .map_err(|error| Error::io(action(), error))?;
+            .map_err(|error| self.did_not_start(error))?;
         let log = String::from_utf8_lossy(&output.stderr).into_owned();
         if output.status.code().is_none() {
-            let killed = std::io::Error::other(format!("it ended with {}", output.status));
+            let killed = io::Error::other(format!("it ended with {}", output.status));
             return Err(Error::io(action(), killed).with_log(log));
         }
         Ok(Outcome { succeeded: output.status.success(), output: output.stdout, log })
