@@ -63,7 +63,7 @@ template <class Real, enable_if_t<is_floating_point_v<Real>, int> = 0> __device_
 extern "C" __global__ void check(int* failed) {
     float zero = failed[1];
     CHECK(std::isinf(numeric_limits<float>::infinity()) && cuda::std::isnan(numeric_limits<double>::quiet_NaN()));
-    CHECK(is_same_v<decltype(std::sqrt(zero)), float> && std::abs(zero - 2.5f) == 2.5f && std::pow(zero + 2, 3) > 7.99);
+    CHECK(is_same_v<decltype(std::sqrt(zero)), float> && std::abs(zero - 2.5f) == 2.5f && std::pow(zero + 2, 3.0f) > 7.99);
     CHECK(fpclassify(zero) == FP_ZERO && isnormal(FLT_MIN) && twice(CUDART_PIO2) == M_PI && CUDART_INF_F == INFINITY);
     CHECK((float)numeric_limits<half>::max() == 65504 && (float)numeric_limits<half>::epsilon() == 0x1p-10f);
     CHECK((float)cuda::std::numeric_limits<__nv_bfloat16>::min() == FLT_MIN && __hisinf(CUDART_INF_FP16));

@@ -177,11 +177,12 @@ POLYGPU_SHUFFLE(__shfl_up, unsigned) POLYGPU_SHUFFLE(__shfl_down, unsigned)
 
 POLYGPU_TEMPLATE Type atomicAdd(Type* address, typename polygpu::POLYGPU_NAME(If_, )<Type>::type a) {
     auto bits = POLYGPU_BITS(a);
-#if POLYGPU_CUDA && __CUDA_ARCH__ >= POLYGPU_PTX_ATOMICS_FROM
+    // The assembler of NVRTC 12.0 can crash on these instructions.
+#if POLYGPU_CUDA && __CUDA_ARCH__ >= POLYGPU_PTX_ATOMICS_FROM && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ > 1200
     if constexpr (sizeof a == 2)
-        asm volatile("atom.add.noftz." POLYGPU_PTX_TYPE " %0, [%1], %0;" : "+h"(bits) : "l"(address) : "memory");
+        asm volatile("atom.add.noftz." POLYGPU_PTX_TYPE " %0, [%1], %2;" : "=h"(bits) : "l"(address), "h"(bits) : "memory");
     else
-        asm volatile("atom.add.noftz." POLYGPU_PTX_TYPE "x2 %0, [%1], %0;" : "+r"(bits) : "l"(address) : "memory");
+        asm volatile("atom.add.noftz." POLYGPU_PTX_TYPE "x2 %0, [%1], %2;" : "=r"(bits) : "l"(address), "r"(bits) : "memory");
     return POLYGPU_VALUE(bits);
 #else
     auto add = [bits](decltype(bits) old) { return POLYGPU_FORMAT::add_rn(old, bits); };

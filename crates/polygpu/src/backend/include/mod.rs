@@ -44,7 +44,6 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "hip_runtime.h",
     "intrinsics.h",
     "nvrtc_dots.h",
-    "nvrtc_powers.h",
     "rounding.h",
     "runtime.h",
     "simd.h",

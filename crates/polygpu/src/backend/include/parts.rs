@@ -20,7 +20,6 @@ pub(crate) enum Part {
     Intrinsics,
     SpecialFunctions,
     NvrtcDots,
-    NvrtcPowers,
     /// The whole of the 16-bit floats, in place of the portable prelude's and HIP's.
     Float16,
     /// Our cooperative groups, in place of HIP's.
@@ -83,11 +82,6 @@ const DEFINITIONS: &[Definition] = &[
         part: Part::NvrtcDots,
         headers: &["polygpu/nvrtc_dots.h"],
         names: "_Z6__dp4a* _Z9__dp2a*",
-    },
-    Definition {
-        part: Part::NvrtcPowers,
-        headers: &["polygpu/nvrtc_powers.h"],
-        names: "_Z5powiffi _Z4powidi",
     },
     // By their public names, so that the toolkit's win if they are on the path.
     Definition {
