@@ -12,6 +12,14 @@ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 __device__ float4 operator+(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, -1); }
 __device__ int shadowed() { const int warpSize = 7; return warpSize; }
 
+// A helper that no kernel calls.
+static __device__ __forceinline__ float load_shared(const float* from) {
+    float value;
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"((unsigned)__cvta_generic_to_shared(from)));
+    asm("ex2.approx.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 #define NAMED(type) NAMED_AGAIN(type)
 #define NAMED_AGAIN(type) __device__ int size_of_##type() { return sizeof(type); }
 NAMED(half)
@@ -34,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(128, 2) check(int* failed) {
 
     volatile half* exchange = shared;
     exchange[t] = __uint2half_rn(t);
+    asm volatile("" ::: "memory");
     __syncwarp();
     CHECK((float)exchange[t ^ 1] == (t ^ 1));
     union { half2 pair; unsigned bits; } punned = {__floats2half2_rn(1, 2)};

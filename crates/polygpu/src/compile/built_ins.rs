@@ -58,10 +58,12 @@ pub(super) fn compile(
 /// The parts that have what the errors in `log` miss.
 fn wanted_by(log: &str) -> impl Iterator<Item = Part> {
     let has_float16 = log.contains("polygpu::Float16") || log.contains("__half");
-    log::unknown_names(log).flat_map(move |name| {
+    let has_ptx = log.lines().any(|line| line.contains("constraint") && line.ends_with("in asm"));
+    let named = log::unknown_names(log).flat_map(move |name| {
         let is_overload = has_float16 && OVERLOADED.iter().any(|start| name.starts_with(start));
         Part::having(name).chain(is_overload.then_some(Part::Float16))
-    })
+    });
+    named.chain(has_ptx.then_some(Part::UnusedPtx))
 }
 
 /// The public names that are not the user's. Every compiler looks at headers in memory before it

@@ -9,6 +9,13 @@ POLYGPU_INLINE int __uni_sync(polygpu_mask_t mask, int vote) {
     return __all_sync(mask, vote) | !__any_sync(mask, vote);
 }
 
+// Source has these beside its inline PTX. Here, all memory has one kind of address.
+#define POLYGPU_SPACE(name)                                                                   \
+    POLYGPU_INLINE size_t __cvta_generic_to_##name(const void* pointer) { return (size_t)pointer; } \
+    POLYGPU_INLINE void* __cvta_##name##_to_generic(size_t address) { return (void*)address; }
+POLYGPU_SPACE(global) POLYGPU_SPACE(shared) POLYGPU_SPACE(constant) POLYGPU_SPACE(local)
+#undef POLYGPU_SPACE
+
 // Templates, so that a source's own come first. As on NVIDIA's cards, each element is atomic alone.
 template <class = void> POLYGPU_INLINE float2 atomicAdd(float2* address, float2 value) {
     return make_float2(atomicAdd((float*)address, value.x), atomicAdd((float*)address + 1, value.y));

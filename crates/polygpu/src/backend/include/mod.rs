@@ -63,6 +63,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "std/type_traits.h",
     "std/types.h",
     "std/utility.h",
+    "unused_ptx.h",
 ];
 
 /// Each file, with the names that a source includes it by.

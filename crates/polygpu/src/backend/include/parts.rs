@@ -24,6 +24,7 @@ pub(crate) enum Part {
     Float16,
     /// Our cooperative groups, in place of HIP's.
     Groups,
+    UnusedPtx,
 }
 
 struct Definition {
@@ -69,7 +70,8 @@ const DEFINITIONS: &[Definition] = &[
         headers: &["polygpu/intrinsics.h"],
         names: "__v* __dp* __reduce_* __ld* __st* atomic* __f*_rz __f*_rd __f*_ru __d*_rz __d*_rd \
                 __d*_ru __int2float_r* __uint2float_r* __ll2float_r* __ull2float_r* __ll2double_r* \
-                __ull2double_r* __fmaf_ieee_rn __fns __uni_sync __nanosleep __tanhf __brkpt",
+                __ull2double_r* __fmaf_ieee_rn __fns __uni_sync __nanosleep __tanhf __brkpt \
+                __cvta_*",
     },
     Definition {
         part: Part::SpecialFunctions,
@@ -97,6 +99,7 @@ const DEFINITIONS: &[Definition] = &[
         headers: &["cooperative_groups.h"],
         names: "polygpu/ahead/groups",
     },
+    Definition { part: Part::UnusedPtx, headers: &["polygpu/unused_ptx.h"], names: "" },
 ];
 
 impl Part {

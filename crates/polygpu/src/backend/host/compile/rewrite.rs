@@ -25,8 +25,11 @@ pub(super) enum KernelForm {
     Plain,
 }
 
-const NO_ASSEMBLY: &str = "static_assert(false, \"the host backend cannot run inline assembly such \
-    as PTX; put a portable version under #ifdef POLYGPU_HOST\")";
+/// What assembly becomes within a function. `language.h` makes it an error to generate the call, so
+/// a helper that no kernel reaches does no harm.
+const ASSEMBLY_STATEMENT: &str = "::__polygpu::inline_assembly()";
+const ASSEMBLY_DECLARATION: &str =
+    "static_assert(false, \"the host backend cannot run inline assembly\")";
 
 pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
     let tokens = lex::tokens(source);
@@ -50,7 +53,10 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
                     rewriter.shared(at, declared);
                 }
             }
-            "asm" | "__asm" | "__asm__" => rewriter.assembly(at),
+            "asm" | "__asm" | "__asm__" if scopes.len() > 1 => {
+                rewriter.assembly(at, ASSEMBLY_STATEMENT)
+            }
+            "asm" | "__asm" | "__asm__" => rewriter.assembly(at, ASSEMBLY_DECLARATION),
             _ => {}
         }
     }
@@ -202,12 +208,12 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Refuses assembly, but for the empty kind that only restrains the compiler.
-    fn assembly(&mut self, at: usize) {
+    fn assembly(&mut self, at: usize, refusal: &'static str) {
         let Some(open) = self.outer(at).find(|&at| !lex::is_word(self.text(at))) else { return };
         let empty = self.text(open + 1) == "\"\"" && matches!(self.text(open + 2), ":" | ")");
         if self.text(open) == "(" && !empty {
             self.erase(at..self.after(open));
-            self.output[at] = NO_ASSEMBLY.into();
+            self.output[at] = refusal.into();
         }
     }
 
@@ -271,7 +277,8 @@ mod tests {
     fn only_empty_assembly_is_kept() {
         let barrier = r#"asm volatile("" ::: "memory");"#;
         assert_eq!(rewritten(barrier), barrier);
-        assert_eq!(rewritten(r#"asm volatile("" "exit;");"#), format!("{NO_ASSEMBLY} ;"));
+        assert_eq!(rewritten(r#"asm volatile("" "exit;");"#), format!("{ASSEMBLY_DECLARATION} ;"));
+        assert_eq!(rewritten(r#"{ asm("exit;"); }"#), format!("{{ {ASSEMBLY_STATEMENT} ; }}"));
     }
 
     #[test]

@@ -45,6 +45,10 @@ template <class To, class From> inline To bit_cast(From from) {
     __builtin_abort();
 }
 
+// It is never defined. compile/rewrite.rs puts a call of it in the place of inline assembly.
+__attribute__((error("the host backend cannot run inline assembly such as PTX; put a portable "
+                     "version under #ifdef POLYGPU_HOST"))) void inline_assembly();
+
 }  // namespace __polygpu
 
 // Unbuffered, so that the text is out by the time the stream is synchronized.
