@@ -21,6 +21,7 @@ mod busy;
 mod cache;
 mod candle;
 mod captures;
+mod clusters;
 mod compile;
 mod descriptors;
 mod devices;
@@ -36,7 +37,9 @@ mod interop;
 mod intrinsics;
 mod launches;
 mod leases;
+mod libraries;
 mod lifetimes;
+mod limits;
 mod linking;
 mod long_runs;
 mod managed_copies;
@@ -71,6 +74,7 @@ fn main() -> std::process::ExitCode {
         options::TESTS,
         images::TESTS,
         files::TESTS,
+        libraries::TESTS,
         released::TESTS,
         linking::TESTS,
         launches::TESTS,
@@ -102,6 +106,8 @@ fn main() -> std::process::ExitCode {
         arguments::TESTS,
         attributes::TESTS,
         scarcity::TESTS,
+        clusters::TESTS,
+        limits::TESTS,
         interop::TESTS,
         long_runs::TESTS,
         busy::TESTS,

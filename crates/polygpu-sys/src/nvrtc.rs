@@ -24,6 +24,8 @@ pub const LIBRARY: Wanted = Wanted {
         "$CONDA_PREFIX/lib",
         "$VIRTUAL_ENV/lib/python*/site-packages/nvidia/cu13/lib",
         "$VIRTUAL_ENV/lib/python*/site-packages/nvidia/cuda_nvrtc/lib",
+        "$CONDA_PREFIX/lib/python*/site-packages/nvidia/cu13/lib",
+        "$CONDA_PREFIX/lib/python*/site-packages/nvidia/cuda_nvrtc/lib",
         "/usr/local/cuda/lib64",
         "/usr/local/cuda-*/lib64",
         "/opt/cuda/lib64",

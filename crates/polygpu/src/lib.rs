@@ -59,7 +59,9 @@ mod types;
 pub mod vmm;
 
 pub use alloc::MemoryCacheStats;
-pub use backend::{CachePreference, Dialect, MemoryKind, PointerInfo, Priority, Swizzle};
+pub use backend::{
+    CachePreference, Dialect, KernelLimit, MemoryKind, PointerInfo, Priority, Swizzle,
+};
 pub use bytemuck::{Pod, Zeroable};
 pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit, build};
 pub use format::{Bundle, BundlePart, Image, ImageFormat, Target};

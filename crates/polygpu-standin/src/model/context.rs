@@ -9,6 +9,9 @@ use crate::Gpu;
 /// The handle of device 0's primary context. The others follow.
 const PRIMARY: u64 = 0x1000;
 
+/// The number of the limit on the stack.
+const STACK: i32 = 0;
+
 #[derive(Default)]
 pub(super) struct Thread {
     stack: Vec<u64>,
@@ -23,6 +26,8 @@ pub(super) struct Contexts {
     pub faults: HashMap<u64, i32>,
     /// The first context of each pair may use the memory of the second.
     pub peers: HashSet<(u64, u64)>,
+    /// The limits that were set, by context and by the vendors' number, which is the same for both.
+    limits: HashMap<(u64, i32), u64>,
 }
 
 impl Contexts {
@@ -80,6 +85,17 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("hipGetDevice", |s, a| s.ready().and_then(|()| a.put(0, (s.top() - PRIMARY) as i32))),
     ("hipSetDevice", |s, a| s.gpu(a.int(0)).map(|_| s.set_top(PRIMARY + a.int(0) as u64))),
+    ("cuCtxGetLimit hipDeviceGetLimit", |s, a| {
+        let key = (s.current()?, a.int(1));
+        let initial = if a.int(1) == STACK { 1 << 10 } else { 8 << 20 };
+        a.put(0, s.contexts.limits.get(&key).copied().unwrap_or(initial))
+    }),
+    ("cuCtxSetLimit hipDeviceSetLimit", |s, a| {
+        let (key, most) = ((s.current()?, a.int(0)), s.spec.by_vendor(512 << 10, (128 << 10) - 16));
+        require(a.int(0) != STACK || a.word(1) <= most, super::INVALID_VALUE)?;
+        s.contexts.limits.insert(key, a.word(1).next_multiple_of(16));
+        Ok(())
+    }),
     ("cuDeviceCanAccessPeer hipDeviceCanAccessPeer", |s, a| {
         s.gpu(a.int(1)).and(s.gpu(a.int(2)))?;
         a.put(0, i32::from(a.int(1) != a.int(2)))

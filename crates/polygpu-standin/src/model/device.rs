@@ -134,6 +134,11 @@ fn cuda_attribute(state: &mut State, args: &Args) -> Done {
         CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED if state.spec.version >= (12, 3) => {
             (state.spec.fabric != Fabric::Absent).into()
         }
+        CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+            if state.spec.version >= (12, 9) =>
+        {
+            1
+        }
         // -1, for a machine without NUMA.
         CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID if state.spec.version >= (12, 2) => u32::MAX,
         CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH | CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED => {

@@ -26,7 +26,15 @@ pub(super) const KERNELS: &[Kernel] = &[
     Kernel { name: "warp_sum", parameter_sizes: &[POINTER, POINTER], run: warp_sum },
     Kernel { name: "trap", parameter_sizes: &[], run: trap },
     Kernel { name: "nothing", parameter_sizes: &[], run: |_, _| Ok(()) },
+    Kernel { name: "clustered", parameter_sizes: &[], run: |_, _| Ok(()) },
 ];
+
+impl Kernel {
+    /// Its `__cluster_dims__`.
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        (self.name == "clustered").then_some([3, 4, 1])
+    }
+}
 
 impl Launch {
     fn load(&self, state: &mut State, array: u64, index: u64) -> Done<f32> {

@@ -40,6 +40,7 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("cuLaunchKernelEx", extended),
     ("cuOccupancyMaxActiveBlocksPerMultiprocessor", occupancy),
+    ("cuOccupancyMaxActiveClusters", cluster_occupancy),
     ("hipModuleOccupancyMaxActiveBlocksPerMultiprocessor", occupancy),
 ];
 
@@ -51,6 +52,10 @@ fn shape(args: &Args) -> Launched {
 fn extended(state: &mut State, args: &Args) -> Done {
     forbid(args.word(3) != 0, "`extra` is not modelled")?;
     let it = args.list::<CUlaunchConfig>(0, 1)?[0];
+    state.launch(args, it.hStream.0 as u64, args.word(1), configured(args, it)?, args.word(2))
+}
+
+fn configured(args: &Args, it: CUlaunchConfig) -> Done<Launched> {
     let mut shape = Launched {
         grid: [it.gridDimX, it.gridDimY, it.gridDimZ],
         block: [it.blockDimX, it.blockDimY, it.blockDimZ],
@@ -63,10 +68,32 @@ fn extended(state: &mut State, args: &Args) -> Done {
             CU_LAUNCH_ATTRIBUTE_COOPERATIVE => shape.cooperative = x != 0,
             CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => shape.dependent = x != 0,
             CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => shape.cluster = Some([x, y, z]),
-            other => return forbid(true, &format!("{other:?} is not modelled")),
+            other => forbid(true, &format!("{other:?} is not modelled"))?,
         }
     }
-    state.launch(args, it.hStream.0 as u64, args.word(1), shape, args.word(2))
+    Ok(shape)
+}
+
+fn cluster_occupancy(state: &mut State, args: &Args) -> Done {
+    let shape = configured(args, args.list(2, 1)?[0])?;
+    let function = *state.function(args.word(1))?;
+    let size = function.cluster_size(&shape)?;
+    args.put(0, state.resident_clusters(&shape, size)?)
+}
+
+impl Function {
+    /// The blocks in each of a launch's clusters.
+    fn cluster_size(&self, shape: &Launched) -> Done<u32> {
+        let own = self.kernel.cluster();
+        require(
+            own.zip(shape.cluster).is_none_or(|(own, asked)| own == asked),
+            INVALID_CLUSTER_SIZE,
+        )?;
+        let cluster = own.or(shape.cluster).unwrap_or([1; 3]);
+        let (size, most) = (cluster.iter().product(), if self.has_large_clusters { 16 } else { 8 });
+        let divides = (0..3).all(|axis| shape.grid[axis].is_multiple_of(cluster[axis]));
+        require(divides && size <= most, INVALID_CLUSTER_SIZE).map(|()| size)
+    }
 }
 
 fn occupancy(state: &mut State, args: &Args) -> Done {
@@ -81,6 +108,12 @@ impl State {
         let by_threads = 2048 / threads.next_multiple_of(self.current_gpu()?.lanes);
         let by_memory = u64::from(self.max_shared()) / shared_bytes.max(1);
         Ok(by_threads.min(by_memory as u32).min(32))
+    }
+
+    /// The multiprocessors are in two groups, and a cluster stays within one.
+    fn resident_clusters(&mut self, shape: &Launched, size: u32) -> Done<u32> {
+        let each = self.resident_blocks(shape.block.iter().product(), shape.shared_bytes.into())?;
+        Ok(each * MULTIPROCESSORS / 2 / size * 2)
     }
 
     fn launch(
@@ -108,8 +141,8 @@ impl State {
         shape: Launched,
         list: u64,
     ) -> Done<Work> {
-        let Function { module, kernel, max_dynamic_shared, has_large_clusters, cache } =
-            *self.function(function)?;
+        let function = *self.function(function)?;
+        let Function { module, kernel, max_dynamic_shared, cache, .. } = function;
         let Launched { grid, block, shared_bytes, .. } = shape;
         let threads = |axis: usize| u64::from(grid[axis]) * u64::from(block[axis]);
         for (axis, limit) in self.max_grid().into_iter().enumerate() {
@@ -122,15 +155,10 @@ impl State {
         if shape.dependent || shape.cluster.is_some() {
             require(self.current_gpu()?.capability() >= 90, NOT_SUPPORTED)?;
         }
-        if let Some(cluster) = shape.cluster {
-            let most = if has_large_clusters { 16 } else { 8 };
-            let divides = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]));
-            require(divides && cluster.iter().product::<u32>() <= most, INVALID_CLUSTER_SIZE)?;
-        }
+        let size = function.cluster_size(&shape)?;
         if shape.cooperative {
-            let each = self.resident_blocks(block.iter().product(), shared_bytes.into())?;
             let blocks = grid.into_iter().fold(1, u32::saturating_mul);
-            require(blocks <= each * MULTIPROCESSORS, TOO_LARGE)?;
+            require(blocks <= self.resident_clusters(&shape, size)? * size, TOO_LARGE)?;
         }
 
         let (mut arguments, mut uses) = (Vec::new(), vec![module]);

@@ -46,7 +46,12 @@ pub(super) const CALLS: &[Row] = &[
         )
     }),
     ("cuFuncGetAttribute hipFuncGetAttribute", |s, a| {
-        s.function(a.word(2))?;
+        let cluster = s.function(a.word(2))?.kernel.cluster().unwrap_or_default();
+        if let (false, axis @ 0..3) =
+            (s.spec.is_hip(), a.int(1) - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH.0 as i32)
+        {
+            return a.put(0, cluster[axis as usize]);
+        }
         let attribute = [MAX_THREADS, 0, 0, 0, 32].get(a.int(1) as usize).copied();
         a.put(0, attribute.ok_or(Stop::Violation("the attribute is not modelled".into()))?)
     }),

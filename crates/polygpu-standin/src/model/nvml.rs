@@ -1,4 +1,4 @@
-//! NVML, which numbers the GPUs by bus. One runs at its application clocks, and has no thermometer.
+//! NVML, which numbers the GPUs by bus. One runs at the clocks that were set, and has no thermometer.
 
 use super::{Args, Done, Row, State, Stop, require};
 
@@ -29,13 +29,27 @@ pub(super) const CALLS: &[Row] = &[
         *clocks(s, a) = wanted;
         Ok(())
     }),
+    ("nvmlDeviceSetGpuLockedClocks", |s, a| lock(s, a, 0, a.int(2) as u32)),
+    ("nvmlDeviceSetMemoryLockedClocks", |s, a| lock(s, a, 1, a.int(2) as u32)),
+    ("nvmlDeviceResetGpuLockedClocks", |s, a| lock(s, a, 0, initial(a)[0])),
+    ("nvmlDeviceResetMemoryLockedClocks", |s, a| lock(s, a, 1, initial(a)[1])),
     ("nvmlDeviceGetPowerUsage", |_, a| a.put(1, 71_500u32)),
     ("nvmlDeviceGetTemperature", |_, _| Err(Stop::Status(NOT_SUPPORTED))),
 ];
 
-/// At first the core's is 100 times the bus.
+/// The core's is 100 times the bus.
+fn initial(args: &Args) -> [u32; 2] {
+    [100 * args.word(0) as u32, 1593]
+}
+
 fn clocks<'a>(state: &'a mut State, args: &Args) -> &'a mut [u32; 2] {
-    state.clocks.entry(args.word(0)).or_insert([100 * args.word(0) as u32, 1593])
+    state.clocks.entry(args.word(0)).or_insert(initial(args))
+}
+
+/// Unlike an application clock, one that is too high is no error.
+fn lock(state: &mut State, args: &Args, clock: usize, mhz: u32) -> Done {
+    clocks(state, args)[clock] = mhz.min(MAX_MHZ[clock]);
+    Ok(())
 }
 
 fn put_clock(args: &Args, clocks: [u32; 2]) -> Done {

@@ -17,6 +17,7 @@ mod hip_mappings;
 mod images;
 mod interop;
 mod jobs;
+mod kernels;
 mod large_copies;
 mod memory;
 mod monitor;
@@ -46,6 +47,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         monitor::SCENARIOS,
         memory::SCENARIOS,
         busy::SCENARIOS,
+        kernels::SCENARIOS,
         large_copies::SCENARIOS,
         peers::SCENARIOS,
         futures::SCENARIOS,

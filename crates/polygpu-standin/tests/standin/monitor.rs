@@ -14,6 +14,7 @@ scenarios![
     clocks_follow_the_pci_address_when_visible_devices_are_reordered,
     what_nvml_does_not_tell_is_absent,
     a_guard_restores_nvidias_clocks,
+    locked_clocks_serve_where_application_clocks_are_refused,
     setting_amds_clocks_without_permission_is_a_clear_error,
 ];
 
@@ -71,6 +72,26 @@ fn a_guard_restores_nvidias_clocks() -> Result<()> {
     nvml.fail_every(&["nvmlDeviceSetApplicationsClocks"], 4);
     assert_eq!(guard.restore().unwrap_err().kind(), ErrorKind::PermissionDenied);
     assert!(set(1000).unwrap_err().to_string().contains("needs root"));
+    Ok(())
+}
+
+fn locked_clocks_serve_where_application_clocks_are_refused() -> Result<()> {
+    let (nvml, monitor) = (install(VENDORS[0])?, Monitor::new());
+    let gpu = &monitor.gpus()[0];
+    let clocks = || gpu.read().map(|it| it.core_mhz.zip(it.memory_mhz)).unwrap();
+    let (found, wanted) = (clocks(), Clocks::new().core_mhz(1500).memory_mhz(2000));
+    // "Not supported", and "deprecated".
+    for status in [3, 26] {
+        nvml.fail_every(&["nvmlDeviceSetApplicationsClocks"], status);
+        let guard = gpu.set_clocks(wanted)?;
+        assert_eq!(clocks(), Some((1500, 2000)));
+        guard.restore()?;
+        let too_high = gpu.set_clocks(wanted.memory_mhz(9999)).unwrap_err();
+        assert_eq!((too_high.kind(), clocks()), (ErrorKind::InvalidArgument, found));
+    }
+    nvml.fail_every(&["nvmlDeviceSetApplicationsClocks", "nvmlDeviceSetMemoryLockedClocks"], 3);
+    let half_way = gpu.set_clocks(wanted).unwrap_err();
+    assert_eq!((half_way.kind(), clocks()), (ErrorKind::Unsupported, found));
     Ok(())
 }
 

@@ -18,7 +18,7 @@ scenarios![
     an_unusable_override_is_an_error_and_ends_the_search,
     candidates_are_tried_and_reported_in_order,
     each_known_folder_serves_a_driver_and_its_compiler,
-    the_wheels_of_a_virtual_environment_serve_nvrtc,
+    nvrtc_is_the_wheel_that_pytorch_would_load_later,
     the_working_directory_is_never_searched,
     hip_5_on_the_path_gives_way_to_a_newer_one_elsewhere,
     a_minimal_rocm_is_found_in_its_newest_core_folder,
@@ -143,13 +143,15 @@ const ROCM_SDK: &str = "lib/python3.12/site-packages/_rocm_sdk_core/lib";
 fn known_folders(spec: Spec) -> &'static [(&'static str, &'static str)] {
     spec.by_vendor(
         &[("CUDA_HOME", "lib64"), ("CUDA_PATH", "lib64"), ("CONDA_PREFIX", "lib")][..],
-        &[
-            ("ROCM_PATH", "lib"),
-            ("HIP_PATH", "lib"),
-            ("CONDA_PREFIX", "lib"),
-            ("VIRTUAL_ENV", ROCM_SDK),
-            ("VIRTUAL_ENV", TORCH),
-        ],
+        &[("ROCM_PATH", "lib"), ("HIP_PATH", "lib"), ("CONDA_PREFIX", "lib")],
+    )
+}
+
+/// The same for the wheels that have a driver, which come before the system loader.
+fn wheels(spec: Spec) -> &'static [(&'static str, &'static str)] {
+    spec.by_vendor(
+        &[][..],
+        &[("VIRTUAL_ENV", ROCM_SDK), ("VIRTUAL_ENV", TORCH), ("CONDA_PREFIX", TORCH)],
     )
 }
 
@@ -169,7 +171,12 @@ fn candidates_are_tried_and_reported_in_order() -> Result<()> {
             mapped.push(Raw::open(older)?);
             expected.push((older.path(), "already loaded"));
         }
-        expected.push((spec.install("first")?.path(), "system loader"));
+        for &(variable, below) in wheels(spec) {
+            expected.push((spec.install(&under(variable, below)?)?.path(), variable));
+        }
+        // A wheel's HIP stays mapped though it has no device, so the system loader finds that again.
+        let on_the_path = spec.by_vendor("system loader", "LD_LIBRARY_PATH");
+        expected.push((spec.install("first")?.path(), on_the_path));
         expected.push((spec.install("second")?.path(), "LD_LIBRARY_PATH"));
         for &(variable, below) in known_folders(spec) {
             expected.push((spec.install(&under(variable, below)?)?.path(), variable));
@@ -186,7 +193,7 @@ fn candidates_are_tried_and_reported_in_order() -> Result<()> {
 fn each_known_folder_serves_a_driver_and_its_compiler() -> Result<()> {
     require_bare_machine();
     for spec in VENDORS {
-        for &(variable, below) in known_folders(spec) {
+        for &(variable, below) in known_folders(spec).iter().chain(wheels(spec)) {
             let body = || {
                 let driver = spec.install_with_compiler(&under(variable, below)?)?.driver;
                 expect_in_use(driver, variable)?;
@@ -198,15 +205,15 @@ fn each_known_folder_serves_a_driver_and_its_compiler() -> Result<()> {
     Ok(())
 }
 
-fn the_wheels_of_a_virtual_environment_serve_nvrtc() -> Result<()> {
+fn nvrtc_is_the_wheel_that_pytorch_would_load_later() -> Result<()> {
     each_on_bare_machine(&DRIVERS[..2], |spec| {
-        spec.install("first")?;
+        let toolkit = spec.install_with_compiler("first")?.compiler;
         let wheel = if spec.version.0 == 12 { "cuda_nvrtc" } else { "cu13" };
         let below = format!("lib/python3.12/site-packages/nvidia/{wheel}/lib");
         let nvrtc =
             Spec { product: Product::Nvrtc, ..spec }.install(&under("VIRTUAL_ENV", &below)?)?;
         saxpy(&Context::gpu()?)?;
-        assert!(nvrtc.is_mapped());
+        assert!(nvrtc.is_mapped() && !toolkit.is_mapped());
         Ok(())
     })
 }

@@ -58,8 +58,10 @@ functions! {
     optional [12, 0] cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     required [12, 0] cuCtxGetCurrent(context: *mut CUcontext);
     optional [12, 0] cuCtxGetDevice(device: *mut CUdevice);
+    optional [12, 0] cuCtxGetLimit(value: *mut usize, limit: CUlimit);
     optional [12, 0] cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
     required [12, 0] cuCtxSetCurrent(context: CUcontext);
+    optional [12, 0] cuCtxSetLimit(limit: CUlimit, value: usize);
     optional [12, 0] cuCtxSynchronize();
 
     optional [12, 0] cuStreamCreate(stream: *mut CUstream, flags: c_uint);
@@ -177,6 +179,8 @@ functions! {
         config: *const CUlaunchConfig, function: CUfunction, arguments: *mut *mut c_void, extra: *mut *mut c_void);
     optional [12, 0] cuOccupancyMaxActiveBlocksPerMultiprocessor(
         blocks: *mut c_int, function: CUfunction, threads: c_int, shared_bytes: usize);
+    optional [12, 0] cuOccupancyMaxActiveClusters(
+        clusters: *mut c_int, function: CUfunction, config: *const CUlaunchConfig);
     optional [12, 0] cuTensorMapEncodeTiled(
         map: *mut CUtensorMap, element: CUtensorMapDataType, rank: cuuint32_t, address: *mut c_void,
         sizes: *const cuuint64_t, strides: *const cuuint64_t, tile: *const cuuint32_t, steps: *const cuuint32_t,

@@ -17,6 +17,8 @@ pub(crate) const FOLDERS: &[&str] = &[
     "$CONDA_PREFIX/lib",
     "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_core/lib",
     "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
+    "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_core/lib",
+    "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
     "/opt/rocm/lib",
     "/opt/rocm/core-*/lib",
     "/opt/rocm-*/lib",
@@ -50,6 +52,8 @@ functions! {
     optional [6, 0] hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint);
     optional [6, 0] hipDeviceGet(device: *mut hipDevice_t, ordinal: c_int);
     required [6, 0] hipDeviceGetAttribute(value: *mut c_int, attribute: hipDeviceAttribute_t, device: c_int);
+    optional [6, 0] hipDeviceGetLimit(value: *mut usize, limit: hipLimit_t);
+    optional [6, 0] hipDeviceSetLimit(limit: hipLimit_t, value: usize);
     optional [6, 0] hipDeviceGetName(name: *mut c_char, len: c_int, device: hipDevice_t);
     optional [6, 0] hipDeviceGetPCIBusId(id: *mut c_char, len: c_int, device: c_int);
     optional [6, 0] hipDeviceGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);

@@ -96,6 +96,10 @@ types! {
             hipMemcpyDeviceToHost = 2,
             hipMemcpyDeviceToDevice = 3,
         }
+        hipLimit_t {
+            hipLimitStackSize = 0,
+            hipLimitMallocHeapSize = 2,
+        }
         hipMemoryType {
             hipMemoryTypeUnregistered = 0,
             hipMemoryTypeHost = 1,

@@ -1,9 +1,12 @@
 //! Finding and opening vendor libraries.
 //!
 //! The order is: the override variable, and then nothing else; a copy that the process has mapped
-//! already; the folder of a companion library; the system loader, with versioned names; the
-//! folders of `LD_LIBRARY_PATH`, which a stub may have hidden; known folders.
-//! The working directory is never searched.
+//! already; the folder of a companion library; the wheels of the active Python environment; the
+//! system loader, with versioned names; the folders of `LD_LIBRARY_PATH`, which a stub may have
+//! hidden; known folders. The working directory is never searched.
+//!
+//! The wheels come so early because PyTorch loads them by path, whatever is mapped already. If it
+//! started after us and we had chosen another copy, the process would have two.
 
 mod folders;
 mod library;
@@ -78,6 +81,9 @@ impl Wanted {
         {
             self.add_files(folder, "beside its runtime", add);
         }
+        let (wheels, others): (Vec<_>, Vec<_>) =
+            self.folders.iter().partition(|pattern| pattern.contains("/site-packages/"));
+        self.add_folders(&wheels, add);
         let loader_path = os::loader_path();
         for name in self.names {
             if !loader_path.iter().any(|folder| os::misleads(folder, name)) {
@@ -87,10 +93,7 @@ impl Wanted {
         for folder in loader_path.iter().filter(|folder| folder.is_absolute()) {
             self.add_files(folder, os::LOADER_PATH, add);
         }
-        for pattern in self.folders {
-            let (origin, folders) = folders::expand(pattern);
-            folders.iter().for_each(|folder| self.add_files(folder, origin, add));
-        }
+        self.add_folders(&others, add);
         found.append(&mut obsolete);
         found
     }
@@ -111,6 +114,13 @@ impl Wanted {
         let folders = os::loader_path().into_iter().filter(|folder| folder.is_absolute());
         let files = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
         files.chain(cfg!(unix).then(|| "/etc/ld.so.cache".into())).collect()
+    }
+
+    fn add_folders(&self, patterns: &[&'static str], add: &mut dyn FnMut(PathBuf, &'static str)) {
+        for pattern in patterns {
+            let (origin, folders) = folders::expand(pattern);
+            folders.iter().for_each(|folder| self.add_files(folder, origin, add));
+        }
     }
 
     fn add_files(

@@ -114,6 +114,22 @@ pub(crate) trait Kernels {
         threads: u32,
         shared_bytes: u32,
     ) -> Result<u32>;
+    /// The cluster that the kernel was compiled for, if it was: blocks on each axis. Every launch
+    /// then has such clusters, whether or not its attributes say so.
+    unsafe fn own_cluster(&self, _: FunctionHandle) -> Result<Option<[u8; 3]>> {
+        Ok(None)
+    }
+    /// How many clusters of such blocks the whole device holds at once. Called only for devices
+    /// with `Capabilities::CLUSTERS`.
+    unsafe fn resident_clusters(
+        &self,
+        _: FunctionHandle,
+        _cluster: [u8; 3],
+        _threads: u32,
+        _shared_bytes: u32,
+    ) -> Result<u32> {
+        Err(Error::unsupported("this backend has no clusters"))
+    }
     /// It is a hint, which a device with a fixed split ignores.
     unsafe fn prefer_cache(&self, _: FunctionHandle, _: CachePreference) -> Result<()> {
         Ok(())

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::types::*;
 use super::{
-    Foreign, FoundContext, Graphs, Ipc, Kernels, LazyCompiler, Modules, Owner, Signalling,
-    VirtualMemory,
+    Foreign, FoundContext, Graphs, Ipc, KernelLimits, Kernels, LazyCompiler, Modules, Owner,
+    Signalling, VirtualMemory,
 };
 use crate::{Result, Version};
 
@@ -47,6 +47,7 @@ pub(crate) trait DriverContext:
     + Signalling
     + Modules
     + Kernels
+    + KernelLimits
     + Graphs
     + Foreign
     + Send
@@ -64,6 +65,7 @@ impl<
         + Signalling
         + Modules
         + Kernels
+        + KernelLimits
         + Graphs
         + Foreign
         + Send

@@ -165,6 +165,12 @@ impl Image {
         self.symbols.iter().map(|(expression, symbol)| (&**expression, &**symbol))
     }
 
+    /// Whether `symbol` is spelt out anywhere in it, as each of its own is.
+    pub(crate) fn mentions(&self, symbol: &str) -> bool {
+        let end = if self.format == ImageFormat::Ptx { "" } else { "\0" };
+        memchr::memmem::find(&self.bytes, format!("{symbol}{end}").as_bytes()).is_some()
+    }
+
     /// The compiler's warnings. They are not stored.
     pub fn log(&self) -> &str {
         &self.log

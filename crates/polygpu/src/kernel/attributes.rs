@@ -37,7 +37,7 @@ impl Wishes {
         self.cluster = Some((blocks.map(|n| n.clamp(i8::MIN.into(), i8::MAX.into()) as i8), need));
     }
 
-    /// `shape`, with the attributes that the device has.
+    /// `shape`, with the attributes that the device has, if it suits them and the kernel's own cluster.
     #[inline(never)]
     pub fn grant(&self, function: &Function, shape: LaunchShape) -> Result<LaunchShape> {
         let device = function.module.context().device();
@@ -52,17 +52,25 @@ impl Wishes {
             ))
         };
         let (grid, mut attributes) = (shape.grid, Attributes::default());
+        let own = function.cluster.map(|blocks| blocks.map(i32::from));
+        let asked = self.cluster.map(|(blocks, _)| blocks.map(i32::from));
+        if let Some((own, asked)) = own.zip(asked).filter(|(own, asked)| own != asked) {
+            return refuse(format!("its `__cluster_dims__` are {own:?}, and not {asked:?}"));
+        }
         // Checked on every device, so that a launch which passes on one passes on all.
-        if let Some((blocks, need)) = self.cluster {
-            let count: i32 = blocks.map(i32::from).iter().product();
+        if let Some(blocks) = own.or(asked) {
+            let count: i32 = blocks.iter().product();
             if blocks.iter().any(|&n| n < 1) || count > MAX_CLUSTER_BLOCKS {
                 return refuse(format!("a cluster has 1 to {MAX_CLUSTER_BLOCKS} blocks"));
             }
             if (0..3).any(|axis| !grid[axis].is_multiple_of(blocks[axis] as u32)) {
+                let whose = if own.is_some() { "its own " } else { "" };
                 return refuse(format!(
-                    "clusters of {blocks:?} do not divide the grid of {grid:?}"
+                    "{whose}clusters of {blocks:?} do not divide the grid of {grid:?}"
                 ));
             }
+        }
+        if let Some((blocks, need)) = self.cluster {
             attributes.cluster =
                 has(Capabilities::CLUSTERS, need)?.then(|| blocks.map(|n| n as u8));
         }
@@ -71,8 +79,8 @@ impl Wishes {
         }
         if self.cooperative {
             attributes.cooperative = has(Capabilities::COOPERATIVE_LAUNCH, Need::Required)?;
-            let most =
-                function.resident_blocks(shape.block.iter().product(), shape.shared_bytes)?;
+            let threads = shape.block.iter().product();
+            let most = function.resident_blocks(threads, shape.shared_bytes, attributes.cluster)?;
             let blocks: u128 = grid.map(u128::from).iter().product();
             if blocks > most.into() {
                 return refuse(format!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Module, Signature};
 use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
-use crate::{Error, ErrorKind, Limits, Result};
+use crate::{Capabilities, Error, ErrorKind, Limits, Result};
 
 /// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
 pub struct Kernel<P> {
@@ -18,6 +18,8 @@ pub struct Kernel<P> {
 pub(crate) struct Function {
     pub handle: FunctionHandle,
     pub info: FunctionInfo,
+    /// From `__cluster_dims__`.
+    pub cluster: Option<[u8; 3]>,
     /// The device's, kept here because every launch reads them.
     pub limits: Limits,
     pub name: String,
@@ -32,7 +34,8 @@ impl Module {
     /// for `(float, const float*, float*, unsigned)`. Images record only sizes, so an `i32`
     /// declared for a `float` goes unnoticed. [`Dynamic`](crate::Dynamic) puts the check off until each launch.
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
-        let found = self.find(name)?;
+        let module = self.home_of(name)?;
+        let found = module.find(name)?;
         let actual = &found.argument_sizes;
         if let Some(declared) = P::SIZES.filter(|declared| declared != actual) {
             let message = format!(
@@ -43,18 +46,23 @@ impl Module {
             );
             return Err(Error::new(ErrorKind::SignatureMismatch, message));
         }
+        let (context, device) = (self.context(), self.context().device());
         // SAFETY: the module is loaded, and listed this kernel.
-        let (handle, info) = self
-            .context()
-            .acquire(|driver| unsafe { driver.function(self.handle(), &found.name) })?;
-        let limits = self.context().device().limits().clone();
+        let (handle, info) =
+            context.acquire(|driver| unsafe { driver.function(module.handle(), &found.name) })?;
+        let cluster = match device.capabilities().contains(Capabilities::CLUSTERS) {
+            // SAFETY: the module is loaded.
+            true => context.native().call(|driver| unsafe { driver.own_cluster(handle) })?,
+            false => None,
+        };
         let function = Function {
             handle,
             info,
-            limits,
+            cluster,
+            limits: device.limits().clone(),
             name: name.into(),
             argument_sizes: actual.clone(),
-            module: self.clone(),
+            module: module.clone(),
         };
         Ok(Kernel { function: Arc::new(function), parameters: PhantomData })
     }
@@ -66,14 +74,30 @@ impl Function {
         self.limits.max_shared_bytes_per_block.saturating_sub(self.info.static_shared_bytes)
     }
 
-    /// How many such blocks the whole device runs at once. Both are within the kernel's limits.
-    pub fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
+    /// How many such blocks the whole device runs at once, alone or in clusters. All three are
+    /// within the kernel's limits.
+    pub fn resident_blocks(
+        &self,
+        threads: u32,
+        shared_bytes: u32,
+        cluster: Option<[u8; 3]>,
+    ) -> Result<u32> {
+        let native = self.module.context().native();
         // SAFETY: the module is loaded.
-        let each =
-            self.module.context().native().call(|driver| unsafe {
-                driver.resident_blocks(self.handle, threads, shared_bytes)
-            })?;
-        Ok(each.saturating_mul(self.limits.multiprocessors))
+        native.call(|driver| unsafe {
+            // A cluster stays within one group of multiprocessors, so some of those may go unused.
+            let (count, each) = match cluster.or(self.cluster) {
+                Some(blocks) => (
+                    driver.resident_clusters(self.handle, blocks, threads, shared_bytes)?,
+                    blocks.map(u32::from).iter().product(),
+                ),
+                None => (
+                    self.limits.multiprocessors,
+                    driver.resident_blocks(self.handle, threads, shared_bytes)?,
+                ),
+            };
+            Ok(count.saturating_mul(each))
+        })
     }
 }
 
@@ -83,7 +107,7 @@ impl<P> Kernel<P> {
         &self.function.name
     }
 
-    /// The module that it is in.
+    /// The module that it is in. In one of several [parts](crate::BundlePart), that is its own part.
     pub fn module(&self) -> &Module {
         &self.function.module
     }
@@ -91,6 +115,12 @@ impl<P> Kernel<P> {
     /// The largest block that its registers and `__launch_bounds__` allow.
     pub fn max_threads_per_block(&self) -> u32 {
         self.function.info.max_threads_per_block
+    }
+
+    /// The blocks on each axis of its `__cluster_dims__`, if it has those. Every grid is then a
+    /// multiple of them.
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        self.function.cluster.map(|blocks| blocks.map(u32::from))
     }
 
     /// The size of its `__shared__` variables.

@@ -44,6 +44,9 @@ impl Module {
                 )
         };
         let (context, symbol) = (self.context(), mangled(self.symbol(name)).ok_or_else(absent)?);
+        if let Some(parts) = self.parts() {
+            return parts.global(context, name, &symbol);
+        }
         // SAFETY: the module is loaded.
         let found = context.acquire(|driver| unsafe { driver.global(self.handle(), &symbol) });
         let (address, bytes) = found

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::global::Globals;
+use super::parts::Parts;
+use super::select::listed;
 use crate::backend::{Compiled, KernelInfo, ModuleHandle};
 use crate::order::OnDrop;
 use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
@@ -16,7 +18,9 @@ use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
 pub struct Module(Arc<Shared>);
 
 struct Shared {
+    /// Null if there are `parts`. Look-ups then go to the module of one of those.
     handle: ModuleHandle,
+    parts: Option<Parts>,
     kernels: Vec<KernelInfo>,
     log: String,
     symbols: Vec<(String, String)>,
@@ -53,6 +57,7 @@ impl Module {
             OnDrop::new(context.native(), move |driver| unsafe { driver.unload_module(handle) });
         Ok(Self(Arc::new(Shared {
             handle,
+            parts: None,
             kernels: image.kernels().to_vec(),
             log: [notes, image.log(), &jit_log].concat(),
             symbols: image.symbols().map(|(name, symbol)| (name.into(), symbol.into())).collect(),
@@ -60,6 +65,41 @@ impl Module {
             code: Some(Arc::new(unload)),
             context: context.clone(),
         })))
+    }
+
+    /// One that has the kernels of all of `parts`, and no code of its own.
+    pub(super) fn of_parts(context: &Context, parts: Parts) -> Self {
+        let mut kernels: Vec<_> = parts.best_images().flat_map(Image::kernels).cloned().collect();
+        kernels.sort_by(|a, b| a.name.cmp(&b.name));
+        kernels.dedup_by(|a, b| a.name == b.name);
+        let symbols = parts.best_images().flat_map(Image::symbols);
+        Self(Arc::new(Shared {
+            handle: ModuleHandle(std::ptr::null_mut()),
+            kernels,
+            log: String::new(),
+            symbols: symbols.map(|(name, symbol)| (name.into(), symbol.into())).collect(),
+            parts: Some(parts),
+            globals: Globals::default(),
+            code: None,
+            context: context.clone(),
+        }))
+    }
+
+    pub(super) fn parts(&self) -> Option<&Parts> {
+        self.0.parts.as_ref()
+    }
+
+    /// The module whose code has the kernel `name`: this one, or that of one of its parts.
+    pub(super) fn home_of(&self, name: &str) -> Result<&Self> {
+        let Some(parts) = self.parts() else { return Ok(self) };
+        let found = self.find(name).map_err(|error| match parts.without_code {
+            0 => error,
+            count => error.with_advice(format!(
+                "{count} of the file's parts have no code for {}; `polygpu inspect` shows their kernels",
+                self.context().device()
+            )),
+        })?;
+        parts.with_kernel(self.context(), &found.name)
     }
 
     /// The context that it is loaded into.
@@ -111,10 +151,11 @@ impl Module {
             [] => "no kernel is",
             _ => "several kernels are",
         };
-        let known = if kernels.is_empty() {
-            "none".into()
-        } else {
-            self.kernel_names().collect::<Vec<_>>().join(", ")
+        let known = match overloads.len() {
+            _ if kernels.is_empty() => "none".into(),
+            // Among thousands of names, only these are of interest.
+            2.. => listed(overloads.iter().map(|kernel| &kernel.name)),
+            _ => listed(self.kernel_names()),
         };
         Err(Error::new(
             ErrorKind::NotFound,

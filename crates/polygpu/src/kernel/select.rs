@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::format::fit;
-use crate::{Bundle, Device, Error, ErrorKind, Image, Result, Target};
+use crate::{Bundle, BundlePart, Device, Error, ErrorKind, Image, Result, Target};
 
 /// How many names a message lists.
 const MAX_LISTED: usize = 40;
@@ -15,10 +15,9 @@ impl Bundle {
     /// If several [parts](Self::parts) have code for the device, no one image is the answer, and
     /// the error says how to choose. [Loading](crate::Context::load) takes such a bundle whole.
     pub fn select(&self, device: &Device) -> Result<&Image> {
-        let best = self.parts().filter_map(|it| Some((it, *suited(device, it.images()).first()?)));
-        match &best.collect::<Vec<_>>()[..] {
+        match &self.suited_to(device)[..] {
             [] => Err(self.nothing_for(device)),
-            [(_, only)] => Ok(only),
+            [(_, images)] => Ok(images[0]),
             several => {
                 let parts = listed(several.iter().map(|(part, _)| part));
                 Err(Error::invalid(format!("the bundle has code for {device} in {parts}"))
@@ -27,9 +26,10 @@ impl Bundle {
         }
     }
 
-    /// The images that run on `device`, the best first.
-    pub(crate) fn suited_to(&self, device: &Device) -> impl Iterator<Item = &Image> {
-        suited(device, self.images()).into_iter()
+    /// Each part that has code for `device`, with those images, the best first.
+    pub(super) fn suited_to(&self, device: &Device) -> Vec<(BundlePart<'_>, Vec<&Image>)> {
+        let parts = self.parts().map(|part| (part, suited(device, part.images())));
+        parts.filter(|(_, images)| !images.is_empty()).collect()
     }
 
     pub(crate) fn nothing_for(&self, device: &Device) -> Error {
@@ -54,7 +54,7 @@ pub(super) fn runs_on(device: &Device, target: &Target) -> bool {
 }
 
 /// Those of `images` that run on `device`, the best first.
-pub(super) fn suited<'a>(device: &Device, images: &'a [Image]) -> Vec<&'a Image> {
+fn suited<'a>(device: &Device, images: &'a [Image]) -> Vec<&'a Image> {
     let mut suited: Vec<_> = images.iter().filter(|it| runs_on(device, it.target())).collect();
     suited.sort_by_key(|it| Reverse(fit(it.target(), device.architecture(), device.warp_size())));
     suited

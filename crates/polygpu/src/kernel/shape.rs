@@ -74,7 +74,8 @@ impl Launch {
     }
 
     /// At least `threads` threads along x, in blocks of 256 or of the kernel's maximum if that is
-    /// less. The last block may reach past `threads`, so the kernel must check its index.
+    /// less. The last block may reach past `threads`, so the kernel must check its index. For a
+    /// kernel with [a cluster of its own](crate::Kernel::cluster), so may the last cluster.
     #[inline]
     pub fn linear(threads: usize) -> Self {
         Self { extent: Extent::Linear(threads), shared_bytes: 0, wishes: Wishes::NONE }
@@ -101,6 +102,7 @@ impl Launch {
     /// Groups the blocks into clusters of this size, which divides the grid and has at most 16.
     ///
     /// Without [`Capabilities::CLUSTERS`](crate::Capabilities::CLUSTERS), a preferred cluster is one block.
+    /// A kernel with `__cluster_dims__` needs no such call, and takes no other size.
     #[inline]
     pub fn cluster(mut self, blocks: impl Into<Dim3>, need: Need) -> Self {
         self.wishes.set_cluster(blocks.into(), need);
@@ -143,19 +145,26 @@ impl Launch {
             }
         };
         let fits = (0..3).all(|axis| grid[axis].checked_mul(block[axis]).is_some());
-        (fits && !self.wishes.any() && self.shared_bytes <= function.max_dynamic_shared_bytes())
-            .then_some(LaunchShape {
-                grid,
-                block,
-                shared_bytes: self.shared_bytes as u32,
-                attributes: Attributes::default(),
-            })
+        (fits
+            && self.is_plain(function)
+            && self.shared_bytes <= function.max_dynamic_shared_bytes())
+        .then_some(LaunchShape {
+            grid,
+            block,
+            shared_bytes: self.shared_bytes as u32,
+            attributes: Attributes::default(),
+        })
+    }
+
+    #[inline(always)]
+    fn is_plain(&self, function: &Function) -> bool {
+        !self.wishes.any() && function.cluster.is_none()
     }
 
     /// The shape to give the driver, or `None` for an empty grid.
     pub(crate) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
         match self.dimensions(function)? {
-            Some(shape) if self.wishes.any() => self.wishes.grant(function, shape).map(Some),
+            Some(shape) if !self.is_plain(function) => self.wishes.grant(function, shape).map(Some),
             plain => Ok(plain),
         }
     }
@@ -165,9 +174,9 @@ impl Launch {
             Extent::Blocks { grid, block } => check(function, grid, block, self.shared_bytes),
             Extent::Linear(threads) => {
                 let block = function.info.max_threads_per_block.clamp(1, LINEAR_BLOCK) as usize;
-                Self::new(threads.div_ceil(block), block)
-                    .shared_bytes(self.shared_bytes)
-                    .dimensions(function)
+                let cluster = function.cluster.map_or(1, |[x, ..]| usize::from(x));
+                let blocks = threads.div_ceil(block).div_ceil(cluster).saturating_mul(cluster);
+                Self::new(blocks, block).shared_bytes(self.shared_bytes).dimensions(function)
             }
         }
     }

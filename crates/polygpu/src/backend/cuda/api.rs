@@ -52,7 +52,9 @@ fn kind(status: CUresult) -> ErrorKind {
         }
         CUDA_ERROR_NOT_FOUND => ErrorKind::NotFound,
         CUDA_ERROR_NOT_PERMITTED => ErrorKind::PermissionDenied,
-        CUDA_ERROR_NOT_SUPPORTED | CUDA_ERROR_PEER_ACCESS_UNSUPPORTED => ErrorKind::Unsupported,
+        CUDA_ERROR_NOT_SUPPORTED
+        | CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
+        | CUDA_ERROR_UNSUPPORTED_LIMIT => ErrorKind::Unsupported,
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
         | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
         | CUDA_ERROR_INVALID_CLUSTER_SIZE => ErrorKind::InvalidLaunch,
@@ -69,6 +71,7 @@ fn kind(status: CUresult) -> ErrorKind {
         CUDA_ERROR_ASSERT
         | CUDA_ERROR_CONTAINED
         | CUDA_ERROR_ECC_UNCORRECTABLE
+        | CUDA_ERROR_EXTERNAL_DEVICE
         | CUDA_ERROR_HARDWARE_STACK_ERROR
         | CUDA_ERROR_ILLEGAL_ADDRESS
         | CUDA_ERROR_ILLEGAL_INSTRUCTION
@@ -77,6 +80,7 @@ fn kind(status: CUresult) -> ErrorKind {
         | CUDA_ERROR_LAUNCH_FAILED
         | CUDA_ERROR_LAUNCH_TIMEOUT
         | CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUDA_ERROR_MPS_CLIENT_TERMINATED
         | CUDA_ERROR_NVLINK_UNCORRECTABLE
         | CUDA_ERROR_TENSOR_MEMORY_LEAK => ErrorKind::DeviceFault,
         _ => ErrorKind::Driver,
@@ -104,6 +108,19 @@ fn advice(status: CUresult) -> Option<&'static str> {
         CUDA_ERROR_DEVICE_UNAVAILABLE => "another process may hold the device in exclusive mode",
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => {
             "use a smaller block, or give the kernel `__launch_bounds__`"
+        }
+        CUDA_ERROR_MPS_CLIENT_TERMINATED => {
+            "the MPS server has ended this client, and the process must be restarted"
+        }
+        CUDA_ERROR_EXTERNAL_DEVICE => {
+            "a device outside CUDA, whose signal a stream waited for, has failed, and the process must be restarted"
+        }
+        CUDA_ERROR_HARDWARE_STACK_ERROR | CUDA_ERROR_ILLEGAL_ADDRESS => {
+            "a kernel queued earlier faulted, and the process must be restarted; compute-sanitizer shows where, \
+             and a kernel that recurses may need a larger `KernelLimit::Stack`"
+        }
+        CUDA_ERROR_INVALID_CLUSTER_SIZE => {
+            "use a smaller cluster, or less shared memory; a kernel with `__cluster_dims__()` needs `Launch::cluster`"
         }
         _ if kind(status) == ErrorKind::DeviceFault => {
             "a kernel queued earlier faulted, and the process must be restarted; compute-sanitizer shows where"

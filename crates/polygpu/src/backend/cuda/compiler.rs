@@ -46,8 +46,18 @@ pub(in crate::backend) fn lazy(driver: Option<Version>) -> LazyCompiler {
     LazyCompiler::new(Backend::Cuda, describe, move || open(driver))
 }
 
+/// Where to get an NVRTC for a driver of this major version.
+fn packages(major: u32) -> String {
+    let wheel = if major <= 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+    format!(
+        "NVRTC is in the CUDA toolkit, and alone in the package `cuda-nvrtc-{major}-*` of NVIDIA's \
+         repository or `cuda-nvrtc` of conda-forge; in an active virtual environment, run \
+         `pip install {wheel}`; POLYGPU_NVRTC_LIB names a copy elsewhere"
+    )
+}
+
 fn open(driver: Option<Version>) -> Result<Box<dyn Compiler>> {
-    let install = "install the CUDA toolkit or NVIDIA's NVRTC wheel, or set POLYGPU_NVRTC_LIB";
+    let install = &packages(driver.map_or(12, |driver| driver.major));
     let search = Search { wanted: &LIBRARY, title: "NVRTC", companion: None, install };
     let adopt = |library: Library, reported: &mut Option<Version>| {
         let mut nvrtc = Nvrtc {

@@ -122,7 +122,13 @@ fn capabilities(api: &Api, version: Version, device: CUdevice) -> Result<Capabil
                 && has(CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED)?,
         ),
         (Capabilities::VIRTUAL_MEMORY, vmm),
-        (Capabilities::HOST_PHYSICAL_MEMORY, vmm && version >= Version::new(12, 2)),
+        // A driver before 12.9 cannot be asked, and says so only when the memory is created.
+        (
+            Capabilities::HOST_PHYSICAL_MEMORY,
+            vmm && version >= Version::new(12, 2)
+                && (version < Version::new(12, 9)
+                    || has(CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)?),
+        ),
         (
             Capabilities::FD_SHARING,
             cfg!(unix)

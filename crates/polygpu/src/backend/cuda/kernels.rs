@@ -107,6 +107,43 @@ impl Kernels for Context {
         .map(count)
     }
 
+    unsafe fn own_cluster(&self, function: FunctionHandle) -> Result<Option<[u8; 3]>> {
+        let (_current, function) = (self.enter()?, CUfunction(function.0));
+        // SAFETY: the function is live.
+        let read = |attribute| unsafe { get!(self.api, cuFuncGetAttribute(attribute, function)) };
+        let width = read(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?;
+        if width == 0 {
+            return Ok(None);
+        }
+        let height = read(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?;
+        let depth = read(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?;
+        let cluster = [width, height, depth].map(|blocks: c_int| blocks.clamp(1, 255) as u8);
+        // SAFETY: as above.
+        unsafe { self.allow_cluster(function, cluster) }.map(|()| Some(cluster))
+    }
+
+    unsafe fn resident_clusters(
+        &self,
+        function: FunctionHandle,
+        cluster: [u8; 3],
+        threads: u32,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        let shape = LaunchShape {
+            grid: cluster.map(u32::from),
+            block: [threads, 1, 1],
+            shared_bytes,
+            attributes: Attributes { cluster: Some(cluster), ..Attributes::default() },
+        };
+        let function = CUfunction(function.0);
+        // SAFETY: the function is live, and the driver only reads the configuration.
+        unsafe {
+            self.with_config(CUstream::NULL, function, &shape, |config| {
+                get!(self.api, cuOccupancyMaxActiveClusters(function, config)).map(count)
+            })
+        }
+    }
+
     unsafe fn prefer_cache(
         &self,
         function: FunctionHandle,
@@ -180,6 +217,38 @@ impl Context {
         shape: &LaunchShape,
         arguments: *mut *mut c_void,
     ) -> Result<()> {
+        // SAFETY: the handles are live, and the driver only reads the rest.
+        unsafe {
+            self.with_config(stream, function, shape, |config| {
+                call!(self.api, cuLaunchKernelEx(config, function, arguments, null_mut()))
+            })
+        }
+    }
+
+    /// Lets `function` have clusters of this size.
+    ///
+    /// # Safety
+    /// The function is live, and the context is current.
+    unsafe fn allow_cluster(&self, function: CUfunction, cluster: [u8; 3]) -> Result<()> {
+        if cluster.map(u32::from).iter().product::<u32>() <= PORTABLE_CLUSTER_BLOCKS {
+            return Ok(());
+        }
+        let allowed = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+        // SAFETY: as the caller promises.
+        unsafe { call!(self.api, cuFuncSetAttribute(function, allowed, 1)) }
+    }
+
+    /// Runs `then` on `shape` as the driver takes it, with the context current.
+    ///
+    /// # Safety
+    /// The function is live.
+    unsafe fn with_config<T>(
+        &self,
+        stream: CUstream,
+        function: CUfunction,
+        shape: &LaunchShape,
+        then: impl FnOnce(&CUlaunchConfig) -> Result<T>,
+    ) -> Result<T> {
         let Attributes { cooperative, early_start, cluster } = shape.attributes;
         let cluster = cluster.map(|blocks| blocks.map(u32::from));
         // A flag is an `int` at the start of the same union as a cluster's size.
@@ -210,13 +279,10 @@ impl Context {
             attrs: attributes.as_mut_ptr(),
         };
         let _current = self.enter()?;
-        // SAFETY: the handles are live, and the driver only reads the rest.
-        unsafe {
-            if cluster.is_some_and(|[x, y, z]| x * y * z > PORTABLE_CLUSTER_BLOCKS) {
-                let allowed = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
-                call!(self.api, cuFuncSetAttribute(function, allowed, 1))?;
-            }
-            call!(self.api, cuLaunchKernelEx(&config, function, arguments, null_mut()))
+        if let Some(cluster) = shape.attributes.cluster {
+            // SAFETY: the function is live, and the context is current.
+            unsafe { self.allow_cluster(function, cluster) }?;
         }
+        then(&config)
     }
 }

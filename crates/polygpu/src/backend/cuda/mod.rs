@@ -8,6 +8,7 @@ mod device;
 mod foreign;
 mod graphs;
 mod kernels;
+mod limits;
 mod memory;
 mod modules;
 mod peers;

@@ -11,6 +11,7 @@ mod graphs;
 mod ipc;
 mod kernels;
 mod library;
+mod limits;
 mod mapping;
 mod memfd;
 mod memory;

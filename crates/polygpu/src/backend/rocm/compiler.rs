@@ -55,7 +55,9 @@ pub(in crate::backend) fn lazy(runtime: Option<PathBuf>) -> LazyCompiler {
 }
 
 fn open(runtime: Option<&Path>) -> Result<Box<dyn Compiler>> {
-    let install = "install ROCm's HIP runtime, or set ROCM_PATH or POLYGPU_HIPRTC_LIB";
+    let install = "hipRTC is in the package `hip-runtime-amd` of AMD's repository or of conda-forge, \
+                   and in Debian's `libhiprtc6` or `libhiprtc7`; ROCM_PATH or POLYGPU_HIPRTC_LIB \
+                   names a copy elsewhere";
     let search = Search { wanted: &LIBRARY, title: "hipRTC", companion: runtime, install };
     let adopt = |library: Library, _: &mut _| {
         let (functions, path) = (Functions::load(&library), library.path().to_owned());

@@ -15,6 +15,7 @@ mod foreign;
 mod graphs;
 mod hidden;
 mod kernels;
+mod limits;
 mod link;
 mod managed;
 mod memory;
