@@ -108,6 +108,7 @@ fn main() -> std::process::ExitCode {
         scarcity::TESTS,
         clusters::TESTS,
         limits::TESTS,
+        scarcity::TESTS,
         interop::TESTS,
         long_runs::TESTS,
         busy::TESTS,
