@@ -69,10 +69,19 @@ fn a_code_object_needs_no_target_in_its_notes(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn a_section_without_bytes_is_no_damage(_: &Fixture) -> Outcome {
+fn a_section_without_bytes_is_no_damage(fx: &Fixture) -> Outcome {
     let relocatable = include_bytes!("../images/nvcc-rdc.cubin");
     assert_eq!(outline(&Bundle::from_bytes(relocatable)?), ["sm_90: negate"]);
-    Ok(Unit::from_bytes(relocatable).map(drop)?)
+    let unit = Unit::from_bytes(relocatable)?;
+    if fx.device().architecture() == "sm_90" {
+        // SAFETY: it is nvcc's output.
+        let (loaded, linked) =
+            unsafe { (fx.context.load(relocatable), fx.context.link(&[unit], &JitOptions::new())) };
+        let unlinked = loaded.and_then(|module| module.kernel::<(InOut<f32>,)>("negate"));
+        assert_error(unlinked, INVALID, &["`Context::link`"]);
+        check_negate(&linked?)?;
+    }
+    Ok(())
 }
 
 fn a_unit_with_a_large_shared_array_links_and_runs(fx: &Fixture) -> Outcome {
@@ -172,7 +181,7 @@ fn parts_survive_saving(_: &Fixture) -> Outcome {
 }
 
 fn a_file_may_have_more_entries_than_a_real_library(_: &Fixture) -> Outcome {
-    // cuBLASLt 13 has 2,645 fatbins.
+    // cuBLASLt 13 has over 4,000 images.
     let one = Bundle::from(Image::from_bytes(b".version 8.0\n.target sm_80\n.entry k() {}")?);
     let many = Bundle::from_bytes(&one.to_bytes()?.repeat(10_000))?;
     assert_eq!((many.parts().len(), many.images().len()), (10_000, 10_000));

@@ -58,7 +58,8 @@ fn its_descriptors_open_whole(fx: &Fixture) -> Outcome {
     let mut memory = fx.context.alloc_shared(1001, &options)?;
     stream.upload_into(&words(170, 1001), &mut memory)?;
     stream.synchronize()?;
-    for (backend, [shared, buffer, event]) in [(Backend::Host, descriptors!("host"))] {
+    let stored = [(Backend::Host, descriptors!("host")), (Backend::Cuda, descriptors!("cuda"))];
+    for (backend, [shared, buffer, event]) in stored {
         for handle in [buffer, event] {
             assert_eq!(IpcHandle::from_bytes(handle)?.to_bytes(), handle);
         }

@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 
 use super::context::Context;
 use super::device;
-use crate::Result;
 use crate::backend::vendor::{c_string, call, count, get, within};
 use crate::backend::{
     Attributes, CachePreference, FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle,
     Number, StreamHandle, Swizzle, Tiled, pointer,
 };
+use crate::{Error, Result};
 
 impl Kernels for Context {
     unsafe fn function(
@@ -30,7 +30,8 @@ impl Kernels for Context {
         // SAFETY: the module is live, and so the function is.
         unsafe {
             let function: CUfunction =
-                get!(self.api, cuModuleGetFunction(CUmodule(module.0), name.as_ptr()))?;
+                get!(self.api, cuModuleGetFunction(CUmodule(module.0), name.as_ptr()))
+                    .map_err(explain_look_up)?;
             let read =
                 |attribute| get!(self.api, cuFuncGetAttribute(attribute, function)).map(count);
             let static_shared = read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
@@ -201,6 +202,16 @@ impl Kernels for Context {
         }?;
         Ok(map.opaque)
     }
+}
+
+/// The driver takes a relocatable cubin, and finds out only here that a kernel in it is not whole.
+fn explain_look_up(error: Error) -> Error {
+    if error.native_code() != Some(CUDA_ERROR_INVALID_IMAGE.0) {
+        return error;
+    }
+    error.with_advice(
+        "code from `nvcc -dc` or `-rdc=true` has to be linked: use `Unit::from_bytes` and `Context::link`",
+    )
 }
 
 /// A larger cluster has to be asked for, and not every device grants it.
