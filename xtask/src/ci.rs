@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, api, candle, python, release, test, windows};
+use crate::{BACKENDS, abi, api, build_script, candle, python, release, test, windows};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
@@ -32,5 +32,6 @@ pub fn run() -> Result<()> {
     api::run(&api::Options::default())?;
     release::run()?;
     candle::run(&test::Backends::default())?;
+    build_script::run()?;
     abi::run(&abi::Options::default())
 }

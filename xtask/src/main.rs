@@ -3,6 +3,7 @@
 mod abi;
 mod api;
 mod bench;
+mod build_script;
 mod candle;
 mod chart;
 mod ci;
@@ -39,6 +40,8 @@ enum Task {
     Api(api::Options),
     /// Package the crates, and use them and a git URL from outside, with the oldest Rust.
     Release,
+    /// Build the example with a build script outside the checkout, and edit its kernels.
+    BuildScript,
     /// Print the chart of copy rates.
     Chart(chart::Options),
     /// Run the benchmarks beside the raw driver and cudarc.
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Task::Python => python::run(),
         Task::Api(options) => api::run(&options),
         Task::Release => release::run(),
+        Task::BuildScript => build_script::run(),
         Task::Chart(options) => chart::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Pack(options) => pack::run(&options),

@@ -104,7 +104,7 @@ fn wheel(root: &Path, requirement: &str, files: &[&str]) -> Result<()> {
     pip.args("-m pip download --quiet --disable-pip-version-check --no-deps".split(' '));
     // The same wheel on every machine, whichever Python and C library it has.
     pip.args("--only-binary :all: --python-version 3.12".split(' '));
-    for platform in ["manylinux2014_x86_64", "manylinux_2_28_x86_64"] {
+    for platform in ["manylinux2014_x86_64", "manylinux_2_24_x86_64", "manylinux_2_28_x86_64"] {
         pip.args(["--platform", platform]);
     }
     shell::run(pip.arg("--dest").arg(&download).arg(requirement))?;

@@ -42,6 +42,12 @@ const AITER: Package = Package {
     source: Source::Wheel { requirement: "amd-aiter==0.1.7.post2.dev18", files: &["*.co"] },
 };
 
+/// It ships the same kernels from five releases of hipcc.
+const BITSANDBYTES: Package = Package {
+    folder: "bitsandbytes",
+    source: Source::Wheel { requirement: "bitsandbytes==0.49.0", files: &["*_rocm*.so"] },
+};
+
 pub fn checks() -> Vec<Check> {
     let check = |name: &str, body: fn() -> Result<()>| Check::new(format!("files::{name}"), body);
     vec![
@@ -49,6 +55,7 @@ pub fn checks() -> Vec<Check> {
         check("every_kind_of_file_from_clangs_hip_lists_its_kernels", from_clang),
         check("nvjpeg_has_the_cubins_and_kernels_that_cuobjdump_finds", nvjpeg),
         check("aiters_code_objects_have_the_kernels_of_their_symbols", aiter),
+        check("libraries_from_hipcc_have_the_kernels_of_their_symbols", bitsandbytes),
     ]
 }
 
@@ -188,6 +195,18 @@ fn code_object(file: &Path) -> Result<()> {
     let image = Image::from_bytes(&fs::read(file)?)?;
     ensure!(["gfx942", "gfx950"].contains(&&*image.target().to_string()), "{image:?}");
     expect_described(&image)
+}
+
+fn bitsandbytes() -> Result<()> {
+    BITSANDBYTES.fetch()?;
+    for (rocm, targets) in [(62, 4), (63, 4), (64, 8), (70, 9), (71, 9)] {
+        let file = BITSANDBYTES.path(&format!("bitsandbytes/libbitsandbytes_rocm{rocm}.so"));
+        let bundle = Bundle::open(file)?;
+        let found = (bundle.images().len(), bundle.skipped().len());
+        ensure!(found == (targets, 0), "for ROCm {rocm}, {found:?} were read and skipped");
+        bundle.images().iter().try_for_each(expect_described)?;
+    }
+    Ok(())
 }
 
 /// Its kernels are those that have a descriptor among its symbols.

@@ -26,6 +26,10 @@ pub fn all() -> Result<Vec<Source>> {
         let before = sources.len();
         for path in glob::glob(&format!("{escaped}/{folder}/**/*"))? {
             let path = path?;
+            // Its kernels need its own headers, and `cargo xtask build-script` compiles them.
+            if path.starts_with(root.join("examples/build-script")) {
+                continue;
+            }
             let name = path.strip_prefix(&root)?.display().to_string();
             sources.extend(read(&path, name).with_context(|| format!("in {}", path.display()))?);
         }
