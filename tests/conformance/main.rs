@@ -61,7 +61,9 @@ mod signals;
 mod sleep;
 mod streams;
 mod stress;
+mod tensors;
 mod transfers;
+mod unordered;
 mod waits;
 mod warps;
 
@@ -104,12 +106,13 @@ fn main() -> std::process::ExitCode {
         graphs::TESTS,
         graph_lifetimes::TESTS,
         arguments::TESTS,
+        unordered::TESTS,
         attributes::TESTS,
-        scarcity::TESTS,
         clusters::TESTS,
         limits::TESTS,
         scarcity::TESTS,
         interop::TESTS,
+        tensors::TESTS,
         long_runs::TESTS,
         busy::TESTS,
         captures::TESTS,

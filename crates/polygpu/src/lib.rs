@@ -71,7 +71,7 @@ pub use half::{bf16, f16};
 pub use kernel::{
     Accepts, AcceptsAll, Aliased, Argument, Bool, Dim3, Dynamic, In, InOut, Indirect, Kernel,
     Launch, Module, Need, Null, Occupancy, Optional, Parameter, Signature, TensorElement,
-    TensorMap, Tiling,
+    TensorMap, Tiling, Unordered,
 };
 pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, View, ViewMut,

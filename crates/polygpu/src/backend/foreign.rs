@@ -2,7 +2,7 @@
 
 use dlpack_ffi::{DLDevice, DLDeviceType};
 
-use super::{DriverContext, MemoryKind, StreamHandle};
+use super::{Address, DriverContext, MemoryKind, StreamHandle};
 use crate::{Backend, Error, Result};
 
 /// Keeps something of another library's alive until it is dropped.
@@ -32,6 +32,10 @@ pub(crate) trait Foreign {
     unsafe fn call_on_cpu(&self, _: StreamHandle, _: CpuWork) -> Result<()> {
         Err(Error::unsupported("only a stream of the host backend runs Rust code")
             .with_advice("`interop::enqueue` queues another library's work on a GPU"))
+    }
+    /// Where kernels reach the byte at `host`, which somebody has pinned.
+    fn pinned_on_device(&self, host: Address) -> Result<Address> {
+        Ok(host)
     }
     /// Waits for the work that other libraries have queued in the context.
     fn synchronize_foreign(&self) -> Result<()>;

@@ -73,6 +73,8 @@ pub enum Number {
     Float,
     #[cfg_attr(not(feature = "half"), allow(dead_code))]
     BrainFloat,
+    Float8E4M3,
+    Float8E5M2,
 }
 
 /// A tensor and its tiles, within the limits of the hardware. The innermost axis comes first.

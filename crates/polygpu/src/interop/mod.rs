@@ -30,9 +30,9 @@ use std::ffi::c_void;
 
 pub use work::{enqueue, enqueue_on_cpu};
 
-use crate::backend::{ContextHandle, FoundContext, StreamHandle};
+use crate::backend::{ContextHandle, FoundContext, Owner, StreamHandle};
 use crate::memory::Access;
-use crate::memory::{Allocation, byte_size};
+use crate::memory::{Allocation, Borrowed, byte_size};
 use crate::{Buffer, Context, DevicePtr, Error, Pod, Priority, Result, Runtime, Stream, process};
 
 /// The context with this handle, or with null the one that is current on this thread.
@@ -103,7 +103,21 @@ pub unsafe fn borrow_memory<T: Pod>(
     len: usize,
     owner: impl Send + Sync + 'static,
 ) -> Result<Buffer<T>> {
-    let (address, bytes) = (start.address(), byte_size::<T>(len)?);
+    // SAFETY: as the caller promises.
+    unsafe { borrow(stream, Borrowed::on_device(start.address()), len, Box::new(owner)) }
+}
+
+/// [`borrow_memory`], for any kind of memory.
+///
+/// # Safety
+/// As for that.
+unsafe fn borrow<T: Pod>(
+    stream: &Stream,
+    memory: Borrowed,
+    len: usize,
+    owner: Owner,
+) -> Result<Buffer<T>> {
+    let (address, bytes) = (memory.address, byte_size::<T>(len)?);
     let is_range = address.checked_add(bytes as u64).is_some() && (address != 0 || bytes == 0);
     if !is_range || !address.is_multiple_of(align_of::<T>() as u64) {
         let name = std::any::type_name::<T>();
@@ -111,7 +125,7 @@ pub unsafe fn borrow_memory<T: Pod>(
             "{len} elements of `{name}` cannot be at {address:#x}"
         )));
     }
-    let allocation = Allocation::borrowed(stream.context(), address, Box::new(owner));
+    let allocation = Allocation::borrowed(stream.context(), memory, owner);
     stream.submit([Access::new(&allocation, true)], |_, _| Ok(()))?;
     Ok(Buffer::new(allocation, len))
 }

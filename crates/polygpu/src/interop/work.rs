@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use super::stream_handle;
-use crate::memory::{Access, Allocation};
+use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Lease, Patience, Purpose};
 use crate::{Argument, Error, ErrorKind, Result, Stream};
 
@@ -96,7 +96,7 @@ pub fn enqueue_on_cpu(
     // The backend only borrows it. As an allocation that the operation reads, it lives as long as
     // the operation or its graph, and is dropped where the user's code may run.
     let borrowed = Arc::downgrade(&guarded);
-    let kept = Allocation::borrowed(stream.context(), 0, Box::new(guarded));
+    let kept = Allocation::borrowed(stream.context(), Borrowed::on_device(0), Box::new(guarded));
     let accesses = uses.iter().filter_map(Argument::access).chain([Access::new(&kept, false)]);
     // SAFETY: the stream is live.
     stream.submit(accesses, |driver, stream| unsafe {

@@ -90,6 +90,13 @@ impl<'a> Argument<'a> {
         Self::memory(memory.into().region(true))
     }
 
+    /// A pointer to memory that is kept alive but not ordered, as with [`Unordered`](crate::Unordered).
+    #[inline]
+    pub fn unordered<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
+        let region = memory.into().region(true);
+        Self::memory(Region { access: Access { usage: Usage::Keep, ..region.access }, ..region })
+    }
+
     #[inline]
     pub(super) fn memory(region: Region<'a>) -> Self {
         Self { access: Some(region.access), ..Self::value(region.address) }
@@ -121,7 +128,12 @@ impl fmt::Debug for Argument<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(access) = self.access else { return write!(f, "bytes({:?})", self.as_bytes()) };
         let address: Address = bytemuck::pod_read_unaligned(self.as_bytes());
-        write!(f, "{}({address:#x})", if access.usage == Usage::Read { "reads" } else { "writes" })
+        let constructor = match access.usage {
+            Usage::Read => "reads",
+            Usage::Write => "writes",
+            Usage::Keep => "unordered",
+        };
+        write!(f, "{constructor}({address:#x})")
     }
 }
 
@@ -177,6 +189,13 @@ impl<'a, A> Indirect<'a, A> {
     #[inline]
     pub fn writes<T: Pod>(mut self, memory: impl Into<View<'a, T>>) -> Self {
         self.declared.push(Argument::writes(memory));
+        self
+    }
+
+    /// Declares that the kernel uses `memory` as [`Unordered`](crate::Unordered) describes.
+    #[inline]
+    pub fn unordered<T: Pod>(mut self, memory: impl Into<View<'a, T>>) -> Self {
+        self.declared.push(Argument::unordered(memory));
         self
     }
 }

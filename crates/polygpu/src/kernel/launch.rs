@@ -17,7 +17,8 @@ impl Stream {
     ///
     /// The kernel is foreign code. With these arguments and dimensions, it must:
     /// - stay within its buffers and its shared memory,
-    /// - write only through [`InOut`](crate::InOut) and [`Aliased`](crate::Aliased) parameters,
+    /// - write only through [`InOut`](crate::InOut), [`Aliased`](crate::Aliased) and
+    ///   [`Unordered`](crate::Unordered) parameters, race with no other work on the last of those,
     ///   and reach other buffers only as [`Indirect`](crate::Indirect) declares,
     /// - have the parameter types that were declared (only their sizes can be checked), and
     /// - have no other undefined behaviour, such as a race between its own threads.

@@ -23,7 +23,7 @@ pub use function::Kernel;
 pub use module::Module;
 pub use occupancy::Occupancy;
 pub use parameters::{
-    Accepts, AcceptsAll, Aliased, Bool, In, InOut, Null, Optional, Parameter, Signature,
+    Accepts, AcceptsAll, Aliased, Bool, In, InOut, Null, Optional, Parameter, Signature, Unordered,
 };
 pub use shape::{Dim3, Launch};
 pub use tensor_map::{TensorElement, TensorMap, Tiling};

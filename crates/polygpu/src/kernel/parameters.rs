@@ -23,6 +23,20 @@ pub struct InOut<T>(PhantomData<fn() -> T>);
 #[derive(Debug)]
 pub struct Aliased<T>(PhantomData<fn() -> T>);
 
+/// A `T*` parameter whose memory is kept alive for the kernel, but not ordered. It takes `&buffer`
+/// or a [`View`].
+///
+/// It is for flags through which kernels on different streams meet while they run. As [`Aliased`],
+/// the second kernel would start only after the first, which is waiting for it.
+///
+/// The kernel may read and write the memory, and all order is the caller's to make. The launch waits
+/// for no other stream's use of the memory, and no other stream's use waits for it. So wait for the
+/// stream that allocated and cleared the flags before the launches, and for the kernels before
+/// reading or clearing the flags elsewhere. Freeing the memory and putting it to sleep do wait for
+/// the kernel.
+#[derive(Debug)]
+pub struct Unordered<T>(PhantomData<fn() -> T>);
+
 /// A pointer parameter that may be null, such as `Optional<In<f32>>`.
 ///
 /// It takes an `Option` of what `P` takes, and the kernel gets null for `None`. A bare `None` has no
@@ -60,13 +74,13 @@ pub struct Null;
 pub enum Bool {}
 
 /// One parameter of a kernel: a [`Pod`] passed by value, a [`Bool`], or a pointer, which is
-/// [`In`], [`InOut`], [`Aliased`] or an [`Optional`] one of those.
+/// [`In`], [`InOut`], [`Aliased`], [`Unordered`] or an [`Optional`] one of those.
 pub trait Parameter: sealed::Parameter {}
 
 /// A parameter that takes an argument of type `A`. Scalars never convert.
 #[diagnostic::on_unimplemented(
     message = "a `{Self}` parameter does not take a `{A}`",
-    note = "a scalar takes exactly its own type, `In<T>` and `Aliased<T>` take `&buffer`, `InOut<T>` takes `&mut buffer`, and `Optional<P>` takes an `Option` or `Null`"
+    note = "a scalar takes exactly its own type, `In<T>`, `Aliased<T>` and `Unordered<T>` take `&buffer`, `InOut<T>` takes `&mut buffer`, and `Optional<P>` takes an `Option` or `Null`"
 )]
 pub trait Accepts<A>: Parameter + sealed::Accepts<A> {}
 
@@ -130,7 +144,7 @@ macro_rules! pointer_parameters {
     )*};
 }
 
-pointer_parameters!(In, InOut, Aliased);
+pointer_parameters!(In, InOut, Aliased, Unordered);
 
 macro_rules! accepts {
     ($([$($generics:tt)*] $parameter:ty, $argument:ty, |$name:ident| $bound:expr;)*) => {$(
@@ -153,6 +167,8 @@ accepts! {
     [] InOut<T>, ViewMut<'_, T>, |view| Argument::memory(view.region());
     [B: AsView<Element = T>] Aliased<T>, &B, |memory| Argument::memory(memory.as_view().region(true));
     [] Aliased<T>, View<'_, T>, |view| Argument::memory(view.region(true));
+    [B: AsView<Element = T>] Unordered<T>, &B, |memory| Argument::unordered(memory.as_view());
+    [] Unordered<T>, View<'_, T>, |view| Argument::unordered(*view);
 }
 
 impl<P: sealed::Pointer> Parameter for Optional<P> {}

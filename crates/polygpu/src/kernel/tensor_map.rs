@@ -41,7 +41,8 @@ macro_rules! elements {
 
 elements!(Signed: i8, i16, i32, i64);
 elements!(Unsigned: u8, u16, u32, u64);
-elements!(Unsigned: crate::F8E4M3, crate::F8E5M2);
+elements!(Float8E4M3: crate::F8E4M3);
+elements!(Float8E5M2: crate::F8E5M2);
 elements!(Float: f32, f64);
 #[cfg(feature = "half")]
 elements!(Float: half::f16);

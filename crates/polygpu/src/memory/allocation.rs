@@ -33,7 +33,10 @@ pub(crate) enum Backing {
     /// Anything else of the driver's. It lacks only its last uses. The mutex makes it `Sync`.
     Retired(Release, Box<Mutex<Retired>>),
     /// Another library's. Giving it back waits for no device, so that is done at once if it can be.
-    Borrowed(Owner),
+    Borrowed {
+        owner: Owner,
+        is_read_only: bool,
+    },
     /// Some bytes of `root`, which is no part itself.
     Part {
         root: Arc<Allocation>,
@@ -41,6 +44,23 @@ pub(crate) enum Backing {
         /// Shared by all parts of this part, so that its lender learns when the last has gone.
         lender: Option<Arc<dyn Send + Sync>>,
     },
+}
+
+/// Where another library's memory is.
+#[derive(Clone, Copy)]
+pub(crate) struct Borrowed {
+    pub kind: MemoryKind,
+    /// As in [`Allocation`].
+    pub address: Address,
+    pub host: Address,
+    /// Its owner forbids writing it, and so must whoever lends it on.
+    pub is_read_only: bool,
+}
+
+impl Borrowed {
+    pub fn on_device(address: Address) -> Self {
+        Self { kind: MemoryKind::Device, address, host: address, is_read_only: false }
+    }
 }
 
 /// Memory, and the unit in which its uses are ordered.
@@ -182,9 +202,15 @@ impl Allocation {
     }
 
     /// Like [`over`](Self::over), for memory of another library's.
-    pub fn borrowed(context: &Context, address: Address, owner: Owner) -> Arc<Self> {
-        let backing = Backing::Borrowed(owner);
-        Self::new(context, MemoryKind::Device, (address, address), backing, Pending::default())
+    pub fn borrowed(context: &Context, memory: Borrowed, owner: Owner) -> Arc<Self> {
+        let Borrowed { kind, address, host, is_read_only } = memory;
+        let backing = Backing::Borrowed { owner, is_read_only };
+        Self::new(context, kind, (address, host), backing, Pending::default())
+    }
+
+    /// Whether it was [borrowed](Borrowed) as read-only.
+    pub fn is_read_only(self: &Arc<Self>) -> bool {
+        matches!(self.root().0.backing, Backing::Borrowed { is_read_only: true, .. })
     }
 
     /// The allocation whose tracker orders it, and which of that one's bytes it has.
@@ -272,12 +298,15 @@ impl Allocation {
                 let retired = Retired { owner, kind, ..Retired::new(after, pinned.bytes, pinned) };
                 supply.retired.push(supply.freeing, retired);
             }
-            Backing::Borrowed(owner) if !after.is_over() => {
+            Backing::Borrowed { owner, .. } if !after.is_over() => {
                 let (owner, resource) = (Some(owner as _), None);
                 let retired = Retired { owner, resource, ..Retired::new(after, 0, ()) };
                 supply.retired.push(Release::Prompt, retired);
             }
-            Backing::Borrowed(_) | Backing::Part { .. } | Backing::Cached(..) | Backing::Empty => {}
+            Backing::Borrowed { .. }
+            | Backing::Part { .. }
+            | Backing::Cached(..)
+            | Backing::Empty => {}
         }
     }
 }

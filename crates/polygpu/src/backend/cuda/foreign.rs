@@ -5,7 +5,7 @@ use polygpu_sys::cuda::*;
 use super::Cuda;
 use super::context::{Context, Ownership};
 use crate::backend::vendor::{call, get, within};
-use crate::backend::{ContextHandle, Foreign, FoundContext, Owner, StreamHandle};
+use crate::backend::{Address, ContextHandle, Foreign, FoundContext, Owner, StreamHandle, pointer};
 use crate::{Error, ErrorKind, Result};
 
 /// `CU_STREAM_PER_THREAD`.
@@ -73,6 +73,11 @@ impl Foreign for Context {
         (owner == self.handle).then_some(()).ok_or_else(|| {
             Error::new(ErrorKind::WrongContext, "the stream belongs to another context")
         })
+    }
+
+    fn pinned_on_device(&self, host: Address) -> Result<Address> {
+        // SAFETY: the driver only looks the address up, and the output is a local.
+        unsafe { within!(self, get!(cuMemHostGetDevicePointer(pointer(host), 0))) }
     }
 
     fn synchronize_foreign(&self) -> Result<()> {

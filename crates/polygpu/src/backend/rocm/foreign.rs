@@ -4,7 +4,7 @@ use polygpu_sys::hip::*;
 
 use super::context::Context;
 use crate::backend::vendor::within;
-use crate::backend::{Foreign, StreamHandle};
+use crate::backend::{Address, Foreign, StreamHandle, address, pointer};
 use crate::{Error, ErrorKind, Result};
 
 /// `hipStreamPerThread`.
@@ -28,6 +28,12 @@ impl Foreign for Context {
         (device == self.device).then_some(()).ok_or_else(|| {
             Error::new(ErrorKind::WrongContext, format!("the stream belongs to device {device}"))
         })
+    }
+
+    fn pinned_on_device(&self, host: Address) -> Result<Address> {
+        // SAFETY: HIP only looks the address up, and the output is a local.
+        unsafe { within!(self, get!(hipHostGetDevicePointer(pointer(host), 0))) }
+            .map(|mapped: *mut std::ffi::c_void| address(mapped))
     }
 
     fn synchronize_foreign(&self) -> Result<()> {

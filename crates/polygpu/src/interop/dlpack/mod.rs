@@ -1,0 +1,102 @@
+//! Tensors in and out through [DLPack](https://dmlc.github.io/dlpack), without a copy.
+//!
+//! The host backend's memory is DLPack's CPU. Python's side is a capsule around the pointer, and
+//! `examples/pytorch` shows it.
+//!
+//! ```
+//! use polygpu::interop::dlpack::{self, Abi};
+//!
+//! let stream = polygpu::Context::gpu_or_host()?.stream()?;
+//! let managed = dlpack::export(&stream, &stream.upload(&[1.0f32; 6])?, &[2, 3], Abi::Versioned)?;
+//! // SAFETY: the tensor is new, and ready on this stream.
+//! let tensor = unsafe { dlpack::import::<f32>(&stream, managed, Abi::Versioned)? };
+//! assert_eq!((tensor.shape(), stream.download(&tensor)?), (&[2, 3][..], vec![1.0; 6]));
+//! # Ok::<(), polygpu::Error>(())
+//! ```
+
+mod data_type;
+mod export;
+mod import;
+mod layout;
+
+pub use data_type::DataType;
+pub use export::{export, export_with};
+pub use import::{data_type, import, import_bits};
+pub use layout::Layout;
+
+use crate::{AsView, Buffer, Error, ErrorKind, Pod, Rejected, Result, View};
+
+/// Which of DLPack's two structs a pointer is to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Abi {
+    /// `DLManagedTensor`, in a capsule named `dltensor`.
+    Legacy,
+    /// `DLManagedTensorVersioned` of version 1, in a capsule named `dltensor_versioned`.
+    Versioned,
+}
+
+/// An imported tensor. Its [view](AsView) runs from its first element to its last, gaps included.
+pub struct Tensor<T> {
+    buffer: Buffer<T>,
+    layout: Layout,
+}
+
+impl<T: Pod> Tensor<T> {
+    /// The size of each axis, the outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The step along each axis, in elements.
+    pub fn strides(&self) -> &[usize] {
+        &self.layout.strides
+    }
+
+    /// What its producer says that the elements are. `T` may only be their bits.
+    pub fn data_type(&self) -> DataType {
+        self.layout.data_type
+    }
+
+    /// Whether its producer forbids writing it.
+    pub fn is_read_only(&self) -> bool {
+        self.layout.is_read_only
+    }
+
+    /// All of the above. [`export_with`] takes it, to pass the tensor on as it came.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Whether it is in row-major order, without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        let mut axes = self.shape().iter().zip(self.strides()).zip(layout::packed(self.shape()));
+        self.buffer.is_empty()
+            || axes.all(|((&size, &stride), packed)| size == 1 || stride == packed)
+    }
+
+    /// Its memory, for writing too. It is refused if the producer marked it read-only.
+    pub fn into_buffer(self) -> Result<Buffer<T>, Rejected<Self>> {
+        if self.is_read_only() {
+            return Err(Rejected::new(
+                Error::new(ErrorKind::PermissionDenied, "the tensor is read-only"),
+                self,
+            ));
+        }
+        Ok(self.buffer)
+    }
+}
+
+impl<T: Pod> AsView for Tensor<T> {
+    type Element = T;
+
+    fn as_view(&self) -> View<'_, T> {
+        self.buffer.as_view()
+    }
+}
+
+impl<T: Pod> std::fmt::Debug for Tensor<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Tensor({:?} by {:?} in {:?})", self.shape(), self.strides(), self.buffer)
+    }
+}
