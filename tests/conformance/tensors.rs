@@ -160,13 +160,17 @@ fn a_tensor_of_the_cpu_is_taken_only_if_it_is_pinned(fx: &Fixture) -> Outcome {
     require(fx.backend != Backend::Host, "the host backend reaches all memory")?;
     let (stream, mut pinned) = (fx.stream()?, fx.context.alloc_pinned(2)?);
     stream.upload_into(&[7u32, 8], &mut pinned)?;
-    let (managed, mut ordinary) = (dlpack::export(&stream, &pinned, &[2], ABI)?, [0u32; 2]);
-    fields(managed).dl_tensor.device.device_type = DLDeviceType::kDLCPU;
+    let (layout, mut ordinary) = (Layout::new(DataType::of::<u32>(), &[2]).on_cpu(true), [0u32; 2]);
+    let on_device = dlpack::export_with(&stream, &stream.zeros::<u32>(2)?, &layout, ABI);
+    assert_error(on_device, INVALID, &["device memory"]);
+    let managed = dlpack::export_with(&stream, &pinned, &layout, ABI)?;
+    assert_eq!(fields(managed).dl_tensor.device.device_type, DLDeviceType::kDLCPU);
     let start =
         std::mem::replace(&mut fields(managed).dl_tensor.data, ordinary.as_mut_ptr().cast());
     assert_error(take::<u32>(&stream, managed), ErrorKind::WrongContext, &["pin it"]);
     fields(managed).dl_tensor.data = start;
-    assert_eq!(stream.download(&take::<u32>(&stream, managed)?)?, [7, 8]);
+    let tensor = take::<u32>(&stream, managed)?;
+    assert_eq!((tensor.layout(), stream.download(&tensor)?), (&layout, vec![7, 8]));
     Ok(())
 }
 

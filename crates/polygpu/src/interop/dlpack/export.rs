@@ -12,7 +12,7 @@ use super::{Abi, DataType, Layout};
 use crate::backend::{dlpack_device, pointer};
 use crate::interop::stream_handle;
 use crate::memory::{Access, Allocation};
-use crate::{AsView, Error, ErrorKind, MemoryKind, Pod, Result, Stream, TensorElement};
+use crate::{AsView, Backend, Error, ErrorKind, MemoryKind, Pod, Result, Stream, TensorElement};
 
 /// All that an exported tensor points to. It starts with the struct that the consumer gets.
 #[repr(C)]
@@ -86,10 +86,15 @@ pub fn export_with<T: Pod>(
         return Err(Error::new(ErrorKind::PermissionDenied, message)
             .with_advice("export it with `Abi::Versioned`, or export a copy"));
     }
+    let (device, kind) = (view.context().device(), allocation.kind);
+    let cpu_reaches_it = device.info().is_cpu || kind != MemoryKind::Device;
+    if layout.is_on_cpu && !cpu_reaches_it {
+        return Err(Error::invalid("cannot export device memory as a tensor of the CPU"));
+    }
+    let backend = if layout.is_on_cpu { Backend::Host } else { device.backend() };
     let mut loan = Loan { axes, allocation, is_read_only, consumer: consumer.clone() };
-    let (device, kind) = (view.context().device(), loan.allocation.kind);
     loan.claim()?;
-    if device.info().is_cpu || kind != MemoryKind::Device {
+    if cpu_reaches_it {
         consumer.synchronize()?;
     } else {
         stream_handle(consumer)?;
@@ -97,7 +102,7 @@ pub fn export_with<T: Pod>(
     let (axes, rank) = (loan.axes.as_mut_ptr(), layout.shape.len());
     let dl_tensor = DLTensor {
         data: pointer(if layout.shape.contains(&0) { 0 } else { region.place().address() }),
-        device: dlpack_device(device.backend(), device.ordinal(), kind),
+        device: dlpack_device(backend, device.ordinal(), kind),
         ndim: rank as i32,
         dtype: layout.data_type.to_raw(),
         shape: axes,

@@ -112,6 +112,8 @@ unsafe fn import_if<T: Pod>(
         .ok_or_else(|| refuse("its size overflows"))?;
     let context = stream.context();
     let kind = kind(context, tensor.device, (len > 0).then_some(start))?;
+    let is_called_cpu = tensor.device.device_type == DLDeviceType::kDLCPU;
+    let layout = layout.on_cpu(is_called_cpu && kind != MemoryKind::Device);
     let address = match kind {
         MemoryKind::Pinned if len > 0 => {
             context.native().call(|driver| driver.pinned_on_device(start))?

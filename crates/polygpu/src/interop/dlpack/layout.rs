@@ -26,12 +26,14 @@ pub struct Layout {
     pub(super) shape: Vec<usize>,
     pub(super) strides: Vec<usize>,
     pub(super) is_read_only: bool,
+    pub(super) is_on_cpu: bool,
 }
 
 impl Layout {
     /// A writable tensor in row-major order, with the outermost axis first.
     pub fn new(data_type: DataType, shape: &[usize]) -> Self {
-        Self { data_type, shape: shape.into(), strides: packed(shape), is_read_only: false }
+        let (shape, strides) = (shape.into(), packed(shape));
+        Self { data_type, shape, strides, is_read_only: false, is_on_cpu: false }
     }
 
     /// The step along each axis, in elements. A step of 0 repeats one element along that axis.
@@ -43,6 +45,12 @@ impl Layout {
     /// Whether to forbid the receiver to write it. Only [`Abi::Versioned`](super::Abi) can.
     pub fn read_only(mut self, on: bool) -> Self {
         self.is_read_only = on;
+        self
+    }
+
+    /// Whether to call pinned or managed memory the CPU's. PyTorch takes it only so.
+    pub fn on_cpu(mut self, on: bool) -> Self {
+        self.is_on_cpu = on;
         self
     }
 
