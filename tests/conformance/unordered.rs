@@ -22,7 +22,9 @@ extern "C" __global__ void meet(unsigned* flags, unsigned rank, unsigned* seen) 
 type Meet = Kernel<(Unordered<u32>, u32, InOut<u32>)>;
 
 /// Two streams, cleared flags, and a word for each rank's result.
-fn prepare(fx: &Fixture) -> Outcome<([Stream; 2], Buffer<u32>, [Buffer<u32>; 2])> {
+type Ranks = ([Stream; 2], Buffer<u32>, [Buffer<u32>; 2]);
+
+fn prepare(fx: &Fixture) -> Outcome<Ranks> {
     let [first, second] = [fx.stream()?, fx.stream()?];
     let (flags, seen) = (first.zeros(2)?, [first.zeros(1)?, first.zeros(1)?]);
     first.synchronize()?;

@@ -23,6 +23,9 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 typedef size_t usize;
 
+// In C, HIP gives this one only a tag.
+typedef enum hipLimit_t hipLimit_t;
+
 #define HAS_TYPE(value, ...) __builtin_types_compatible_p(__typeof__(value), __VA_ARGS__)
 #define TEXT_OF(name) #name
 #define EXPANDS_TO(name, text) (__builtin_strcmp(TEXT_OF(name), text) == 0)

@@ -48,7 +48,7 @@ pub(super) const CALLS: &[Row] = &[
     ("cuFuncGetAttribute hipFuncGetAttribute", |s, a| {
         let cluster = s.function(a.word(2))?.kernel.cluster().unwrap_or_default();
         if let (false, axis @ 0..3) =
-            (s.spec.is_hip(), a.int(1) - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH.0 as i32)
+            (s.spec.is_hip(), a.int(1) - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH.0)
         {
             return a.put(0, cluster[axis as usize]);
         }

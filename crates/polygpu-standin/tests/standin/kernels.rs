@@ -65,7 +65,7 @@ fn a_terminated_client_or_a_failed_external_device_kills_the_context() -> Result
 }
 
 fn host_physical_memory_follows_its_attribute_where_the_driver_has_one() -> Result<()> {
-    let lacking = |spec| Spec { lacks: &[HOST_NUMA.0 as i32], ..spec };
+    let lacking = |spec| Spec { lacks: &[HOST_NUMA.0], ..spec };
     let specs = [Spec::cuda(12, 8), Spec::cuda(12, 9), lacking(Spec::cuda(12, 9))];
     each_with_stream(&specs, |driver, stream| {
         let capabilities = stream.context().device().capabilities();
