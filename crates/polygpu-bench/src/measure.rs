@@ -32,6 +32,19 @@ pub struct Cost {
     pub cpu_ns: f64,
 }
 
+impl Cost {
+    /// A figure that has no CPU time.
+    pub fn plain(figure: f64) -> Self {
+        Self { wall_ns: figure, cpu_ns: f64::NAN }
+    }
+}
+
+/// The 99.9th percentile.
+pub fn slowest_in_a_thousand(mut times: Vec<Duration>) -> Cost {
+    times.sort_unstable();
+    Cost::plain(times[(times.len() - 1) * 999 / 1000].as_nanos() as f64)
+}
+
 /// Times `count` runs of `operation`.
 pub fn time(count: usize, mut operation: impl FnMut() -> Result<()>) -> Result<Cost> {
     let cpu = cpu_time();
@@ -95,7 +108,7 @@ impl<'a> Race<'a> {
                 samples[index].1.extend((round > 0).then_some(cost));
             }
         }
-        Ok(Row { name: name.into(), bytes: None, samples })
+        Ok(Row::new(name, samples))
     }
 }
 
@@ -104,10 +117,25 @@ pub struct Row {
     pub name: String,
     /// What one operation moves, if the case is about a rate.
     pub bytes: Option<usize>,
+    /// Its figures are sizes, and not times.
+    is_size: bool,
     samples: Vec<(Role, Vec<Cost>)>,
 }
 
 impl Row {
+    pub fn new(name: &str, samples: Vec<(Role, Vec<Cost>)>) -> Self {
+        Self { name: name.into(), bytes: None, is_size: false, samples }
+    }
+
+    pub fn with(mut self, role: Role, samples: Vec<Cost>) -> Self {
+        self.samples.push((role, samples));
+        self
+    }
+
+    pub fn counting_bytes(self) -> Self {
+        Self { is_size: true, ..self }
+    }
+
     /// Makes its figures rates, of an operation that moves `bytes`.
     pub fn moving(self, bytes: usize) -> Self {
         Self { bytes: Some(bytes), ..self }
@@ -118,7 +146,11 @@ impl Row {
     }
 
     pub fn unit(&self) -> &'static str {
-        if self.bytes.is_some() { "GB/s" } else { "ns" }
+        match self.bytes {
+            Some(_) => "GB/s",
+            None if self.is_size => "bytes",
+            None => "ns",
+        }
     }
 
     pub fn figure(&self, role: Role) -> Option<f64> {

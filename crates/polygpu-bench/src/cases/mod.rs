@@ -1,6 +1,7 @@
 //! The cases, one module a subject.
 
 mod alloc;
+mod busy;
 pub mod compile;
 mod copy;
 mod graph;
@@ -9,7 +10,9 @@ mod launch;
 mod level;
 mod overlap;
 pub mod probe;
+mod server;
 mod sleep;
+mod trace;
 mod vmm;
 
 use anyhow::Result;
@@ -33,6 +36,9 @@ pub const ALL: &[(&str, Case)] = &[
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),
     ("alloc_free_sync", alloc::free_and_synchronize),
+    ("alloc_trace", trace::time),
+    ("alloc_trace_bytes", trace::bytes),
+    ("busy_request", busy::request),
     ("upload", copy::upload),
     ("download", copy::download),
     ("download_new", copy::download_new),
