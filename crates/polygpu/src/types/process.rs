@@ -4,7 +4,10 @@
 //! begun the vendor libraries tear themselves down. In both states calls fail before they take a
 //! lock, and drops do nothing.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU8, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use crate::{Error, ErrorKind, Result, StateReason};
 
@@ -23,6 +26,33 @@ pub(crate) fn is_live() -> bool {
 #[inline]
 pub(crate) fn check() -> Result<()> {
     if is_live() { Ok(()) } else { Err(refusal()) }
+}
+
+/// How many threads are within a vendor's library.
+#[cfg_attr(not(unix), allow(dead_code))]
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+/// A call of a vendor's library, which the process's exit waits for. HIP would otherwise tear itself
+/// down under another thread's call, and crash.
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+pub(crate) struct InCall(());
+
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+impl InCall {
+    #[inline]
+    pub fn begin() -> Result<Self> {
+        CALLS.fetch_add(1, SeqCst);
+        let call = Self(());
+        if STATE.load(SeqCst) == LIVE { Ok(call) } else { Err(refusal()) }
+    }
+}
+
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+impl Drop for InCall {
+    #[inline]
+    fn drop(&mut self) {
+        CALLS.fetch_sub(1, SeqCst);
+    }
 }
 
 #[cold]
@@ -48,9 +78,14 @@ pub(crate) fn watch() {
         STATE.store(FORKED, Relaxed);
     }
     extern "C" fn exiting() {
-        STATE.store(EXITING, Relaxed);
+        // A call may be waiting for a kernel that never ends, so this gives up after two seconds.
+        if STATE.swap(EXITING, SeqCst) == LIVE {
+            for _ in (0..2000).take_while(|_| CALLS.load(SeqCst) > 0) {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
     }
-    // SAFETY: both handlers only store to an atomic, which is async-signal-safe.
+    // SAFETY: both are plain functions, and the child's only stores to an atomic.
     unsafe {
         libc::pthread_atfork(None, None, Some(forked));
         libc::atexit(exiting);

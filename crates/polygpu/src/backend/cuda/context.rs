@@ -7,6 +7,7 @@ use crate::Result;
 use crate::backend::vendor::relaxed::Relaxed;
 use crate::backend::vendor::{call, get};
 use crate::backend::{DeviceInfo, Owner};
+use crate::process::InCall;
 
 pub(super) struct Context {
     pub api: &'static Api,
@@ -28,6 +29,7 @@ pub(super) struct Current<'a> {
     api: &'a Api,
     previous: Option<CUcontext>,
     _relaxed: Option<Relaxed<CUstreamCaptureMode, CUresult>>,
+    _call: Option<InCall>,
 }
 
 #[inline]
@@ -67,7 +69,8 @@ impl Context {
     /// Makes the context current, and the thread's capture mode [relaxed](Relaxed).
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
-        let mut current = self.enter_to_queue()?;
+        let (call, mut current) = (InCall::begin()?, self.enter_to_queue()?);
+        current._call = Some(call);
         current._relaxed = relax(self.api);
         Ok(current)
     }
@@ -81,7 +84,7 @@ impl Context {
         // SAFETY: the output is a local.
         let found: CUcontext = unsafe { get!(self.api, cuCtxGetCurrent()) }?;
         if found == self.handle {
-            return Ok(Current { api: self.api, previous: None, _relaxed: None });
+            return Ok(Current { api: self.api, previous: None, _relaxed: None, _call: None });
         }
         // SAFETY: the context is live.
         unsafe { call!(self.api, cuCtxSetCurrent(self.handle)) }?;
@@ -90,6 +93,7 @@ impl Context {
             previous: (found != CUcontext::NULL || !matches!(self.ownership, Ownership::Primary))
                 .then_some(found),
             _relaxed: None,
+            _call: None,
         })
     }
 }

@@ -12,6 +12,7 @@ use super::slots::Slots;
 use crate::Result;
 use crate::backend::vendor::relaxed::Relaxed;
 use crate::backend::vendor::{call, get};
+use crate::process::InCall;
 
 pub(super) struct Context {
     pub api: &'static Api,
@@ -27,6 +28,7 @@ pub(super) struct Current<'a> {
     api: &'a Api,
     previous: Option<c_int>,
     _relaxed: Option<Relaxed<hipStreamCaptureMode, hipError_t>>,
+    _call: InCall,
 }
 
 impl Context {
@@ -34,6 +36,7 @@ impl Context {
     /// a function aborts the process in 6.4. It also makes the thread's capture mode [relaxed](Relaxed).
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
+        let _call = InCall::begin()?;
         // SAFETY: the output is a local.
         let found: c_int = unsafe { get!(self.api, hipGetDevice()) }?;
         let previous = (found != self.device).then_some(found);
@@ -43,7 +46,7 @@ impl Context {
         }
         let exchange = self.api.functions.hipThreadExchangeStreamCaptureMode;
         let _relaxed = Relaxed::new(exchange, hipStreamCaptureModeRelaxed);
-        Ok(Current { api: self.api, previous, _relaxed })
+        Ok(Current { api: self.api, previous, _relaxed, _call })
     }
 }
 

@@ -63,8 +63,21 @@ impl Streams for Context {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
-        // SAFETY: the handle is live.
-        unsafe { within!(self, call!(hipStreamSynchronize(hipStream_t(stream.0)))) }
+        // HIP's own wait holds the stream's lock, so that no other thread can record an event on it,
+        // as one must that is to follow its work. Seen in 7.2. So it gets only an idle stream.
+        // SAFETY: the stream is live, and the event is this call's own.
+        unsafe {
+            if !self.stream_is_idle(stream)? {
+                let event = self.create_event(EventKind::Ordering)?;
+                let waited =
+                    self.record_event(event, stream).and_then(|()| self.synchronize_event(event));
+                let _ = self.destroy_event(event);
+                if waited.is_err() || !self.stream_is_idle(stream)? {
+                    return waited;
+                }
+            }
+            within!(self, call!(hipStreamSynchronize(hipStream_t(stream.0))))
+        }
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
