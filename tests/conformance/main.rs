@@ -29,10 +29,12 @@ mod dialects;
 mod files;
 mod futures;
 mod graph_lifetimes;
+mod graph_pools;
 mod graphs;
 mod growable;
 mod host_buffers;
 mod images;
+mod inferred;
 mod interop;
 mod intrinsics;
 mod launches;
@@ -41,6 +43,7 @@ mod libraries;
 mod lifetimes;
 mod limits;
 mod linking;
+mod loading;
 mod long_runs;
 mod managed_copies;
 mod mappings;
@@ -50,6 +53,7 @@ mod options;
 mod ordering;
 mod out_of_memory;
 mod owners;
+mod packing;
 mod parts;
 mod peers;
 mod programs;
@@ -121,6 +125,10 @@ fn main() -> std::process::ExitCode {
         owners::TESTS,
         parts::TESTS,
         waits::TESTS,
+        graph_pools::TESTS,
+        inferred::TESTS,
+        loading::TESTS,
+        packing::TESTS,
         stress::TESTS,
     ])
 }

@@ -58,6 +58,12 @@ impl Raw {
         Ok(cu_get!(self, cuModuleGetFunction(self.module, name.as_ptr())))
     }
 
+    /// A kernel of another module, which stays loaded.
+    pub fn load(&self, image: &[u8], name: &CStr) -> Result<CUfunction> {
+        let module = cu_get!(self, cuModuleLoadData(image.as_ptr().cast()));
+        Ok(cu_get!(self, cuModuleGetFunction(module, name.as_ptr())))
+    }
+
     pub fn stream(&self) -> Result<Owned<'_, CUstream>> {
         let handle = cu_get!(self, cuStreamCreate(CU_STREAM_NON_BLOCKING));
         Ok(Owned { handle, release: &self.functions.cuStreamDestroy })

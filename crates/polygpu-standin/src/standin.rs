@@ -148,6 +148,11 @@ impl Standin {
         hook.into_iter().for_each(|(_, action)| action());
     }
 
+    /// Makes replays run their independent nodes in an order that `seed` shuffles.
+    pub fn shuffle_replays(&self, seed: u64) {
+        self.state().replay_seed = Some(seed);
+    }
+
     /// Whether something else takes each range of addresses as soon as it is freed.
     pub fn take_freed_addresses(&self, take: bool) {
         self.state().freed_addresses_are_taken = take;

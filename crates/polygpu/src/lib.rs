@@ -78,7 +78,7 @@ pub use memory::{
 };
 pub use runtime::{Context, Device, Probe, Runtime};
 pub use stream::{Completion, Event, SignalOp, Signals, Stream, WaitMode, Word};
-pub use transfer::{Copy2d, TransferOptions};
+pub use transfer::{Copy2d, DataFile, TransferOptions, Uploads};
 pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
     PciAddress, Rejected, Result, StateReason, Uuid, Version,

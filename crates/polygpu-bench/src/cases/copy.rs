@@ -20,7 +20,7 @@ pub enum Direction {
 }
 
 /// Touched, and not one repeated byte.
-fn ordinary_memory() -> RefCell<Vec<u8>> {
+pub fn ordinary_memory() -> RefCell<Vec<u8>> {
     let pattern: Vec<_> = (0..=250).collect();
     let mut bytes = pattern.repeat(GIB.div_ceil(pattern.len()));
     bytes.truncate(GIB);

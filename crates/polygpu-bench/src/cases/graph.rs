@@ -1,13 +1,14 @@
-//! A chain of small kernels as one graph, to completion.
+//! Graphs: replaying a chain of small kernels, the memory of a pool, and capturing.
 
 use std::ptr::null_mut;
 
 use anyhow::Result;
 use polygpu::Launch;
+use polygpu::graph::{Capture, CaptureOptions};
 use polygpu_sys::cuda::*;
 
 use super::launch::LEN;
-use crate::measure::{Race, Role, Row, time};
+use crate::measure::{Cost, Race, Role, Row, time};
 use crate::raw::{Owned, arguments, cu, cu_get};
 use crate::rig::{Binary, Rig};
 
@@ -97,4 +98,57 @@ pub fn replay(rig: &Rig, name: &str) -> Result<Vec<Row>> {
 
 pub fn update(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     race(rig, name, true)
+}
+
+/// The temporaries of four layers and the logits, for a batch of `tokens`.
+fn decode(capture: &Capture, tokens: usize) -> polygpu::Result<()> {
+    let mut hidden = capture.zeros::<u8>(tokens * 16384)?;
+    for _ in 0..4 {
+        let mut input = capture.zeros::<u8>(tokens * 20480)?;
+        for width in [16384, 114_688, 57344, 16384] {
+            input = capture.zeros(tokens * width)?;
+        }
+        hidden = input;
+    }
+    capture.zeros::<f32>(tokens * 128_256).map(|_logits| drop(hidden))
+}
+
+/// A graph for each of 256 batch sizes, the largest first. The limit is the largest alone, with no pool.
+pub fn pool_bytes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    let held = |options: CaptureOptions, batches: usize| -> Result<_> {
+        let used = || rig.context.memory_cache_stats().map(|stats| stats.used_bytes);
+        let (before, mut executables) = (used()?, Vec::new());
+        for batch in (1..=256).rev().take(batches) {
+            let (graph, ()) = rig.context.capture_with(&options, |it| decode(it, 2 * batch))?;
+            executables.push(graph.instantiate()?);
+        }
+        Ok(vec![Cost::plain((used()? - before) as f64)])
+    };
+    let pooled = held(CaptureOptions::new().pool(&rig.context.graph_pool()?), 256)?;
+    let samples = vec![(Role::Polygpu, pooled), (Role::Limit, held(CaptureOptions::new(), 1)?)];
+    Ok(vec![Row::new(name, samples).counting_bytes()])
+}
+
+/// Capturing a launch into a temporary with inferred edges, among 100,000. The limit is among a tenth.
+pub fn capture(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    let (stream, add): (_, Binary) = (rig.context.stream()?, rig.module.kernel("add")?);
+    let (weights, options) = (stream.zeros(LEN)?, CaptureOptions::new().infer_edges(true));
+    let mut race = Race::default();
+    for (role, nodes) in [(Role::Polygpu, 100_000), (Role::Limit, 10_000)] {
+        let (add, weights, options) = (&add, &weights, &options);
+        let record = move |capture: &Capture| {
+            let mut x = capture.zeros(LEN)?;
+            time(nodes, || {
+                let mut y = capture.alloc(LEN)?;
+                // SAFETY: the three buffers have `LEN` elements.
+                unsafe {
+                    capture.launch(add, Launch::linear(LEN), (weights, &x, &mut y, LEN as u32))
+                }?;
+                x = y;
+                Ok(())
+            })
+        };
+        race.add(role, move || Ok(rig.context.capture_with(options, record)?.1));
+    }
+    Ok(vec![race.run(name, 2)?])
 }

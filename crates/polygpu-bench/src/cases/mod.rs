@@ -8,10 +8,12 @@ mod graph;
 mod headers;
 mod launch;
 mod level;
+mod load;
 mod overlap;
 pub mod probe;
 mod server;
 mod sleep;
+mod step;
 mod trace;
 mod vmm;
 
@@ -29,6 +31,11 @@ pub const ALL: &[(&str, Case)] = &[
     ("launch_dynamic", launch::dynamic),
     ("graph_replay", graph::replay),
     ("graph_update", graph::update),
+    ("graph_step_135m", step::small),
+    ("graph_step_1b", step::medium),
+    ("graph_step_8b", step::large),
+    ("graph_pool_bytes", graph::pool_bytes),
+    ("graph_capture", graph::capture),
     ("compile_warm", compile::warm),
     ("compile_cold", compile::cold),
     ("headers", headers::float16),
@@ -40,6 +47,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("alloc_trace_bytes", trace::bytes),
     ("busy_request", busy::request),
     ("upload", copy::upload),
+    ("upload_many", load::many),
+    ("load_file", load::file),
     ("download", copy::download),
     ("download_new", copy::download_new),
     ("copy", copy::sizes),

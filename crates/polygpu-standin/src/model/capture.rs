@@ -55,7 +55,7 @@ pub(super) const CALLS: &[Row] = &[
         forbid(count > PLAIN_EDGES.len(), "so many dependencies are not modelled")?;
         a.put(5, PLAIN_EDGES.as_ptr()).and(a.put(6, count))
     }),
-    ("hipStreamUpdateCaptureDependencies", |s, a| {
+    ("cuStreamUpdateCaptureDependencies hipStreamUpdateCaptureDependencies", |s, a| {
         require([ADD, SET].contains(&a.int(3)), INVALID_VALUE)?;
         let graph = s.capturing(a.word(0))?.graph.ok_or(Stop::Status(ILLEGAL_STATE))?;
         let (nodes, known) = (a.list::<u64>(1, a.size(2))?, &s.graphs.graphs.any(graph)?.1.nodes);

@@ -1,4 +1,5 @@
-//! Graphs and executables. A replay runs its nodes as far from the captured order as the edges allow.
+//! Graphs and executables. A replay runs its nodes as far from the captured order as the edges allow,
+//! or in a shuffled order that they allow.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -222,11 +223,14 @@ fn replay(state: &mut State, args: &Args) -> Done {
     forbid(!is_chain && state.spec.is_hip_in(..(7, 2)), "branches, on which it may crash")?;
     let uses = nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
     let mut actions = Vec::new();
-    while let Some(ready) = nodes
-        .iter()
-        .rposition(|node| !nodes.iter().any(|earlier| node.dependencies.contains(&earlier.handle)))
-    {
-        actions.push(nodes.remove(ready).work.action);
+    let mut shuffle = state.replay_seed.map(fastrand::Rng::with_seed);
+    while !nodes.is_empty() {
+        let left: HashSet<_> = nodes.iter().map(|node| node.handle).collect();
+        let is_ready =
+            |&index: &usize| !nodes[index].dependencies.iter().any(|it| left.contains(it));
+        let ready: Vec<_> = (0..nodes.len()).filter(is_ready).collect();
+        let chosen = shuffle.as_mut().map_or(ready.len() - 1, |random| random.usize(..ready.len()));
+        actions.push(nodes.remove(ready[chosen]).work.action);
     }
     state.enqueue(stream, uses, move |state| actions.iter().try_for_each(|action| action(state)))
 }

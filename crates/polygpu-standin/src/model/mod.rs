@@ -134,6 +134,7 @@ pub(crate) struct State {
     /// Collects violations, in place of ending the process.
     pub tolerated: Option<Vec<String>>,
     pub freed_addresses_are_taken: bool,
+    pub replay_seed: Option<u64>,
     pub sharing: sharing::Sharing,
     pub launched: Vec<Launched>,
     /// The core and memory clocks that were set, by bus.
@@ -165,6 +166,7 @@ impl State {
             refused: (Vec::new(), 0),
             tolerated: None,
             freed_addresses_are_taken: false,
+            replay_seed: None,
             sharing: sharing::Sharing::default(),
             launched: Vec::new(),
             clocks: HashMap::new(),

@@ -15,6 +15,7 @@ mod hip_install;
 mod hip_ipc;
 mod hip_mappings;
 mod images;
+mod inferred;
 mod interop;
 mod jobs;
 mod kernels;
@@ -42,6 +43,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         failures::SCENARIOS,
         compiling::SCENARIOS,
         graphs::SCENARIOS,
+        inferred::SCENARIOS,
         images::SCENARIOS,
         interop::SCENARIOS,
         monitor::SCENARIOS,

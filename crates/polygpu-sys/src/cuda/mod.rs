@@ -197,6 +197,8 @@ functions! {
     optional [12, 3] cuStreamGetCaptureInfo_v3(
         stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut cuuint64_t, graph: *mut CUgraph,
         nodes: *mut *const CUgraphNode, edges: *mut *const CUgraphEdgeData, count: *mut usize);
+    optional [12, 0] cuStreamUpdateCaptureDependencies(
+        stream: CUstream, nodes: *mut CUgraphNode, count: usize, flags: c_uint);
     optional [12, 0] cuGraphDestroy(graph: CUgraph);
     optional [12, 0] cuGraphExecDestroy(executable: CUgraphExec);
     optional [12, 0] cuGraphExecKernelNodeSetParams = cuGraphExecKernelNodeSetParams_v2(

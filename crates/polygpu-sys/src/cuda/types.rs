@@ -232,6 +232,7 @@ types! {
         }
     }
     constants {
+        CU_STREAM_SET_CAPTURE_DEPENDENCIES: c_uint = 1;
         CU_EVENT_DEFAULT: c_uint = 0;
         CU_EVENT_DISABLE_TIMING: c_uint = 2;
         CU_EVENT_INTERPROCESS: c_uint = 4;

@@ -38,8 +38,14 @@ pub(crate) struct NodeInfo {
 pub(crate) trait Graphs: Streams {
     /// Starts a capture that puts no limit on what other streams and threads do.
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()>;
-    /// The node of the launch just captured. `None` if the stream has no single latest node.
-    unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>>;
+    /// Whether graphs with branches replay safely.
+    fn replays_branches(&self) -> bool {
+        true
+    }
+    /// The nodes that the next one of a capturing stream would follow.
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>>;
+    /// Makes them these, which are of its capture and all differ.
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()>;
     /// Records `event` on a capturing stream, and gives the nodes that `wait_in_capture` needs.
     unsafe fn record_in_capture(
         &self,

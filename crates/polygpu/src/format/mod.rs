@@ -20,6 +20,7 @@ mod ptx;
 mod relocatable;
 mod target;
 mod unpack;
+mod variables;
 
 use std::fmt;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::recorder::{Identity, Recorder};
-use super::{Graph, Lane};
+use super::{CaptureOptions, Graph, Lane};
 use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, Stream};
 
 /// A [`Stream`] whose work goes into a graph, and does not run.
@@ -15,9 +15,9 @@ use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, St
 /// - **Allocations.** The graph keeps the memory. Once such a buffer is dropped, a later one of the
 ///   same capture may get its memory, so only the capture's own work should fill it.
 ///
-/// Whatever waits, or concerns another context, is refused with
+/// Whatever waits is refused with
 /// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,
-/// synchronizing, events, signals and replays.
+/// synchronizing, events, signals, replays and batches of uploads.
 pub struct Capture {
     stream: Stream,
     lane: Lane,
@@ -54,8 +54,18 @@ impl Context {
         &self,
         record: impl FnOnce(&Capture) -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
+        self.capture_with(&CaptureOptions::new(), record)
+    }
+
+    /// [`try_capture`](Self::try_capture), with [inferred edges](CaptureOptions::infer_edges) or a
+    /// [pool](CaptureOptions::pool).
+    pub fn capture_with<R, E: From<Error>>(
+        &self,
+        options: &CaptureOptions,
+        record: impl FnOnce(&Capture) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         self.device().require(Capabilities::GRAPHS)?;
-        let (recorder, first) = Recorder::begin(self)?;
+        let (recorder, first) = Recorder::begin(self, options)?;
         let returned = record(&Capture::new(first))?;
         Ok((recorder.end()?, returned))
     }
@@ -79,6 +89,14 @@ impl Capture {
     /// Buffers are ordered without this. It is for dependencies that polygpu cannot see.
     pub fn wait_for(&self, other: &Capture) -> Result<()> {
         self.lane.wait_for(&other.lane)
+    }
+
+    /// Puts this stream's later work behind all that it has so far.
+    ///
+    /// That is so anyway unless the edges are [inferred](CaptureOptions::infer_edges). Then this is for
+    /// dependencies that polygpu cannot see.
+    pub fn barrier(&self) -> Result<()> {
+        self.wait_for(self)
     }
 
     /// [`Stream::launch`], with a token through which the launch can be changed between replays.

@@ -28,8 +28,12 @@
 //! ```
 
 mod capture;
+mod edges;
 mod executable;
+mod forks;
+mod inferred;
 mod node;
+mod options;
 mod recorder;
 mod recording;
 mod temporaries;
@@ -38,6 +42,7 @@ mod uses;
 pub use capture::{Capture, LaunchToken};
 pub use executable::Executable;
 pub use node::{KernelNode, Node};
+pub use options::{CaptureOptions, GraphPool};
 pub(crate) use recorder::Lane;
 pub use recording::Graph;
 

@@ -3,28 +3,32 @@
 //! It runs on streams of its own, which nothing else knows of. So no tracking event of other work
 //! gets into it, and a capture that fails spoils no stream of the user's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::edges::{Edges, FOREIGN, Hidden};
 use super::recording::{Graph, NativeGraph, RecordedLaunch};
-use super::temporaries::Spares;
-use super::uses::{Key, Uses, claims, key};
-use crate::alloc::Pool;
-use crate::backend::{
-    DriverContext, EventHandle, EventKind, LaunchShape, NodeHandle, StreamHandle,
-};
+use super::temporaries::Arena;
+use super::uses::{Key, Uses, claims};
+use super::{CaptureOptions, GraphPool};
+use crate::alloc::{ALIGNMENT, Pool};
+use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
-use crate::memory::Access;
-use crate::memory::Allocation;
-use crate::order::{Busy, History, Span, Usage};
+use crate::memory::{Access, Allocation};
+use crate::order::{Busy, Usage};
 use crate::sync::lock;
 use crate::{Context, Error, Result, StateReason, Stream, process};
+
+/// With inferred edges, a capture takes new memory in place of reusing what would add an edge, until
+/// it holds twice what it has had in use, or this much more.
+const MIN_SLACK_BYTES: usize = 4 << 20;
 
 /// Ends the capture when dropped.
 pub(super) struct Recorder(Arc<Shared>);
 
 struct Shared {
     context: Context,
+    pool: Option<GraphPool>,
     /// `None` once the capture has ended.
     state: Mutex<Option<State>>,
 }
@@ -46,125 +50,91 @@ impl PartialEq for Identity {
     }
 }
 
-#[derive(Default)]
 struct State {
     /// The first began the capture.
     lanes: Vec<Stream>,
-    /// In the order of recording. They are never pooled, since the vendors treat them as captured.
-    events: Vec<(EventHandle, Vec<NodeHandle>)>,
-    /// The latest event of the second lane that the first has waited for.
-    waited: HashMap<(usize, usize), usize>,
-    /// The uses of each allocation, by lane and by the number of the event behind them, plus 1.
-    /// What came before the first fork is left out: every lane is behind it.
-    histories: HashMap<Key, History<usize>>,
+    edges: Edges,
+    /// The pool's, or its own.
+    arena: Arena,
+    /// Earlier captures have used the pool, which should not have to grow again.
+    follows_others: bool,
     /// The allocations with a use that is not ordered, after which nothing can safely come.
     kept: HashSet<Key>,
-    spares: Spares,
     uses: Uses,
     launches: Vec<RecordedLaunch>,
     operations: usize,
     /// A device that is being captured on must not be waited for.
-    _busy: Option<Busy>,
+    _busy: Busy,
 }
 
 impl State {
-    fn stream(&self, lane: usize) -> StreamHandle {
-        self.lanes[lane].home().handle()
-    }
-
-    /// The number of a new event behind all that `lane` has so far.
-    fn record(&mut self, driver: &dyn DriverContext, lane: usize) -> Result<usize> {
-        let event = driver.create_event(EventKind::Ordering)?;
-        let number = self.events.len();
-        self.events.push((event, Vec::new()));
-        // SAFETY: the state owns both.
-        self.events[number].1 = unsafe { driver.record_in_capture(event, self.stream(lane)) }?;
-        Ok(number)
-    }
-
-    fn wait(
-        &mut self,
-        driver: &dyn DriverContext,
-        lane: usize,
-        other: usize,
-        event: usize,
-    ) -> Result<()> {
-        if !is_behind(&self.waited, lane, other, event) {
-            let (handle, nodes) = &self.events[event];
-            // SAFETY: the state owns them all.
-            unsafe { driver.wait_in_capture(self.stream(lane), *handle, nodes) }?;
-            self.waited.insert((lane, other), event);
-        }
-        Ok(())
-    }
-
-    fn join(&mut self, driver: &dyn DriverContext, lane: usize, other: usize) -> Result<()> {
-        self.record(driver, other).and_then(|event| self.wait(driver, lane, other, event))
-    }
-
-    /// Records an operation behind those of other lanes that it conflicts with.
+    /// Records an operation behind those that it conflicts with.
     fn submit<'a, T>(
         &mut self,
-        driver: &dyn DriverContext,
-        lane: usize,
+        (driver, lane): (&dyn DriverContext, usize),
         accesses: impl Iterator<Item = Access<'a>> + Clone,
+        hidden: Hidden,
         enqueue: impl FnOnce(StreamHandle) -> Result<T>,
     ) -> Result<T> {
+        let is_unseen =
+            |it: Access<'_>| it.usage == Usage::Keep || it.allocation.root().0.is_variable;
+        let hidden = if accesses.clone().any(is_unseen) { Hidden::Anything } else { hidden };
         let mut claims = claims(accesses.clone());
         self.kept.extend(claims.iter().filter(|it| it.usage == Usage::Keep).map(|it| it.root));
         claims.retain(|claim| claim.usage != Usage::Keep);
-        for claim in &claims {
-            let Some(history) = self.histories.get(&claim.root) else { continue };
-            let earlier = history.conflicts(claim.span, claim.usage == Usage::Write);
-            for (other, number) in earlier.map(|(&lane, it)| (lane, it)).collect::<Vec<_>>() {
-                self.wait(driver, lane, other, number as usize - 1)?;
-            }
-        }
         // Before the call, which may leave a node even if it fails.
         self.uses.add(accesses);
         self.operations += 1;
-        let outcome = enqueue(self.stream(lane))?;
-        if self.lanes.len() > 1 {
-            let number = self.record(driver, lane)? as u64 + 1;
-            for claim in claims {
-                let history = self.histories.entry(claim.root).or_default();
-                history
-                    .enter(claim.span, claim.usage == Usage::Write, (&lane, number), |_, _| false);
-            }
-        }
-        Ok(outcome)
+        let stream = self.lanes[lane].home().handle();
+        self.edges.submit(driver, lane, &claims, hidden, || enqueue(stream))
     }
 
-    /// A temporary of about this size that the user has dropped, and that `lane` can have without
-    /// a new wait for another.
-    fn spare(&mut self, lane: usize, bytes: usize) -> Option<Arc<Allocation>> {
-        let suits = |root: &Arc<Allocation>| {
-            let history = self.histories.get(&key(root));
-            let mut earlier = history.into_iter().flat_map(|it| it.conflicts(Span::WHOLE, true));
-            !self.kept.contains(&key(root))
-                && earlier.all(|(&other, it)| is_behind(&self.waited, lane, other, it as usize - 1))
-        };
-        self.spares.take(bytes, suits).map(|temporary| self.spares.lend(temporary))
+    /// Memory that the user has dropped, if `lane` should have it.
+    fn spare(&self, lane: usize, bytes: usize) -> Option<Arc<Allocation>> {
+        let is_free = |root| !self.kept.contains(&root);
+        let past = self
+            .arena
+            .take(bytes, |root, span| is_free(root) && self.edges.is_past(lane, root, span));
+        past.or_else(|| {
+            let sizes = self.arena.sizes();
+            let needed = sizes.most_lent.max(sizes.lent + bytes);
+            // Forks are the user's own word on what is to overlap, so they never gain an edge.
+            let is_full =
+                self.follows_others || sizes.held + bytes > needed + needed.max(MIN_SLACK_BYTES);
+            (self.edges.infers() && is_full)
+                .then(|| self.arena.take(bytes, |root, _| is_free(root)))?
+        })
     }
-}
-
-fn is_behind(
-    waited: &HashMap<(usize, usize), usize>,
-    lane: usize,
-    other: usize,
-    event: usize,
-) -> bool {
-    lane == other || waited.get(&(lane, other)).is_some_and(|&known| known >= event)
 }
 
 impl Recorder {
     /// Starts a capture, and gives its first stream.
-    pub fn begin(context: &Context) -> Result<(Self, (Stream, Lane))> {
-        let (stream, busy) = (context.stream()?, context.streams().busy());
-        // SAFETY: the stream is new.
-        context.native().call(|driver| unsafe { driver.begin_capture(stream.home().handle()) })?;
-        let state = State { lanes: vec![stream.clone()], _busy: Some(busy), ..State::default() };
-        let shared = Arc::new(Shared { context: context.clone(), state: Mutex::new(Some(state)) });
+    pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Lane))> {
+        let (pool, mut uses) = (options.pool.clone(), Uses::default());
+        if let Some(pool) = &pool {
+            context.expect_own(pool.context(), "the graph pool")?;
+            uses.add([Access::new(&pool.turn, true)].into_iter());
+        }
+        let (stream, _busy) = (context.stream()?, context.streams().busy());
+        let handle = stream.home().handle();
+        let replays_branches = context.native().call(|driver| {
+            // SAFETY: the stream is new.
+            unsafe { driver.begin_capture(handle) }.map(|()| driver.replays_branches())
+        })?;
+        let arena = pool.as_ref().map(|pool| pool.arena.clone()).unwrap_or_default();
+        let state = State {
+            lanes: vec![stream.clone()],
+            edges: Edges::new(handle, options.infers_edges && replays_branches),
+            follows_others: arena.sizes().held > 0,
+            arena,
+            kept: HashSet::new(),
+            uses,
+            launches: Vec::new(),
+            operations: 0,
+            _busy,
+        };
+        let shared =
+            Arc::new(Shared { context: context.clone(), pool, state: Mutex::new(Some(state)) });
         let lane = Lane { shared: shared.clone(), index: 0 };
         Ok((Self(shared), (stream.as_lane(lane.clone()), lane)))
     }
@@ -173,15 +143,12 @@ impl Recorder {
         process::check()?;
         let (context, native) = (&self.0.context, self.0.context.native());
         let mut state = lock(&self.0.state).take().ok_or_else(ended)?;
-        // Every step is tried, whatever fails, so that no stream is left capturing.
-        let mut joined = Ok(());
-        for lane in 1..state.lanes.len() {
-            joined = joined.and(native.call(|driver| state.join(driver, 0, lane)));
-        }
+        let joined = native.call(|driver| state.edges.finish(driver));
+        let first = state.lanes[0].home().handle();
         // SAFETY: the first lane began the capture.
-        let graph = native.call(|driver| unsafe { driver.end_capture(state.stream(0)) });
+        let graph = native.call(|driver| unsafe { driver.end_capture(first) });
         let graph = graph.map(|handle| NativeGraph::new(native, handle));
-        for &(event, _) in &state.events {
+        for &(event, _) in &state.edges.forks.events {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }
@@ -217,18 +184,12 @@ impl Lane {
             .call(|driver| step(lock(&self.shared.state).as_mut().ok_or_else(ended)?, driver))
     }
 
-    /// How many operations the capture has been given so far.
-    pub fn operations(&self) -> usize {
-        self.with(|state, _| Ok(state.operations)).unwrap_or(0)
-    }
-
     /// Another lane, which starts behind this one.
     pub(super) fn fork(&self) -> Result<(Stream, Lane)> {
         let stream = self.shared.context.stream()?;
         let index = self.with(|state, driver| {
-            let index = state.lanes.len();
+            let index = state.edges.fork(driver, self.index, stream.home().handle())?;
             state.lanes.push(stream.clone());
-            state.join(driver, index, self.index).inspect_err(|_| _ = state.lanes.pop())?;
             Ok(index)
         })?;
         let lane = Lane { shared: self.shared.clone(), index };
@@ -239,7 +200,7 @@ impl Lane {
         if !Arc::ptr_eq(&self.shared, &other.shared) {
             return Err(Error::invalid("the two streams are of different captures"));
         }
-        self.with(|state, driver| state.join(driver, self.index, other.index))
+        self.with(|state, driver| state.edges.wait_for(driver, self.index, other.index))
     }
 
     #[inline(never)]
@@ -248,22 +209,49 @@ impl Lane {
         accesses: impl IntoIterator<Item = Access<'a>>,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        let (accesses, mut enqueue) = (Vec::from_iter(accesses), Some(enqueue));
-        self.submit_erased(&accesses, &mut |driver, stream| {
-            enqueue.take().map_or(Ok(()), |enqueue| enqueue(driver, stream))
+        let accesses = Vec::from_iter(accesses);
+        self.with(|state, driver| {
+            let accesses = accesses.iter().copied();
+            state.submit((driver, self.index), accesses, Hidden::Nothing, |it| enqueue(driver, it))
         })
     }
 
-    /// Compiled once, and not for each kind of operation.
-    fn submit_erased(
+    /// Has `work` add another library's nodes, which use `accesses`. It says whether `work` recorded
+    /// anything through polygpu meanwhile.
+    pub fn foreign(
         &self,
         accesses: &[Access<'_>],
-        enqueue: &mut dyn FnMut(&dyn DriverContext, StreamHandle) -> Result<()>,
-    ) -> Result<()> {
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        // Foreign code runs under no lock: between an empty operation that orders it, and one that
+        // stands for it.
+        let hidden = if accesses.is_empty() { Hidden::Anything } else { FOREIGN };
+        let mark = |state: &mut State, driver: &dyn DriverContext| {
+            state.submit((driver, self.index), accesses.iter().copied(), hidden, |_| Ok(()))
+        };
+        let before = self.with(|state, driver| {
+            mark(state, driver)?;
+            state.edges.lend(self.index);
+            Ok(state.operations)
+        })?;
+        let worked = work();
         self.with(|state, driver| {
-            state.submit(driver, self.index, accesses.iter().copied(), |stream| {
-                enqueue(driver, stream)
-            })
+            let (has_recorded, marked) = (state.operations > before, mark(state, driver));
+            state.edges.take_back(self.index);
+            worked.and(marked).map(|()| has_recorded)
+        })
+    }
+
+    /// Another library has the lane's handle, and may add nodes at any time. So it stays a chain.
+    pub fn expose(&self) -> Result<()> {
+        self.with(|state, driver| {
+            if state.edges.infers() && !state.edges.is_lent(self.index) {
+                state.submit((driver, self.index), std::iter::empty(), Hidden::Anything, |_| {
+                    Ok(())
+                })?;
+                state.edges.lend(self.index);
+            }
+            Ok(())
         })
     }
 
@@ -301,23 +289,67 @@ impl Lane {
                     .collect(),
                 claims: claims(bound.accesses()),
             });
+            let hidden = match state.edges.infers() {
+                true => hidden_by_launch(driver, function, shape, bound)?,
+                false => Hidden::Nothing,
+            };
             // SAFETY: as the caller promises. Nothing runs until a replay.
-            let node = state.submit(driver, self.index, bound.accesses(), |stream| unsafe {
-                driver.launch(stream, function.handle, shape, bound.pointers)?;
-                driver.latest_node(stream)
-            })?;
-            state.launches[index].node = node;
+            let nodes =
+                state.submit((driver, self.index), bound.accesses(), hidden, |stream| unsafe {
+                    driver.launch(stream, function.handle, shape, bound.pointers)?;
+                    driver.frontier(stream)
+                })?;
+            state.launches[index].node = nodes.first().copied().filter(|_| nodes.len() == 1);
             Ok(index)
         })
     }
 
-    /// Device memory for `stream`, whose lane this is. It may be one that the capture has finished with.
+    /// Device memory for `stream`, whose lane this is. It may be some that the capture has finished with.
     #[inline(never)]
     pub fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
-        if let Some(spare) = self.with(|state, _| Ok(state.spare(self.index, bytes)))? {
-            return Ok(spare);
-        }
-        let memory = stream.allocation(Pool::Device, bytes)?;
-        self.with(|state, _| Ok(state.spares.lend((memory, bytes))))
+        let (spare, arena, follows_others) = self.with(|state, _| {
+            Ok((
+                (bytes > 0).then(|| state.spare(self.index, bytes)).flatten(),
+                state.arena.clone(),
+                state.follows_others,
+            ))
+        })?;
+        let mut size = bytes.next_multiple_of(ALIGNMENT);
+        let chunk = match (spare, &self.shared.pool) {
+            (Some(spare), _) => return Ok(spare),
+            (None, _) if bytes == 0 => return stream.allocation(Pool::Device, 0),
+            (None, None) => stream.allocation(Pool::Device, size)?,
+            (None, Some(pool)) => {
+                // A later graph has outgrown an earlier one. Doubling keeps a rising series short.
+                if follows_others {
+                    size = size.max(2 * arena.outgrown(size));
+                }
+                match &pool.sleeping {
+                    Some((sleeping, tag)) => sleeping.slab(tag, &mut size)?,
+                    None => stream.allocation(Pool::Device, size)?,
+                }
+            }
+        };
+        Ok(arena.grow(chunk, size, bytes))
     }
+}
+
+/// What a launch may touch beyond its declared memory, as far as that can be known.
+fn hidden_by_launch(
+    driver: &dyn DriverContext,
+    function: &Function,
+    shape: &LaunchShape,
+    bound: Bound<'_>,
+) -> Result<Hidden> {
+    let words = bound.undeclared_values().flat_map(|bytes| bytes.chunks_exact(size_of::<u64>()));
+    // No system maps its first pages, which rules out most plain numbers without a call.
+    for word in words.map(bytemuck::pod_read_unaligned::<u64>).filter(|&word| word >= 1 << 16) {
+        if driver.pointer_info(word)?.is_some() {
+            return Ok(Hidden::Anything);
+        }
+    }
+    if shape.attributes.cooperative || shape.attributes.early_start {
+        return Ok(Hidden::Anything);
+    }
+    Ok(function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared))
 }

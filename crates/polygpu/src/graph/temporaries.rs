@@ -1,68 +1,124 @@
-//! The memory that a capture's own allocations take, and its reuse within the capture.
+//! The memory that captures' own allocations take, and its reuse.
+//!
+//! An arena is a list of chunks, which it splits and merges. It knows only which bytes the user has
+//! handles on. Whether the work recorded so far lets a capture reuse the rest is for that capture to
+//! say, and replays are ordered by the bytes that they use, like any other work.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::uses::{Key, key};
+use crate::alloc::ALIGNMENT;
 use crate::memory::Allocation;
 use crate::order::Span;
 use crate::process;
 use crate::sync::lock;
 
-/// How many spares an allocation looks at, so that a capture takes time in proportion to its nodes.
+/// How many free ranges an allocation looks at, so that a capture takes time in proportion to its nodes.
 const SEARCH_DEPTH: usize = 64;
 
-/// A temporary's memory, and its size.
-pub(super) type Temporary = (Arc<Allocation>, usize);
-type Inbox = Mutex<Vec<Temporary>>;
+/// A chunk's number, and an offset in it.
+type Place = (usize, usize);
 
-/// The temporaries that the user has dropped.
+#[derive(Clone, Default)]
+pub(super) struct Arena(Arc<Mutex<State>>);
+
 #[derive(Default)]
-pub(super) struct Spares {
-    /// A drop may come from any thread, and must not need the capture's lock.
-    inbox: Arc<Inbox>,
-    /// The most recently dropped is last.
-    by_size: BTreeMap<usize, VecDeque<Arc<Allocation>>>,
+struct State {
+    /// None is a part.
+    chunks: Vec<(Arc<Allocation>, usize)>,
+    /// The length of each free range. Adjoining ones are merged.
+    free: BTreeMap<Place, usize>,
+    by_length: BTreeSet<(usize, Place)>,
+    sizes: Sizes,
 }
 
-/// Tells the capture, if that is still under way, when a temporary and all its parts are gone.
-struct Lender(Weak<Inbox>, Temporary);
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sizes {
+    pub held: usize,
+    pub lent: usize,
+    pub most_lent: usize,
+}
+
+impl State {
+    fn remove(&mut self, place: Place) -> usize {
+        let length = self.free.remove(&place).unwrap_or(0);
+        self.by_length.remove(&(length, place));
+        length
+    }
+
+    fn insert(&mut self, (chunk, mut start): Place, mut length: usize) {
+        if length == 0 {
+            return;
+        }
+        length += self.remove((chunk, start + length));
+        if let Some((&before, &its)) = self.free.range((chunk, 0)..(chunk, start)).next_back()
+            && before.1 + its == start
+        {
+            (start, length) = (before.1, length + self.remove(before));
+        }
+        self.free.insert((chunk, start), length);
+        self.by_length.insert((length, (chunk, start)));
+    }
+
+    /// A whole chunk is tracked as such, which is quicker at each replay.
+    fn span(&self, (chunk, start): Place, bytes: usize) -> Span {
+        if bytes == self.chunks[chunk].1 { Span::WHOLE } else { Span { start, end: start + bytes } }
+    }
+}
+
+/// Frees a range once its buffer and all parts of that are gone. A drop may come from any thread.
+struct Lender(Weak<Mutex<State>>, Place, usize);
 
 impl Drop for Lender {
     fn drop(&mut self) {
-        if let Some(inbox) = self.0.upgrade().filter(|_| process::is_live()) {
-            lock(&inbox).push(self.1.clone());
+        if let Some(arena) = self.0.upgrade().filter(|_| process::is_live()) {
+            let mut state = lock(&arena);
+            state.sizes.lent -= self.2;
+            state.insert(self.1, self.2);
         }
     }
 }
 
-impl Spares {
-    /// The user's handle on `temporary`.
-    pub fn lend(&self, temporary: Temporary) -> Arc<Allocation> {
-        let root = temporary.0.clone();
-        root.lend(Span::WHOLE, Some(Arc::new(Lender(Arc::downgrade(&self.inbox), temporary))))
+impl Arena {
+    pub fn sizes(&self) -> Sizes {
+        lock(&self.0).sizes
     }
 
-    /// The smallest of about `bytes` that `suits`.
-    pub fn take(
-        &mut self,
-        bytes: usize,
-        suits: impl Fn(&Arc<Allocation>) -> bool,
-    ) -> Option<Temporary> {
-        for (root, size) in lock(&self.inbox).drain(..) {
-            self.by_size.entry(size).or_default().push_back(root);
-        }
-        let near = self.by_size.range(bytes..=bytes.saturating_mul(2));
-        let (size, index, _) = near
-            .flat_map(|(&size, all)| {
-                all.iter().enumerate().rev().map(move |(at, it)| (size, at, it))
-            })
-            .take(SEARCH_DEPTH)
-            .find(|(_, _, root)| suits(root))?;
-        let all = self.by_size.get_mut(&size)?;
-        let root = all.remove(index)?;
-        if all.is_empty() {
-            self.by_size.remove(&size);
-        }
-        Some((root, size))
+    fn lend(&self, state: &mut State, place: Place, bytes: usize) -> Arc<Allocation> {
+        state.sizes.lent += bytes;
+        state.sizes.most_lent = state.sizes.most_lent.max(state.sizes.lent);
+        let lender = Arc::new(Lender(Arc::downgrade(&self.0), place, bytes));
+        state.chunks[place.0].0.lend(state.span(place, bytes), Some(lender))
+    }
+
+    /// `bytes` at either end of the smallest free range where they `suit`.
+    pub fn take(&self, bytes: usize, suit: impl Fn(Key, Span) -> bool) -> Option<Arc<Allocation>> {
+        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
+        let ranges = state.by_length.range((bytes, (0, 0))..).take(SEARCH_DEPTH);
+        let (range, start) = ranges
+            .flat_map(|&(length, range)| [(range, range.1), (range, range.1 + length - bytes)])
+            .find(|&((chunk, _), start)| {
+                suit(key(&state.chunks[chunk].0), state.span((chunk, start), bytes))
+            })?;
+        let end = range.1 + state.remove(range);
+        state.insert(range, start - range.1);
+        state.insert((range.0, start + bytes), end - start - bytes);
+        Some(self.lend(&mut state, (range.0, start), bytes))
+    }
+
+    /// Adds a chunk of `size`, and lends its first `bytes`. The size is a multiple of the alignment.
+    pub fn grow(&self, chunk: Arc<Allocation>, size: usize, bytes: usize) -> Arc<Allocation> {
+        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
+        let number = state.chunks.len();
+        state.chunks.push((chunk, size));
+        state.sizes.held += size;
+        state.insert((number, bytes), size - bytes);
+        self.lend(&mut state, (number, 0), bytes)
+    }
+
+    /// The largest free range that is shorter than `bytes`.
+    pub fn outgrown(&self, bytes: usize) -> usize {
+        lock(&self.0).by_length.range(..(bytes, (0, 0))).next_back().map_or(0, |range| range.0)
     }
 }

@@ -79,12 +79,14 @@ pub unsafe fn borrow_stream(
 }
 
 /// The stream's handle, which is valid while `stream` and its capture, if any, live. Work that is queued through it is in
-/// order with the stream's own, but only [`enqueue`] orders it with other streams.
+/// order with the stream's own, but only [`enqueue`] orders it with other streams. A capture's stream
+/// [infers](crate::graph::CaptureOptions::infer_edges) no edges from here on.
 pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;
     // The other library may queue a wait, and an event recorded after that would order too much.
-    if let Ok(timeline) = stream.timeline() {
-        timeline.fence_latest()?;
+    match stream.lane() {
+        None => stream.home().fence_latest()?,
+        Some(lane) => lane.expose()?,
     }
     Ok(stream.home().handle().0)
 }

@@ -4,7 +4,6 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use super::stream_handle;
 use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Lease, Patience, Purpose};
 use crate::{Argument, Error, ErrorKind, Result, Stream};
@@ -25,40 +24,49 @@ pub fn enqueue<R>(
     work: impl FnOnce(*mut c_void) -> R,
 ) -> Result<R> {
     let (context, accesses) = (stream.context(), uses.iter().filter_map(Argument::access));
+    let (handle, mut work, mut outcome) = (stream.home().handle().0, Some(work), None);
+    let mut run =
+        || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
+    let mut call = || context.native().call(|driver| driver.while_current(&mut run));
+    let ordered = match stream.lane() {
+        None => order_around(stream, accesses, call),
+        Some(lane) => stream.admit(accesses.clone()).and_then(|()| {
+            if lane.foreign(&Vec::from_iter(accesses), &mut call)?
+                || !context.device().info().is_cpu
+            {
+                return Ok(());
+            }
+            Err(Error::unsupported("on the CPU, work that has run at once is part of no graph")
+                .with_advice("`interop::enqueue_on_cpu` records it"))
+        }),
+    };
+    let returned = outcome.map(|it| it.unwrap_or_else(|panic| resume_unwind(panic)));
+    ordered.map(|()| returned.expect("it has run"))
+}
+
+/// Runs foreign code under no lock: between an empty operation that orders it, and one that stands for it.
+fn order_around<'a>(
+    stream: &Stream,
+    accesses: impl Iterator<Item = Access<'a>> + Clone,
+    call: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (context, timeline) = (stream.context(), stream.home());
     let is_cpu = context.device().info().is_cpu;
-    // Foreign code runs under no lock: between an empty operation that orders it, and one that
-    // stands for it.
     let claim = || stream.submit(accesses.clone(), |_, _| Ok(())).map(drop);
-    let order = || match stream.timeline() {
-        Ok(timeline) if is_cpu => claim().and_then(|()| timeline.synchronize(Patience::Endless)),
-        _ => claim(),
+    let order = || {
+        claim()?;
+        // The other library may queue a wait, and a fence recorded after that would order too much.
+        if is_cpu { timeline.synchronize(Patience::Endless) } else { timeline.fence_latest() }
     };
     if is_cpu {
         // Waiting first, with no lease, holds nobody up who would end the wait.
         order()?;
     }
     context.native().check()?;
-    let purpose = Purpose::Foreign(stream.home().progress().clone());
-    let leased = accesses.clone().filter(|_| stream.lane().is_none()).map(Access::tracked);
-    let (_leases, _busy) = (Lease::take_all(leased, purpose)?, context.streams().busy());
-    order()?;
-
-    let recorded = || stream.lane().map(|lane| lane.operations());
-    let (handle, before) = (stream_handle(stream)?, recorded());
-    let (mut work, mut outcome) = (Some(work), None);
-    let mut run =
-        || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
-    context.native().call(|driver| driver.while_current(&mut run))?;
-    let is_lost = is_cpu && before.is_some() && recorded() == before;
-    let claimed = claim();
-    let returned = outcome.expect("it has run").unwrap_or_else(|panic| resume_unwind(panic));
-    if is_lost {
-        return Err(Error::unsupported(
-            "on the CPU, work that has run at once is part of no graph",
-        )
-        .with_advice("`interop::enqueue_on_cpu` records it"));
-    }
-    claimed.map(|()| returned)
+    let purpose = Purpose::Foreign(timeline.progress().clone());
+    let _leases = Lease::take_all(accesses.clone().map(Access::tracked), purpose)?;
+    let _busy = context.streams().busy();
+    order().and_then(|()| call()).and_then(|()| claim())
 }
 
 /// Queues `work` itself on a stream of the host backend, ordered like a launch with the

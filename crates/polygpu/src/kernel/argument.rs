@@ -220,6 +220,13 @@ impl<'a> Bound<'a> {
         self.arguments.iter().chain(self.declared).filter_map(|argument| argument.access)
     }
 
+    /// The values that it passes as they are, unless it declares memory that they may point to.
+    pub(crate) fn undeclared_values(&self) -> impl Iterator<Item = &[u8]> {
+        let values =
+            self.arguments.iter().filter(|it| it.access.is_none() && self.declared.is_empty());
+        values.map(Argument::as_bytes)
+    }
+
     /// The same from a simpler iterator, unless something is declared.
     #[inline]
     pub(super) fn direct_accesses(

@@ -60,7 +60,7 @@ impl Module {
         } else {
             let mut globals = lock(self.globals());
             let allocation = (globals.entry(address))
-                .or_insert_with(|| Allocation::over(context, address, 0, self.keep_loaded()));
+                .or_insert_with(|| Allocation::variable(context, address, self.keep_loaded()));
             return Ok(Buffer::new(allocation.clone(), bytes / size));
         };
         Err(Error::new(ErrorKind::SignatureMismatch, format!("the variable `{name}` {problem}")))

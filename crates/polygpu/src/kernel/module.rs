@@ -25,6 +25,7 @@ struct Shared {
     log: String,
     symbols: Vec<(String, String)>,
     globals: Globals,
+    has_writable_variables: bool,
     /// Unloads the code when its last clone goes. Only a retired clone may be the last.
     code: Option<Arc<dyn Send + Sync>>,
     context: Context,
@@ -62,6 +63,7 @@ impl Module {
             log: [notes, image.log(), &jit_log].concat(),
             symbols: image.symbols().map(|(name, symbol)| (name.into(), symbol.into())).collect(),
             globals: Globals::default(),
+            has_writable_variables: image.has_writable_variables(),
             code: Some(Arc::new(unload)),
             context: context.clone(),
         })))
@@ -80,6 +82,7 @@ impl Module {
             symbols: symbols.map(|(name, symbol)| (name.into(), symbol.into())).collect(),
             parts: Some(parts),
             globals: Globals::default(),
+            has_writable_variables: false,
             code: None,
             context: context.clone(),
         }))
@@ -120,6 +123,11 @@ impl Module {
 
     pub(super) fn handle(&self) -> ModuleHandle {
         self.0.handle
+    }
+
+    /// A number that names its variables, if it has any that kernels can write.
+    pub(crate) fn shared_state(&self) -> Option<usize> {
+        self.0.has_writable_variables.then(|| Arc::as_ptr(&self.0).addr())
     }
 
     pub(super) fn globals(&self) -> &Globals {

@@ -68,6 +68,8 @@ pub(crate) struct Allocation {
     /// A part uses its root's instead.
     tracker: Tracker,
     pub kind: MemoryKind,
+    /// It is a module's variable, which kernels use by name and without declaring it.
+    pub is_variable: bool,
     /// Where kernels reach it.
     pub address: Address,
     /// Where the host reaches it, unless it is device memory.
@@ -107,7 +109,7 @@ impl Allocation {
         earlier: Pending,
     ) -> Arc<Self> {
         let (tracker, context) = (Tracker::new(earlier), context.clone());
-        Arc::new(Self { tracker, kind, address, host, backing, context })
+        Arc::new(Self { tracker, kind, is_variable: false, address, host, backing, context })
     }
 
     fn empty(context: &Context, kind: MemoryKind) -> Arc<Self> {
@@ -182,6 +184,13 @@ impl Allocation {
     ) -> Arc<Self> {
         let retired = Retired::new(Pending::default(), bytes, keep);
         Self::retiring(context, address, context.stock().supply.freeing, retired)
+    }
+
+    /// Like [`over`](Self::over), for a variable of the module that `keep` holds.
+    pub fn variable(context: &Context, address: Address, keep: impl Any + Send) -> Arc<Self> {
+        let mut variable = Self::over(context, address, 0, keep);
+        Arc::get_mut(&mut variable).expect("it is new").is_variable = true;
+        variable
     }
 
     /// Like [`over`](Self::over), if `keep` holds only virtual memory or graphs.

@@ -95,6 +95,17 @@ impl<Q: Clone + PartialEq> History<Q> {
         });
     }
 
+    /// [`enter`](Self::enter), for the first and only operation of `queue`. It takes constant time
+    /// however many queues have read.
+    pub fn enter_first(&mut self, span: Span, writes: bool, queue: &Q) {
+        self.change(span, writes, |uses| {
+            if writes {
+                uses.0.clear();
+            }
+            uses.0.push(Entry { queue: queue.clone(), last_use: 1, last_write: writes.into() });
+        });
+    }
+
     fn change(&mut self, span: Span, writes: bool, change: impl FnMut(&mut Uses<Q>)) {
         if !span.is_empty() {
             self.0.within_mut(span).for_each(change);

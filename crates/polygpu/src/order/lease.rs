@@ -68,6 +68,20 @@ impl Leases {
         Granted(key)
     }
 
+    /// Fails if this thread is in the middle of a copy that uses `span`, as a progress report is.
+    pub fn expect_no_own_copy(&self, span: Span) -> Result<()> {
+        let is_own = |terms: &Terms| {
+            matches!(terms.purpose, Purpose::Copy)
+                && terms.span.overlaps(span)
+                && terms.holder == current_thread()
+        };
+        if !self.0.values().any(is_own) {
+            return Ok(());
+        }
+        let message = "the buffer cannot be used now: this thread is copying into it".to_owned();
+        Err(Error::invalid_state(StateReason::HostIsWriting, message))
+    }
+
     pub fn remove(&mut self, granted: &Granted) {
         self.0.remove(&granted.0);
     }

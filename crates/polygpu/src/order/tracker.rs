@@ -157,6 +157,7 @@ impl<'a> Use<'a> {
             earlier.add(stream.clone(), number);
         }
         if purpose.refuses() {
+            state.leases.expect_no_own_copy(self.span)?;
             earlier.merge(state.kept.clone());
         }
         let granted = accepted(&earlier).then(|| state.leases.add(self.span, self.usage, purpose));

@@ -12,7 +12,7 @@ use crate::process;
 use crate::sync::{lock, wait_while};
 
 /// Works until nothing is left, or until its argument says to stop. It says whether it was told to.
-type Job<'a> = &'a (dyn Fn(&dyn Fn() -> bool) -> bool + Sync);
+type Job<'a> = &'a (dyn Fn(&mut dyn FnMut() -> bool) -> bool + Sync);
 
 pub(super) struct Crew {
     shared: Arc<Shared>,
@@ -20,7 +20,7 @@ pub(super) struct Crew {
 }
 
 struct Shared {
-    /// The most threads that work at once, callers included.
+    /// The most threads that work at once, callers included, unless the callers alone are more.
     seats: usize,
     state: Mutex<State>,
     /// The length of `jobs`, so that a helper with no rival takes no lock.
@@ -72,12 +72,15 @@ impl Crew {
         self.shared.seats
     }
 
-    /// Runs `job` here, and on up to `wanted - 1` helpers. If every seat is a caller's, it does not.
-    pub fn run(&self, wanted: usize, job: Job<'_>) {
+    /// Whether fewer callers are at work than there are seats.
+    pub fn has_a_seat(&self) -> bool {
+        self.shared.open.load(Relaxed) < self.seats()
+    }
+
+    /// Runs `job` here, and on up to `wanted - 1` helpers. Here it is never told to stop, and
+    /// `meanwhile` runs whenever it asks.
+    pub fn run(&self, wanted: usize, job: Job<'_>, meanwhile: &mut dyn FnMut()) {
         let mut state = lock(&self.shared.state);
-        if state.jobs.len() == self.seats() {
-            return;
-        }
         state.next_key += 1;
         let key = state.next_key;
         // SAFETY: `_closing` withdraws the job, and waits for all who took it, before the borrow ends.
@@ -89,7 +92,10 @@ impl Crew {
         // Each helper wakes the next ones, which keeps that work off the caller.
         self.shared.called.notify_one();
         self.hire(wanted.min(self.seats()).saturating_sub(1));
-        job(&|| false);
+        job(&mut || {
+            meanwhile();
+            false
+        });
     }
 
     fn hire(&self, count: usize) {
@@ -131,7 +137,7 @@ impl Shared {
             state.job(key).working += 1;
             drop(state);
             (0..(wanted - working - 1).min(3)).for_each(|_| self.called.notify_one());
-            let was_stopped = job(&|| self.is_needed_elsewhere(key));
+            let was_stopped = job(&mut || self.is_needed_elsewhere(key));
             state = lock(&self.state);
             let open = state.job(key);
             open.working -= 1;
@@ -175,7 +181,7 @@ mod tests {
     fn a_later_job_gets_its_share_while_an_earlier_one_goes_on() {
         let (crew, is_over) = (Crew::new(4), AtomicBool::new(false));
         let [first, second] = [AtomicUsize::new(0), AtomicUsize::new(0)];
-        let job = |working: &AtomicUsize, must_stop: &dyn Fn() -> bool| {
+        let job = |working: &AtomicUsize, must_stop: &mut dyn FnMut() -> bool| {
             working.fetch_add(1, Relaxed);
             while !is_over.load(Relaxed) && !must_stop() {
                 std::thread::sleep(Duration::from_micros(100));
@@ -189,9 +195,9 @@ mod tests {
                 .any(|()| [first.load(Relaxed), second.load(Relaxed)] == shares)
         };
         let reached = std::thread::scope(|scope| {
-            scope.spawn(|| crew.run(4, &|must_stop| job(&first, must_stop)));
+            scope.spawn(|| crew.run(4, &|must_stop| job(&first, must_stop), &mut || {}));
             let alone = reaches([4, 0]);
-            scope.spawn(|| crew.run(4, &|must_stop| job(&second, must_stop)));
+            scope.spawn(|| crew.run(4, &|must_stop| job(&second, must_stop), &mut || {}));
             let shared = reaches([2, 2]);
             is_over.store(true, Relaxed);
             (alone, shared)

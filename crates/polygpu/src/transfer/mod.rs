@@ -1,16 +1,22 @@
 //! Moving bytes: between ordinary memory and a device, and between buffers.
 
+mod batch;
+mod chunks;
 mod copy;
 mod cpu;
 mod crew;
+mod file;
 mod fill;
 mod future;
 mod options;
 mod ordinary;
 mod peer;
 mod pipeline;
+mod slots;
 
+pub use batch::Uploads;
 pub use copy::Copy2d;
+pub use file::DataFile;
 pub use options::TransferOptions;
 pub(crate) use ordinary::DriverStaging;
 pub(crate) use pipeline::Pipeline;

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
-use super::pipeline::{Direction, Transfer};
+use super::chunks::{HostSide, Piece};
+use super::pipeline::Direction;
 use super::same_length;
 use crate::alloc::{Effort, Pool, Reuse, advise_huge_pages};
-use crate::backend::{DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
+use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Access, Allocation, Region};
 use crate::order::{Lease, Patience, Progress, Purpose};
 use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
@@ -146,16 +147,11 @@ impl Stream {
                 .submit([target.access], upload)
                 .map(|it| staging.latest.store(it, Relaxed));
         }
-        let transfer = Transfer {
-            direction: Direction::Upload,
-            host: address(source.as_ptr()),
-            device: target.address,
-            bytes: source.len(),
-        };
-        let is_parallel = self.is_for_pipeline(transfer);
+        let host = address(source.as_ptr());
+        let is_parallel = self.is_for_pipeline(Direction::Upload, host, source.len());
         let _lease = self.begin_blocking_copy(target.access, is_parallel)?;
         // SAFETY: both ranges are borrowed, and an upload only reads the host's.
-        if is_parallel && unsafe { self.run_pipeline(transfer) }? {
+        if is_parallel && unsafe { self.run_pipeline(Direction::Upload, host, target) }? {
             return Ok(());
         }
         let uploaded = self.context().native().call(|driver| upload(driver, self.home().handle()));
@@ -226,17 +222,14 @@ impl Stream {
             take_from(bounce.host_address(bounce.address));
             return Ok(());
         }
-        let transfer = Transfer {
-            direction: Direction::Download,
-            host: address(target.as_mut_ptr()),
-            device: source.address,
-            bytes,
-        };
+        let host = address(target.as_mut_ptr());
         let _lease = self.begin_blocking_copy(source.access, true)?;
         let ordered = timeline.submitted();
         // SAFETY: both ranges are borrowed until the copy has finished, the host's exclusively.
         unsafe {
-            if !(self.is_for_pipeline(transfer) && self.run_pipeline(transfer)?) {
+            if !(self.is_for_pipeline(Direction::Download, host, bytes)
+                && self.run_pipeline(Direction::Download, host, source)?)
+            {
                 let native = self.context().native();
                 native.call(|driver| driver.download(timeline.handle(), target, source.address))?;
             }
@@ -271,23 +264,28 @@ impl Stream {
     }
 
     /// Whether it is large, and needs staging. Memory that is pinned throughout does not.
-    fn is_for_pipeline(&self, transfer: Transfer) -> bool {
+    fn is_for_pipeline(&self, direction: Direction, host: Address, bytes: usize) -> bool {
         let is_pinned = || {
-            let known = self.context().pointer_info(transfer.host).ok().flatten();
-            known.is_some_and(|known| {
-                known.range.contains(&(transfer.host + transfer.bytes as u64 - 1))
-            })
+            let known = self.context().pointer_info(host).ok().flatten();
+            known.is_some_and(|known| known.range.contains(&(host + bytes as u64 - 1)))
         };
-        transfer.bytes >= transfer.direction.parallel_bytes() && !is_pinned()
+        bytes >= direction.parallel_bytes() && !is_pinned()
     }
 
     /// Makes the copy in parallel once the stream is idle, unless the driver's route is better.
     ///
     /// # Safety
-    /// As for `Pipeline::run`.
-    unsafe fn run_pipeline(&self, transfer: Transfer) -> Result<bool> {
+    /// As for `Pipeline::try_run`.
+    unsafe fn run_pipeline(
+        &self,
+        direction: Direction,
+        host: Address,
+        region: Region<'_>,
+    ) -> Result<bool> {
         self.home().synchronize(Patience::Endless)?;
+        let piece =
+            Piece { host: HostSide::Memory(host), device: region.place(), bytes: region.bytes };
         // SAFETY: as the caller promises.
-        unsafe { self.context().pipeline().run(self.context(), transfer) }
+        unsafe { self.context().pipeline().try_run(self.context(), direction, piece) }
     }
 }

@@ -18,6 +18,8 @@ impl Stream {
     ///
     /// Between device buffers of one [`Runtime`](crate::Runtime) the copy is queued, and needs no
     /// peer access. Otherwise, as between vendors, it passes through the host and the call waits.
+    ///
+    /// A [capture](crate::graph::Capture) takes a copy within one runtime, unless both sides are pinned.
     pub fn copy_across<T: Pod>(
         &self,
         source: &impl AsView<Element = T>,
@@ -34,6 +36,21 @@ impl Stream {
         match (source.place(), target.place()) {
             _ if from == to => self.copy_bytes(source, target),
             _ if source.bytes == 0 => Ok(()),
+            (Place::Pinned(_), Place::Pinned(_)) if self.lane().is_some() => {
+                self.timeline().map(drop)
+            }
+            (from_place, to_place)
+                if self.lane().is_some() && from.device().runtime() == to.device().runtime() =>
+            {
+                // The drivers' peer copies cannot be captured, but a plain copy may span contexts.
+                // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
+                self.lane().expect("it has one").submit(
+                    [source.access, target.access],
+                    |driver, stream| unsafe {
+                        driver.copy(stream, to_place, from_place, source.bytes)
+                    },
+                )
+            }
             (Place::Device(_), Place::Device(_))
                 if from.device().runtime() == to.device().runtime() =>
             {

@@ -1,19 +1,19 @@
-//! Large copies to and from ordinary memory.
+//! Large copies to and from ordinary memory and files.
 //!
 //! A device reaches only pinned memory, so a driver stages ordinary memory through some, on one
-//! thread, and that thread's `memcpy` sets the pace. Here several threads stage chunks. Each has
-//! two slots, and fills or drains one while the device works on the other.
+//! thread, and that thread's `memcpy` sets the pace. Here a [crew](super::crew) of threads stages
+//! [chunks](super::chunks), each through [slots](super::slots) of its own.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::TransferOptions;
+use super::chunks::{Chunks, Piece};
 use super::crew::Crew;
-use super::{TransferOptions, cpu};
-use crate::alloc::{Pool, Reuse};
-use crate::backend::{Address, EventKind, Place, Priority, StreamHandle};
-use crate::memory::Allocation;
-use crate::order::{Native, PooledEvent};
+use super::slots::{Slots, fetch};
+use crate::backend::{Priority, StreamHandle};
+use crate::order::Native;
 use crate::sync::lock;
 use crate::{Context, Result};
 
@@ -42,15 +42,6 @@ impl Direction {
     }
 }
 
-/// One copy between ordinary memory and a device.
-#[derive(Clone, Copy)]
-pub(super) struct Transfer {
-    pub direction: Direction,
-    pub host: Address,
-    pub device: Address,
-    pub bytes: usize,
-}
-
 /// A context's threads for large copies. They start on first need.
 pub(crate) struct Pipeline(Mutex<(TransferOptions, Option<Arc<Engine>>)>);
 
@@ -61,18 +52,11 @@ struct Engine {
     stream: PrivateStream,
 }
 
-/// One thread's two slots, and for each an event behind its copy.
-struct Slots {
-    memory: Arc<Allocation>,
-    bytes: usize,
-    events: [PooledEvent; 2],
-}
-
 struct PrivateStream(Arc<Native>, StreamHandle);
 
 impl Drop for PrivateStream {
     fn drop(&mut self) {
-        // SAFETY: every copy drains the stream before it returns.
+        // SAFETY: every job waits for its copies before it returns.
         self.0.release(|driver| unsafe { driver.destroy_stream(self.1) });
     }
 }
@@ -87,20 +71,51 @@ impl Pipeline {
         let _engine = lock(&self.0).1.take();
     }
 
-    /// Copies, and returns when that is done. Returns `false` instead if the driver's own
-    /// route is better.
+    fn engine(&self, context: &Context) -> Result<Arc<Engine>> {
+        let (options, engine) = &mut *lock(&self.0);
+        match engine {
+            Some(engine) => Ok(engine.clone()),
+            None => Ok(engine.insert(Arc::new(Engine::new(context, options)?)).clone()),
+        }
+    }
+
+    /// Makes one copy, and returns when that is done. Returns `false` instead if the driver's own
+    /// route is better, or the only one.
     ///
     /// # Safety
-    /// Both ranges are live, and the host's is this copy's alone.
-    pub(super) unsafe fn run(&self, context: &Context, transfer: Transfer) -> Result<bool> {
-        let mut state = lock(&self.0);
-        if state.1.is_none() {
-            state.1 = Engine::new(context, &state.0)?.map(Arc::new);
+    /// Both ranges are live, and the one that is written is this copy's alone.
+    pub(super) unsafe fn try_run(
+        &self,
+        context: &Context,
+        direction: Direction,
+        piece: Piece<'_>,
+    ) -> Result<bool> {
+        let threads = lock(&self.0).0.threads;
+        // The CPU's own copy needs no staging.
+        if threads == Some(1) || threads.is_none() && context.device().info().is_cpu {
+            return Ok(false);
         }
-        let engine = state.1.clone();
-        drop(state);
+        let engine = self.engine(context)?;
+        if engine.crew.seats() == 1 || !engine.crew.has_a_seat() {
+            return Ok(false);
+        }
         // SAFETY: as the caller promises.
-        engine.map_or(Ok(false), |engine| unsafe { engine.run(context, transfer) })
+        Ok(unsafe { engine.run(context, direction, &[piece], &mut |_| {}) }?.is_ok())
+    }
+
+    /// Makes all the copies, and returns when they are done. `report` is told the bytes done so far.
+    ///
+    /// # Safety
+    /// As for [`try_run`](Self::try_run).
+    pub(super) unsafe fn run(
+        &self,
+        context: &Context,
+        direction: Direction,
+        pieces: &[Piece<'_>],
+        report: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.engine(context)?.run(context, direction, pieces, report) }?
     }
 }
 
@@ -118,137 +133,84 @@ impl Context {
 }
 
 impl Engine {
-    /// `None` if the options leave it only one thread.
-    fn new(context: &Context, options: &TransferOptions) -> Result<Option<Self>> {
-        let usual = || match context.device().info().is_cpu {
-            true => 1,
-            false => std::thread::available_parallelism()
-                .map_or(1, NonZero::get)
-                .min(DEFAULT_MAX_THREADS),
-        };
-        let threads =
-            options.threads.unwrap_or_else(usual).min(options.staging_bytes / (2 * MIN_SLOT_BYTES));
-        if threads < 2 {
-            return Ok(None);
-        }
+    fn new(context: &Context, options: &TransferOptions) -> Result<Self> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = options.threads.unwrap_or_else(|| cores().min(DEFAULT_MAX_THREADS));
+        let threads = threads.min(options.staging_bytes / (2 * MIN_SLOT_BYTES)).max(1);
+        let share = (options.staging_bytes / (2 * threads)).clamp(MIN_SLOT_BYTES, MAX_CHUNK_BYTES);
         // HIP spreads the streams of one priority over four hardware queues. At the usual priority
         // this one could land behind a stream that waits for a signal.
         let handle = context.native().call(|driver| driver.create_stream(Priority::High))?;
-        Ok(Some(Self {
-            crew: Crew::new(threads),
-            slot_bytes: (1 << (options.staging_bytes / (2 * threads)).ilog2()).min(MAX_CHUNK_BYTES),
-            stream: PrivateStream(context.native().clone(), handle),
-        }))
+        let stream = PrivateStream(context.native().clone(), handle);
+        Ok(Self { crew: Crew::new(threads), slot_bytes: 1 << share.ilog2(), stream })
     }
 
-    /// # Safety
-    /// As for [`Pipeline::run`].
-    unsafe fn run(&self, context: &Context, transfer: Transfer) -> Result<bool> {
-        let (stream, _busy) = (self.stream.1, context.streams().busy());
-        // Two chunks a thread or more, so that staging and the device's copying overlap.
-        let share = (transfer.bytes / (2 * self.crew.seats())).max(1);
-        let chunks =
-            Chunks::new(transfer, (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes));
-        let failure = OnceLock::new();
-        self.crew.run(transfer.bytes / chunks.size, &|must_stop| {
-            // A thread that gets no pinned memory leaves the work to the others.
-            let Ok(slots) = Slots::new(context, self.slot_bytes) else { return false };
-            // SAFETY: the chunks are disjoint parts of the caller's ranges, and the slots are ours.
-            unsafe { slots.work(context.native(), stream, &chunks, must_stop) }.unwrap_or_else(
-                |error| {
-                    chunks.cancel();
-                    failure.get_or_init(|| error);
-                    // SAFETY: the stream is live. Its copies must not outlast the call.
-                    context.native().release(|driver| unsafe { driver.synchronize_stream(stream) });
-                    false
-                },
-            )
-        });
-        failure.into_inner().map_or(Ok(chunks.next().is_none()), Err)
-    }
-}
-
-/// Hands out a transfer in pieces, to any thread.
-struct Chunks {
-    whole: Transfer,
-    size: usize,
-    /// How far the host's range starts past a multiple of `size`. Pieces end on such multiples,
-    /// so that no two threads fault in the same huge page.
-    skew: usize,
-    taken: AtomicUsize,
-}
-
-impl Chunks {
-    fn new(whole: Transfer, size: usize) -> Self {
-        Self { whole, size, skew: whole.host as usize % size, taken: AtomicUsize::new(0) }
-    }
-
-    fn next(&self) -> Option<Transfer> {
-        let from = self.taken.fetch_add(self.size, Relaxed);
-        let (start, end) =
-            (from.saturating_sub(self.skew), (from + self.size - self.skew).min(self.whole.bytes));
-        let (host, device) =
-            (self.whole.host + start as Address, self.whole.device + start as Address);
-        (start < end).then(|| Transfer { host, device, bytes: end - start, ..self.whole })
-    }
-
-    fn cancel(&self) {
-        self.taken.fetch_max(self.whole.bytes + self.size, Relaxed);
-    }
-}
-
-impl Slots {
-    fn new(context: &Context, bytes: usize) -> Result<Self> {
-        let event = || context.native().event(EventKind::Ordering);
-        let memory = Allocation::cached(context, Pool::Staging, 2 * bytes, Reuse::Clean)?;
-        Ok(Self { memory, bytes, events: [event()?, event()?] })
-    }
-
-    /// Copies chunks until none is left or it `must_stop`, and waits for its own. It says which.
+    /// The inner error says why no thread could get staging memory. The job is unfinished then.
     ///
     /// # Safety
-    /// The stream and the chunks' ranges are live.
-    unsafe fn work(
+    /// As for [`Pipeline::try_run`].
+    unsafe fn run(
         &self,
-        native: &Native,
-        stream: StreamHandle,
-        chunks: &Chunks,
-        must_stop: &dyn Fn() -> bool,
-    ) -> Result<bool> {
-        let mut is_stopped = false;
-        let mut in_flight = [None::<Transfer>; 2];
-        for index in [0, 1].into_iter().cycle() {
-            let (slot, event) = (
-                self.memory.host_address(self.memory.address) + (index * self.bytes) as Address,
-                self.events[index].handle,
-            );
-            // SAFETY: a chunk fits in a slot, and the CPU touches a slot only while no copy does.
-            unsafe {
-                if let Some(chunk) = in_flight[index].take() {
-                    native.call(|driver| driver.synchronize_event(event))?;
-                    if chunk.direction == Direction::Download {
-                        cpu::drain(chunk.host, slot, chunk.bytes);
-                    }
-                }
-                is_stopped = is_stopped || must_stop();
-                in_flight[index] = if is_stopped { None } else { chunks.next() };
-                let Some(chunk) = in_flight[index] else {
-                    if in_flight[1 - index].is_none() { break } else { continue }
-                };
-                let (target, source) = match chunk.direction {
-                    Direction::Download => (Place::Pinned(slot), Place::Device(chunk.device)),
-                    Direction::Upload => {
-                        cpu::stage(slot, chunk.host, chunk.bytes);
-                        (Place::Device(chunk.device), Place::Pinned(slot))
-                    }
-                };
-                native.call(|driver| {
-                    driver
-                        .copy(stream, target, source, chunk.bytes)
-                        .and_then(|()| driver.record_event(event, stream))
-                })?;
+        context: &Context,
+        direction: Direction,
+        pieces: &[Piece<'_>],
+        report: &mut dyn FnMut(u64),
+    ) -> Result<Result<()>> {
+        let (stream, _busy) = (self.stream.1, context.streams().busy());
+        let bytes: usize = pieces.iter().map(|piece| piece.bytes).sum();
+        // Two chunks a thread or more, so that staging and the device's copying overlap.
+        let share = (bytes / (2 * self.crew.seats())).max(1);
+        let chunk_bytes = (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes);
+        let chunks = Chunks::new(pieces, chunk_bytes);
+        let (failure, no_slots, mut panic) = (OnceLock::new(), OnceLock::new(), None);
+
+        let work = |must_stop: &mut dyn FnMut() -> bool| {
+            if direction == Direction::Upload && context.device().info().is_cpu {
+                // SAFETY: as the caller promises. On the CPU a device's address is an ordinary one.
+                return unsafe { write_in_place(&chunks, must_stop) };
             }
+            // A thread that gets no pinned memory leaves the work to the others.
+            let slots = Slots::new(context, self.slot_bytes).map_err(|error| no_slots.set(error));
+            let Ok(slots) = slots else { return Ok(false) };
+            // SAFETY: the chunks are disjoint parts of the caller's ranges.
+            unsafe { slots.work((direction, stream), &chunks, must_stop) }.inspect_err(|_| {
+                // SAFETY: the stream is live. Its copies must not outlast the slots.
+                context.native().release(|driver| unsafe { driver.synchronize_stream(stream) });
+            })
+        };
+        let job = |must_stop: &mut dyn FnMut() -> bool| {
+            work(must_stop).unwrap_or_else(|error| {
+                chunks.cancel();
+                failure.get_or_init(|| error);
+                false
+            })
+        };
+        // A panic must not unwind past copies that are in flight.
+        let mut between_chunks = || {
+            if panic.is_none() {
+                panic = catch_unwind(AssertUnwindSafe(|| report(chunks.done_bytes()))).err();
+                panic.iter().for_each(|_| chunks.cancel());
+            }
+        };
+        self.crew.run(chunks.count(), &job, &mut between_chunks);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
         }
-        Ok(is_stopped)
+        let unstarted = no_slots.into_inner().filter(|_| !chunks.are_taken());
+        failure.into_inner().map_or(Ok(unstarted.map_or(Ok(()), Err)), Err)
     }
+}
+
+/// Uploads chunks with no staging, until none is left or it `must_stop`. It says which.
+///
+/// # Safety
+/// The host can reach the targets, and they are this job's alone.
+unsafe fn write_in_place(chunks: &Chunks<'_>, must_stop: &mut dyn FnMut() -> bool) -> Result<bool> {
+    while !must_stop() {
+        let Some(chunk) = chunks.next() else { return Ok(false) };
+        // SAFETY: as the caller promises.
+        chunk.iter().try_for_each(|&piece| unsafe { fetch(piece, piece.device.address()) })?;
+        chunks.note_done(chunk);
+    }
+    Ok(true)
 }

@@ -1,5 +1,6 @@
 //! A pool whose memory can be given up and taken back, at the same addresses.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,14 +10,17 @@ use bytemuck::Pod;
 
 use super::Location;
 use super::sleeper::{Sleeper, State};
-use crate::alloc::Effort;
+use crate::alloc::{ALIGNMENT, Effort};
 use crate::memory::{Access, Allocation, byte_size};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Lease, Patience, Purpose, Span};
 use crate::sync::lock;
-use crate::{Buffer, Context, Error, ErrorKind, Result, Stream};
+use crate::{Buffer, Context, Error, ErrorKind, MemoryKind, Result, Stream};
 
 /// Threads that fault in and pin host memory for a first sleep.
 const MAX_PINNING_THREADS: usize = 16;
+/// Buffers below this many pages are packed, into ranges that grow to the second number.
+const MAX_PACKED_PAGES: usize = 8;
+const MAX_SLAB_PAGES: usize = 64;
 
 /// Buffers that can give their device memory back for a while, and keep their addresses.
 /// Clones share the pool, and its buffers outlive it.
@@ -47,16 +51,31 @@ struct Shared {
 
 #[derive(Default)]
 struct Roster {
-    members: Vec<(Weak<Allocation>, Weak<Sleeper>)>,
+    members: Vec<Entry>,
+    /// For each tag, the member that takes its next small buffer.
+    packing: HashMap<Arc<str>, Entry>,
     /// Sorted.
     tags: Vec<Arc<str>>,
     keep_host_copies: bool,
 }
 
-/// A live buffer of the pool.
+/// A range of the pool that has a live buffer in it.
 struct Member {
     sleeper: Arc<Sleeper>,
     allocation: Arc<Allocation>,
+}
+
+/// A member, as long as something else keeps it alive.
+#[derive(Clone)]
+struct Entry {
+    allocation: Weak<Allocation>,
+    sleeper: Weak<Sleeper>,
+}
+
+impl Entry {
+    fn member(&self) -> Option<Member> {
+        Some(Member { allocation: self.allocation.upgrade()?, sleeper: self.sleeper.upgrade()? })
+    }
 }
 
 /// What a pool holds, from [`SleepingPool::stats`].
@@ -75,10 +94,28 @@ pub struct PoolStats {
 
 impl Roster {
     fn live(&self) -> Vec<Member> {
-        let member = |(allocation, sleeper): &(Weak<_>, Weak<_>)| {
-            Some(Member { allocation: allocation.upgrade()?, sleeper: sleeper.upgrade()? })
-        };
-        self.members.iter().filter_map(member).collect()
+        self.members.iter().filter_map(Entry::member).collect()
+    }
+
+    fn intern(&mut self, tag: &str) -> Arc<str> {
+        let found = self.tags.binary_search_by(|known| (**known).cmp(tag));
+        let index = found.unwrap_or_else(|index| {
+            self.tags.insert(index, tag.into());
+            index
+        });
+        self.tags[index].clone()
+    }
+
+    fn add(&mut self, member: &Member) -> Entry {
+        if self.members.len() == self.members.capacity() {
+            self.members.retain(|entry| entry.allocation.strong_count() > 0);
+            self.members.reserve(self.members.len());
+        }
+        self.intern(&member.sleeper.tag);
+        let (allocation, sleeper) =
+            (Arc::downgrade(&member.allocation), Arc::downgrade(&member.sleeper));
+        self.members.push(Entry { allocation, sleeper });
+        self.members[self.members.len() - 1].clone()
     }
 
     /// A misspelt tag would otherwise discard what it was meant to save.
@@ -138,28 +175,74 @@ impl SleepingPool {
 
     /// A buffer of `len` elements with arbitrary contents. It is awake, whatever the others are.
     ///
-    /// Each takes a multiple of the [granularity](Context::granularity), so slice small tensors
-    /// out of a large buffer.
+    /// Small buffers of one tag are packed together, and their memory goes back when all that share
+    /// it are gone. A large one has a multiple of the [granularity](Context::granularity) to itself.
     pub fn alloc<T: Pod>(&self, tag: &str, len: usize) -> Result<Buffer<T>> {
-        let (context, bytes) = (self.context(), byte_size::<T>(len)?);
+        let (bytes, page) = (byte_size::<T>(len)?, self.context().granularity(Location::Device)?);
+        let is_small = bytes < MAX_PACKED_PAGES * page && !bytes.is_multiple_of(page);
+        let allocation = if is_small {
+            self.pack(tag, bytes, page)?
+        } else {
+            self.range_of_its_own(tag, bytes)?
+        };
+        Ok(Buffer::new(allocation, len))
+    }
+
+    fn range_of_its_own(&self, tag: &str, bytes: usize) -> Result<Arc<Allocation>> {
+        let member = self.new_member(tag, bytes)?;
+        self.roster()?.add(&member);
+        Ok(member.allocation)
+    }
+
+    fn new_member(&self, tag: &str, bytes: usize) -> Result<Member> {
+        let context = self.context();
         context.expect_fits(bytes)?;
-        let range = context
-            .reserve_range(bytes.max(1).next_multiple_of(context.granularity(Location::Device)?))?;
+        let page = context.granularity(Location::Device)?;
+        let range = context.stock().retrying((MemoryKind::Device, 0), || {
+            context.space().reserve(bytes.max(1).next_multiple_of(page), page)
+        })?;
         let sleeper = Arc::new(Sleeper::new(tag.into(), bytes, range));
         sleeper.pieces.iter().try_for_each(|piece| sleeper.map(context, piece))?;
         let allocation = Allocation::mapped(context, sleeper.range.address, bytes, sleeper.clone());
+        Ok(Member { sleeper, allocation })
+    }
 
+    /// Puts a small buffer at the end of its tag's newest range, or starts a larger range.
+    fn pack(&self, tag: &str, bytes: usize, page: usize) -> Result<Arc<Allocation>> {
         let mut roster = self.roster()?;
-        if roster.members.len() == roster.members.capacity() {
-            roster.members.retain(|(allocation, _)| allocation.strong_count() > 0);
-            let live = roster.members.len();
-            roster.members.reserve(live);
-        }
-        roster.members.push((Arc::downgrade(&allocation), Arc::downgrade(&sleeper)));
-        if let Err(index) = roster.tags.binary_search(&sleeper.tag) {
-            roster.tags.insert(index, sleeper.tag.clone());
-        }
-        Ok(Buffer::new(allocation, len))
+        let newest = roster.packing.get(tag).and_then(Entry::member);
+        let end = |member: &Member| member.sleeper.used.load(Relaxed).next_multiple_of(ALIGNMENT);
+        let member = match newest {
+            Some(it) if it.is(State::Awake) && end(&it) + bytes <= it.sleeper.range.bytes => it,
+            newest => {
+                let doubled = newest.map_or(0, |it| 2 * it.sleeper.range.bytes);
+                let least = bytes.next_multiple_of(page);
+                let member = (self.new_member(tag, doubled.min(MAX_SLAB_PAGES * page).max(least)))
+                    .or_else(|error| {
+                        if doubled > least { self.new_member(tag, least) } else { Err(error) }
+                    })?;
+                member.sleeper.used.store(0, Relaxed);
+                let entry = roster.add(&member);
+                roster.packing.insert(member.sleeper.tag.clone(), entry);
+                member
+            }
+        };
+        let start = end(&member);
+        member.sleeper.used.store(start + bytes, Relaxed);
+        Ok(member
+            .allocation
+            .lend(Span { start, end: start + bytes }, Some(member.sleeper.packed.clone())))
+    }
+
+    /// Memory for a graph pool, which is no part. It rounds `bytes` up to what that takes anyway.
+    pub(crate) fn slab(&self, tag: &str, bytes: &mut usize) -> Result<Arc<Allocation>> {
+        *bytes = bytes.next_multiple_of(self.context().granularity(Location::Device)?);
+        self.range_of_its_own(tag, *bytes)
+    }
+
+    /// Makes `tag` one that the pool knows.
+    pub(crate) fn intern(&self, tag: &str) -> Result<Arc<str>> {
+        Ok(self.roster()?.intern(tag))
     }
 
     /// [`alloc`](Self::alloc), with a copy of `source`, which is finished with on return.
@@ -192,7 +275,8 @@ impl SleepingPool {
     pub fn stats(&self) -> Result<PoolStats> {
         let mut stats = PoolStats::default();
         for member in self.roster()?.live() {
-            *if member.is(State::Awake) { &mut stats.awake } else { &mut stats.asleep } += 1;
+            *if member.is(State::Awake) { &mut stats.awake } else { &mut stats.asleep } +=
+                (Arc::strong_count(&member.sleeper.packed) - 1).max(1);
             stats.device_bytes += member.sleeper.mapped_bytes();
             stats.host_bytes += member.sleeper.host_bytes();
         }
@@ -208,6 +292,32 @@ impl SleepingPool {
         let roster = self.roster()?;
         roster.expect_known(save)?;
         let members = roster.live();
+        self.put_to_sleep(roster, members, save)
+    }
+
+    /// Waits for the work on the buffers with these tags, forgets their contents, and gives their
+    /// memory back, also any that they are saved in. They are asleep from then on, and the rest stay
+    /// as they are.
+    pub fn discard(&self, tags: &[&str]) -> Result<()> {
+        let roster = self.roster()?;
+        roster.expect_known(tags)?;
+        let mut members = roster.live();
+        members.retain(|member| member.has_tag_in(tags));
+        for member in &members {
+            if member.is(State::Saved) {
+                *member.sleeper.state() = State::Discarded;
+            }
+            member.sleeper.drop_copies();
+        }
+        self.put_to_sleep(roster, members, &[])
+    }
+
+    fn put_to_sleep(
+        &self,
+        roster: MutexGuard<'_, Roster>,
+        members: Vec<Member>,
+        save: &[&str],
+    ) -> Result<()> {
         let awake: Vec<_> = members.iter().filter(|member| member.is(State::Awake)).collect();
         let saved = awake.iter().try_for_each(|member| member.bar()).and_then(|()| {
             self.save(

@@ -1,5 +1,6 @@
-//! One allocation of a sleeping pool, and the steps of its sleep.
+//! One range of a sleeping pool, with one large buffer or many small ones, and the steps of its sleep.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::alloc::space::{Mapped, Range};
@@ -14,8 +15,10 @@ const PIECE_BYTES: usize = 256 << 20;
 
 pub(super) struct Sleeper {
     pub tag: Arc<str>,
-    /// What the buffer uses of the range.
-    pub bytes: usize,
+    /// How much of the range its buffers use, from the start. Small ones are added at the end.
+    pub used: AtomicUsize,
+    /// Each of its small buffers holds a clone.
+    pub packed: Arc<()>,
     pub range: Arc<Range>,
     pub pieces: Vec<Piece>,
     state: Mutex<State>,
@@ -43,7 +46,8 @@ impl Sleeper {
         let piece = |offset| Piece { offset, mapped: Mutex::default(), copy: Mutex::default() };
         Self {
             tag,
-            bytes,
+            used: AtomicUsize::new(bytes),
+            packed: Arc::default(),
             pieces: (0..bytes).step_by(PIECE_BYTES).map(piece).collect(),
             range,
             state: Mutex::new(State::Awake),
@@ -91,8 +95,13 @@ impl Sleeper {
         self.range.flush()
     }
 
+    fn used_of(&self, piece: &Piece) -> usize {
+        PIECE_BYTES.min(self.used.load(Relaxed).saturating_sub(piece.offset))
+    }
+
+    /// Whether it has host memory for all that is used of the piece.
     pub fn has_copy(&self, piece: &Piece) -> bool {
-        lock(&piece.copy).is_some()
+        lock(&piece.copy).as_ref().map_or(0, |copy| copy.bytes) == self.used_of(piece)
     }
 
     /// Queues the copy of a mapped piece to the host, first pinning memory for it if need be.
@@ -101,8 +110,7 @@ impl Sleeper {
     /// Nothing else uses the piece, and the stream is drained before it changes.
     pub unsafe fn save(&self, stream: &Stream, piece: &Piece) -> Result<()> {
         if !self.has_copy(piece) {
-            let (stock, bytes) =
-                (stream.context().stock(), PIECE_BYTES.min(self.bytes - piece.offset));
+            let (stock, bytes) = (stream.context().stock(), self.used_of(piece));
             let pin = || Pinned::new(&stock.supply, bytes);
             let copy = stock.retrying((MemoryKind::Pinned, bytes), pin)?;
             *lock(&piece.copy) = Some(stock.supply.defer((MemoryKind::Pinned, bytes), copy));

@@ -63,7 +63,7 @@ impl Graphs for Context {
         }
     }
 
-    unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>> {
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
         let (_current, stream) = (self.enter()?, CUstream(stream.0));
         let (mut status, mut id, mut graph) = Default::default();
         let (mut nodes, mut count) = (null(), 0);
@@ -96,7 +96,18 @@ impl Graphs for Context {
                     )
                 )?;
             }
-            Ok((count == 1 && !nodes.is_null()).then(|| NodeHandle((*nodes).0)))
+            Ok((0..count).map(|index| NodeHandle((*nodes.add(index)).0)).collect())
+        }
+    }
+
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        let mut nodes: Vec<_> = nodes.iter().map(|node| CUgraphNode(node.0)).collect();
+        let list = if nodes.is_empty() { null_mut() } else { nodes.as_mut_ptr() };
+        let (_current, stream, how) =
+            (self.enter()?, CUstream(stream.0), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+        // SAFETY: the handles are live, and the driver only reads the list.
+        unsafe {
+            call!(self.api, cuStreamUpdateCaptureDependencies(stream, list, nodes.len(), how))
         }
     }
 

@@ -1,6 +1,8 @@
 //! Graphs: operations that a queue recorded instead of running them.
 
+use std::collections::BinaryHeap;
 use std::ffi::c_void;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 
 use super::operation::Operation;
@@ -14,8 +16,36 @@ use crate::{Error, ErrorKind, Result};
 
 /// Each operation, with the earlier ones that it depends on. A node's handle is its index.
 type Graph = Vec<(Operation, Vec<usize>)>;
-/// Shared with the replays in flight, so that a change leaves them alone.
-type Executable = Arc<Vec<Operation>>;
+
+struct Executable {
+    /// In the order that they run. Shared with the replays in flight, so that a change leaves them alone.
+    steps: Arc<Vec<Operation>>,
+    /// The place of each node among them.
+    places: Vec<usize>,
+}
+
+/// An order of the nodes that their edges allow: the captured one, or with a seed a shuffled one.
+fn order(graph: &Graph, seed: Option<u64>) -> Vec<usize> {
+    let Some(seed) = seed else { return (0..graph.len()).collect() };
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let drawn = |index: usize| (hasher.hash_one((seed, index)), index);
+    let mut waiting: Vec<_> = graph.iter().map(|node| node.1.len()).collect();
+    let mut followers = vec![Vec::new(); graph.len()];
+    for (index, node) in graph.iter().enumerate() {
+        node.1.iter().for_each(|&earlier| followers[earlier].push(index));
+    }
+    let mut ready: BinaryHeap<_> =
+        (0..graph.len()).filter(|&it| waiting[it] == 0).map(drawn).collect();
+    let next = || {
+        let (_, index) = ready.pop()?;
+        for &follower in &followers[index] {
+            waiting[follower] -= 1;
+            ready.extend((waiting[follower] == 0).then(|| drawn(follower)));
+        }
+        Some(index)
+    };
+    std::iter::from_fn(next).collect()
+}
 
 /// One stream's place in a capture.
 #[derive(Clone, Default)]
@@ -51,10 +81,18 @@ impl Graphs for HostContext {
         Ok(())
     }
 
-    unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>> {
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
         // SAFETY: the stream is live.
         let queue = unsafe { Self::queue(stream) };
-        Ok(queue.with_capture(|branch| branch.as_ref()?.latest.last().map(node)))
+        Ok(queue.with_capture(|branch| branch.iter().flat_map(|it| &it.latest).map(node).collect()))
+    }
+
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        let latest = nodes.iter().map(|node| node.0.addr()).collect();
+        // SAFETY: the stream is live.
+        unsafe { Self::queue(stream) }
+            .with_capture(|branch| branch.as_mut().map(|it| it.latest = latest));
+        Ok(())
     }
 
     unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle> {
@@ -95,8 +133,11 @@ impl Graphs for HostContext {
     unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle> {
         // SAFETY: a live handle is the box that `end_capture` made.
         let graph = unsafe { &*graph.0.cast::<Graph>() };
-        let steps: Executable = Arc::new(graph.iter().map(|node| node.0.clone()).collect());
-        Ok(ExecutableHandle(Box::into_raw(Box::new(steps)).cast()))
+        let order = order(graph, crate::env::parse("POLYGPU_HOST_SHUFFLE")?);
+        let mut places = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(place, &index)| places[index] = place);
+        let steps = Arc::new(order.iter().map(|&index| graph[index].0.clone()).collect());
+        Ok(ExecutableHandle(Box::into_raw(Box::new(Executable { steps, places })).cast()))
     }
 
     unsafe fn destroy_executable(&self, executable: ExecutableHandle) -> Result<()> {
@@ -108,7 +149,7 @@ impl Graphs for HostContext {
     unsafe fn replay(&self, stream: StreamHandle, executable: ExecutableHandle) -> Result<()> {
         // SAFETY: both handles are live, and the caller keeps what the nodes use alive.
         unsafe {
-            let steps = Arc::clone(&*executable.0.cast::<Executable>());
+            let steps = Arc::clone(&(*executable.0.cast::<Executable>()).steps);
             Self::queue(stream).submit(Operation::Sequence(steps));
         }
         Ok(())
@@ -125,8 +166,9 @@ impl Graphs for HostContext {
     ) -> Result<()> {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe {
-            let steps = Arc::make_mut(&mut *executable.0.cast::<Executable>());
-            steps[node.0.addr()] = kernels::operation(function, shape, arguments)?;
+            let Executable { steps, places } = &mut *executable.0.cast::<Executable>();
+            Arc::make_mut(steps)[places[node.0.addr()]] =
+                kernels::operation(function, shape, arguments)?;
         }
         Ok(())
     }

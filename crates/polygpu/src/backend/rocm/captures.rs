@@ -121,7 +121,7 @@ impl Context {
             return work();
         }
         // SAFETY: the stream is live.
-        let frontier = || unsafe { self.frontier(stream) }.map(Option::unwrap_or_default);
+        let frontier = || unsafe { self.capture_frontier(stream) }.map(Option::unwrap_or_default);
         // What the tail does not follow is another library's, or from before the first fork.
         let found = frontier()?;
         let is_aside = |node: &&NodeHandle| {

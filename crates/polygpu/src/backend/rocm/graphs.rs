@@ -29,7 +29,10 @@ impl Context {
     ///
     /// # Safety
     /// The stream is live.
-    pub(super) unsafe fn frontier(&self, stream: StreamHandle) -> Result<Option<Vec<NodeHandle>>> {
+    pub(super) unsafe fn capture_frontier(
+        &self,
+        stream: StreamHandle,
+    ) -> Result<Option<Vec<NodeHandle>>> {
         let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
         let (mut status, mut id, mut graph) = Default::default();
         let (mut nodes, mut count) = (null(), 0);
@@ -62,7 +65,8 @@ impl Context {
         how: c_uint,
     ) -> Result<()> {
         let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
-        let (stream, list, count) = (hipStream_t(stream.0), nodes.as_mut_ptr(), nodes.len());
+        let list = if nodes.is_empty() { std::ptr::null_mut() } else { nodes.as_mut_ptr() };
+        let (stream, count) = (hipStream_t(stream.0), nodes.len());
         // SAFETY: the handles are live, and the runtime only reads the list.
         unsafe {
             within!(self, call!(hipStreamUpdateCaptureDependencies(stream, list, count, how)))
@@ -112,10 +116,18 @@ impl Graphs for Context {
         Ok(())
     }
 
-    unsafe fn latest_node(&self, stream: StreamHandle) -> Result<Option<NodeHandle>> {
+    fn replays_branches(&self) -> bool {
+        !self.api.quirks.branching_replay_crashes
+    }
+
+    unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
         // SAFETY: the stream is live.
-        let nodes = unsafe { self.frontier(stream) }?;
-        Ok(nodes.filter(|nodes| nodes.len() == 1).map(|nodes| nodes[0]))
+        unsafe { self.capture_frontier(stream) }.map(Option::unwrap_or_default)
+    }
+
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        // SAFETY: the stream is live, and the nodes are of its capture.
+        unsafe { self.depend_on(stream, nodes, hipStreamSetCaptureDependencies) }
     }
 
     unsafe fn record_in_capture(
@@ -127,7 +139,7 @@ impl Graphs for Context {
         unsafe {
             self.record_event(event, stream)?;
             captures::note_recorded(event, stream);
-            self.frontier(stream).map(Option::unwrap_or_default)
+            self.capture_frontier(stream).map(Option::unwrap_or_default)
         }
     }
 
@@ -142,7 +154,7 @@ impl Graphs for Context {
         // a wait. In 6.x and 7.x.
         // SAFETY: the handles are live.
         unsafe {
-            if self.frontier(stream)?.is_none() {
+            if self.capture_frontier(stream)?.is_none() {
                 return self
                     .wait_event(stream, event)
                     .map(|()| captures::note_joined(stream, event));

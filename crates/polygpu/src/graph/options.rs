@@ -1,0 +1,129 @@
+//! How a capture orders its work, and where its temporaries live.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::temporaries::Arena;
+use crate::memory::{Allocation, Borrowed};
+use crate::{Capabilities, Context, Result, SleepingPool};
+
+/// The options of [`Context::capture_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CaptureOptions {
+    pub(super) infers_edges: bool,
+    pub(super) pool: Option<GraphPool>,
+}
+
+impl CaptureOptions {
+    /// What [`Context::capture`] does: each stream is a chain, and the graph has its own temporaries.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets work overlap that shares no written buffer, although it is recorded on one stream.
+    ///
+    /// A node then follows only the nodes that it conflicts with. These stay in order regardless:
+    ///
+    /// - the kernels of a module that has writable global variables, with each other;
+    /// - other libraries' [work](crate::interop::enqueue), which may share a workspace, with each other;
+    /// - with everything: work on a module's [global](crate::Module::global), a launch that is given a
+    ///   device address but [declares](crate::Indirect) nothing, a cooperative or dependent launch, and
+    ///   memory that is declared without order.
+    ///
+    /// For the rest, you promise that each launch declares all the memory that it shares with other
+    /// work, or that a [`barrier`](super::Capture::barrier) stands between them. It is a permission: HIP
+    /// before 7.2 cannot replay branches safely, and keeps the chain.
+    ///
+    /// ```
+    /// use polygpu::graph::CaptureOptions;
+    ///
+    /// let context = polygpu::Context::gpu_or_host()?;
+    /// let stream = context.stream()?;
+    /// let (x, mut q, mut k) = (stream.zeros::<f32>(64)?, stream.alloc(64)?, stream.alloc(64)?);
+    /// let (graph, ()) = context.capture_with(&CaptureOptions::new().infer_edges(true), |capture| {
+    ///     capture.copy(&x, &mut q)?;
+    ///     capture.copy(&x, &mut k) // does not wait for the first copy
+    /// })?;
+    /// println!("{}", graph.to_dot()?);
+    /// # Ok::<(), polygpu::Error>(())
+    /// ```
+    pub fn infer_edges(mut self, on: bool) -> Self {
+        self.infers_edges = on;
+        self
+    }
+
+    /// Takes the capture's allocations from `pool`.
+    pub fn pool(mut self, pool: &GraphPool) -> Self {
+        self.pool = Some(pool.clone());
+        self
+    }
+}
+
+/// Memory that the temporaries of several graphs share, such as one graph for each batch size.
+/// Clones share it. Capture the largest graph first, and the others need no more.
+///
+/// The replays of all its graphs run one after another, on whichever streams they are queued.
+///
+/// A buffer that leaves its capture is a result. It keeps its memory from later captures, but graphs
+/// that were captured earlier may use that memory too. **So a result is valid only until another
+/// graph of the pool is replayed.** Work on it that is queued before that replay still sees it.
+///
+/// ```
+/// use polygpu::graph::CaptureOptions;
+///
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let pool = context.graph_pool()?;
+/// let mut graphs = Vec::new();
+/// for batch in [1024, 512, 256] {
+///     let step = |capture: &polygpu::graph::Capture| capture.zeros::<f32>(batch).map(drop);
+///     graphs.push(context.capture_with(&CaptureOptions::new().pool(&pool), step)?.0);
+/// }
+/// assert_eq!(pool.held_bytes(), 4096);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct GraphPool {
+    pub(super) arena: Arena,
+    /// No memory, but written by every replay, which orders them.
+    pub(super) turn: Arc<Allocation>,
+    /// Where its memory comes from, and under which tag, unless from the context's cache.
+    pub(super) sleeping: Option<(SleepingPool, Arc<str>)>,
+}
+
+impl Context {
+    /// An empty pool for graphs' temporaries.
+    pub fn graph_pool(&self) -> Result<GraphPool> {
+        self.native().check()?;
+        self.device().require(Capabilities::GRAPHS)?;
+        let turn = Allocation::borrowed(self, Borrowed::on_device(0), Box::new(()));
+        Ok(GraphPool { arena: Arena::default(), turn, sleeping: None })
+    }
+}
+
+impl SleepingPool {
+    /// A pool for graphs' temporaries whose memory sleeps and wakes under `tag`.
+    /// Its graphs are refused while that is asleep.
+    pub fn graph_pool(&self, tag: &str) -> Result<GraphPool> {
+        let sleeping = Some((self.clone(), self.intern(tag)?));
+        Ok(GraphPool { sleeping, ..self.context().graph_pool()? })
+    }
+}
+
+impl GraphPool {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.turn.context
+    }
+
+    /// The device memory that it has taken. That goes back when the pool and its graphs are gone.
+    pub fn held_bytes(&self) -> usize {
+        if crate::process::is_live() { self.arena.sizes().held } else { 0 }
+    }
+}
+
+impl fmt::Debug for GraphPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GraphPool({})", self.context().device())
+    }
+}
