@@ -56,6 +56,7 @@ mod owners;
 mod packing;
 mod parts;
 mod peers;
+mod products;
 mod programs;
 mod rectangles;
 mod released;
@@ -129,6 +130,7 @@ fn main() -> std::process::ExitCode {
         inferred::TESTS,
         loading::TESTS,
         packing::TESTS,
+        products::TESTS,
         stress::TESTS,
     ])
 }

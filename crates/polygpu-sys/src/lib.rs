@@ -1,4 +1,4 @@
-//! The C interfaces of the CUDA driver, HIP, NVRTC and hipRTC, loaded at run time.
+//! The C interfaces of the CUDA driver, HIP, their compilers and their libraries, loaded at run time.
 //!
 //! This crate knows C and nothing else; the safe API is `polygpu`. Names are the vendors' own, and
 //! their documentation applies.
@@ -20,6 +20,8 @@ pub mod search;
 #[cfg(feature = "rocm")]
 pub mod comgr;
 #[cfg(feature = "cuda")]
+pub mod cublas;
+#[cfg(feature = "cuda")]
 pub mod cuda;
 #[cfg(feature = "rocm")]
 pub mod hip;
@@ -27,5 +29,7 @@ pub mod hip;
 pub mod hiprtc;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
+#[cfg(feature = "rocm")]
+pub mod rocblas;
 
 pub use abi::{Abi, Constant, Field, Function, Record, Scalar};

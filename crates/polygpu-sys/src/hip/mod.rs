@@ -24,6 +24,21 @@ pub(crate) const FOLDERS: &[&str] = &[
     "/opt/rocm-*/lib",
 ];
 
+/// Where rocBLAS and RCCL are installed. AMD's wheels keep them apart from the runtime.
+pub(crate) const LIBRARY_FOLDERS: &[&str] = &[
+    "$ROCM_PATH/lib",
+    "$ROCM_PATH/core-*/lib",
+    if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
+    "$CONDA_PREFIX/lib",
+    "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_libraries*/lib",
+    "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
+    "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_libraries*/lib",
+    "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
+    "/opt/rocm/lib",
+    "/opt/rocm/core-*/lib",
+    "/opt/rocm-*/lib",
+];
+
 /// Where the runtime is to be found.
 pub const LIBRARY: Wanted = Wanted {
     variable: Some("POLYGPU_HIP_LIB"),

@@ -56,6 +56,15 @@ pub struct Candidate {
 }
 
 impl Wanted {
+    /// A library with no override variable and no folders of its own. Set those fields afterwards.
+    pub const fn new(
+        stem: &'static str,
+        witness: &'static str,
+        names: &'static [&'static str],
+    ) -> Self {
+        Self { variable: None, stem, witness, names, obsolete: None, folders: &[] }
+    }
+
     /// The file that the override variable names. If there is one, it is the only candidate.
     pub fn forced(&self) -> Option<Candidate> {
         let variable = self.variable?;

@@ -45,5 +45,7 @@ pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;
 pub(crate) use types::*;
 pub use types::{MemoryKind, PointerInfo, Priority};
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+pub(crate) use vendor::search::{Search, require_symbols};
 
 pub(crate) use crate::types::{Compiled, KernelInfo, LinkFormat};

@@ -24,11 +24,17 @@
 //! ```
 
 pub mod dlpack;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod library;
+mod resource;
 mod work;
 
 use std::ffi::c_void;
 
-pub use work::{enqueue, enqueue_on_cpu};
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+pub use library::LibrarySearch;
+pub use resource::Resource;
+pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
 
 use crate::backend::{ContextHandle, FoundContext, Owner, StreamHandle};
 use crate::memory::Access;

@@ -1,12 +1,13 @@
 //! Other libraries' work on polygpu's streams.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Lease, Patience, Purpose};
-use crate::{Argument, Error, ErrorKind, Result, Stream};
+use crate::{Argument, Context, Error, ErrorKind, Result, Stream};
 
 /// Has `work` queue another library's calls on the stream, and orders them like a launch with the
 /// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.
@@ -67,6 +68,47 @@ fn order_around<'a>(
     let _leases = Lease::take_all(accesses.clone().map(Access::tracked), purpose)?;
     let _busy = context.streams().busy();
     order().and_then(|()| call()).and_then(|()| claim())
+}
+
+/// [`enqueue`] at the cost of a launch, for a library call that does nothing but queue kernels and
+/// copies, such as a matrix product. On the host backend it is `Unsupported`.
+///
+/// `work` runs while the stream is locked. So it must not call polygpu, and must not queue a wait
+/// for another stream or process. If it fails with [`OutOfMemory`](ErrorKind::OutOfMemory), it is
+/// called again once memory has been released.
+///
+/// `uses` is taken to be all that it touches, workspaces included. With
+/// [inferred edges](crate::graph::CaptureOptions::infer_edges) it may overlap any other work.
+#[inline]
+pub fn enqueue_kernels(
+    stream: &Stream,
+    uses: &[Argument<'_>],
+    work: impl Fn(*mut c_void) -> Result<()>,
+) -> Result<()> {
+    if stream.context().device().info().is_cpu {
+        return Err(Error::unsupported("no other library can queue work on the CPU's streams")
+            .with_advice("`interop::enqueue_on_cpu` queues a function there"));
+    }
+    let panic = Cell::new(None);
+    let queued = stream.submit(uses.iter().filter_map(Argument::access), |driver, handle| {
+        let mut outcome = Ok(());
+        // A panic waits until the operation is booked and the lock is let go.
+        driver.while_current(&mut || match catch_unwind(AssertUnwindSafe(|| work(handle.0))) {
+            Ok(returned) => outcome = returned,
+            Err(payload) => panic.set(Some(payload)),
+        })?;
+        outcome
+    });
+    panic.take().map_or(queued.map(drop), |payload| resume_unwind(payload))
+}
+
+/// Runs `work` with the context current, for another library's calls that queue nothing, such as
+/// making a handle. They spoil no capture that is under way.
+pub fn with_current<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
+    let (mut work, mut outcome) = (Some(work), None);
+    let mut run = || outcome = work.take().map(|work| work());
+    context.native().call(|driver| driver.while_current(&mut run))?;
+    Ok(outcome.expect("it has run"))
 }
 
 /// Queues `work` itself on a stream of the host backend, ordered like a launch with the

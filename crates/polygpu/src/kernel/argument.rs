@@ -98,7 +98,7 @@ impl<'a> Argument<'a> {
     }
 
     #[inline]
-    pub(super) fn memory(region: Region<'a>) -> Self {
+    pub(crate) fn memory(region: Region<'a>) -> Self {
         Self { access: Some(region.access), ..Self::value(region.address) }
     }
 

@@ -1,0 +1,147 @@
+//! Matrix products on [polygpu](polygpu)'s buffers and streams: cuBLAS on NVIDIA, rocBLAS on AMD, and
+//! the `matrixmultiply` crate on the host backend. The vendors' libraries are loaded at run time.
+//!
+//! ```
+//! use polygpu::Context;
+//! use polygpu_blas::{Blas, Gemm};
+//!
+//! let context = Context::gpu_or_host()?;
+//! let (stream, blas) = (context.stream()?, Blas::new(&context)?);
+//! let a = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?; // 2 × 3
+//! let b = stream.upload(&[1.0f32, 0.0, 1.0])?; // 3 × 1
+//! let mut c = stream.alloc::<f32>(2)?;
+//! blas.gemm(&stream, &Gemm::row_major(2, 1, 3), &a, &b, &mut c)?;
+//! assert_eq!(stream.download(&c)?, [4.0, 10.0]);
+//! # Ok::<(), polygpu::Error>(())
+//! ```
+//!
+//! - **It is safe.** A product's shape is checked against its buffers, and it is ordered like a launch.
+//! - **Sums are kept in `f32`**, or in `f64` for that type. TF32 is used only [on request](Gemm::allow_tf32).
+//! - **It works in captures**, and from any number of threads.
+//!
+//! The crate uses polygpu's public API alone, so it also shows how to bind another library.
+
+#[cfg(feature = "cuda")]
+mod cublas;
+mod element;
+mod gemm;
+#[cfg(feature = "host")]
+mod host;
+mod problem;
+#[cfg(feature = "rocm")]
+mod rocblas;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+mod vendor;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use element::{Element, Output};
+pub use gemm::Gemm;
+use polygpu::{Argument, AsView, AsViewMut, Context, Error, ErrorKind, Result, Stream};
+use problem::{Operand, Problem};
+
+/// What computes the products of one context.
+trait Engine: Send + Sync {
+    fn library(&self) -> Option<&Path>;
+
+    /// Queues a product that has a result.
+    ///
+    /// # Safety
+    /// The problem's matrices lie within the memory that `uses` declares: A and B to read, and C to write.
+    unsafe fn gemm(
+        &self,
+        stream: &Stream,
+        problem: &Problem,
+        uses: [Argument<'_>; 3],
+    ) -> Result<()>;
+}
+
+/// Matrix products in one context, on any of its streams. Clones share it.
+///
+/// Make one at the start and keep it: that loads a large library, and may wait for the device.
+/// It may be dropped while its products are queued or in graphs.
+#[derive(Clone)]
+pub struct Blas {
+    engine: Arc<dyn Engine>,
+    context: Context,
+}
+
+impl Blas {
+    /// Loads the library for the context's device. If that is missing, or has no kernels for the
+    /// device, the error is [`Unavailable`](ErrorKind::Unavailable) and says what to install.
+    pub fn new(context: &Context) -> Result<Self> {
+        Ok(Self { engine: engine(context)?, context: context.clone() })
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The file of the vendor's library. The host backend has none.
+    pub fn library(&self) -> Option<&Path> {
+        self.engine.library()
+    }
+
+    /// Queues `c = alpha × a × b + beta × c`, after the work that the three buffers depend on.
+    ///
+    /// Each matrix starts at the first element of its buffer or view, which may be longer than the
+    /// matrix. If one is too short, the error is [`InvalidArgument`](ErrorKind::InvalidArgument) and
+    /// nothing is queued. The result has the type of the inputs, or is `f32` for the 16-bit types.
+    ///
+    /// The first product of each kind loads its kernel, which on a GPU may wait for the device.
+    #[inline]
+    pub fn gemm<T: Element, C: Output<T>>(
+        &self,
+        stream: &Stream,
+        gemm: &Gemm,
+        a: &impl AsView<Element = T>,
+        b: &impl AsView<Element = T>,
+        c: &mut impl AsViewMut<Element = C>,
+    ) -> Result<()> {
+        let (a, b, c) = (a.as_view(), b.as_view(), c.as_view_mut());
+        let c = c.as_view();
+        let contexts = [stream.context(), a.context(), b.context(), c.context()];
+        if let Some(index) = contexts.iter().position(|&context| *context != self.context) {
+            return Err(self.foreign(["the stream", "A", "B", "C"][index], contexts[index]));
+        }
+        let operands = [Operand::of(a), Operand::of(b), Operand::of(c)];
+        let Some(problem) = Problem::new(gemm, operands)? else { return Ok(()) };
+        let uses = [Argument::reads(a), Argument::reads(b), Argument::writes(c)];
+        // SAFETY: the problem has been checked against these three views.
+        unsafe { self.engine.gemm(stream, &problem, uses) }
+    }
+
+    #[cold]
+    fn foreign(&self, what: &str, owner: &Context) -> Error {
+        let (theirs, ours) = (owner.device(), self.context.device());
+        Error::new(
+            ErrorKind::WrongContext,
+            format!("{what} belongs to a context on {theirs}, not to this `Blas`'s on {ours}"),
+        )
+    }
+}
+
+fn engine(context: &Context) -> Result<Arc<dyn Engine>> {
+    match context.device().backend() {
+        #[cfg(feature = "cuda")]
+        polygpu::Backend::Cuda => Ok(Arc::new(cublas::Cublas::open(context)?)),
+        #[cfg(feature = "rocm")]
+        polygpu::Backend::Rocm => Ok(Arc::new(rocblas::Rocblas::open(context)?)),
+        #[cfg(feature = "host")]
+        polygpu::Backend::Host => Ok(Arc::new(host::Host)),
+        other => {
+            let message = format!("polygpu-blas was built without the {other} backend");
+            Err(Error::new(ErrorKind::Unsupported, message)
+                .with_advice(format!("enable its `{other}` feature")))
+        }
+    }
+}
+
+impl fmt::Debug for Blas {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Blas({})", self.context.device())
+    }
+}

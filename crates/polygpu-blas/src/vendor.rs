@@ -1,0 +1,150 @@
+//! What cuBLAS and rocBLAS have in common: handles and workspaces.
+//!
+//! # Invariants
+//!
+//! 1. A handle serves one thread at a time. A product takes one from the pool, or makes one if all
+//!    are out, so no thread waits for another whose stream is stuck.
+//! 2. Each product declares its handle, which so outlives queued work and graphs.
+//! 3. Each product has a workspace of its own from polygpu's allocator, for as long as it runs. So
+//!    products on two streams, or on two branches of a graph, never share scratch memory.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use polygpu::interop::{self, Resource};
+use polygpu::{Argument, Context, Result, Stream};
+
+use crate::Engine;
+use crate::element::Type;
+use crate::problem::Problem;
+
+/// Calls a required function of a library's table, and turns a failure into an error that names it.
+macro_rules! call {
+    ($library:expr, $name:ident($($argument:expr),* $(,)?)) => {{
+        let function = $library.functions.$name.expect("the search has required it");
+        check(stringify!($name), function($($argument),*))
+    }};
+}
+pub(crate) use call;
+
+/// A loaded BLAS. Each method is called with the handle's context current.
+pub(crate) trait Library: Sync + 'static {
+    type Handle: Copy + Send + 'static;
+
+    fn path(&self) -> &Path;
+
+    fn workspace_bytes(&self, problem: &Problem) -> usize;
+
+    fn create(&self) -> Result<Self::Handle>;
+
+    /// # Safety
+    /// The handle is live, and is not used again.
+    unsafe fn destroy(&self, handle: Self::Handle);
+
+    /// # Safety
+    /// The handle and the stream are live, and no other thread uses the handle. The problem's memory
+    /// and the workspace are this product's until it has finished.
+    unsafe fn gemm(&self, handle: Self::Handle, on: Placement<'_>, problem: &Problem)
+    -> Result<()>;
+}
+
+/// Where a product runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement<'a> {
+    pub stream: *mut c_void,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: usize,
+    /// The address of the stream that the handle is set to, where a library leaves it set.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only cuBLAS does"))]
+    pub bound: &'a Cell<Option<usize>>,
+}
+
+struct Handle<L: Library> {
+    raw: L::Handle,
+    bound: Cell<Option<usize>>,
+    resource: Resource,
+}
+
+pub(crate) struct Pool<L: Library> {
+    library: &'static L,
+    idle: Mutex<Vec<Handle<L>>>,
+}
+
+impl<L: Library> Pool<L> {
+    /// It starts with one handle, so that a library that cannot work says so at once.
+    pub fn new(library: &'static L, context: &Context) -> Result<Self> {
+        Ok(Self { library, idle: Mutex::new(vec![Self::create(library, context)?]) })
+    }
+
+    fn create(library: &'static L, context: &Context) -> Result<Handle<L>> {
+        let create = || interop::with_current(context, || library.create())?;
+        // The library cannot use the memory that polygpu has cached.
+        let raw = create().or_else(|error| match error.kind() {
+            polygpu::ErrorKind::OutOfMemory => context.try_trim().and_then(|_| create()),
+            _ => Err(error),
+        })?;
+        // SAFETY: every use of the handle declares the resource, so this comes after the last.
+        let resource = Resource::new(context, move || unsafe { library.destroy(raw) })?;
+        Ok(Handle { raw, bound: Cell::new(None), resource })
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Handle<L>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<L: Library> Engine for Pool<L> {
+    fn library(&self) -> Option<&Path> {
+        Some(self.library.path())
+    }
+
+    unsafe fn gemm(
+        &self,
+        stream: &Stream,
+        problem: &Problem,
+        [a, b, c]: [Argument<'_>; 3],
+    ) -> Result<()> {
+        // This comes first: in a forked child it fails before any lock is taken.
+        let workspace = stream.alloc::<u8>(self.library.workspace_bytes(problem))?;
+        let idle = self.idle().pop();
+        let handle = idle.map_or_else(|| Self::create(self.library, stream.context()), Ok)?;
+        let uses = [a, b, c, Argument::writes(&workspace), handle.resource.shared()];
+        let queued = interop::enqueue_kernels(stream, &uses, |stream| {
+            let on = Placement {
+                stream,
+                workspace: workspace.device_ptr().address() as _,
+                workspace_bytes: workspace.len(),
+                bound: &handle.bound,
+            };
+            // SAFETY: the handle is out of the pool, and all the memory is declared.
+            unsafe { self.library.gemm(handle.raw, on, problem) }
+        });
+        self.idle().push(handle);
+        queued
+    }
+}
+
+/// Alpha or beta, in the type that the sums have.
+pub(crate) enum Scalar {
+    F32(f32),
+    F64(f64),
+}
+
+impl Scalar {
+    /// Alpha and beta.
+    pub fn both(problem: &Problem) -> [Self; 2] {
+        [problem.alpha, problem.beta].map(|value| match problem.a.element {
+            Type::F64 => Self::F64(value),
+            _ => Self::F32(value as f32),
+        })
+    }
+
+    pub fn pointer(&self) -> *const c_void {
+        match self {
+            Self::F32(value) => std::ptr::from_ref(value).cast(),
+            Self::F64(value) => std::ptr::from_ref(value).cast(),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Objects of other libraries that queued work and graphs use.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crate::memory::{Allocation, Region};
+use crate::order::Native;
+use crate::{Argument, Context, Result};
+
+/// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
+///
+/// Work declares it like a buffer. The object then lives until that work has finished, and for as
+/// long as a graph holds that work, in whichever order they are all dropped.
+///
+/// ```
+/// use polygpu::interop::{self, Resource};
+///
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (sender, destroyed) = std::sync::mpsc::channel();
+/// let handle = Resource::new(&context, move || sender.send(()).unwrap())?;
+/// interop::enqueue(&context.stream()?, &[handle.shared()], |_| { /* use the handle */ })?;
+/// drop(handle);
+/// context.trim()?;
+/// assert!(destroyed.try_recv().is_ok());
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Resource(Arc<Allocation>);
+
+impl Resource {
+    /// `destroy` is called with the context current, at a time when the device has nothing to do,
+    /// since the libraries' destructors wait for all of it. polygpu keeps the context's streams
+    /// locked meanwhile, so `destroy` must not call it, or own any of its objects.
+    ///
+    /// It is not called in a forked child, once the process is exiting, or if this fails.
+    pub fn new(context: &Context, destroy: impl FnOnce() + Send + 'static) -> Result<Self> {
+        context.native().check()?;
+        let destroy = Destroy { native: context.native().clone(), call: Some(Box::new(destroy)) };
+        Ok(Self(Allocation::over(context, 0, 0, destroy)))
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// A use that may overlap others of its kind, as reads do.
+    #[inline]
+    pub fn shared(&self) -> Argument<'_> {
+        Argument::memory(Region::whole(&self.0, 0, false))
+    }
+
+    /// A use that is ordered with all others, on whichever streams, as a write is.
+    #[inline]
+    pub fn exclusive(&self) -> Argument<'_> {
+        Argument::memory(Region::whole(&self.0, 0, true))
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Resource({})", self.context().device())
+    }
+}
+
+struct Destroy {
+    native: Arc<Native>,
+    call: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Drop for Destroy {
+    fn drop(&mut self) {
+        // A panic has been printed, and must not unwind through polygpu's locks.
+        let mut call = || _ = self.call.take().map(|call| catch_unwind(AssertUnwindSafe(call)));
+        // There is no later chance, so a failure to make the context current gets a second try.
+        self.native.release(|driver| {
+            driver.while_current(&mut call).or_else(|_| driver.while_current(&mut call))
+        });
+    }
+}
