@@ -112,9 +112,10 @@ impl Edges {
             }
             Hidden::Anything => inferred.wait_for(lane, lane),
         }
-        let plan = inferred.plan(lane, &claims);
+        let is_lent = self.lent[lane] > 0;
+        let plan = inferred.plan(lane, &claims, is_lent);
         // SAFETY: the stream is capturing, and the nodes are of its capture.
-        unsafe { follow(driver, stream, inferred.nodes_before(&plan), self.lent[lane] > 0) }?;
+        unsafe { follow(driver, stream, inferred.nodes_before(&plan), is_lent) }?;
         // An operation that fails may have left nodes.
         let outcome = enqueue();
         // SAFETY: as above.

@@ -67,12 +67,15 @@ struct Branch {
     floor_id: FloorId,
     /// Whatever follows these follows all of the lane's work, and its floor.
     tips: BTreeSet<usize>,
+    latest: Option<usize>,
 }
 
 /// The next step, before the driver has been given it.
 pub(super) struct Plan {
     lane: usize,
     follows: Vec<usize>,
+    /// The step that the lane's stream is behind already.
+    continued: Option<usize>,
     ancestors: Ancestors,
 }
 
@@ -119,10 +122,12 @@ impl Inferred {
         history.flat_map(move |history| history.conflicts(span, writes)).map(|(&step, _)| step)
     }
 
-    pub fn plan(&self, lane: usize, claims: &[Claim]) -> Plan {
+    /// A step that `continues` its lane also follows the lane's latest one, with no edge of ours.
+    pub fn plan(&self, lane: usize, claims: &[Claim], continues: bool) -> Plan {
         let branch = &self.branches[lane];
+        let continued = branch.latest.filter(|_| continues);
         let conflicts = |it: &Claim| self.conflicts(it.root, it.span, it.usage == Usage::Write);
-        let mut follows: Vec<_> = claims.iter().flat_map(conflicts).collect();
+        let mut follows: Vec<_> = claims.iter().flat_map(conflicts).chain(continued).collect();
         if !follows.iter().any(|&step| self.steps[step].floor == branch.floor_id) {
             follows.extend(&branch.floor);
         }
@@ -135,12 +140,12 @@ impl Inferred {
             ancestors.add(&self.steps[step].ancestors);
             !is_implied
         });
-        Plan { lane, follows, ancestors }
+        Plan { lane, follows, continued, ancestors }
     }
 
     /// The nodes that the step has to follow.
     pub fn nodes_before(&self, plan: &Plan) -> Vec<NodeHandle> {
-        self.nodes_of(plan.follows.iter())
+        self.nodes_of(plan.follows.iter().filter(|&&step| Some(step) != plan.continued))
     }
 
     /// Nodes that all the work of the capture comes before.
@@ -157,6 +162,7 @@ impl Inferred {
         let (step, branch) = (self.steps.len(), &mut self.branches[plan.lane]);
         plan.follows.iter().for_each(|earlier| _ = branch.tips.remove(earlier));
         branch.tips.insert(step);
+        branch.latest = Some(step);
         if branch.floor.len() > WIDEST_FLOOR {
             self.floors += 1;
             (branch.floor, branch.floor_id) = ([step].into(), self.floors);
