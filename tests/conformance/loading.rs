@@ -11,6 +11,7 @@ use crate::harness::*;
 tests![
     a_range_of_a_file_loads_from_any_offset,
     a_batch_of_all_sizes_and_kinds_arrives_whole,
+    a_batch_of_neighbours_writes_nothing_between_its_targets,
     a_batch_comes_after_the_work_on_its_targets,
     progress_rises_to_the_total,
     a_short_or_unreadable_file_is_an_error_that_names_it,
@@ -78,6 +79,27 @@ fn a_batch_of_all_sizes_and_kinds_arrives_whole(fx: &Fixture) -> Outcome {
         }
         Ok(stream.upload_all(Uploads::new())?)
     })
+}
+
+fn a_batch_of_neighbours_writes_nothing_between_its_targets(fx: &Fixture) -> Outcome {
+    let (stream, all, mut rng) = (fx.stream()?, bytes(MIB), fastrand::Rng::with_seed(4));
+    let mut expected: Vec<_> =
+        (0..sized(300, 60)).map(|_| vec![7u8; rng.usize(2..40_000)]).collect();
+    let mut buffers = expected.iter().map(|it| stream.upload(it)).collect::<Result<Vec<_>, _>>()?;
+    let mut uploads = Uploads::new();
+    for (buffer, expected) in buffers.iter_mut().zip(&mut expected) {
+        // Most are whole. The others lack their first byte, their last, or all.
+        let len = expected.len();
+        let range = [1..len, 0..len - 1, 0..0].get(rng.usize(..9)).cloned().unwrap_or(0..len);
+        let source = &all[rng.usize(..MIB - len)..][..range.len()];
+        expected[range.clone()].copy_from_slice(source);
+        uploads.slice(source, buffer.slice_mut(range)?)?;
+    }
+    stream.upload_all(uploads)?;
+    for (buffer, expected) in buffers.iter().zip(&expected) {
+        assert_same(&stream.download(buffer)?, expected);
+    }
+    Ok(())
 }
 
 fn a_batch_comes_after_the_work_on_its_targets(fx: &Fixture) -> Outcome {

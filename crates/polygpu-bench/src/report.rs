@@ -10,7 +10,7 @@ pub fn print_heading(device: &Device) {
         "{device}, driver {}; medians, and polygpu's time over each other's",
         device.driver_version()
     );
-    let names: String = Role::ALL.iter().map(|(_, name)| format!("{name:>12}")).collect();
+    let names: String = Role::ALL.iter().map(|(_, name)| format!("{name:>13}")).collect();
     let ratios: String =
         Role::ALL[1..].iter().map(|(_, name)| format!("{:>9}", format!("/{name}"))).collect();
     println!("{:<26}{:<6}{names}{ratios}", "case", "unit");
@@ -23,7 +23,7 @@ pub fn print_row(row: &Row) {
     let decimals = if row.bytes.is_some() { 3 } else { 0 };
     let figures: String = Role::ALL
         .iter()
-        .map(|&(role, _)| format!("{:>12}", cell(row.figure(role), decimals)))
+        .map(|&(role, _)| format!("{:>13}", cell(row.figure(role), decimals)))
         .collect();
     let ratios: String = Role::ALL[1..]
         .iter()
@@ -33,7 +33,7 @@ pub fn print_row(row: &Row) {
     if row.bytes.is_some_and(|bytes| bytes >= 1 << 30) {
         let milliseconds = |role| cell(row.cpu_ns(role).map(|ns| ns / 1e6), 1);
         let cpu: String =
-            Role::ALL.iter().map(|&(role, _)| format!("{:>12}", milliseconds(role))).collect();
+            Role::ALL.iter().map(|&(role, _)| format!("{:>13}", milliseconds(role))).collect();
         println!("{:<26}{:<6}{cpu}", "  CPU time", "ms");
     }
 }

@@ -140,11 +140,12 @@ pub fn download_new(rig: &Rig, name: &str) -> Result<Vec<Row>> {
 pub fn sizes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let (host, mut rows) = (ordinary_memory(), Vec::new());
     for (direction, way, change) in
-        [(Direction::Upload, "up", 12 << 20), (Direction::Download, "down", 2 << 20)]
+        [(Direction::Upload, "up", 4 << 20), (Direction::Download, "down", 2 << 20)]
     {
         let mut sizes: Vec<usize> =
             (1..=15).map(|power| 1 << (2 * power)).chain([change]).collect();
         sizes.sort_unstable();
+        sizes.dedup();
         for bytes in sizes {
             let unit = bytes.ilog2() as usize / 10;
             let name = format!(

@@ -49,6 +49,11 @@ impl Extent {
         self.address + self.bytes as Address
     }
 
+    /// Whether `next` starts where this ends, in the same home.
+    pub fn adjoins(&self, next: &Self) -> bool {
+        self.home == next.home && self.end() == next.address
+    }
+
     /// Where the host reaches its start, if it is pinned.
     pub fn host_address(&self) -> Address {
         self.address - self.home.start + self.home.host

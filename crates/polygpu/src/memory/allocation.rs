@@ -1,6 +1,7 @@
 //! The untyped memory behind a buffer.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::alloc::{ALIGNMENT, Block, Extent, Loan, Pinned, Pool, Reuse};
@@ -27,16 +28,14 @@ pub(crate) enum Backing {
     /// The drivers disagree on what allocating nothing means, so they are not asked.
     #[default]
     Empty,
-    Cached(Pool, Extent),
+    /// With the bytes that were asked for. The rest of the extent is padding.
+    Cached(Pool, Extent, usize),
     /// The user's own memory, pinned.
     Registered(Box<Pinned>),
     /// Anything else of the driver's. It lacks only its last uses. The mutex makes it `Sync`.
     Retired(Release, Box<Mutex<Retired>>),
     /// Another library's. Giving it back waits for no device, so that is done at once if it can be.
-    Borrowed {
-        owner: Owner,
-        is_read_only: bool,
-    },
+    Borrowed { owner: Owner, is_read_only: bool },
     /// Some bytes of `root`, which is no part itself.
     Part {
         root: Arc<Allocation>,
@@ -128,7 +127,7 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::empty(context, pool.kind()));
         }
-        Ok(Self::lent(context, pool, context.borrow_extent(pool, bytes, reuse)?))
+        Ok(Self::lent(context, pool, bytes, context.borrow_extent(pool, bytes, reuse)?))
     }
 
     /// Zeroed pinned memory from the context's heap.
@@ -144,13 +143,18 @@ impl Allocation {
                 crate::backend::pointer::<u8>(loan.extent.host_address()).write_bytes(0, bytes)
             };
         }
-        Ok(Self::lent(context, Pool::Pinned, loan))
+        Ok(Self::lent(context, Pool::Pinned, bytes, loan))
     }
 
     #[inline(always)]
-    fn lent(context: &Context, pool: Pool, Loan { extent, pending, .. }: Loan) -> Arc<Self> {
+    fn lent(
+        context: &Context,
+        pool: Pool,
+        bytes: usize,
+        Loan { extent, pending, .. }: Loan,
+    ) -> Arc<Self> {
         let addresses = (extent.address, extent.host_address());
-        Self::new(context, pool.kind(), addresses, Backing::Cached(pool, extent), pending)
+        Self::new(context, pool.kind(), addresses, Backing::Cached(pool, extent, bytes), pending)
     }
 
     /// Device or managed memory that is one allocation of the driver's.
@@ -270,6 +274,18 @@ impl Allocation {
         Arc::ptr_eq(root, its_root) && span.end == its_span.start && id(lender) == id(its_lender)
     }
 
+    /// Its padding, if `next` starts where that ends and one copy may span the two.
+    pub fn padding_before(&self, next: &Self) -> Option<Range<Address>> {
+        let (
+            Backing::Cached(Pool::Device, extent, bytes),
+            Backing::Cached(Pool::Device, following, _),
+        ) = (&self.backing, &next.backing)
+        else {
+            return None;
+        };
+        extent.adjoins(following).then(|| self.address + *bytes as Address..next.address)
+    }
+
     /// Where the host reaches the byte that kernels reach at `address`, unless it is device memory.
     #[inline]
     pub fn host_address(&self, address: Address) -> Address {
@@ -287,7 +303,7 @@ impl Drop for Allocation {
         }
         let after = self.tracker.take_pending();
         match backing {
-            Backing::Cached(pool, extent) => self.context.stock().heap(pool).put(extent, after),
+            Backing::Cached(pool, extent, _) => self.context.stock().heap(pool).put(extent, after),
             other => self.retire(other, after),
         }
     }

@@ -64,6 +64,19 @@ impl<'a> Region<'a> {
         }
     }
 
+    /// How many bytes lie between this and `next`, if they are few and only padding, so that one copy
+    /// can write both regions.
+    pub fn padding_before(&self, next: &Self) -> Option<usize> {
+        let (own, other) = (self.access.allocation.root().0, next.access.allocation.root().0);
+        let between = self.address + self.bytes as Address..next.address;
+        let is_padding = match Arc::ptr_eq(own, other) {
+            true => between.start == between.end,
+            false => own.padding_before(other).as_ref() == Some(&between),
+        };
+        let bytes = next.address.checked_sub(between.start)? as usize;
+        (is_padding && self.bytes > 0 && bytes <= 4096).then_some(bytes)
+    }
+
     /// `bytes` from `offset` on, which must lie within the region.
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         debug_assert!(offset + bytes <= self.bytes);

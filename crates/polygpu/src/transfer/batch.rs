@@ -18,7 +18,8 @@ use crate::{AsViewMut, Buffer, Result, Stream, ViewMut};
 /// Slices and ranges of files, each with its target, for [`Stream::upload_all`].
 ///
 /// Small pieces share the threads and the staging memory of one large copy, so a checkpoint of many
-/// tensors loads as fast as a single one.
+/// tensors loads nearly as fast as a single one. Add the targets in the order that they were allocated:
+/// those that are neighbours in memory go to the device as one copy.
 ///
 /// ```
 /// use polygpu::{DataFile, Uploads};
@@ -55,7 +56,8 @@ impl<'a> Uploads<'a> {
     }
 
     fn add(&mut self, host: HostSide<'a>, target: Region<'a>) -> &mut Self {
-        self.pieces.push(Piece { host, device: target.place(), bytes: target.bytes });
+        let gap = self.targets.last().and_then(|last| last.padding_before(&target));
+        self.pieces.push(Piece { host, device: target.place(), bytes: target.bytes, gap });
         self.targets.push(target);
         self
     }

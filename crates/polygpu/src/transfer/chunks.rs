@@ -18,6 +18,9 @@ pub(super) struct Piece<'a> {
     pub host: HostSide<'a>,
     pub device: Place,
     pub bytes: usize,
+    /// It starts this many bytes after the end of the piece before, and those bytes are nobody's.
+    /// One copy can then serve both.
+    pub gap: Option<usize>,
 }
 
 impl Piece<'_> {
@@ -26,7 +29,12 @@ impl Piece<'_> {
             HostSide::Memory(start) => HostSide::Memory(start + offset as Address),
             HostSide::File(file, start) => HostSide::File(file, start + offset as u64),
         };
-        Self { host, device: self.device.offset(offset), bytes }
+        Self {
+            host,
+            device: self.device.offset(offset),
+            bytes,
+            gap: self.gap.filter(|_| offset == 0),
+        }
     }
 }
 
@@ -37,9 +45,10 @@ pub(super) struct Chunks<'a> {
     edges: Vec<usize>,
     taken: AtomicUsize,
     done_bytes: AtomicU64,
+    pub total_bytes: usize,
 }
 
-/// Each piece is a call of the driver's, so a thread takes only so many at a time.
+/// Each piece can be a call of the driver's, so a thread takes only so many at a time.
 const MAX_PIECES: usize = 64;
 
 impl<'a> Chunks<'a> {
@@ -54,16 +63,25 @@ impl<'a> Chunks<'a> {
             let mut offset = 0;
             while offset < piece.bytes {
                 let bytes = (size - (offset + skew) % size).min(piece.bytes - offset);
-                if bytes > room || edges.last().is_some_and(|&it| pieces.len() - it == MAX_PIECES) {
+                let mut part = piece.part(offset, bytes);
+                let is_full = edges.last().is_some_and(|&it| pieces.len() - it == MAX_PIECES);
+                if is_full || part.gap.unwrap_or(0) + bytes > room {
                     edges.push(pieces.len());
-                    room = size;
+                    (room, part.gap) = (size, None);
                 }
-                pieces.push(piece.part(offset, bytes));
-                (offset, room) = (offset + bytes, room - bytes);
+                pieces.push(part);
+                (offset, room) = (offset + bytes, room - part.gap.unwrap_or(0) - bytes);
             }
         }
         edges.push(pieces.len());
-        Self { pieces, edges, taken: AtomicUsize::new(0), done_bytes: AtomicU64::new(0) }
+        let total_bytes = whole.iter().map(|piece| piece.bytes).sum();
+        Self {
+            pieces,
+            edges,
+            total_bytes,
+            taken: AtomicUsize::new(0),
+            done_bytes: AtomicU64::new(0),
+        }
     }
 
     pub fn count(&self) -> usize {

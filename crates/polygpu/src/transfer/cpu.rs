@@ -2,24 +2,27 @@
 
 use crate::backend::{Address, pointer};
 
-/// Copies a chunk into a staging slot, which stays in the cache for the device to read.
+/// One of the two ways to copy.
+pub(super) type Copier = unsafe fn(Address, Address, usize);
+
+/// Copies a chunk, and leaves it in the cache.
 ///
 /// # Safety
 /// Both ranges are live, and do not overlap.
-pub(super) unsafe fn stage(slot: Address, source: Address, bytes: usize) {
+pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
     // SAFETY: as the caller promises.
-    unsafe { pointer::<u8>(slot).copy_from_nonoverlapping(pointer(source), bytes) }
+    unsafe { pointer::<u8>(target).copy_from_nonoverlapping(pointer(source), bytes) }
 }
 
-/// Copies a chunk out of a staging slot.
+/// Copies a chunk to memory that is not in the cache.
 ///
 /// `memcpy` takes a chunk to be small enough to cache, and reads each line of the target before
 /// it overwrites it. Streaming stores skip that, and are over twice as fast on a server.
 ///
 /// # Safety
 /// Both ranges are live, and do not overlap.
-pub(super) unsafe fn drain(target: Address, slot: Address, bytes: usize) {
-    let (target, source) = (pointer::<u8>(target), pointer::<u8>(slot).cast_const());
+pub(super) unsafe fn stream(target: Address, source: Address, bytes: usize) {
+    let (target, source) = (pointer::<u8>(target), pointer::<u8>(source).cast_const());
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx") {
         // SAFETY: the CPU has AVX, and the caller vouches for the ranges.

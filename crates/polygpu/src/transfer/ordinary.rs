@@ -85,7 +85,7 @@ impl Stream {
     /// Copies `source` over `target`, which has the same length.
     ///
     /// `source` is finished with when the call returns. Up to 64 KiB it is only queued. A larger
-    /// one may wait for the stream, and from 12 MiB on is copied by [several threads](crate::TransferOptions).
+    /// one may wait for the stream, and from 4 MiB on is copied by [several threads](crate::TransferOptions).
     pub fn upload_into<T: Pod>(
         &self,
         source: &[T],
@@ -283,8 +283,12 @@ impl Stream {
         region: Region<'_>,
     ) -> Result<bool> {
         self.home().synchronize(Patience::Endless)?;
-        let piece =
-            Piece { host: HostSide::Memory(host), device: region.place(), bytes: region.bytes };
+        let piece = Piece {
+            host: HostSide::Memory(host),
+            device: region.place(),
+            bytes: region.bytes,
+            gap: None,
+        };
         // SAFETY: as the caller promises.
         unsafe { self.context().pipeline().try_run(self.context(), direction, piece) }
     }

@@ -8,10 +8,10 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::TransferOptions;
 use super::chunks::{Chunks, Piece};
 use super::crew::Crew;
 use super::slots::{Slots, fetch};
+use super::{TransferOptions, cpu};
 use crate::backend::{Priority, StreamHandle};
 use crate::order::Native;
 use crate::sync::lock;
@@ -36,7 +36,7 @@ impl Direction {
     /// rate while the source fits the CPU's caches.
     pub const fn parallel_bytes(self) -> usize {
         match self {
-            Self::Upload => 12 << 20,
+            Self::Upload => 4 << 20,
             Self::Download => 2 << 20,
         }
     }
@@ -209,7 +209,9 @@ unsafe fn write_in_place(chunks: &Chunks<'_>, must_stop: &mut dyn FnMut() -> boo
     while !must_stop() {
         let Some(chunk) = chunks.next() else { return Ok(false) };
         // SAFETY: as the caller promises.
-        chunk.iter().try_for_each(|&piece| unsafe { fetch(piece, piece.device.address()) })?;
+        chunk
+            .iter()
+            .try_for_each(|&piece| unsafe { fetch(piece, piece.device.address(), cpu::copy) })?;
         chunks.note_done(chunk);
     }
     Ok(true)

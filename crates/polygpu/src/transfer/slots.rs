@@ -12,6 +12,10 @@ use crate::memory::Allocation;
 use crate::order::PooledEvent;
 use crate::{Context, Result};
 
+/// Up to this size, an upload is staged with streaming stores. Its slots are not in any cache yet, and
+/// only a longer job fills them often enough to gain by putting them there.
+const STREAMED_BYTES: usize = 64 << 20;
+
 /// Two slots of pinned memory, and for each an event behind its copies.
 pub(super) struct Slots {
     memory: Arc<Allocation>,
@@ -22,7 +26,9 @@ pub(super) struct Slots {
 /// Each piece of a chunk, with its place in the slot at `start`.
 fn laid_out<'a>(chunk: &[Piece<'a>], start: Address) -> impl Iterator<Item = (Piece<'a>, Address)> {
     chunk.iter().scan(start, |next, &piece| {
-        Some((piece, std::mem::replace(next, *next + piece.bytes as Address)))
+        let staged = *next + piece.gap.unwrap_or(0) as Address;
+        *next = staged + piece.bytes as Address;
+        Some((piece, staged))
     })
 }
 
@@ -30,11 +36,11 @@ fn laid_out<'a>(chunk: &[Piece<'a>], start: Address) -> impl Iterator<Item = (Pi
 ///
 /// # Safety
 /// Both sides are live and initialised, and `target` is this thread's alone.
-pub(super) unsafe fn fetch(piece: Piece<'_>, target: Address) -> Result<()> {
+pub(super) unsafe fn fetch(piece: Piece<'_>, target: Address, copy: cpu::Copier) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
         match piece.host {
-            HostSide::Memory(source) => cpu::stage(target, source, piece.bytes),
+            HostSide::Memory(source) => copy(target, source, piece.bytes),
             HostSide::File(file, at) => {
                 file.read(at, from_raw_parts_mut(pointer(target), piece.bytes))?
             }
@@ -62,6 +68,7 @@ impl Slots {
         must_stop: &mut dyn FnMut() -> bool,
     ) -> Result<bool> {
         let (native, mut is_stopped) = (self.memory.context.native(), false);
+        let stage = if chunks.total_bytes <= STREAMED_BYTES { cpu::stream } else { cpu::copy };
         let mut in_flight = [None::<&[Piece<'_>]>; 2];
         for index in [0, 1].into_iter().cycle() {
             let slot =
@@ -75,7 +82,7 @@ impl Slots {
                         if let (Direction::Download, HostSide::Memory(target)) =
                             (direction, piece.host)
                         {
-                            cpu::drain(target, staged, piece.bytes);
+                            cpu::stream(target, staged, piece.bytes);
                         }
                     }
                     chunks.note_done(chunk);
@@ -85,19 +92,24 @@ impl Slots {
                 let Some(chunk) = in_flight[index] else {
                     if in_flight[1 - index].is_none() { break } else { continue }
                 };
-                for (piece, staged) in laid_out(chunk, slot) {
-                    let (target, source) = match (direction, piece.device) {
-                        (Direction::Download, source) => (Place::Pinned(staged), source),
-                        (Direction::Upload, Place::Pinned(target)) => {
-                            fetch(piece, target)?;
-                            continue;
-                        }
-                        (Direction::Upload, target) => {
-                            fetch(piece, staged)?;
-                            (target, Place::Pinned(staged))
-                        }
+                let mut staged = slot;
+                for run in chunk.chunk_by(|_, next| next.gap.is_some()) {
+                    let (device, bytes) =
+                        (run[0].device, run.iter().map(|it| it.gap.unwrap_or(0) + it.bytes).sum());
+                    let copy = |target, source| {
+                        native.call(|driver| driver.copy(stream, target, source, bytes))
                     };
-                    native.call(|driver| driver.copy(stream, target, source, piece.bytes))?;
+                    let fill = |start| {
+                        laid_out(run, start).try_for_each(|(piece, at)| fetch(piece, at, stage))
+                    };
+                    match (direction, device) {
+                        (Direction::Download, _) => copy(Place::Pinned(staged), device),
+                        (Direction::Upload, Place::Pinned(target)) => fill(target),
+                        (Direction::Upload, _) => {
+                            fill(staged).and_then(|()| copy(device, Place::Pinned(staged)))
+                        }
+                    }?;
+                    staged += bytes as Address;
                 }
                 native.call(|driver| driver.record_event(event, stream))?;
             }
