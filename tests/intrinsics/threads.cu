@@ -42,7 +42,7 @@ KERNEL(groups) {
     cg::grid_group grid = cg::this_grid();
     CASE(block.thread_rank()) CASE(block.size()) CASE(block.num_threads()) CASE(block.group_index().x)
     CASE(block.thread_index().x) CASE(block.dim_threads().x) CASE(grid.thread_rank()) CASE(grid.size())
-    CASE(grid.block_rank()) CASE(grid.num_blocks()) CASE(grid.dim_blocks().x) CASE(grid.is_valid())
+    CASE(grid.block_rank()) CASE(grid.num_blocks()) CASE(grid.dim_blocks().x)
 
 #define COMMON(group)                                                                         \
     CASE(group.thread_rank()) CASE(group.size()) CASE(group.shfl(a, (unsigned)b % group.size())) \

@@ -67,16 +67,9 @@ enum Command {
 }
 
 /// The error of a command that has nothing to work on.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct NoDevice(String);
-
-impl std::fmt::Display for NoDevice {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NoDevice {}
 
 fn main() -> ExitCode {
     let mut out = io::stdout().lock();

@@ -57,7 +57,7 @@ pub(crate) struct Loan {
 
 /// Free pages are moved only once a heap holds this much more than it has ever had in use.
 /// Moving costs time, and this much slack spares most allocations that.
-const SLACK_DIVISOR: usize = 16;
+const SLACK_DIVISOR: usize = 24;
 /// The most that is unmapped in one step, which takes a third of a millisecond.
 const RELEASE_STEP_BYTES: usize = 256 << 20;
 

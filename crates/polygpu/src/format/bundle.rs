@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::container::{check_count, check_file_size};
 use super::part::{BundlePart, Span};
@@ -157,16 +156,16 @@ fn write_part(name: Option<&str>, images: &[Image]) -> Result<Vec<u8>> {
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    static DRAFTS: AtomicU32 = AtomicU32::new(0);
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     // A rename would put a file in place of a device or a pipe.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, bytes);
     }
-    let name = format!(".polygpu-{}-{}.tmp", std::process::id(), DRAFTS.fetch_add(1, Relaxed));
-    let draft = path.with_file_name(name);
-    let mut file = File::create_new(&draft)?;
-    let written = io::Write::write_all(&mut file, bytes).and_then(|()| file.sync_all());
-    drop(file);
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    let folder = path.parent().unwrap_or(&path);
+    // `tempfile`'s own files are for their owner alone.
+    let mut draft =
+        tempfile::Builder::new().prefix(".polygpu").make_in(folder, |it| File::create_new(it))?;
+    io::Write::write_all(&mut draft, bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
 }
