@@ -11,6 +11,7 @@ tests![
     parts_of_one_buffer_overlap,
     a_barrier_a_fork_and_a_wait_order_what_is_not_declared,
     what_may_be_shared_unseen_stays_in_order,
+    a_module_with_a_table_overlaps_on_request,
     foreign_work_stays_in_order_with_other_foreign_work,
     temporaries_add_no_edge_and_stay_within_a_bound,
     wide_stages_get_edges_in_proportion_to_their_nodes,
@@ -130,6 +131,25 @@ fn what_may_be_shared_unseen_stays_in_order(fx: &Fixture) -> Outcome {
         twice(plain, &|capture, _| Ok(interop::stream_handle(capture).map(drop)?))?,
         chain[..2]
     );
+    Ok(())
+}
+
+fn a_module_with_a_table_overlaps_on_request(fx: &Fixture) -> Outcome {
+    require_branches(fx)?;
+    let source = "__device__ unsigned table[2] = {5, 7};
+        __global__ void look(unsigned* to) { *to = table[*to & 1]; }";
+    let look = fx.context.compile(source)?.kernel::<(InOut<u32>,)>("look")?;
+    let mut targets: [_; 2] = buffers(fx)?;
+    for ignores in [false, true] {
+        let (graph, ()) =
+            fx.context.capture_with(&options().ignore_variables(ignores), |capture| {
+                // SAFETY: the kernel touches one word.
+                targets
+                    .iter_mut()
+                    .try_for_each(|it| unsafe { capture.launch(&look, Launch::new(1, 1), (it,)) })
+            })?;
+        assert_eq!(graph.to_dot()?.contains("->"), !ignores);
+    }
     Ok(())
 }
 

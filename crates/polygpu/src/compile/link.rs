@@ -55,7 +55,7 @@ impl Unit {
     }
 
     fn read(name: &str, image: Vec<u8>) -> Result<Self> {
-        Self::new(name, Compiled { image, log: String::new(), symbols: Vec::new() })
+        Self::new(name, Compiled { image, ..Compiled::default() })
     }
 
     fn new(name: &str, mut code: Compiled) -> Result<Self> {

@@ -27,6 +27,8 @@ use std::sync::Arc;
 
 use object::elf::{EM_AMDGPU, EM_CUDA, ET_DYN};
 
+#[cfg(feature = "cuda")]
+pub(crate) use self::variables::ptx_uses_variables;
 pub use bundle::Bundle;
 pub(crate) use fit::fit;
 pub use part::BundlePart;
@@ -74,6 +76,8 @@ pub struct Image {
     kernels: Vec<KernelInfo>,
     symbols: Vec<(String, String)>,
     log: String,
+    /// As the compiler has told. It is not stored.
+    is_stateless: bool,
 }
 
 impl Image {
@@ -93,8 +97,8 @@ impl Image {
     }
 
     pub(crate) fn from_compiled(compiled: Compiled) -> Result<Self> {
-        let Compiled { image, log, symbols } = compiled;
-        Ok(Self { log, symbols, ..Self::read(image)?.ok_or_else(unknown_format)? })
+        let Compiled { image, log, symbols, is_stateless } = compiled;
+        Ok(Self { log, symbols, is_stateless, ..Self::read(image)?.ok_or_else(unknown_format)? })
     }
 
     /// The same code under the name that it was compiled for, which may say more than the code.
@@ -131,8 +135,8 @@ impl Image {
             }
         };
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        let (bytes, (symbols, log)) = (Arc::new(bytes), Default::default());
-        Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log }))
+        let (bytes, (symbols, log, is_stateless)) = (Arc::new(bytes), Default::default());
+        Ok(Some(Self { target, format, ptx_version, bytes, kernels, symbols, log, is_stateless }))
     }
 
     /// What it was compiled for.

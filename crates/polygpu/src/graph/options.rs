@@ -12,6 +12,7 @@ use crate::{Capabilities, Context, Result, SleepingPool};
 #[must_use]
 pub struct CaptureOptions {
     pub(super) infers_edges: bool,
+    pub(super) ignores_variables: bool,
     pub(super) pool: Option<GraphPool>,
 }
 
@@ -25,7 +26,8 @@ impl CaptureOptions {
     ///
     /// A node then follows only the nodes that it conflicts with. These stay in order regardless:
     ///
-    /// - the kernels of a module that has writable global variables, with each other;
+    /// - the kernels of a module that has writable global variables, with each other, unless those
+    ///   are [ignored](Self::ignore_variables);
     /// - other libraries' [work](crate::interop::enqueue), which may share a workspace, with each other;
     /// - with everything: work on a module's [global](crate::Module::global), a launch that is given a
     ///   device address but [declares](crate::Indirect) nothing, a cooperative or dependent launch, and
@@ -50,6 +52,15 @@ impl CaptureOptions {
     /// ```
     pub fn infer_edges(mut self, on: bool) -> Self {
         self.infers_edges = on;
+        self
+    }
+
+    /// With inferred edges, lets kernels overlap although their module has global variables.
+    ///
+    /// Compilers do not always mark a table of constants as read-only, and a file does not tell which
+    /// variables its kernels write. With this you promise that no kernel of the capture writes one.
+    pub fn ignore_variables(mut self, on: bool) -> Self {
+        self.ignores_variables = on;
         self
     }
 

@@ -29,6 +29,7 @@ pub(super) struct Recorder(Arc<Shared>);
 struct Shared {
     context: Context,
     pool: Option<GraphPool>,
+    ignores_variables: bool,
     /// `None` once the capture has ended.
     state: Mutex<Option<State>>,
 }
@@ -133,8 +134,12 @@ impl Recorder {
             operations: 0,
             _busy,
         };
-        let shared =
-            Arc::new(Shared { context: context.clone(), pool, state: Mutex::new(Some(state)) });
+        let shared = Arc::new(Shared {
+            context: context.clone(),
+            pool,
+            ignores_variables: options.ignores_variables,
+            state: Mutex::new(Some(state)),
+        });
         let lane = Lane { shared: shared.clone(), index: 0 };
         Ok((Self(shared), (stream.as_lane(lane.clone()), lane)))
     }
@@ -290,8 +295,11 @@ impl Lane {
                 claims: claims(bound.accesses()),
             });
             let hidden = match state.edges.infers() {
-                true => hidden_by_launch(driver, function, shape, bound)?,
-                false => Hidden::Nothing,
+                true if may_touch_anything(driver, shape, bound)? => Hidden::Anything,
+                true if !self.shared.ignores_variables => {
+                    function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared)
+                }
+                _ => Hidden::Nothing,
             };
             // SAFETY: as the caller promises. Nothing runs until a replay.
             let nodes =
@@ -334,22 +342,18 @@ impl Lane {
     }
 }
 
-/// What a launch may touch beyond its declared memory, as far as that can be known.
-fn hidden_by_launch(
+/// Whether a launch is given memory that it does not declare, or relies on what runs beside it.
+fn may_touch_anything(
     driver: &dyn DriverContext,
-    function: &Function,
     shape: &LaunchShape,
     bound: Bound<'_>,
-) -> Result<Hidden> {
+) -> Result<bool> {
     let words = bound.undeclared_values().flat_map(|bytes| bytes.chunks_exact(size_of::<u64>()));
     // No system maps its first pages, which rules out most plain numbers without a call.
     for word in words.map(bytemuck::pod_read_unaligned::<u64>).filter(|&word| word >= 1 << 16) {
         if driver.pointer_info(word)?.is_some() {
-            return Ok(Hidden::Anything);
+            return Ok(true);
         }
     }
-    if shape.attributes.cooperative || shape.attributes.early_start {
-        return Ok(Hidden::Anything);
-    }
-    Ok(function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared))
+    Ok(shape.attributes.cooperative || shape.attributes.early_start)
 }

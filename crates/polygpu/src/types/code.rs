@@ -48,7 +48,7 @@ impl LinkFormat {
 }
 
 /// What a compiler produced.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Compiled {
     /// Ready for a backend to load.
     pub image: Vec<u8>,
@@ -56,4 +56,6 @@ pub(crate) struct Compiled {
     pub log: String,
     /// Each name expression that was asked for, with its symbol.
     pub symbols: Vec<(String, String)>,
+    /// Its code is known to use no variable, whichever the image declares.
+    pub is_stateless: bool,
 }

@@ -10,6 +10,7 @@ use polygpu_sys::search::Library;
 use crate::backend::vendor::search::{Search, require_symbols, require_version};
 use crate::backend::vendor::{Table, call, count, get, rtc, text_at};
 use crate::backend::{CompileJob, Compiled, Compiler, Identity, LazyCompiler, prelude};
+use crate::format::ptx_uses_variables;
 use crate::{Backend, Dialect, Error, ErrorKind, Result, Version};
 
 /// NVRTC looks for includes beside this name, so a bare one would mean the working directory.
@@ -177,7 +178,7 @@ impl Nvrtc {
                     )
                 )
             }?;
-            Ok(Program { nvrtc: self, handle, ptx: target.starts_with("compute_") })
+            Ok(Program { nvrtc: self, handle, is_for_ptx: target.starts_with("compute_") })
         })
     }
 }
@@ -185,7 +186,7 @@ impl Nvrtc {
 struct Program<'a> {
     nvrtc: &'a Nvrtc,
     handle: nvrtcProgram,
-    ptx: bool,
+    is_for_ptx: bool,
 }
 
 impl rtc::Program for Program<'_> {
@@ -216,14 +217,24 @@ impl rtc::Program for Program<'_> {
     }
 
     fn image(&self) -> Result<Vec<u8>> {
-        // SAFETY: the program is live.
-        unsafe {
-            if self.ptx {
-                rtc::output!(self.nvrtc, self.handle, nvrtcGetPTXSize, nvrtcGetPTX)
-            } else {
-                rtc::output!(self.nvrtc, self.handle, nvrtcGetCUBINSize, nvrtcGetCUBIN)
-            }
+        if self.is_for_ptx {
+            return self.ptx();
         }
+        // SAFETY: the program is live.
+        unsafe { rtc::output!(self.nvrtc, self.handle, nvrtcGetCUBINSize, nvrtcGetCUBIN) }
+    }
+
+    /// NVRTC makes a variable of every constant at file scope, used or not. Only PTX shows which.
+    fn is_stateless(&self) -> Result<bool> {
+        let ptx = self.ptx()?;
+        Ok(ptx.len() > 1 && !ptx_uses_variables(&ptx))
+    }
+}
+
+impl Program<'_> {
+    fn ptx(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program is live.
+        unsafe { rtc::output!(self.nvrtc, self.handle, nvrtcGetPTXSize, nvrtcGetPTX) }
     }
 }
 

@@ -119,7 +119,7 @@ impl Modules for Context {
         // SAFETY: the state is not used again.
         let _ = unsafe { call!(self.api, cuLinkDestroy(state)) };
         let image = image.map_err(|error| jit.explain(error))?;
-        Ok(Compiled { image, log: jit.log(), symbols: Vec::new() })
+        Ok(Compiled { image, log: jit.log(), ..Compiled::default() })
     }
 
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {

@@ -83,7 +83,7 @@ impl Hiprtc {
                 Ok(crate::backend::vendor::bytes_at(start, len))
             });
             let _ = call!(self, hiprtcLinkDestroy(state));
-            Ok(Compiled { image: image?, log: String::new(), symbols: Vec::new() })
+            Ok(Compiled { image: image?, ..Compiled::default() })
         }
     }
 }

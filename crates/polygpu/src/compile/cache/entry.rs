@@ -41,7 +41,8 @@ type Files = Vec<(PathBuf, String)>;
 /// `None` if a path is not text.
 pub(crate) fn encode(key: &Key, compiled: &Compiled, files: &Files) -> Option<Vec<u8>> {
     let count = (compiled.symbols.len() as u64).to_le_bytes();
-    let mut fields = vec![&compiled.image[..], compiled.log.as_bytes(), &count];
+    let is_stateless = [u8::from(compiled.is_stateless)];
+    let mut fields = vec![&compiled.image[..], compiled.log.as_bytes(), &is_stateless, &count];
     fields.extend(compiled.symbols.iter().flat_map(|(a, b)| [a.as_bytes(), b.as_bytes()]));
     for (file, stamp) in files {
         fields.extend([file.to_str()?.as_bytes(), stamp.as_bytes()]);
@@ -72,10 +73,15 @@ pub(crate) fn decode(key: &Key, file: &[u8]) -> Option<(Compiled, Files)> {
         fields.push(body.split_off(..len)?);
     }
     let text = |bytes: &[u8]| str::from_utf8(bytes).ok().map(String::from);
-    let [image, log, count, pairs @ ..] = &fields[..] else { return None };
+    let [image, log, [is_stateless], count, pairs @ ..] = &fields[..] else { return None };
     let pairs = pairs.as_chunks().0.iter().map(|[a, b]| text(a).zip(text(b)));
     let pairs: Vec<_> = pairs.collect::<Option<_>>()?;
     let (symbols, files) = pairs.split_at_checked(number(count)?)?;
-    let compiled = Compiled { image: image.to_vec(), log: text(log)?, symbols: symbols.into() };
+    let compiled = Compiled {
+        image: image.to_vec(),
+        log: text(log)?,
+        symbols: symbols.into(),
+        is_stateless: *is_stateless == 1,
+    };
     Some((compiled, files.iter().map(|(file, stamp)| (file.into(), stamp.clone())).collect()))
 }

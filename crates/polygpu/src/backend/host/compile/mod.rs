@@ -124,7 +124,7 @@ impl Compiler for HostCompiler {
             return Ok(object);
         }
         let linked = link_objects(&scratch, &[OBJECT]).map_err(|error| error.context(&job.name))?;
-        Ok(Compiled { image: linked.image, log: object.log + &linked.log, symbols: object.symbols })
+        Ok(Compiled { image: linked.image, log: object.log + &linked.log, ..object })
     }
 }
 
@@ -169,7 +169,8 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
         let symbol = object::instance(&image, index).ok_or_else(|| job.not_a_kernel(expression))?;
         Ok((expression.clone(), symbol))
     });
-    Ok(Compiled { symbols: symbols.collect::<Result<_>>()?, image, log: log + &built.log })
+    let symbols = symbols.collect::<Result<_>>()?;
+    Ok(Compiled { symbols, image, log: log + &built.log, is_stateless: false })
 }
 
 fn link_objects(scratch: &Scratch<'_>, objects: &[&str]) -> Result<Compiled> {
@@ -182,7 +183,7 @@ fn link_objects(scratch: &Scratch<'_>, objects: &[&str]) -> Result<Compiled> {
     }
     let image = scratch.read(IMAGE)?;
     check(&Image::parse(&image)?)?;
-    Ok(Compiled { image, log, symbols: Vec::new() })
+    Ok(Compiled { image, log, ..Compiled::default() })
 }
 
 /// Refuses what a GPU's compiler would.
