@@ -22,6 +22,7 @@ mod cache;
 mod candle;
 mod captures;
 mod clusters;
+mod collectives;
 mod compile;
 mod descriptors;
 mod devices;
@@ -131,6 +132,8 @@ fn main() -> std::process::ExitCode {
         loading::TESTS,
         packing::TESTS,
         products::TESTS,
+        collectives::TESTS,
+        collectives::failures::TESTS,
         stress::TESTS,
     ])
 }

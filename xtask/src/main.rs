@@ -21,8 +21,14 @@ use xtask::shell;
 
 /// The library's backends, each of which is also a cargo feature.
 const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
-const PUBLISHED: [&str; 5] =
-    ["polygpu-sys", "polygpu", "polygpu-blas", "polygpu-monitor", "polygpu-cli"];
+const PUBLISHED: [&str; 6] = [
+    "polygpu-sys",
+    "polygpu",
+    "polygpu-blas",
+    "polygpu-collective",
+    "polygpu-monitor",
+    "polygpu-cli",
+];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]

@@ -27,6 +27,8 @@ pub mod cuda;
 pub mod hip;
 #[cfg(feature = "rocm")]
 pub mod hiprtc;
+#[cfg(any(feature = "cuda", feature = "rocm"))]
+pub mod nccl;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
 #[cfg(feature = "rocm")]

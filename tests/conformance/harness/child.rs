@@ -61,10 +61,19 @@ impl Fixture {
 
     /// Runs `body` in two linked child processes, as ranks 0 and 1.
     pub fn on_two_ranks(&self, body: impl Fn(usize, &Link) -> Outcome) -> Outcome {
+        self.on_two_ranks_with([&[], &[]], body)
+    }
+
+    /// The same, with these variables set for each.
+    pub fn on_two_ranks_with(
+        &self,
+        variables: [&[(&str, &str)]; 2],
+        body: impl Fn(usize, &Link) -> Outcome,
+    ) -> Outcome {
         let (first, second) = UnixStream::pair()?;
         let body = |link: &Link| body(env::var(RANK)?.parse()?, link);
-        let first = self.start_linked(&[(RANK, "0")], first, body)?;
-        let second = self.start_linked(&[(RANK, "1")], second, body)?;
+        let first = self.start_linked(&[&[(RANK, "0")], variables[0]].concat(), first, body)?;
+        let second = self.start_linked(&[&[(RANK, "1")], variables[1]].concat(), second, body)?;
         match (first.wait()?.outcome(), second.wait()?.outcome()) {
             (Err(Stop::Failed(first)), Err(Stop::Failed(second))) => {
                 Err(Stop::Failed(format!("rank 0: {first}\nrank 1: {second}")))

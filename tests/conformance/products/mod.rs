@@ -218,7 +218,10 @@ fn independent_products_get_no_edge(fx: &Fixture) -> Outcome {
     assert_eq!(roots, 3, "{}", graph.to_dot()?);
     // SAFETY: the graph has only products.
     unsafe { stream.replay(&graph.instantiate()?) }?;
-    results.iter().try_for_each(|c| Ok(assert_same(&stream.download(c)?, &A_SQUARED)))
+    for c in &results {
+        assert_eq!(stream.download(c)?, A_SQUARED);
+    }
+    Ok(())
 }
 
 fn threads_share_one_blas(fx: &Fixture) -> Outcome {
@@ -245,9 +248,10 @@ fn a_stuck_stream_holds_up_no_product_and_no_drop(fx: &Fixture) -> Outcome {
         on_threads(|_| {
             let stream = fx.stream()?;
             let results: Vec<_> = (0..50).map(|_| square(&blas, &stream, &a)).collect();
-            results
-                .into_iter()
-                .try_for_each(|c| Ok(assert_same(&stream.download(&c?)?, &A_SQUARED)))
+            for c in results {
+                assert_eq!(stream.download(&c?)?, A_SQUARED);
+            }
+            Ok(())
         })?;
         drop(blas);
         stream.synchronize()?;

@@ -33,7 +33,7 @@ use std::ffi::c_void;
 
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
-pub use resource::Resource;
+pub use resource::{Resource, ResourceWatch};
 pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
 
 use crate::backend::{ContextHandle, FoundContext, Owner, StreamHandle};

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use crate::memory::{Allocation, Region};
-use crate::order::Native;
+use crate::order::{Native, Pending, StreamSet};
 use crate::{Argument, Context, Result};
 
 /// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
@@ -55,6 +56,62 @@ impl Resource {
     #[inline]
     pub fn exclusive(&self) -> Argument<'_> {
         Argument::memory(Region::whole(&self.0, 0, true))
+    }
+
+    /// A way to tell, from another thread, that the work which uses it is stuck.
+    pub fn watch(&self) -> ResourceWatch {
+        let context = self.context();
+        ResourceWatch {
+            resource: Arc::downgrade(&self.0),
+            streams: context.streams().clone(),
+            native: context.native().clone(),
+            seen: None,
+        }
+    }
+}
+
+/// Follows the work that uses a [`Resource`], replays of graphs included, to give that a timeout.
+/// It costs the work nothing, and holds up the drop of neither the resource nor its context.
+///
+/// ```
+/// use polygpu::interop::{self, Resource};
+///
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (stream, resource) = (context.stream()?, Resource::new(&context, || ())?);
+/// let mut watch = resource.watch();
+/// interop::enqueue(&stream, &[resource.exclusive()], |_| { /* queue something */ })?;
+/// stream.synchronize()?;
+/// assert_eq!(watch.unfinished_for()?, None);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+pub struct ResourceWatch {
+    resource: Weak<Allocation>,
+    streams: Arc<StreamSet>,
+    native: Arc<Native>,
+    /// Uses that an earlier call found unfinished, and when.
+    seen: Option<(Pending, Instant)>,
+}
+
+impl ResourceWatch {
+    /// How long ago a call first saw uses that are still unfinished, or `None` if all have finished.
+    /// It never waits, and is meant to be called at intervals. It fails once the context has died.
+    ///
+    /// A use is seen to end at its stream's next [event](crate::Stream::record), which this records
+    /// if there is none. Once the resource has been dropped, all the context's work counts.
+    pub fn unfinished_for(&mut self) -> Result<Option<Duration>> {
+        self.native.check()?;
+        if self.seen.as_ref().is_none_or(|(uses, _)| uses.is_over()) {
+            let uses = (self.resource.upgrade())
+                .map_or_else(|| self.streams.pending(), |resource| resource.tracker().pending());
+            self.seen = (!uses.is_over()).then(|| (uses, Instant::now()));
+        }
+        Ok(self.seen.as_ref().map(|(_, since)| since.elapsed()))
+    }
+}
+
+impl fmt::Debug for ResourceWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResourceWatch").finish_non_exhaustive()
     }
 }
 

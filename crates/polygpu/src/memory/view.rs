@@ -237,6 +237,13 @@ impl<T: Pod> AsViewMut for ViewMut<'_, T> {
     }
 }
 
+impl<'a, T: Pod> From<ViewMut<'a, T>> for View<'a, T> {
+    #[inline]
+    fn from(view: ViewMut<'a, T>) -> Self {
+        view.0
+    }
+}
+
 impl<T: Pod> fmt::Debug for View<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.describe("View", f)

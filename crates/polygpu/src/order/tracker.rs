@@ -68,6 +68,15 @@ impl Tracker {
         pending
     }
 
+    /// The ordered uses so far that may not have finished.
+    pub fn pending(&self) -> Pending {
+        let mut pending = Pending::default();
+        for (stream, number) in lock(&self.state).history.conflicts(Span::WHOLE, true) {
+            pending.add(stream.clone(), number);
+        }
+        pending
+    }
+
     /// Counts operations as uses that keep the memory, although they never declared it.
     pub fn keep_until(&self, operations: Pending) {
         lock(&self.state).kept.merge(operations);

@@ -1,0 +1,64 @@
+//! What the host's threads and the vendors' libraries each implement.
+
+use std::time::Duration;
+
+use polygpu::{Context, Error, ErrorKind, Result, Runtime, StateReason};
+
+use crate::group::Batch;
+use crate::{Communicator, Id};
+
+pub(crate) trait Transport: Sync {
+    fn new_id(&self) -> Result<Id>;
+
+    /// Gives a communicator for each of the request's contexts, once all ranks have come.
+    fn join(&'static self, request: &Request<'_>) -> Result<Vec<Communicator>>;
+
+    /// Queues the batches so that all their operations can make progress together. Their
+    /// communicators are this transport's, and each is in one batch.
+    fn enqueue(&self, batches: &[Batch<'_>]) -> Result<()>;
+}
+
+/// Some ranks that want to join. They are within `size`, which fits an `int`.
+pub(crate) struct Request<'a> {
+    pub id: &'a Id,
+    /// The rank of the first context. The others follow.
+    pub first_rank: usize,
+    pub contexts: &'a [Context],
+    pub size: usize,
+    pub timeout: Duration,
+}
+
+/// A transport's part of one communicator.
+pub(crate) trait Member: std::any::Any + Send + Sync {
+    fn failure(&self) -> Option<&Error>;
+
+    /// Ends its operations, with `error` as the reason unless there is one. It does not wait.
+    fn fail(&self, error: Error);
+}
+
+pub(crate) fn of(runtime: &Runtime) -> Result<&'static dyn Transport> {
+    match runtime.backend() {
+        #[cfg(feature = "cuda")]
+        polygpu::Backend::Cuda => Ok(crate::vendor::Library::nccl(runtime)?),
+        #[cfg(feature = "rocm")]
+        polygpu::Backend::Rocm => Ok(crate::vendor::Library::rccl(runtime)?),
+        #[cfg(feature = "host")]
+        polygpu::Backend::Host => Ok(&crate::host::Threads),
+        other => {
+            let message = format!("polygpu-collective was built without the {other} backend");
+            Err(Error::new(ErrorKind::Unsupported, message)
+                .with_advice(format!("enable its `{other}` feature")))
+        }
+    }
+}
+
+pub(crate) fn aborted(rank: usize, why: &str) -> Error {
+    Error::invalid_state(StateReason::Other, format!("rank {rank} aborted the communicator{why}"))
+}
+
+/// `what` did not happen within `timeout`.
+pub(crate) fn timed_out(what: impl std::fmt::Display, timeout: Duration) -> Error {
+    Error::new(ErrorKind::TimedOut, format!("{what} within {timeout:?}")).with_advice(
+        "a rank may have died, or made other calls; if it is only slow, raise `Options::timeout`",
+    )
+}
