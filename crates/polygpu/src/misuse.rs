@@ -39,5 +39,6 @@ misuses! {
     a_copy_into_memory_that_the_host_is_reading, E0502: "let g = pinned.read()?; s.copy(&x, &mut pinned)?; drop(g)", "let g = pinned.read()?; drop(g); s.copy(&x, &mut pinned)?";
     pinning_borrowed_memory, E0597: "let mut v = vec![0u8]; s.context().register::<u8, _>(&mut v)?", "let v = vec![0u8]; s.context().register::<u8, _>(v)?";
     a_capture_that_leaves_its_closure, E0521: "let mut kept = None; s.context().capture(|c| Ok(kept = Some(c)))?", "let mut kept = None; s.context().capture(|c| Ok(kept = Some(c.priority())))?";
+    a_slice_of_shared_memory, E0599: "let b = s.context().alloc_shared::<u8>(1, &Default::default())?; b.read()?", "let b = s.context().alloc_shared::<u8>(1, &Default::default())?; s.download(&b)?";
     a_parameter_type_of_ones_own, E0277: "struct P; impl Parameter for P {}", "struct P; impl Clone for P { fn clone(&self) -> P { P } }";
 }
