@@ -54,7 +54,9 @@ pub(super) const CALLS: &[Row] = &[
     ("nvrtcGetCUBIN hiprtcGetCode", |s, a| a.write(a.word(1), &program(s, a)?.image)),
     ("hiprtcGetBitcodeSize", |s, a| a.put(1, program(s, a)?.bitcode.len())),
     ("hiprtcGetBitcode", |s, a| a.write(a.word(1), &program(s, a)?.bitcode)),
-    ("nvrtcGetPTXSize nvrtcGetPTX", |_, _| forbid(true, "PTX is not modelled")),
+    // PTX is not modelled, so it is an empty text.
+    ("nvrtcGetPTXSize", |s, a| program(s, a).and_then(|_| a.put(1, 1usize))),
+    ("nvrtcGetPTX", |s, a| program(s, a).and_then(|_| a.write(a.word(1), &[0u8]))),
 ];
 
 fn program<'a>(state: &'a mut State, args: &Args) -> Done<&'a mut Program> {
