@@ -11,7 +11,7 @@
 use std::sync::Arc;
 
 use super::ledger::{Class, Extent, Home, Ledger, Reuse};
-use super::space::{Mapped, Range, Space};
+use super::space::{Mapped, Range, Reach, Space};
 use crate::Result;
 use crate::backend::Address;
 use crate::order::Pending;
@@ -203,7 +203,7 @@ impl Growth {
                     unsafe { donor.unmap() }?;
                     self.donors.pop();
                     self.vacated.push(donor.address);
-                    self.range.map(offset, donor.physical.clone(), None)
+                    self.range.map(offset, donor.physical.clone(), Reach::LikeABuffer)
                 }
             };
             self.mapped.push(mapped?);

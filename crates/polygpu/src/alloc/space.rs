@@ -14,6 +14,15 @@ use crate::order::Native;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, StateReason, process};
 
+/// Who may use a new mapping.
+#[derive(Clone, Copy)]
+pub(crate) enum Reach {
+    /// Only the context's device, in this way.
+    OwnDevice(Protection),
+    /// The context's device may read and write it, and so may its peers, also those that come later.
+    LikeABuffer,
+}
+
 pub(crate) struct Space {
     pub native: Arc<Native>,
     ordinal: usize,
@@ -184,13 +193,12 @@ impl Range {
         last.is_some_and(|(&other, entry)| other + entry.bytes as Address > start)
     }
 
-    /// Maps `physical`, which must fit at this aligned offset. Without a `protection` it is a
-    /// tool's: writable by the context's device and by its peers.
+    /// Maps `physical`, which must fit at this aligned offset.
     pub fn map(
         self: &Arc<Self>,
         offset: usize,
         physical: Arc<Physical>,
-        protection: Option<Protection>,
+        reach: Reach,
     ) -> Result<Arc<Mapped>> {
         let (space, address, bytes) =
             (&self.space, self.address + offset as Address, physical.bytes);
@@ -201,12 +209,13 @@ impl Range {
                 "{bytes} bytes at offset {offset} overlap a mapping"
             )));
         }
-        let mut grants: Grants =
-            smallvec![(space.ordinal, protection.unwrap_or(Protection::ReadWrite))];
-        if protection.is_none() {
-            grants.extend(table.peers.iter().map(|&peer| (peer, Protection::ReadWrite)));
-            grants.sort();
-        }
+        let mut grants: Grants = match reach {
+            Reach::OwnDevice(protection) => smallvec![(space.ordinal, protection)],
+            Reach::LikeABuffer => (table.peers.iter().chain([&space.ordinal]))
+                .map(|&it| (it, Protection::ReadWrite))
+                .collect(),
+        };
+        grants.sort();
         // SAFETY: the addresses are reserved and free, and the memory is live.
         space.native.call(|driver| unsafe { driver.map(address, bytes, physical.handle) })?;
         space.set_access(&table, self.address, address, bytes, &grants).inspect_err(|_| {
@@ -219,15 +228,15 @@ impl Range {
             reservation: self.address,
             mapped: Arc::downgrade(&mapped),
             grants,
-            follows_peers: protection.is_none(),
+            follows_peers: matches!(reach, Reach::LikeABuffer),
         };
         table.mappings.insert(address, entry);
         Ok(mapped)
     }
 
-    /// Maps new device memory for a tool.
+    /// Maps new device memory, like a buffer's.
     pub fn map_new(self: &Arc<Self>, offset: usize, bytes: usize) -> Result<Arc<Mapped>> {
-        self.map(offset, self.space.create(bytes, Location::Device, None)?, None)
+        self.map(offset, self.space.create(bytes, Location::Device, None)?, Reach::LikeABuffer)
     }
 
     /// With nothing mapped, sees to it that the memory which was has really gone back.

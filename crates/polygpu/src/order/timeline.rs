@@ -219,9 +219,9 @@ impl Timeline {
     fn record_locked(&self, queue: &mut Queue, kind: EventKind) -> Result<Arc<Fence>> {
         let fence =
             Arc::new(Fence { number: queue.next_number(), event: self.native.event(kind)? });
+        let event = fence.event.handle;
         // SAFETY: the stream is live, and the fence owns its event.
-        self.native
-            .call(|driver| unsafe { driver.record_event(fence.event.handle, self.handle) })?;
+        self.native.call(|driver| unsafe { driver.record_event(event, self.handle) })?;
         let mut fences = lock(&self.fences);
         // One behind each operation is enough, and the earliest is the best.
         if fences.back().is_none_or(|newest| newest.number < self.submitted()) {

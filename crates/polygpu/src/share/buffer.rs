@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::SharedDescriptor;
 use super::wire::{Kind, Record, malformed};
-use crate::alloc::space::Mapped;
+use crate::alloc::space::{Mapped, Reach};
 use crate::memory::{Allocation, byte_size, owner_methods};
 use crate::vmm::{ExportedHandle, Location, PhysicalMemory, Transport};
 use crate::{Buffer, Capabilities, Context, Error, ErrorKind, Result, Signals, Word};
@@ -144,8 +144,11 @@ impl<T: Pod> SharedBuffer<T> {
         len: usize,
         fallback: Option<Error>,
     ) -> Result<Self> {
-        let mapped =
-            context.reserve_range(memory.bytes())?.map(0, memory.physical.clone(), None)?;
+        let mapped = context.reserve_range(memory.bytes())?.map(
+            0,
+            memory.physical.clone(),
+            Reach::LikeABuffer,
+        )?;
         let buffer = Buffer::new(
             Allocation::mapped(context, mapped.address, memory.bytes(), mapped.clone()),
             len,

@@ -208,10 +208,10 @@ impl Engine {
 unsafe fn write_in_place(chunks: &Chunks<'_>, must_stop: &mut dyn FnMut() -> bool) -> Result<bool> {
     while !must_stop() {
         let Some(chunk) = chunks.next() else { return Ok(false) };
-        // SAFETY: as the caller promises.
-        chunk
-            .iter()
-            .try_for_each(|&piece| unsafe { fetch(piece, piece.device.address(), cpu::copy) })?;
+        for &piece in chunk {
+            // SAFETY: as the caller promises.
+            unsafe { fetch(piece, piece.device.address(), cpu::copy) }?;
+        }
         chunks.note_done(chunk);
     }
     Ok(true)

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::physical::expect_aligned;
 use super::{Location, Mapping, PhysicalMemory, Protection};
-use crate::alloc::space::Range;
+use crate::alloc::space::{Range, Reach};
 use crate::backend::Address;
 use crate::memory::{Allocation, byte_size};
 use crate::order::Patience;
@@ -81,7 +81,10 @@ impl Reservation {
             // It may be a dropped mapping that is only waiting for its last use.
             context.stock().release_mappings(Patience::Endless)?;
         }
-        Ok(Mapping::new(context, self.range.map(offset, physical.clone(), Some(protection))?))
+        Ok(Mapping::new(
+            context,
+            self.range.map(offset, physical.clone(), Reach::OwnDevice(protection))?,
+        ))
     }
 
     /// A buffer over `len` elements from byte `offset` on, all of which must be mapped.

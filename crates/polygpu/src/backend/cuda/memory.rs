@@ -19,8 +19,9 @@ impl Memory for Context {
     }
 
     fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
         // SAFETY: the outputs are locals.
-        unsafe { within!(self, get!(cuMemGetInfo(&mut 0))) }
+        unsafe { within!(self, call!(cuMemGetInfo(&mut free, &mut total))) }.map(|()| free)
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {

@@ -134,10 +134,11 @@ impl Modules for Context {
     }
 
     unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
-        let (module, symbol, mut bytes) = (CUmodule(module.0), c_string(symbol)?, 0);
+        let (module, symbol, mut start, mut bytes) = (CUmodule(module.0), c_string(symbol)?, 0, 0);
         // SAFETY: the module is live, and the outputs are locals.
-        let start =
-            unsafe { within!(self, get!(cuModuleGetGlobal(&mut bytes, module, symbol.as_ptr()))) }?;
+        unsafe {
+            within!(self, call!(cuModuleGetGlobal(&mut start, &mut bytes, module, symbol.as_ptr())))
+        }?;
         Ok((start, bytes))
     }
 

@@ -13,8 +13,9 @@ use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer}
 
 impl Memory for Context {
     fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
         // SAFETY: the outputs are locals.
-        unsafe { within!(self, get!(hipMemGetInfo(&mut 0))) }
+        unsafe { within!(self, call!(hipMemGetInfo(&mut free, &mut total))) }.map(|()| free)
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {

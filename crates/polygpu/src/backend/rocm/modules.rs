@@ -28,10 +28,14 @@ impl Modules for Context {
     }
 
     unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
-        let (module, symbol, mut bytes) = (hipModule_t(module.0), c_string(symbol)?, 0);
+        let (module, symbol) = (hipModule_t(module.0), c_string(symbol)?);
+        let (mut start, mut bytes): (hipDeviceptr_t, _) = Default::default();
         // SAFETY: the module is live and its device current, and the outputs are locals.
-        let start: hipDeviceptr_t = unsafe {
-            within!(self, get!(hipModuleGetGlobal(&mut bytes, module, symbol.as_ptr())))
+        unsafe {
+            within!(
+                self,
+                call!(hipModuleGetGlobal(&mut start, &mut bytes, module, symbol.as_ptr()))
+            )
         }?;
         Ok((address(start), bytes))
     }
