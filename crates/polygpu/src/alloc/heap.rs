@@ -18,6 +18,14 @@ use crate::{ErrorKind, Result};
 ///
 /// Every byte of [`held_bytes`](Self::held_bytes) is in exactly one of `used_bytes`, `idle_bytes`,
 /// `fragment_bytes` and `releasing_bytes`.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let _buffer = context.stream()?.alloc::<u8>(1000)?;
+/// let stats = context.memory_cache_stats()?;
+/// assert!(stats.held_bytes() >= stats.used_bytes && stats.used_bytes >= 1000);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryCacheStats {

@@ -67,6 +67,15 @@ impl fmt::Display for ImageFormat {
 
 /// Code for one [`Target`], whose structure has been checked. It belongs to no device, and
 /// its clones share the code.
+///
+/// ```no_run
+/// use polygpu::{CompileOptions, Image};
+///
+/// let source = r#"extern "C" __global__ void clear(int* x) { *x = 0; }"#;
+/// let image = Image::compile(source, &"gfx942".parse()?, &CompileOptions::new())?;
+/// assert_eq!(image.kernels()[0].argument_sizes(), [8]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Image {
     target: Target,

@@ -16,6 +16,12 @@ use crate::{Backend, Error, Result};
 /// | `gfx942:sramecc+:xnack-` | The same, for a device with these features on or off |
 /// | `gfx11-generic` | The same, for a whole family |
 /// | `host`, `host:warp64` | The host backend on this kind of CPU, with 32 or 64 lanes |
+///
+/// ```
+/// let target: polygpu::Target = "gfx942".parse()?;
+/// assert_eq!((target.backend(), target.warp_size()), (polygpu::Backend::Rocm, 64));
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     backend: Backend,

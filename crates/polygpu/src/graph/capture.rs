@@ -18,6 +18,17 @@ use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, St
 /// Whatever waits is refused with
 /// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,
 /// synchronizing, events, signals, replays and batches of uploads.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let mut out = context.stream()?.alloc::<i32>(2)?;
+/// let (graph, ()) = context.capture(|capture| {
+///     let temporary = capture.upload(&[1, 2])?; // any call of a stream
+///     capture.copy(&temporary, &mut out)
+/// })?;
+/// assert!(!graph.nodes()?.is_empty());
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub struct Capture {
     stream: Stream,
     lane: Lane,

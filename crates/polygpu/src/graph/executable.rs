@@ -15,6 +15,18 @@ use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, MemoryKind, Result, S
 /// A graph that is ready for [`Stream::replay`].
 ///
 /// It keeps its buffers and modules alive, and may be dropped while a replay is in flight.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let stream = context.stream()?;
+/// let mut x = stream.zeros::<u32>(2)?;
+/// let executable = context.capture(|capture| capture.fill(&mut x, 7))?.0.instantiate()?;
+/// assert_eq!(stream.download(&x)?, [0, 0]); // nothing has run yet
+/// // SAFETY: the graph has no kernel.
+/// unsafe { stream.replay(&executable)? };
+/// assert_eq!(stream.download(&x)?, [7, 7]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub struct Executable {
     /// No memory, but written by every replay: that orders them, and destroys the native
     /// executable after the last. It keeps the modules loaded until then.

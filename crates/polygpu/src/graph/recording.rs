@@ -14,6 +14,14 @@ use crate::{Context, Result};
 /// Captured work, to [inspect](Self::nodes) or to [instantiate](Self::instantiate). Clones share it.
 ///
 /// It keeps its buffers and modules alive.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let mut x = context.stream()?.alloc::<u32>(8)?;
+/// let (graph, ()) = context.capture(|capture| capture.fill(&mut x, 0))?;
+/// assert!(graph.to_dot()?.starts_with("digraph"));
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Graph {
     pub(super) recording: Arc<Recording>,

@@ -19,6 +19,17 @@ use crate::{Argument, Context, Error, ErrorKind, Result, Stream};
 /// On the host backend no other library can queue anything, so `work` does the work itself: the call
 /// first waits for the stream and for the buffers. That cannot be replayed, so in a capture there it
 /// is `Unsupported`, unless `work` records something through polygpu. Use [`enqueue_on_cpu`].
+///
+/// ```
+/// use polygpu::{Argument, interop};
+///
+/// # fn their_sort(_stream: *mut std::ffi::c_void, _values: u64) {}
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let values = stream.upload(&[3, 1, 2])?;
+/// let address = values.device_ptr().address();
+/// interop::enqueue(&stream, &[Argument::writes(&values)], |handle| their_sort(handle, address))?;
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub fn enqueue<R>(
     stream: &Stream,
     uses: &[Argument<'_>],

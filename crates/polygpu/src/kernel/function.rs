@@ -9,6 +9,20 @@ use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
 use crate::{Capabilities, Error, ErrorKind, Limits, Result};
 
 /// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
+///
+/// ```
+/// use polygpu::{Context, InOut, Kernel, Launch};
+///
+/// let context = Context::gpu_or_host()?;
+/// let module = context.compile(r#"extern "C" __global__ void add(int* x, int y) { *x += y; }"#)?;
+/// let add: Kernel<(InOut<i32>, i32)> = module.kernel("add")?;
+/// let stream = context.stream()?;
+/// let mut x = stream.upload(&[1])?;
+/// // SAFETY: one thread touches one element.
+/// unsafe { stream.launch(&add, Launch::new(1, 1), (&mut x, 2))? };
+/// assert_eq!(stream.download(&x)?, [3]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub struct Kernel<P> {
     pub(crate) function: Arc<Function>,
     parameters: PhantomData<fn(P)>,

@@ -14,6 +14,13 @@ use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
 ///
 /// It is unloaded after its last [`Kernel`](crate::Kernel) and [global](Self::global) are gone, and
 /// the work that uses them has finished.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let module = context.compile(r#"extern "C" __global__ void clear(int* x) { *x = 0; }"#)?;
+/// assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["clear"]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Module(Arc<Shared>);
 

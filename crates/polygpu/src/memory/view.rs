@@ -30,6 +30,14 @@ pub trait AsViewMut: AsView {
 ///
 /// Ordering between streams goes by the whole buffer, not by the range. To have ranges ordered
 /// apart, split the buffer into [parts](crate::Buffer::into_parts).
+///
+/// ```
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let buffer = stream.upload(&[1, 2, 3, 4])?;
+/// let (_, back) = buffer.slice(1..)?.split_at(1)?;
+/// assert_eq!(stream.download(&back)?, [3, 4]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T> {
     allocation: &'a Arc<Allocation>,
@@ -39,6 +47,14 @@ pub struct View<'a, T> {
 }
 
 /// A range of a buffer, borrowed for writing.
+///
+/// ```
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let mut buffer = stream.zeros::<i32>(4)?;
+/// stream.fill(&mut buffer.slice_mut(2..)?, 7)?;
+/// assert_eq!(stream.download(&buffer)?, [0, 0, 7, 7]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
 /// A view without its element type, and what an operation does to it.

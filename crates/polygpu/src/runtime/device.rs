@@ -12,6 +12,14 @@ use crate::{
 };
 
 /// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let device = context.device();
+/// println!("{device} has {} bytes, and {} lanes in a warp", device.total_memory(), device.warp_size());
+/// assert!(device.limits().max_threads_per_block >= 256);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Device {
     runtime: Runtime,

@@ -6,6 +6,16 @@ use super::Runtime;
 use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result, backend, env, process};
 
 /// What came of looking for a backend: its runtime or the reason against it, and all that was tried.
+///
+/// ```
+/// use polygpu::{Backend, Probe};
+///
+/// match Probe::of(Backend::Cuda)?.runtime() {
+///     Ok(runtime) => println!("CUDA {} has {} devices", runtime.version(), runtime.devices().len()),
+///     Err(reason) => println!("no CUDA: {reason}"),
+/// }
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Probe {
     outcome: Result<Runtime>,

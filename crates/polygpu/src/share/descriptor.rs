@@ -8,6 +8,21 @@ use crate::{Backend, Result};
 /// and location, and the handle of its memory.
 ///
 /// One that was received is untrusted, and [importing](crate::Context::import_shared) checks it.
+///
+/// ```
+/// use polygpu::share::{SharedDescriptor, SharedOptions};
+///
+/// # #[cfg(unix)] {
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+/// let buffer = context.alloc_shared::<f32>(16, &SharedOptions::new())?;
+/// buffer.export()?.send(&ours)?;
+/// // In the other process:
+/// let imported = context.import_shared::<f32>(&SharedDescriptor::receive(&theirs)?)?;
+/// assert_eq!(imported.len(), 16);
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct SharedDescriptor {
     pub(super) record: Record,

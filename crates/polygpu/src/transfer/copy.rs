@@ -11,6 +11,14 @@ use crate::{AsView, AsViewMut, Error, Result, Stream};
 /// The shape of a [`Stream::copy_2d`], in elements.
 ///
 /// A pitch is the distance from the start of one row to the start of the next.
+///
+/// ```
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let (matrix, mut column) = (stream.upload(&[1, 2, 3, 4, 5, 6])?, stream.alloc(2)?); // 2 × 3
+/// stream.copy_2d(&matrix.slice(1..)?, &mut column, polygpu::Copy2d::new(1, 2).source_pitch(3))?;
+/// assert_eq!(stream.download(&column)?, [2, 5]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Copy2d(pub(super) Rectangle);

@@ -8,6 +8,13 @@ use crate::{Error, ErrorKind, Result};
 
 /// An open file, whose ranges [`Uploads`](crate::Uploads) and
 /// [`Stream::load_into`](crate::Stream::load_into) read straight into buffers. Errors name it.
+///
+/// ```no_run
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let file = polygpu::DataFile::open("weights.bin")?;
+/// let weights = stream.load::<f32>(&file, 128, 4096)?; // 4,096 elements, from byte 128 on
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct DataFile {
     file: File,

@@ -4,6 +4,12 @@ use crate::{Error, Result, env};
 
 /// What a context's large uploads and downloads may use, for
 /// [`Context::set_transfer_options`](crate::Context::set_transfer_options).
+///
+/// ```
+/// let context = polygpu::Context::gpu_or_host()?;
+/// context.set_transfer_options(&polygpu::TransferOptions::new().threads(4))?;
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct TransferOptions {

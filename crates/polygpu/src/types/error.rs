@@ -293,6 +293,13 @@ impl fmt::Debug for Error {
 
 /// A failure of a call that took ownership of something, which it gives back.
 /// `?` turns it into an [`Error`].
+///
+/// ```
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let rejected = stream.zeros::<u8>(3)?.cast::<u32>().unwrap_err();
+/// assert_eq!(rejected.into_inner().len(), 3);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub struct Rejected<T> {
     error: Error,
     value: T,

@@ -3,6 +3,15 @@
 use crate::{Error, Result};
 
 /// The devices that the host backend presents, for [`Runtime::host`](crate::Runtime::host).
+///
+/// ```
+/// use polygpu::{HostOptions, Runtime};
+///
+/// # if !cfg!(feature = "host") { return Ok(()); }
+/// let runtime = Runtime::host(&HostOptions::new().devices(2).warp_size(64))?;
+/// assert_eq!(runtime.device(1)?.warp_size(), 64);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct HostOptions {

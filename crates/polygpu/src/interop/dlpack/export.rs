@@ -54,6 +54,16 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
 ///
 /// Memory that was imported as read-only goes out so marked. The legacy struct has no such mark, so
 /// there it is `PermissionDenied`.
+///
+/// ```
+/// use polygpu::interop::dlpack::{self, Abi};
+///
+/// let stream = polygpu::Context::gpu_or_host()?.stream()?;
+/// let matrix = stream.zeros::<f32>(6)?;
+/// // The library that takes this pointer calls its deleter.
+/// let managed = dlpack::export(&stream, &matrix, &[2, 3], Abi::Versioned)?;
+/// # Ok::<(), polygpu::Error>(())
+/// ```
 pub fn export<T: TensorElement>(
     consumer: &Stream,
     memory: &impl AsView<Element = T>,
