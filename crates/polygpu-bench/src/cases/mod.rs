@@ -6,6 +6,7 @@ pub mod compile;
 mod copy;
 mod graph;
 mod headers;
+mod host;
 mod launch;
 mod level;
 mod load;
@@ -39,6 +40,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("compile_warm", compile::warm),
     ("compile_cold", compile::cold),
     ("headers", headers::float16),
+    ("host_matvec", host::matvec),
+    ("host_matmul", host::matmul),
     ("probe_absent", probe::absent),
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),
