@@ -12,7 +12,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 
-use super::abi::STACK_STRIDE;
+use super::abi::{STACK_GUARD_BYTES, STACK_STRIDE};
 use super::workspace::Guarded;
 use crate::sync::{lock, wait_while};
 use crate::{Error, Result};
@@ -29,7 +29,7 @@ impl Stacks {
     /// The start of the first `count`, [`STACK_STRIDE`] apart.
     pub fn first(&mut self, count: usize) -> Option<*mut u8> {
         while self.guarded < count.min(self.capacity) {
-            self.memory.guard(self.guarded * STACK_STRIDE);
+            self.memory.guard(self.guarded * STACK_STRIDE, STACK_GUARD_BYTES);
             self.guarded += 1;
         }
         (count <= self.capacity).then(|| self.memory.start())

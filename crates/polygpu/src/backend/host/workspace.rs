@@ -22,8 +22,8 @@ pub(super) fn spawn(
             .with_advice("check the limits on processes and address space (`ulimit -u`, `-v`)")
     };
     let mut shared = Guarded::new(GUARD_BYTES + MAX_SHARED_BYTES + GUARD_BYTES).map_err(failed)?;
-    shared.guard(0);
-    shared.guard(GUARD_BYTES + MAX_SHARED_BYTES);
+    shared.guard(0, GUARD_BYTES);
+    shared.guard(GUARD_BYTES + MAX_SHARED_BYTES, GUARD_BYTES);
     let mut workspace = Workspace { shared, stacks: None, block_threads: 0 };
     let builder = std::thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES);
     builder.spawn(move || body(&mut workspace)).map_err(failed)
@@ -94,15 +94,15 @@ impl Guarded {
         self.mapping.start()
     }
 
-    /// Guards the unused [`GUARD_BYTES`] at `offset`, if the system has room for that.
-    pub(super) fn guard(&mut self, offset: usize) {
+    /// Guards the unused `bytes` at `offset`, if the system has room for that.
+    pub(super) fn guard(&mut self, offset: usize, bytes: usize) {
         let start = self.mapping.start().wrapping_add(offset).cast();
         #[cfg(target_os = "linux")]
         {
             /// From Linux 6.13: a guard that does not split the mapping.
             const MADV_GUARD_INSTALL: libc::c_int = 102;
             // SAFETY: the range is in the mapping, and holds nothing.
-            if unsafe { libc::madvise(start, GUARD_BYTES, MADV_GUARD_INSTALL) } == 0 {
+            if unsafe { libc::madvise(start, bytes, MADV_GUARD_INSTALL) } == 0 {
                 return;
             }
         }
@@ -110,7 +110,7 @@ impl Guarded {
         if SPLITTING_GUARDS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
             self.splitting_guards += 1;
             // SAFETY: the range is in the mapping, and holds nothing.
-            unsafe { libc::mprotect(start, GUARD_BYTES, libc::PROT_NONE) };
+            unsafe { libc::mprotect(start, bytes, libc::PROT_NONE) };
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 
-/// Goes up with every change to this file, so that an older image is refused.
+/// An image of another version is refused. Users store images, so changes must only add.
 pub(crate) const VERSION: u32 = 1;
 /// The one symbol that an image exports: a [`Module`].
 pub(crate) const MODULE_SYMBOL: &str = "__polygpu_module";
@@ -14,9 +14,12 @@ pub(crate) const MAX_THREADS: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: usize = 64 << 10;
 /// The stack of one fiber.
 pub(crate) const STACK_BYTES: usize = 256 << 10;
-/// Below each stack. It is a whole number of pages, whatever their size.
+/// A whole number of pages, whatever their size.
 pub(crate) const GUARD_BYTES: usize = 64 << 10;
 pub(crate) const STACK_STRIDE: usize = GUARD_BYTES + STACK_BYTES;
+/// Below each stack. Where one page is enough, the rest is room to stagger the stacks in.
+pub(crate) const STACK_GUARD_BYTES: usize =
+    if cfg!(target_arch = "x86_64") { 4 << 10 } else { GUARD_BYTES };
 
 /// Runs `count` blocks on the calling thread, from the linear index `first` on.
 pub(crate) type RunBlocks = unsafe extern "C" fn(launch: *const Launch, first: u64, count: u64);

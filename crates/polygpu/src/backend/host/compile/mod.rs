@@ -37,6 +37,14 @@ const LANGUAGE: &[&str] = &[
 /// Without reassociation, which would undo the built-ins' rounding.
 const FAST_MATH: &[&str] = &["-freciprocal-math", "-fno-signed-zeros", "-fno-trapping-math"];
 
+/// What makes GCC's kernels as fast as they can be. clang unrolls by itself, or lacks the option.
+const GCC_TUNING: &[&str] = &[
+    "-funroll-loops",
+    // Shared memory is thread-local. Only in this form is its look-up moved out of loops.
+    #[cfg(target_arch = "x86_64")]
+    "-mtls-dialect=gnu2",
+];
+
 const HEADERS: &str = "../headers";
 const UNIT: &str = "../unit.cpp";
 const OBJECT: &str = "../unit.o";
@@ -81,7 +89,8 @@ struct HostCompiler(Toolchain);
 
 pub(crate) fn lazy() -> LazyCompiler {
     let describe = || {
-        let flags = [LANGUAGE, FAST_MATH, BUILD, LINK].concat().into_iter().map(Into::into);
+        let flags =
+            [LANGUAGE, FAST_MATH, GCC_TUNING, BUILD, LINK].concat().into_iter().map(Into::into);
         Identity {
             settings: Toolchain::settings().into_iter().chain(flags).collect(),
             prelude: [vec![unit::BUILT_INS], prelude::HOST.texts()].concat(),
@@ -139,6 +148,7 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
     }
     let mut options = LANGUAGE.to_vec();
     options.extend(if job.fast_math { FAST_MATH } else { &[] });
+    options.extend(if scratch.toolchain.is_gcc { GCC_TUNING } else { &[] });
     options.extend(job.line_info.then_some("-g1"));
     let flags: Vec<_> = job.flags.iter().map(String::as_str).collect();
     let run = |step: &[&str]| scratch.run(&[&options, step, &flags]);

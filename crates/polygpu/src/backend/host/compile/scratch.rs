@@ -7,7 +7,7 @@ use super::toolchain::{Outcome, Toolchain};
 use crate::{Error, Result};
 
 pub(super) struct Scratch<'a> {
-    toolchain: &'a Toolchain,
+    pub toolchain: &'a Toolchain,
     /// Where the compiler runs. It holds only the user's source, and the rest is in its parent.
     directory: PathBuf,
     _parent: tempfile::TempDir,

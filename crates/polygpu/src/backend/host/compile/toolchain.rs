@@ -16,6 +16,8 @@ pub(super) struct Toolchain {
     program: PathBuf,
     /// The rest of a `CXX` such as `ccache g++`.
     arguments: Vec<String>,
+    /// It is GCC itself.
+    pub is_gcc: bool,
 }
 
 /// How a run of the compiler went.
@@ -91,7 +93,7 @@ impl Toolchain {
 
     /// The inner error says why `command` is no compiler. The outer one is not its fault.
     fn probe(command: OsString) -> Result<Result<Self, String>> {
-        let mut toolchain = Self { program: command.into(), arguments: Vec::new() };
+        let mut toolchain = Self { program: command.into(), arguments: Vec::new(), is_gcc: false };
         if !toolchain.program.is_file() {
             let command = toolchain.program.to_string_lossy().into_owned();
             let mut words = command.split_whitespace().map(String::from);
@@ -104,7 +106,10 @@ impl Toolchain {
                 .map_err(|error| toolchain.did_not_start(error))?;
         }
         Ok(match toolchain.command().arg("--version").output() {
-            Ok(output) if output.status.success() => Ok(toolchain),
+            Ok(output) if output.status.success() => {
+                let is_gcc = String::from_utf8_lossy(&output.stdout).contains("Free Software");
+                Ok(Self { is_gcc, ..toolchain })
+            }
             Ok(output) => Err(format!("`--version` ended with {}", output.status)),
             Err(error) if exhausted(&error).is_some() => return Err(toolchain.did_not_start(error)),
             Err(error) => Err(error.to_string()),

@@ -18,7 +18,10 @@ pub(super) const BUILT_INS: &str = headers!(
     "../include" / "language.h",
     "../include" / "launch.h",
     "../include" / "context.h",
+    "../include" / "lanes.h",
+    "../include" / "fiber.h",
     "../include" / "scheduler.h",
+    "../include" / "linked_scheduler.h",
     "../include" / "sync.h",
     "../include" / "memory.h",
     "../include" / "math.h",
@@ -35,6 +38,7 @@ pub(super) fn assemble(job: &CompileJob) -> String {
         ("MAX_THREADS", abi::MAX_THREADS as usize),
         ("STACK_BYTES", abi::STACK_BYTES),
         ("STACK_STRIDE", abi::STACK_STRIDE),
+        ("STACK_GUARD", abi::STACK_GUARD_BYTES),
         ("CLOCK_MONOTONIC", libc::CLOCK_MONOTONIC as usize),
     ];
     let settings: String = (settings.iter().chain(UCONTEXT))

@@ -7,6 +7,19 @@
 #define POLYGPU_STATE static thread_local
 #endif
 
+// fiber.h can switch without a call, unless there are more registers than it lists.
+#if defined(__x86_64__) && !defined(__AVX512F__) && !defined(__APX_F__)
+#define POLYGPU_INLINE_SWITCH 1
+#endif
+
+// State that is used so often that it gets a register to itself, where the compiler can do that.
+#if POLYGPU_INLINE_SWITCH && !defined(__clang__)
+#define POLYGPU_PINS_REGISTERS 1
+#define POLYGPU_PINNED(declaration, name) register declaration __asm__(name)
+#else
+#define POLYGPU_PINNED(declaration, name) POLYGPU_STATE declaration
+#endif
+
 // A block stays on one operating system thread, and a thread runs one block at a time.
 POLYGPU_STATE uint3 threadIdx, blockIdx;
 POLYGPU_STATE dim3 blockDim, gridDim;

@@ -32,6 +32,15 @@ POLYGPU_STATE const Launch* launch;
 // Set once the block's threads have become fibers. It runs those that are left to their end.
 POLYGPU_STATE void (*finish_fibers)();
 
+#if POLYGPU_RELOCATABLE
+inline bool has_fibers() { return finish_fibers; }
+#else
+struct Fiber;
+// The one that is running, or null while the block is a plain loop.
+POLYGPU_PINNED(Fiber* fiber, "r15");
+inline bool has_fibers() { return fiber; }
+#endif
+
 // Steps to the next index within `size`. False after the last.
 inline bool advance(uint3& index, uint3 size) {
     if (__builtin_expect(++index.x < size.x, 1)) return true;
@@ -42,6 +51,11 @@ inline bool advance(uint3& index, uint3 size) {
 }
 
 static void run_blocks(const Launch* next, unsigned long long first, unsigned long long count) {
+#if !POLYGPU_RELOCATABLE
+    // The caller has its own use for the register.
+    Fiber* callers = fiber;
+    fiber = nullptr;
+#endif
     launch = next;
     gridDim = next->grid;
     blockDim = next->block;
@@ -52,6 +66,9 @@ static void run_blocks(const Launch* next, unsigned long long first, unsigned lo
         next->kernel->run_threads(next->arguments);
         if (finish_fibers) finish_fibers();
     }
+#if !POLYGPU_RELOCATABLE
+    fiber = callers;
+#endif
 }
 
 // What an `extern __shared__` declaration becomes a reference to.
@@ -80,7 +97,7 @@ template <class Body, size_t... I, class... A> struct Entry<Body, Indices<I...>,
         do {
             threadIdx = index;
             Body::run(arguments...);
-        } while (!finish_fibers && advance(index, size));
+        } while (!has_fibers() && advance(index, size));
     }
 
     static void run_threads(const char* bytes) {

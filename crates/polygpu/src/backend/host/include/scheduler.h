@@ -1,162 +1,276 @@
 // The threads of one block, as fibers.
 //
 // A block starts as a plain loop over its threads. The first thread that has to wait for others
-// becomes the root fiber, on the stack it already has, and those after it get stacks of their
-// own. So a kernel that never waits pays nothing, and none of this is compiled into its image.
+// becomes a fiber on the stack it already has, and those after it get stacks of their own. So a
+// kernel that never waits pays nothing, and none of this is compiled into its image.
+//
+// Fibers run in rounds. In a round, each lane of one warp that can run does so until it next
+// stops, notes why in its `Fiber`, and switches straight to the next. Only the last calls the
+// scheduler, which settles what they all stopped for and picks the next round. These hold:
+//
+// - Between rounds, every live lane of a warp is either `ready`, or stopped for its `meeting`.
+// - A warp keeps its turn while it has lanes that are ready, up to `rounds_in_a_turn` rounds.
+// - A warp gets fibers and stacks, its berth, at its first turn, and gives them up at its end. In a
+//   kernel without barriers all warps thus use the same few stacks, which stay in the cache.
+
+#if !POLYGPU_RELOCATABLE
 
 namespace __polygpu {
 
-#if POLYGPU_WARP_SIZE == 64
-using Lanes = unsigned long long;
-#else
-using Lanes = unsigned;
-#endif
-using Word = unsigned long long;
-
-inline unsigned first_lane(Lanes lanes) { return __builtin_ctzll(lanes); }
-inline Lanes lane_bit(unsigned lane) { return Lanes(1) << lane; }
-inline unsigned thread_rank() {
-    return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
-}
-
-// What the lanes that meet in a warp operation get back.
-enum class Meeting : unsigned char {
-    Shuffle,  // the value of the source lane
-    Ballot,   // the lanes whose value is not zero
-    Match,    // the lanes with the same value
-    Active,   // the lanes that stopped at the same line, which is the value
+struct Warp {
+    Fiber* lanes;  // its berth
+    Lanes live, ready, at_barrier;
+    // The lanes that `Fiber::next` chains, from `first` on.
+    Lanes chained;
+    Fiber* first;
 };
-
-struct Fiber {
-    Context context;
-    uint3 index;
-    Meeting meeting;
-    unsigned char source;
-    Lanes mask;
-    Word value, result;
-};
-
-struct Warp { Lanes live, waiting; };
-
-struct Tally { unsigned arrived, votes; };
 
 struct Block {
-    static constexpr unsigned capacity = POLYGPU_MAX_THREADS;
+    static constexpr unsigned capacity = POLYGPU_MAX_THREADS, warp_capacity = capacity / warpSize;
+    static constexpr Lanes all_lanes = ~Lanes(0);
+    // After these the other warps run, in case this one spins on them.
+    static constexpr unsigned rounds_in_a_turn = 256;
+    // A switch fetches the stack of the lane this far on into the cache.
+    static constexpr unsigned look_ahead = 4;
 
-    unsigned size, live, root, current;
-    unsigned ready_head, ready_tail;
+    unsigned size, warp_count;
+    // The warps before this one have had a turn.
+    unsigned started;
+    unsigned turn, rounds_left;
+    unsigned live;
+    // A bit for each warp that has lanes which are ready or that has not started, and for each berth.
+    unsigned ready_warps, free_berths;
     Tally barrier, last_barrier;
-    unsigned short ready[capacity], at_barrier[capacity];
-    Warp warps[capacity / warpSize];
-    Fiber fibers[capacity];
+    char* stacks;
+    uint3 next_index;
+    // For each berth, the fibers that are in `enter`.
+    Lanes parked[warp_capacity];
+    Warp warps[warp_capacity];
+    Fiber fibers[capacity + 1 + look_ahead];
 
-    static Block& instance() {
+    // Where the block's loop waits for the fibers to end.
+    Fiber& home() { return fibers[capacity]; }
+
+    // The compiler may keep the result, where it would look a thread-local up again.
+    __attribute__((const, noinline)) static Block& instance() {
         static thread_local Block block;
         return block;
     }
 
-    // The running block, with its threads made fibers if they are not yet.
-    static Block& running() {
-        Block* block = &instance();
-        // Hides where the pointer came from, or each use would look the thread-local up again.
-        __asm__("" : "+r"(block));
-        if (!finish_fibers) block->start();
-        return *block;
+    // The running thread, made a fiber if it is not yet.
+    __attribute__((always_inline)) static Fiber& running() {
+        if (__builtin_expect(!fiber, 0)) instance().start();
+        return *fiber;
     }
 
     __attribute__((noinline)) void start() {
         size = blockDim.x * blockDim.y * blockDim.z;
-        root = current = thread_rank();
-        live = size - root;
-        ready_head = ready_tail = 0;
+        warp_count = (size + warpSize - 1) / warpSize;
+        stacks = size > 1 ? launch->stacks(launch->workspace, size) : nullptr;
+        if (size > 1 && !stacks) fault("there is no memory for the stacks of the block's threads");
+        unsigned rank = thread_rank();
+        live = size - rank;
         barrier = {};
-        char* stack = launch->stacks(launch->workspace, live - 1);
-        if (!stack) fault("there is no memory for the stacks of the block's threads");
-        for (Warp& warp : warps) warp = {};
-        uint3 index = threadIdx;
-        for (unsigned rank = root; rank < size; rank++, advance(index, blockDim)) {
-            warps[rank / warpSize].live |= lane_bit(rank % warpSize);
-            fibers[rank].index = index;
-            if (rank == root) continue;
-            stack += POLYGPU_STACK_STRIDE;
-            // Staggered, or the tops of all stacks would compete for the same cache sets.
-            size_t stagger = rank % 16 * 192;
-            fibers[rank].context.prepare(stack - stagger, POLYGPU_STACK_BYTES - stagger, enter);
-            wake(rank);
-        }
+        started = turn = rank / warpSize;
+        ready_warps = (~0u >> (32 - warp_count)) & (~0u << turn);
+        free_berths = ~0u;
+        next_index = threadIdx;
+        for (unsigned berth = 0; berth < warp_count; berth++) parked[berth] = 0;
+        // This thread has a stack already, and will not come to `enter`.
+        parked[0] = lane_bit(rank % warpSize);
+        fibers[rank % warpSize].lane = rank % warpSize;
+        start_warp(rank % warpSize);
+        parked[0] &= ~lane_bit(rank % warpSize);
+        rounds_left = rounds_in_a_turn;
+        fiber = begin_round(warps[turn]);
         finish_fibers = finish;
     }
 
-    static void enter() {
-        Block& block = running();
-        threadIdx = block.fibers[block.current].index;
-        launch->kernel->run_threads(launch->arguments);
-        block.retire();
+    // Gives the next warp its berth. Its lanes before `first` have ended already.
+    void start_warp(unsigned first) {
+        unsigned berth = __builtin_ctz(free_berths), rest = size - started * warpSize;
+        unsigned count = rest < warpSize ? rest : warpSize;
+        free_berths &= free_berths - 1;
+        Warp& warp = warps[started++];
+        Lanes lanes = (all_lanes >> (warpSize - count)) & (all_lanes << first);
+        warp = {fibers + berth * warpSize, lanes, lanes, 0, 0, nullptr};
+        for (Lanes rest = lanes & ~parked[berth]; rest; rest &= rest - 1)
+            prepare(berth * warpSize + first_lane(rest));
+        parked[berth] |= lanes;
+        uint3 index = next_index, limits = blockDim;
+        for (unsigned lane = first; lane < count; lane++, advance(index, limits))
+            warp.lanes[lane].x = index.x, warp.lanes[lane].y = index.y, warp.lanes[lane].z = index.z;
+        next_index = index;
     }
 
+    void prepare(unsigned place) {
+        // Staggered, or the tops of all stacks would compete for the same sets of the cache and of
+        // the TLB.
+        constexpr size_t slack = POLYGPU_STACK_STRIDE - POLYGPU_STACK_GUARD - POLYGPU_STACK_BYTES;
+        size_t page = (place + place / 16) % (slack / 4096 + 1);
+        size_t stagger = page * 4096 + place % 32 * 128;
+        char* top = stacks + size_t(place + 1) * POLYGPU_STACK_STRIDE - stagger;
+        fibers[place].context.prepare(top, POLYGPU_STACK_BYTES - 4096, enter);
+        fibers[place].lane = place % warpSize;
+    }
+
+    // When its thread has ended, a fiber waits for the next warp that gets its berth.
+    static void enter() {
+        threadIdx = fiber->index();
+        auto* run_threads = launch->kernel->run_threads;
+        for (const char* arguments = launch->arguments;; stop(*fiber, Meeting::End))
+            run_threads(arguments);
+    }
+
+    // Ends the block's first fiber, and returns when all have ended.
     static void finish() {
-        running().retire();
+        fiber->meeting = Meeting::End;
+        leave(*fiber, instance().home().context);
+        fiber = nullptr;
         finish_fibers = nullptr;
     }
 
-    void wake(unsigned rank) { ready[ready_tail++ % capacity] = rank; }
-
-    // Runs other threads until this one has been woken and its turn has come.
-    __attribute__((always_inline)) void suspend() {
-        if (__builtin_expect(ready_head == ready_tail, 0)) stalled();
-        Fiber& self = fibers[current];
-        current = ready[ready_head++ % capacity];
-        if (&self != &fibers[current]) self.context.swap(fibers[current].context);
-        threadIdx = self.index;
+    // Switches from `self`, which has noted why it stops, to whichever runs next.
+    __attribute__((always_inline)) static void leave(Fiber& self, InlineContext& saved) {
+        Fiber* next = self.next;
+        if (__builtin_expect(!next, 0)) next = end_round();
+        fiber = next;
+        __builtin_prefetch(next[look_ahead].context.stack_pointer);
+        saved.swap(next->context);
     }
 
-    // Ends the running thread, which nobody waits for any longer. Only the root comes back, once
-    // it is the last.
-    __attribute__((noinline)) void retire() {
-        unsigned base = current - current % warpSize;
-        Warp& warp = warps[current / warpSize];
-        warp.live &= ~lane_bit(current % warpSize);
-        for (Lanes rest = warp.waiting; rest; rest &= warp.waiting & (rest - 1))
-            try_meeting(base + first_lane(rest));
-        if (--live == 0) wake(root);
-        else if (barrier.arrived == live) open_barrier();
-        suspend();
+    __attribute__((always_inline)) static Fiber& stop(Fiber& self, Meeting meeting) {
+        self.meeting = meeting;
+        leave(self, self.context);
+        threadIdx = fiber->index();
+        return *fiber;
+    }
+
+    __attribute__((always_inline)) static Tally synchronize(bool vote) {
+        Fiber& self = running();
+        if (vote) instance().barrier.votes++;
+        stop(self, Meeting::Barrier);
+        return instance().last_barrier;
+    }
+
+    __attribute__((always_inline)) static Word meet(Meeting meeting, Lanes mask, Word value,
+                                                    unsigned source = 0) {
+        Fiber& self = running();
+        self.mask = mask;
+        self.value = value;
+        self.source = source;
+        return stop(self, meeting).result;
+    }
+
+    __attribute__((noinline)) static void pause(unsigned nanoseconds) {
+        long long end = clock64() + nanoseconds;
+        do stop(running(), Meeting::Pause);
+        while (clock64() < end);
+    }
+
+    __attribute__((noinline)) static Fiber* end_round() {
+        Block& block = instance();
+        Warp& warp = block.warps[block.turn];
+        if (!block.settle_alike(warp)) block.settle(warp);
+        if (warp.ready && --block.rounds_left) return block.begin_round(warp);
+        return block.next_turn();
+    }
+
+    Fiber* begin_round(Warp& warp) {
+        if (warp.chained != warp.ready) {
+            Fiber** link = &warp.first;
+            for (Lanes rest = warp.ready; rest; rest &= rest - 1) {
+                *link = warp.lanes + first_lane(rest);
+                link = &(*link)->next;
+            }
+            *link = nullptr;
+            warp.chained = warp.ready;
+        }
+        warp.ready = 0;
+        return warp.first;
+    }
+
+    Fiber* next_turn() {
+        Warp& last = warps[turn];
+        if (!last.ready) ready_warps &= ~(1u << turn);
+        if (!last.live) free_berths |= 1u << (last.lanes - fibers) / warpSize;
+        if (!live) return &home();
+        if (barrier.arrived == live) open_barrier();
+        if (!ready_warps) deadlock();
+        unsigned later = ready_warps & (~1u << turn);
+        turn = __builtin_ctz(later ? later : ready_warps);
+        rounds_left = rounds_in_a_turn;
+        if (turn == started) start_warp(0);
+        return begin_round(warps[turn]);
     }
 
     void open_barrier() {
-        for (unsigned i = 0; i < barrier.arrived; i++) wake(at_barrier[i]);
+        for (unsigned at = 0; at < warp_count; at++) {
+            warps[at].ready = warps[at].at_barrier;
+            warps[at].at_barrier = 0;
+            if (warps[at].ready) ready_warps |= 1u << at;
+        }
         last_barrier = barrier;
         barrier = {};
     }
 
-    __attribute__((noinline)) static Tally synchronize(bool vote) {
-        Block& block = running();
-        block.at_barrier[block.barrier.arrived++] = block.current;
-        block.barrier.votes += vote;
-        if (block.barrier.arrived == block.live) block.open_barrier();
-        block.suspend();
-        return block.last_barrier;
+    // The usual round, in which a whole warp stops for the same thing. False if it was another.
+    bool settle_alike(Warp& warp) {
+        if (warp.chained != all_lanes) return false;
+        Fiber* lanes = warp.lanes;
+        Meeting meeting = lanes[0].meeting;
+        if (meeting == Meeting::Shuffle) {
+#pragma GCC unroll 8
+            for (Fiber* lane = lanes; lane < lanes + warpSize; lane++) {
+                if (lane->meeting != meeting || lane->mask != all_lanes) return false;
+                lane->result = lanes[lane->source].value;
+            }
+            warp.ready = all_lanes;
+            return true;
+        }
+        if (meeting != Meeting::Barrier && meeting != Meeting::End) return false;
+#pragma GCC unroll 8
+        for (Fiber* lane = lanes; lane < lanes + warpSize; lane++)
+            if (lane->meeting != meeting) return false;
+        if (meeting == Meeting::Barrier) warp.at_barrier = all_lanes, barrier.arrived += warpSize;
+        else warp.live = 0, live -= warpSize;
+        return true;
     }
 
-    // Completes the warp operation that `rank` waits in, if all its lanes have come.
-    void try_meeting(unsigned rank) {
-        const Fiber& self = fibers[rank];
-        const Warp& warp = warps[rank / warpSize];
-        Lanes group = self.mask & warp.live;
-        if (self.meeting != Meeting::Active && !(group & ~warp.waiting)) complete(rank, group);
+    __attribute__((noinline)) void settle(Warp& warp) {
+        Lanes paused = 0;
+        for (Lanes rest = warp.chained; rest; rest &= rest - 1) {
+            const Fiber& lane = warp.lanes[first_lane(rest)];
+            Lanes own = lane_bit(lane.lane);
+            if (lane.meeting == Meeting::End) warp.live &= ~own, live--;
+            else if (lane.meeting == Meeting::Barrier) warp.at_barrier |= own, barrier.arrived++;
+            else if (lane.meeting == Meeting::Pause) paused |= own;
+            else if (!(lane.mask & own))
+                blame(lane, "the mask of a warp operation leaves out the calling lane");
+        }
+        Lanes waiting = warp.live & ~warp.at_barrier & ~paused;
+        for (Lanes rest = waiting; rest; rest &= ~warp.ready & (rest - 1)) {
+            const Fiber& lane = warp.lanes[first_lane(rest)];
+            Lanes group = lane.mask & warp.live;
+            if (lane.meeting != Meeting::Active && !(group & ~waiting)) complete(warp, group, lane.meeting);
+        }
+        if (!warp.ready) answer_active(warp, waiting);
+        warp.ready |= paused;
+        if (paused) {
+            // What they wait for may be the work of another warp, or of another block.
+            rounds_left = 1;
+            if (ready_warps == 1u << turn && warp.ready == paused) libc::sched_yield();
+        }
     }
 
-    __attribute__((noinline)) void complete(unsigned rank, Lanes group) {
-        unsigned base = rank - rank % warpSize;
-        Warp& warp = warps[rank / warpSize];
-        Fiber* lanes = fibers + base;
-        Meeting meeting = fibers[rank].meeting;
+    // Completes a warp operation whose lanes have all stopped, unless some are in another one.
+    static void complete(Warp& warp, Lanes group, Meeting meeting) {
+        Fiber* lanes = warp.lanes;
         Lanes ballot = 0;
         for (Lanes rest = group; rest; rest &= rest - 1) {
             const Fiber& lane = lanes[first_lane(rest)];
-            // That lane is still in an earlier operation, with other partners.
             if (lane.meeting != meeting || (lane.mask & warp.live) != group) return;
-            if (lane.value) ballot |= lane_bit(first_lane(rest));
+            if (lane.value) ballot |= lane_bit(lane.lane);
         }
         for (Lanes rest = group; rest; rest &= rest - 1) {
             Fiber& lane = lanes[first_lane(rest)];
@@ -164,9 +278,8 @@ struct Block {
                 lane.result = group & lane_bit(lane.source) ? lanes[lane.source].value : lane.value;
             else
                 lane.result = meeting == Meeting::Ballot ? ballot : equal(lanes, group, lane.value);
-            wake(base + first_lane(rest));
         }
-        warp.waiting &= ~group;
+        warp.ready |= group;
     }
 
     static Lanes equal(const Fiber* lanes, Lanes among, Word value) {
@@ -176,62 +289,36 @@ struct Block {
         return found;
     }
 
-    __attribute__((noinline)) static Word meet(Meeting meeting, Lanes mask, Word value,
-                                               unsigned source = 0) {
-        Block& block = running();
-        Lanes own = lane_bit(block.current % warpSize);
-        if (!(mask & own)) fault("the mask of a warp operation leaves out the calling lane");
-        Fiber& self = block.fibers[block.current];
-        self.meeting = meeting;
-        self.mask = mask;
-        self.value = value;
-        self.source = source;
-        block.warps[block.current / warpSize].waiting |= own;
-        block.try_meeting(block.current);
-        block.suspend();
-        return self.result;
-    }
-
-    // Answers __activemask, once no other lane can still get there. In each warp the earliest
-    // line goes first, so that lanes in a branch catch up with those after it.
-    __attribute__((cold, noinline)) void release_active() {
-        for (unsigned base = 0; base < size; base += warpSize) {
-            Fiber* lanes = fibers + base;
-            Lanes asking = 0;
-            Word line = ~Word(0);
-            for (Lanes rest = warps[base / warpSize].waiting; rest; rest &= rest - 1) {
-                const Fiber& lane = lanes[first_lane(rest)];
-                if (lane.meeting != Meeting::Active) continue;
-                asking |= lane_bit(first_lane(rest));
-                if (lane.value < line) line = lane.value;
-            }
-            Lanes group = equal(lanes, asking, line);
-            for (Lanes rest = group; rest; rest &= rest - 1) lanes[first_lane(rest)].mask = group;
-            if (group) complete(base + first_lane(group), group);
+    // Answers __activemask, once no other lane can still get there. The earliest line goes first,
+    // so that lanes in a branch catch up with those after it.
+    static void answer_active(Warp& warp, Lanes waiting) {
+        Lanes asking = 0;
+        Word line = ~Word(0);
+        for (; waiting; waiting &= waiting - 1) {
+            const Fiber& lane = warp.lanes[first_lane(waiting)];
+            if (lane.meeting != Meeting::Active) continue;
+            asking |= lane_bit(lane.lane);
+            if (lane.value < line) line = lane.value;
         }
+        warp.ready = equal(warp.lanes, asking, line);
+        for (Lanes rest = warp.ready; rest; rest &= rest - 1) warp.lanes[first_lane(rest)].result = warp.ready;
     }
 
-    __attribute__((cold, noinline)) void stalled() {
-        release_active();
-        if (ready_head != ready_tail) return;
+    [[noreturn]] static void blame(const Fiber& lane, const char* what) {
+        threadIdx = lane.index();
+        fault(what);
+    }
+
+    [[noreturn]] __attribute__((cold, noinline)) void deadlock() {
         libc::dprintf(2, "polygpu: %u threads wait in __syncthreads and %u in warp operations\n",
                       barrier.arrived, live - barrier.arrived);
         fault("deadlock: every thread waits at a barrier or warp operation that others do not "
               "reach; each lane in a mask must make the same call with the same mask");
     }
-
-    __attribute__((noinline)) static void pause(unsigned nanoseconds) {
-        Block& block = running();
-        long long end = clock64() + nanoseconds;
-        do {
-            if (block.ready_head == block.ready_tail) {
-                block.release_active();
-                libc::sched_yield();
-            }
-            block.wake(block.current);
-            block.suspend();
-        } while (clock64() < end);
-    }
 };
 
+__attribute__((always_inline)) inline unsigned lane() { return Block::running().lane; }
+
 }  // namespace __polygpu
+
+#endif

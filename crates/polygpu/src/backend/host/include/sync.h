@@ -17,8 +17,6 @@ inline void __nanosleep(unsigned nanoseconds) {
 
 namespace __polygpu {
 
-inline unsigned lane() { return thread_rank() % warpSize; }
-
 template <class T> inline Word to_word(T value) {
     static_assert(sizeof(T) <= sizeof(Word), "a warp operation takes values of up to 8 bytes");
     Word word = 0;
