@@ -21,6 +21,7 @@ mod busy;
 mod cache;
 mod candle;
 mod captures;
+mod checked;
 mod clusters;
 mod collectives;
 mod compile;
@@ -114,6 +115,7 @@ fn main() -> std::process::ExitCode {
         arguments::TESTS,
         unordered::TESTS,
         attributes::TESTS,
+        checked::TESTS,
         clusters::TESTS,
         limits::TESTS,
         scarcity::TESTS,

@@ -21,7 +21,7 @@ extern "C" __global__ void matvec(const __nv_bfloat16* matrix, const __nv_bfloat
         }
     }
 #pragma unroll
-    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(0xffffffff, sum, step);
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(POLYGPU_FULL_MASK, sum, step);
     if (lane == 0) y[row] = sum;
 }
 

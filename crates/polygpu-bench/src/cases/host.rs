@@ -1,4 +1,6 @@
 //! Kernels on the host backend. `limit` is a plain Rust loop on the same cores.
+//!
+//! In a row that ends in `_checked`, `polygpu` is checked mode and `raw` is the ordinary one.
 
 use anyhow::{Result, ensure};
 use polygpu::{
@@ -58,7 +60,10 @@ fn race(
             Ok(())
         })
     });
-    Ok(vec![race.run(name, ROUNDS)?])
+    let mut checking = Race::default();
+    checking.add(Role::Polygpu, kernel(HostOptions::new().checked(true))?);
+    checking.add(Role::Raw, kernel(HostOptions::new())?);
+    Ok(vec![race.run(name, ROUNDS)?, checking.run(&format!("{name}_checked"), ROUNDS)?])
 }
 
 /// 16 Mi weights in bf16, in rows as long as those of a 135M model and of an 8B one.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::{Address, FunctionHandle, ModuleHandle, StreamHandle};
+use super::{Address, Checking, FunctionHandle, ModuleHandle, StreamHandle};
 use crate::{Error, Result};
 
 /// A launch that is within the device's and the kernel's limits, and not empty.
@@ -109,6 +109,10 @@ pub(crate) trait Kernels {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()>;
+    /// `Some` in checked mode, where it takes every launch.
+    fn checking(&self) -> Option<&dyn Checking> {
+        None
+    }
     /// How many such blocks one multiprocessor holds at once. Both are within the kernel's limits.
     unsafe fn resident_blocks(
         &self,

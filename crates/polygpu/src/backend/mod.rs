@@ -3,6 +3,7 @@
 //! A backend translates: neutral type in, vendor call out, status to error. It validates nothing
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
+mod checking;
 mod compiling;
 mod foreign;
 mod graphs;
@@ -26,6 +27,7 @@ mod rocm;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
 
+pub(crate) use checking::*;
 pub use compiling::Dialect;
 pub(crate) use compiling::*;
 pub(crate) use foreign::*;

@@ -50,7 +50,7 @@ pub(crate) fn offline_compiler(backend: Backend) -> Result<&'static LazyCompiler
         #[cfg(feature = "rocm")]
         Backend::Rocm => Some(super::rocm::compiler::lazy(None)),
         #[cfg(all(feature = "host", target_os = "linux"))]
-        Backend::Host => Some(super::host::lazy_compiler()),
+        Backend::Host => Some(super::host::lazy_compiler(false)),
         #[allow(unreachable_patterns)]
         _ => None,
     };

@@ -102,6 +102,10 @@ impl Executable {
             recording.context.admit(bound.accesses())?;
             // SAFETY: the node is this graph's launch of that function, and the rest is checked.
             recording.native.call(|driver, _| unsafe {
+                if let Some(checking) = driver.checking() {
+                    let launch = bound.declare(recorded.function.handle, &shape);
+                    return checking.update_launch(self.handle, node, launch);
+                }
                 driver.update_launch(
                     self.handle,
                     node,

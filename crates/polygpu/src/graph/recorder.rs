@@ -304,7 +304,7 @@ impl Lane {
             // SAFETY: as the caller promises. Nothing runs until a replay.
             let nodes =
                 state.submit((driver, self.index), bound.accesses(), hidden, |stream| unsafe {
-                    driver.launch(stream, function.handle, shape, bound.pointers)?;
+                    function.enqueue(driver, stream, shape, bound)?;
                     driver.frontier(stream)
                 })?;
             state.launches[index].node = nodes.first().copied().filter(|_| nodes.len() == 1);

@@ -1,5 +1,6 @@
 //! Arguments without their types: for lists built at run time, and for the driver.
 
+use std::any::type_name;
 use std::ffi::c_void;
 use std::fmt;
 
@@ -8,10 +9,10 @@ use smallvec::SmallVec;
 
 use super::parameters::sealed;
 use super::{AcceptsAll, Signature};
-use crate::backend::Address;
+use crate::backend::{Address, DeclaredLaunch, DeclaredMemory, FunctionHandle, LaunchShape};
 use crate::memory::{Access, Region};
 use crate::order::Usage;
-use crate::{AsView, View};
+use crate::{AsView, DevicePtr, View};
 
 /// The signature of a kernel whose parameters are known only at run time.
 ///
@@ -39,11 +40,13 @@ pub enum Dynamic {}
 /// One argument of a [`Dynamic`] kernel.
 #[derive(Clone, Copy)]
 pub struct Argument<'a> {
-    /// Holds the value, unless that is `borrowed`.
+    /// Holds the value, unless that is `borrowed`. After a buffer's address it has its size.
     inline: [u64; 2],
     borrowed: Option<&'a [u8]>,
     len: usize,
     access: Option<Access<'a>>,
+    /// Names the value's type, for checked mode.
+    type_name: fn() -> &'static str,
 }
 
 const INLINE_BYTES: usize = 16;
@@ -56,7 +59,13 @@ impl<'a> Argument<'a> {
         let mut inline = [0; 2];
         bytemuck::bytes_of_mut(&mut inline)[..size_of::<T>()]
             .copy_from_slice(bytemuck::bytes_of(&value));
-        Self { inline, borrowed: None, len: size_of::<T>(), access: None }
+        Self {
+            inline,
+            borrowed: None,
+            len: size_of::<T>(),
+            access: None,
+            type_name: type_name::<T>,
+        }
     }
 
     /// A `bool`.
@@ -68,13 +77,24 @@ impl<'a> Argument<'a> {
     /// A null pointer, as in `bias.as_ref().map_or(Argument::null(), Argument::reads)`.
     #[inline]
     pub fn null() -> Self {
-        Self::value::<Address>(0)
+        Self::value(DevicePtr::<u8>::NULL)
     }
 
     /// A value of any size, as its bytes.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {
-        Self { inline: [0; 2], borrowed: Some(bytes), len: bytes.len(), access: None }
+        Self {
+            inline: [0; 2],
+            borrowed: Some(bytes),
+            len: bytes.len(),
+            access: None,
+            type_name: type_name::<[u8]>,
+        }
+    }
+
+    #[inline]
+    pub(super) fn borrowed<T: Pod>(value: &'a T) -> Self {
+        Self { type_name: type_name::<T>, ..Self::bytes(bytemuck::bytes_of(value)) }
     }
 
     /// A pointer to memory that the kernel only reads.
@@ -99,7 +119,8 @@ impl<'a> Argument<'a> {
 
     #[inline]
     pub(crate) fn memory(region: Region<'a>) -> Self {
-        Self { access: Some(region.access), ..Self::value(region.address) }
+        let inline = [region.address, region.bytes as u64];
+        Self { inline, access: Some(region.access), ..Self::null() }
     }
 
     /// What the kernel receives.
@@ -218,6 +239,28 @@ impl<'a> Bound<'a> {
     #[inline]
     pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'a>> + Clone + use<'a> {
         self.arguments.iter().chain(self.declared).filter_map(|argument| argument.access)
+    }
+
+    /// A launch with these arguments, as checked mode takes it.
+    pub(crate) fn declare(
+        &self,
+        function: FunctionHandle,
+        shape: &'a LaunchShape,
+    ) -> DeclaredLaunch<'a> {
+        let direct = self.arguments.iter().enumerate().map(|(index, it)| (Some(index), it));
+        let all = direct.chain(self.declared.iter().map(|it| (None, it)));
+        let memory = all.filter_map(|(argument, it)| {
+            let (is_writable, [address, bytes]) = (it.access?.usage != Usage::Read, it.inline);
+            Some(DeclaredMemory { argument, address, bytes: bytes as usize, is_writable })
+        });
+        let types = self.arguments.iter().map(|argument| (argument.type_name)()).collect();
+        DeclaredLaunch {
+            function,
+            shape,
+            arguments: self.pointers,
+            types,
+            memory: memory.collect(),
+        }
     }
 
     /// The values that it passes as they are, unless it declares memory that they may point to.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AcceptsAll, Bound, Function, Kernel, Launch, Signature};
-use crate::backend::LaunchShape;
+use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::memory::Access;
 use crate::{Error, ErrorKind, Result, Stream};
 
@@ -49,6 +49,7 @@ impl Stream {
         if let Some(shape) = launch.resolve_plain(function)
             && let Some(accesses) = bound.direct_accesses()
             && self.lane().is_none()
+            && !context.native().is_checked()
             && context == function.module.context()
             && accesses.clone().all(|access| access.allocation.context == *context)
         {
@@ -80,9 +81,31 @@ impl Stream {
         }
         self.submit(bound.accesses(), |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
-            unsafe { driver.launch(stream, function.handle, &shape, bound.pointers) }
+            unsafe { function.enqueue(driver, stream, &shape, bound) }
         })
         .map(drop)
+    }
+}
+
+impl Function {
+    /// Hands a launch to the backend, with its declarations if that is in checked mode.
+    ///
+    /// # Safety
+    /// As for the backend's `launch`.
+    pub(crate) unsafe fn enqueue(
+        &self,
+        driver: &dyn DriverContext,
+        stream: StreamHandle,
+        shape: &LaunchShape,
+        bound: Bound<'_>,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match driver.checking() {
+                Some(checking) => checking.launch(stream, bound.declare(self.handle, shape)),
+                None => driver.launch(stream, self.handle, shape, bound.pointers),
+            }
+        }
     }
 }
 

@@ -160,7 +160,7 @@ macro_rules! accepts {
 }
 
 accepts! {
-    [] T, T, |value| Argument::bytes(bytemuck::bytes_of(value));
+    [] T, T, |value| Argument::borrowed(value);
     [B: AsView<Element = T>] In<T>, &B, |memory| Argument::memory(memory.as_view().region(false));
     [] In<T>, View<'_, T>, |view| Argument::memory(view.region(false));
     [B: AsViewMut<Element = T>] InOut<T>, &mut B, |memory| Argument::memory(memory.as_view_mut().region());

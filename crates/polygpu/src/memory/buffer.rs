@@ -47,11 +47,15 @@ impl Stream {
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;
+        let taken = self.context().with_gap(bytes);
         let allocation = match self.lane() {
-            None => self.allocation(Pool::Device, bytes),
-            Some(lane) => lane.temporary(self, bytes),
+            None => self.allocation(Pool::Device, taken)?,
+            Some(lane) => lane.temporary(self, taken)?,
         };
-        Ok(Buffer::new(allocation?, len))
+        if self.context().native().is_checked() && self.lane().is_none() {
+            self.poison(&allocation, bytes)?;
+        }
+        Ok(Buffer::new(allocation, len))
     }
 
     /// Memory from `pool` that this stream can use without waiting for another.
@@ -72,7 +76,12 @@ impl Context {
     /// A buffer of `len` elements with arbitrary contents, straight from the driver and of exactly
     /// that size. Dropped, it goes back to the driver and not into the cache.
     pub fn alloc_uncached<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Ok(Buffer::new(Allocation::uncached(self, MemoryKind::Device, byte_size::<T>(len)?)?, len))
+        let bytes = byte_size::<T>(len)?;
+        let allocation = Allocation::uncached(self, MemoryKind::Device, bytes)?;
+        if self.native().is_checked() {
+            super::fresh::poison_now(&allocation, bytes)?;
+        }
+        Ok(Buffer::new(allocation, len))
     }
 }
 

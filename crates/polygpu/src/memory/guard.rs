@@ -33,6 +33,12 @@ impl<'a> Region<'a> {
         Lease::take(self.access.tracked(), purpose, patience)
     }
 
+    /// The lease of a host guard. It fails if checked mode has found the contents to be spoilt.
+    fn guard(&self, patience: Patience) -> Result<Lease<'a>> {
+        let lease = self.lease(Purpose::Guard, patience)?;
+        self.access.allocation.context.native().findings(None).map(|()| lease)
+    }
+
     /// Where the host reaches the region, which must not be device memory.
     pub(crate) fn host_start<T>(&self) -> *mut T {
         if self.bytes == 0 {
@@ -57,7 +63,7 @@ impl<'a, T: Pod> HostRead<'a, T> {
     pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _lease: region.lease(Purpose::Guard, patience)?,
+            _lease: region.guard(patience)?,
         })
     }
 }
@@ -67,7 +73,7 @@ impl<'a, T: Pod> HostWrite<'a, T> {
     pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _lease: region.lease(Purpose::Guard, patience)?,
+            _lease: region.guard(patience)?,
         })
     }
 }

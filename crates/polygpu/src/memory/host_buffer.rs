@@ -37,7 +37,8 @@ impl Context {
     /// `len` zeroed elements of pinned host memory, from the context's
     /// [cache](Self::set_pinned_cache_limit) of it.
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
-        Ok(HostBuffer(Buffer::new(Allocation::pinned(self, byte_size::<T>(len)?)?, len)))
+        let bytes = self.with_gap(byte_size::<T>(len)?);
+        Ok(HostBuffer(Buffer::new(Allocation::pinned(self, bytes)?, len)))
     }
 
     /// `len` elements with arbitrary contents, which the driver moves to whichever side uses them.

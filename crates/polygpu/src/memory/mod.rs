@@ -3,6 +3,7 @@
 mod allocation;
 mod buffer;
 mod cache;
+mod fresh;
 mod guard;
 mod host_buffer;
 mod parts;

@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use super::Timeline;
 use crate::backend::{ContextHandle, DriverContext, EventHandle, EventKind};
 use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
@@ -15,6 +16,7 @@ use crate::{Error, ErrorKind, Result, process};
 pub(crate) struct Native {
     context: ManuallyDrop<Box<dyn DriverContext>>,
     fault: OnceLock<Error>,
+    is_checked: bool,
     waits_asleep: AtomicBool,
     spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
 }
@@ -24,6 +26,7 @@ impl Native {
 
     pub fn new(context: Box<dyn DriverContext>) -> Arc<Self> {
         Arc::new(Self {
+            is_checked: context.checking().is_some(),
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
             waits_asleep: AtomicBool::new(false),
@@ -52,6 +55,23 @@ impl Native {
     #[inline]
     pub fn has_faulted(&self) -> bool {
         self.fault.get().is_some()
+    }
+
+    /// Whether the backend looks for bugs in kernels.
+    #[inline]
+    pub fn is_checked(&self) -> bool {
+        self.is_checked
+    }
+
+    /// Fails with what checked mode has found, on `stream` or in the calling thread's launches. A
+    /// call that the user waits in ends with this. Unlike a fault, it does not kill the context.
+    #[inline]
+    pub fn findings(&self, stream: Option<&Timeline>) -> Result<()> {
+        match self.is_checked.then(|| self.context.checking()).flatten() {
+            // SAFETY: a timeline keeps its stream alive.
+            Some(checking) => unsafe { checking.report(stream.map(Timeline::handle)) },
+            None => Ok(()),
+        }
     }
 
     /// Whether waits for the device sleep, and do not spin.

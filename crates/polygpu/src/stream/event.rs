@@ -63,7 +63,13 @@ impl Event {
 
     /// Whether the stream has reached it. It does not wait.
     pub fn is_done(&self) -> Result<bool> {
-        self.timeline.has_fired(&self.fence)
+        let is_done = self.timeline.has_fired(&self.fence)?;
+        self.findings().map(|()| is_done)
+    }
+
+    /// Fails with what checked mode has found.
+    pub(super) fn findings(&self) -> Result<()> {
+        self.context.native().findings(Some(&self.timeline))
     }
 
     /// Waits for both events, and gives the device's time from `start` to this one.

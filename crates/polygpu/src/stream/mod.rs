@@ -81,7 +81,13 @@ impl Stream {
 
     /// Whether all its work has finished. It does not wait.
     pub fn is_idle(&self) -> Result<bool> {
-        self.timeline()?.is_idle()
+        let is_idle = self.timeline()?.is_idle()?;
+        self.findings().map(|()| is_idle)
+    }
+
+    /// Fails with what checked mode has found.
+    pub(crate) fn findings(&self) -> Result<()> {
+        self.context().native().findings(Some(self.home()))
     }
 
     pub(crate) fn driver_staging(&self) -> &DriverStaging {

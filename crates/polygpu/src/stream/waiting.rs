@@ -55,7 +55,7 @@ impl Context {
         self.streams().close_abandoned(usize::MAX);
         self.stock().tidy(Effort::Idle);
         self.stock().supply.retired.drop_owners(true);
-        Ok(())
+        self.native().findings(None)
     }
 }
 
@@ -87,19 +87,21 @@ impl Stream {
     pub(crate) fn synchronize_within(&self, patience: Patience, effort: Effort) -> Result<()> {
         self.timeline()?.synchronize(patience)?;
         self.context().tidy(effort);
-        Ok(())
+        self.findings()
     }
 }
 
 impl Event {
     /// Waits until the stream has reached it.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.wait_for(&self.fence, Patience::Endless)
+        self.timeline.wait_for(&self.fence, Patience::Endless)?;
+        self.findings()
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
     /// after `timeout`.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.timeline.wait_for(&self.fence, Patience::of(timeout))
+        self.timeline.wait_for(&self.fence, Patience::of(timeout))?;
+        self.findings()
     }
 }

@@ -33,7 +33,7 @@ impl Stream {
         self.fill_bytes(target.as_view_mut().region(), bytemuck::bytes_of(&value))
     }
 
-    fn fill_bytes(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
+    pub(crate) fn fill_bytes(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
         if target.bytes == 0 {
             return self.admit([target.access]);
         }

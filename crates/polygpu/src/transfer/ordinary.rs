@@ -200,6 +200,7 @@ impl Stream {
         self.admit([source.access])?;
         if !target.is_empty() {
             self.download_admitted(source, target)?;
+            self.findings()?;
             self.context().tidy(Effort::Little);
         }
         Ok(())

@@ -18,11 +18,13 @@ pub struct HostOptions {
     pub(crate) devices: usize,
     pub(crate) warp_size: u32,
     pub(crate) memory_bytes: Option<usize>,
+    pub(crate) checked: bool,
+    pub(crate) seed: Option<u64>,
 }
 
 impl Default for HostOptions {
     fn default() -> Self {
-        Self { devices: 1, warp_size: 32, memory_bytes: None }
+        Self { devices: 1, warp_size: 32, memory_bytes: None, checked: false, seed: None }
     }
 }
 
@@ -52,12 +54,57 @@ impl HostOptions {
         self
     }
 
-    /// The defaults, as `POLYGPU_HOST_DEVICES` and `POLYGPU_HOST_WARP_SIZE` change them.
+    /// Looks for bugs in the kernels that its contexts compile, which then run several times slower.
+    ///
+    /// It finds accesses that are out of bounds, misaligned or undeclared, missing and divergent
+    /// barriers, wrong warp masks, and arguments of the wrong type. It also runs threads and blocks
+    /// in a shuffled order, and poisons new memory. `docs/testing-kernels.md` says what it misses.
+    ///
+    /// A finding, a failed `assert` or a trap is a [`DeviceFault`](crate::ErrorKind::DeviceFault)
+    /// from the next wait. It spoils only the kernel's stream: the context lives on.
+    ///
+    /// ```
+    /// use polygpu::{ErrorKind, HostOptions, InOut, Launch, Runtime};
+    ///
+    /// let context = Runtime::host(&HostOptions::new().checked(true))?.device(0)?.primary_context()?;
+    /// let module = context.compile("__global__ void clear(float* x) { x[threadIdx.x] = 0; }")?;
+    /// let (clear, stream) = (module.kernel::<(InOut<f32>,)>("clear")?, context.stream()?);
+    /// let mut x = stream.alloc(31)?;
+    /// // SAFETY: checked mode stops the last thread before it writes.
+    /// unsafe { stream.launch(&clear, Launch::new(1, 32), (&mut x,))? };
+    /// let error = stream.synchronize().unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::DeviceFault);
+    /// assert!(error.to_string().contains("at offset 124 of argument 0"));
+    /// # Ok::<(), polygpu::Error>(())
+    /// ```
+    pub fn checked(mut self, checked: bool) -> Self {
+        self.checked = checked;
+        self
+    }
+
+    /// Chooses the shuffled order of a graph's nodes, and in [checked](Self::checked) mode of
+    /// threads and blocks. The default comes from `POLYGPU_HOST_SHUFFLE`.
+    ///
+    /// With a seed, a checked launch runs its blocks one after another, so that it replays exactly.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// The defaults, as the `POLYGPU_HOST_` variables change them.
     pub(crate) fn from_env() -> Result<Self> {
         let defaults = Self::default();
+        let checked = match crate::env::parse::<String>("POLYGPU_HOST_CHECK")?.as_deref() {
+            None | Some("0") => false,
+            Some("1") => true,
+            Some(other) => {
+                return Err(Error::invalid(format!("POLYGPU_HOST_CHECK={other}: write 1 or 0")));
+            }
+        };
         Ok(Self {
             devices: crate::env::parse("POLYGPU_HOST_DEVICES")?.unwrap_or(defaults.devices),
             warp_size: crate::env::parse("POLYGPU_HOST_WARP_SIZE")?.unwrap_or(defaults.warp_size),
+            checked,
             ..defaults
         })
     }

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 
 use super::operation::Operation;
-use super::{HostContext, kernels};
+use super::{HostContext, check, kernels};
 use crate::backend::{
     ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle, NodeInfo,
     NodeKind, StreamHandle,
@@ -74,6 +74,21 @@ fn node(index: &usize) -> NodeHandle {
     NodeHandle(std::ptr::without_provenance_mut(*index))
 }
 
+impl HostContext {
+    /// # Safety
+    ///
+    /// The handles are live, and no other thread uses the executable.
+    pub(super) unsafe fn replace_node(
+        executable: ExecutableHandle,
+        node: NodeHandle,
+        with: Operation,
+    ) {
+        // SAFETY: a live handle is the box that `instantiate` made.
+        let Executable { steps, places } = unsafe { &mut *executable.0.cast::<Executable>() };
+        Arc::make_mut(steps)[places[node.0.addr()]] = with;
+    }
+}
+
 impl Graphs for HostContext {
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the stream is live.
@@ -133,7 +148,7 @@ impl Graphs for HostContext {
     unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle> {
         // SAFETY: a live handle is the box that `end_capture` made.
         let graph = unsafe { &*graph.0.cast::<Graph>() };
-        let order = order(graph, crate::env::parse("POLYGPU_HOST_SHUFFLE")?);
+        let order = order(graph, self.seed.or(self.is_checked.then_some(check::DEFAULT_SEED)));
         let mut places = vec![0; order.len()];
         order.iter().enumerate().for_each(|(place, &index)| places[index] = place);
         let steps = Arc::new(order.iter().map(|&index| graph[index].0.clone()).collect());
@@ -150,7 +165,11 @@ impl Graphs for HostContext {
         // SAFETY: both handles are live, and the caller keeps what the nodes use alive.
         unsafe {
             let steps = Arc::clone(&(*executable.0.cast::<Executable>()).steps);
-            Self::queue(stream).submit(Operation::Sequence(steps));
+            let queue = Self::queue(stream);
+            if self.is_checked {
+                queue.findings.note_launcher();
+            }
+            queue.submit(Operation::Sequence(steps));
         }
         Ok(())
     }
@@ -166,9 +185,8 @@ impl Graphs for HostContext {
     ) -> Result<()> {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe {
-            let Executable { steps, places } = &mut *executable.0.cast::<Executable>();
-            Arc::make_mut(steps)[places[node.0.addr()]] =
-                kernels::operation(function, shape, arguments)?;
+            let grid = kernels::grid(function, shape, arguments)?;
+            Self::replace_node(executable, node, Operation::Launch(grid));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::operation::Operation;
 use super::pool::{self, Grid};
 use super::stacks;
 use crate::backend::{
-    FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
+    Checking, FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle, StreamHandle,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -34,12 +34,13 @@ impl Kernels for HostContext {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        if shape.attributes.cooperative {
-            pool::require_all_cores()?;
-        }
         // SAFETY: the caller keeps the stream, the module and the kernel's memory alive.
-        unsafe { Self::queue(stream).submit(operation(function, shape, arguments)?) };
+        unsafe { Self::queue(stream).submit(Operation::Launch(grid(function, shape, arguments)?)) };
         Ok(())
+    }
+
+    fn checking(&self) -> Option<&dyn Checking> {
+        self.is_checked.then_some(self)
     }
 
     /// A block has a core to itself.
@@ -51,11 +52,14 @@ impl Kernels for HostContext {
 /// # Safety
 ///
 /// The function is live, and `arguments` are as for [`Kernels::launch`].
-pub(super) unsafe fn operation(
+pub(super) unsafe fn grid(
     function: FunctionHandle,
     shape: &LaunchShape,
     arguments: &[*const c_void],
-) -> Result<Operation> {
+) -> Result<Grid> {
+    if shape.attributes.cooperative {
+        pool::require_all_cores()?;
+    }
     // SAFETY: a live handle points to a function of a loaded module.
     let function = unsafe { &*function.0.cast::<Function>() };
     if function.may_wait {
@@ -63,11 +67,12 @@ pub(super) unsafe fn operation(
         let at_once = if shape.attributes.cooperative { count(shape.grid) } else { 1 };
         stacks::reserve(count(shape.block), at_once)?;
     }
-    let mut grid = Grid { entry: function.entry, shape: *shape, arguments: Default::default() };
+    let mut grid =
+        Grid { entry: function.entry, shape: *shape, arguments: Default::default(), plan: None };
     for (&value, &size) in arguments.iter().zip(&function.signature.argument_sizes) {
         // SAFETY: the caller passes a plain value of the right size for each parameter.
         let bytes = unsafe { std::slice::from_raw_parts(value.cast(), size) };
         grid.arguments.extend_from_slice(bytes);
     }
-    Ok(Operation::Launch(grid))
+    Ok(grid)
 }

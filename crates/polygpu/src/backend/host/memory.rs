@@ -15,6 +15,9 @@ const ALIGNMENT: usize = 256;
 /// From this size on an allocation is mapped, so that only the pages in use take RAM.
 const MAPPED_BYTES: usize = 256 << 10;
 
+/// After a mapped allocation, so that what is just past its end is not the start of another.
+const GAP_BYTES: usize = 1;
+
 /// Every allocation and registration of one runtime, by its start.
 #[derive(Default)]
 pub(super) struct Ranges(Mutex<BTreeMap<Address, PointerInfo>>);
@@ -92,7 +95,8 @@ impl Memory for HostContext {
         let start = match heap_layout(bytes) {
             // SAFETY: the layout's size is not zero.
             Some(layout) => unsafe { alloc::alloc_zeroed(layout) },
-            None => Mapping::new(bytes).map_or(std::ptr::null_mut(), Mapping::into_raw),
+            None => Mapping::new(bytes.saturating_add(GAP_BYTES))
+                .map_or(std::ptr::null_mut(), Mapping::into_raw),
         };
         if start.is_null() {
             self.budget.give_back(charge(kind, bytes));
@@ -108,7 +112,7 @@ impl Memory for HostContext {
         unsafe {
             match heap_layout(bytes) {
                 Some(layout) => alloc::dealloc(pointer(address), layout),
-                None => drop(Mapping::from_raw(pointer(address), bytes)),
+                None => drop(Mapping::from_raw(pointer(address), bytes + GAP_BYTES)),
             }
         }
         self.budget.give_back(charge(kind, bytes));

@@ -2,8 +2,10 @@
 //!
 //! `compile` builds kernel source, with the headers in `include/`, into a shared object that
 //! `kernels` loads. Each stream is a `queue` with a thread, which shares a launch's blocks with
-//! the `pool`. Within a block, the image's own code runs the threads.
+//! the `pool`. Within a block, the image's own code runs the threads. `check` is the mode
+//! that finds bugs in kernels.
 
+mod check;
 pub(super) mod compile;
 mod copies;
 mod foreign;
@@ -32,7 +34,7 @@ pub(crate) use self::compile::lazy as lazy_compiler;
 use self::memory::{Budget, Ranges};
 use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
 use crate::format::host::{self as image, ARCHITECTURE, abi};
-use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version};
+use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version, env};
 
 /// Presents the devices that `options` describes. It starts no thread and needs no compiler.
 pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
@@ -60,7 +62,8 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         devices: (0..options.devices).map(device).collect(),
         budgets: (0..options.devices).map(|_| Arc::new(Budget::new(memory))).collect(),
         ranges: Arc::default(),
-        compiler: lazy_compiler(),
+        compiler: lazy_compiler(options.checked),
+        options: options.clone(),
     }))
 }
 
@@ -69,6 +72,7 @@ struct HostDriver {
     budgets: Vec<Arc<Budget>>,
     ranges: Arc<Ranges>,
     compiler: LazyCompiler,
+    options: HostOptions,
 }
 
 /// Its objects own their own state, so the primary context is like any other.
@@ -77,6 +81,10 @@ struct HostContext {
     budget: Arc<Budget>,
     ranges: Arc<Ranges>,
     warp_size: u32,
+    is_checked: bool,
+    /// The one that the user gave.
+    seed: Option<u64>,
+    findings: Arc<check::Findings>,
 }
 
 impl Driver for HostDriver {
@@ -104,6 +112,12 @@ impl Driver for HostDriver {
             budget: Arc::clone(budget),
             ranges: Arc::clone(&self.ranges),
             warp_size: device.warp_size,
+            is_checked: self.options.checked,
+            seed: self
+                .options
+                .seed
+                .map_or_else(|| env::parse("POLYGPU_HOST_SHUFFLE"), |it| Ok(Some(it)))?,
+            findings: Arc::default(),
         }))
     }
 

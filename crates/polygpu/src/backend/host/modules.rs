@@ -1,7 +1,10 @@
 //! Loading and unloading.
 
+use std::sync::Arc;
+
 use libloading::os::unix::Library;
 
+use super::check::{CheckedImage, NOT_CHECKED};
 use super::image::{self, Image};
 use super::pool::Entry;
 use super::{HostContext, abi, library};
@@ -23,6 +26,8 @@ pub(super) struct Function {
     pub entry: Entry,
     /// Some kernel of its module has a barrier or a warp operation, and so needs stacks.
     pub may_wait: bool,
+    /// Its image, if that was compiled in checked mode.
+    pub checked: Option<Arc<CheckedImage>>,
 }
 
 /// The scheduler's function that asks for stacks. An image has it only if something calls it.
@@ -54,6 +59,7 @@ impl Module {
         let base = std::ptr::from_ref(module).expose_provenance().wrapping_sub(image.module_offset);
 
         let may_wait = memchr::memmem::find(bytes, START_FIBERS.as_bytes()).is_some();
+        let checked = CheckedImage::new(bytes, base);
         let functions = image.kernels.into_iter().map(|found| {
             let kernel = std::ptr::with_exposed_provenance(base.wrapping_add(found.offset));
             // SAFETY: the symbol is a constant `abi::Kernel` in the loaded image.
@@ -73,6 +79,7 @@ impl Module {
                 },
                 entry: Entry { run_blocks: module.run_blocks, kernel },
                 may_wait,
+                checked: checked.clone(),
             }
         });
         let variables = (image.variables.into_iter())
@@ -98,7 +105,9 @@ impl Modules for HostContext {
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
         // SAFETY: the caller trusts the image.
         let module = Box::new(unsafe { Module::load(image, self.warp_size)? });
-        Ok((ModuleHandle(Box::into_raw(module).cast()), String::new()))
+        let is_unchecked = module.functions.iter().any(|function| function.checked.is_none());
+        let log = if self.is_checked && is_unchecked { NOT_CHECKED } else { "" };
+        Ok((ModuleHandle(Box::into_raw(module).cast()), log.into()))
     }
 
     unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {

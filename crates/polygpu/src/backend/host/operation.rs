@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::check::StreamFindings;
 use super::ipc::Segment;
 use super::pool::{self, Grid};
 use super::queue::Position;
@@ -53,11 +54,15 @@ impl Operation {
     ///
     /// The memory and code that the operation names are live, and nothing else conflicts with its
     /// use of them.
-    pub(super) unsafe fn run(&self, workspace: &mut Workspace) {
+    pub(super) unsafe fn run(&self, workspace: &mut Workspace, findings: &StreamFindings) {
         // SAFETY: the caller vouches for the ranges and the kernel.
         unsafe {
             match *self {
-                Self::Launch(ref grid) => pool::run(grid, workspace),
+                // Later kernels would work on what the faulty one has left undone.
+                Self::Launch(_) if !findings.is_empty() => {}
+                Self::Launch(ref grid) => {
+                    pool::run(grid, workspace).unwrap_or_else(|error| findings.add(error));
+                }
                 Self::Copy { target, source, bytes } => copy(target, source, bytes),
                 Self::Copy2d { target, source, shape } => (0..shape.rows).for_each(|row| {
                     let (to, from) = (row * shape.target_pitch, row * shape.source_pitch);
@@ -75,7 +80,9 @@ impl Operation {
                 Self::Signal(step) => signal::run(step),
                 Self::Reach(ref event, record) => event.reach(record),
                 Self::WaitReached(ref event, record) => signal::watch(|| event.has_reached(record)),
-                Self::Sequence(ref steps) => steps.iter().for_each(|step| step.run(workspace)),
+                Self::Sequence(ref steps) => {
+                    steps.iter().for_each(|step| step.run(workspace, findings))
+                }
                 Self::Call(ref work) => work.upgrade().into_iter().for_each(|work| work()),
                 Self::Stamp(ref time) => drop(time.set(Instant::now())),
             }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use smallvec::SmallVec;
 
 use super::abi;
+use super::check::{Plan, Run};
 use super::workspace::{self, Workspace};
 use crate::backend::LaunchShape;
 use crate::sync::{lock, wait_while};
@@ -33,13 +34,23 @@ pub(super) struct Grid {
     pub shape: LaunchShape,
     /// Packed, without padding. The usual few need no allocation.
     pub arguments: SmallVec<[u8; 128]>,
+    /// What it is held to, if the kernel is a checked one.
+    pub plan: Option<Arc<Plan>>,
 }
 
 impl Grid {
     /// # Safety
     ///
     /// The kernel is loaded and safe to run with these arguments, and the blocks are in the grid.
-    unsafe fn run_blocks(&self, first: u64, count: u64, workspace: &mut Workspace) {
+    /// There is a `run` if the kernel is a checked one.
+    unsafe fn run_blocks(
+        &self,
+        first: u64,
+        count: u64,
+        run: Option<&Run>,
+        workspace: &mut Workspace,
+    ) {
+        let mut check = run.map(|run| run.check(first, &mut workspace.shadow));
         workspace.block_threads = self.shape.block.iter().product::<u32>() as usize;
         let launch = abi::Launch {
             kernel: self.entry.kernel,
@@ -54,15 +65,20 @@ impl Grid {
             } else {
                 std::ptr::null_mut()
             },
+            check: check.as_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut),
         };
         // SAFETY: as the caller promises; the workspace is this thread's for life.
-        unsafe { (self.entry.run_blocks)(&launch, first, count) }
+        unsafe { (self.entry.run_blocks)(&launch, first, count) };
+        if let Some((run, check)) = run.zip(check) {
+            run.note(&check, &mut workspace.shadow, launch.dynamic_shared);
+        }
     }
 }
 
 /// A grid that threads take blocks from.
 struct Job {
     grid: Grid,
+    run: Option<Arc<Run>>,
     blocks: u64,
     claimed: AtomicU64,
     finished: Mutex<u64>,
@@ -82,7 +98,7 @@ impl Job {
             }
             let count = share.min(self.blocks - first);
             // SAFETY: `run` was promised the kernel, and waits until these blocks are counted.
-            unsafe { self.grid.run_blocks(first, count, workspace) };
+            unsafe { self.grid.run_blocks(first, count, self.run.as_deref(), workspace) };
             done += count;
         }
         workspace.finish();
@@ -139,21 +155,40 @@ fn help(workspace: &mut Workspace) {
     }
 }
 
-/// Runs every block of `grid`, and returns when all have finished.
+/// Runs every block of `grid`, and returns when all have finished. It fails with what checked mode
+/// has found.
 ///
 /// # Safety
 ///
 /// The kernel is loaded, and safe to run with these arguments.
-pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) {
+pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) -> Result<()> {
+    let run = grid.plan.as_ref().map(|plan| Run::new(plan, grid.shape)).transpose()?.map(Arc::new);
+    // SAFETY: as the caller promises.
+    unsafe {
+        spread(grid, run.clone(), workspace);
+        run.map_or(Ok(()), |run| run.outcome())
+    }
+}
+
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn spread(grid: &Grid, run: Option<Arc<Run>>, workspace: &mut Workspace) {
     let blocks = grid.shape.grid.iter().map(|&size| u64::from(size)).product();
-    let _alone = grid.shape.attributes.cooperative.then(|| lock(&COOPERATING));
-    if blocks == 1 || *WORKERS == 0 {
+    let _alone = grid.shape.attributes.cooperative.then(|| {
+        let alone = lock(&COOPERATING);
+        // A finding may have ended the last such grid in the middle of a barrier.
+        GRID_BARRIER.store(0, Ordering::Relaxed);
+        alone
+    });
+    if blocks == 1 || *WORKERS == 0 || run.as_ref().is_some_and(|run| run.is_sequential()) {
         // SAFETY: as the caller promises.
-        unsafe { grid.run_blocks(0, blocks, workspace) };
+        unsafe { grid.run_blocks(0, blocks, run.as_deref(), workspace) };
         return workspace.finish();
     }
     let job = Arc::new(Job {
         grid: grid.clone(),
+        run,
         blocks,
         claimed: AtomicU64::new(0),
         finished: Mutex::new(0),

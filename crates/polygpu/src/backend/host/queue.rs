@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
+use super::check::StreamFindings;
 use super::graphs::Branch;
 use super::operation::Operation;
 use super::workspace::Workspace;
@@ -16,6 +17,7 @@ pub(super) struct Queue {
     state: Mutex<State>,
     work_arrived: Condvar,
     progressed: Condvar,
+    pub findings: StreamFindings,
 }
 
 #[derive(Default)]
@@ -49,6 +51,10 @@ impl Position {
 }
 
 impl Queue {
+    pub(super) fn new(findings: StreamFindings) -> Self {
+        Self { findings, ..Self::default() }
+    }
+
     /// The position after all that has been submitted.
     pub(super) fn end(self: &Arc<Self>) -> Position {
         Position { queue: Arc::clone(self), count: lock(&self.state).submitted }
@@ -116,7 +122,7 @@ impl Queue {
             let Some(operation) = state.waiting.pop_front() else { return };
             drop(state);
             // SAFETY: `submit` was promised this, and the earlier operations have finished.
-            unsafe { operation.run(workspace) };
+            unsafe { operation.run(workspace, &self.findings) };
             drop(operation);
             state = lock(&self.state);
             state.finished += 1;

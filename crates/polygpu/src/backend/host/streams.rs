@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::check::StreamFindings;
 use super::graphs::Branch;
 use super::operation::Operation;
 use super::queue::{Position, Queue};
@@ -49,7 +50,7 @@ impl HostContext {
 
 impl Streams for HostContext {
     fn create_stream(&self, _: Priority) -> Result<StreamHandle> {
-        let queue = Arc::new(Queue::default());
+        let queue = Arc::new(Queue::new(StreamFindings::new(self.findings.clone())));
         let served = Arc::clone(&queue);
         let thread = workspace::spawn("polygpu-stream", move |workspace| served.serve(workspace))?;
         Ok(StreamHandle(Box::into_raw(Box::new(Stream { queue, thread })).cast()))

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
 use super::abi::{GUARD_BYTES, MAX_SHARED_BYTES};
+use super::check::Shadow;
 use super::mapping::Mapping;
 use super::stacks::{self, Stacks};
 use crate::{Error, Result};
@@ -24,7 +25,8 @@ pub(super) fn spawn(
     let mut shared = Guarded::new(GUARD_BYTES + MAX_SHARED_BYTES + GUARD_BYTES).map_err(failed)?;
     shared.guard(0, GUARD_BYTES);
     shared.guard(GUARD_BYTES + MAX_SHARED_BYTES, GUARD_BYTES);
-    let mut workspace = Workspace { shared, stacks: None, block_threads: 0 };
+    let mut workspace =
+        Workspace { shared, stacks: None, block_threads: 0, shadow: Shadow::default() };
     let builder = std::thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES);
     builder.spawn(move || body(&mut workspace)).map_err(failed)
 }
@@ -36,6 +38,7 @@ pub(super) struct Workspace {
     stacks: Option<Stacks>,
     /// The size of the blocks that it is running.
     pub block_threads: usize,
+    pub shadow: Shadow,
 }
 
 impl Workspace {

@@ -54,4 +54,6 @@ pub(crate) struct Launch {
     pub stacks: unsafe extern "C" fn(workspace: *mut c_void, count: u32) -> *mut u8,
     /// Null unless the launch is cooperative.
     pub grid_barrier: *mut u32,
+    /// Null unless the image is a checked one.
+    pub check: *mut super::check::Check,
 }

@@ -1,6 +1,7 @@
 //! What an image of the host backend says of itself, read without running any of it.
 
 pub(crate) mod abi;
+pub(crate) mod check;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;

@@ -1,5 +1,6 @@
 //! Source to shared object: preprocess, rewrite, compile, link.
 
+mod checked;
 mod lex;
 mod object;
 mod rewrite;
@@ -64,9 +65,6 @@ const BUILD: &[&str] = &[
     "-mno-outline-atomics",
     "-pipe",
     "-c",
-    REWRITTEN,
-    "-o",
-    OBJECT,
 ];
 
 const LINK: &[&str] = &[
@@ -85,24 +83,39 @@ const LINK: &[&str] = &[
 const CONSTANTS_ONLY: &str = "give `__device__`, `__constant__` and static variables constant \
                               initialisers and no destructors, as a GPU requires";
 
-struct HostCompiler(Toolchain);
+struct HostCompiler {
+    toolchain: Toolchain,
+    /// It instruments what it compiles, unless that is for the linker.
+    checks: bool,
+}
 
-pub(crate) fn lazy() -> LazyCompiler {
-    let describe = || {
-        let flags =
-            [LANGUAGE, FAST_MATH, GCC_TUNING, BUILD, LINK].concat().into_iter().map(Into::into);
+pub(crate) fn lazy(checks: bool) -> LazyCompiler {
+    let describe = move || {
+        let mut flags = [LANGUAGE, FAST_MATH, GCC_TUNING, BUILD, LINK].concat();
+        if checks {
+            flags.extend([checked::INSTRUMENT, checked::INSTRUMENT_WITH_GCC].concat());
+        }
         Identity {
-            settings: Toolchain::settings().into_iter().chain(flags).collect(),
-            prelude: [vec![unit::BUILT_INS], prelude::HOST.texts()].concat(),
+            settings: Toolchain::settings()
+                .into_iter()
+                .chain(flags.iter().map(Into::into))
+                .collect(),
+            prelude: [unit::BUILT_INS.into(), prelude::HOST.texts()].concat(),
             include_dirs: system_include_dirs(),
         }
     };
-    LazyCompiler::new(Backend::Host, describe, || Ok(Box::new(HostCompiler(Toolchain::find()?))))
+    LazyCompiler::new(Backend::Host, describe, move || {
+        Ok(Box::new(HostCompiler { toolchain: Toolchain::find()?, checks }))
+    })
+}
+
+fn tuning(toolchain: &Toolchain) -> &'static [&'static str] {
+    if toolchain.is_gcc { GCC_TUNING } else { &[] }
 }
 
 impl Compiler for HostCompiler {
     fn files(&self) -> Vec<PathBuf> {
-        self.0.files()
+        self.toolchain.files()
     }
 
     fn link(&self, units: &[LinkInput<'_>]) -> Result<Compiled> {
@@ -114,7 +127,7 @@ impl Compiler for HostCompiler {
             return Err(Error::new(ErrorKind::Compile, message)
                 .with_advice("compile all the units in one dialect"));
         }
-        let scratch = Scratch::new(&self.0)?;
+        let scratch = Scratch::new(&self.toolchain)?;
         let names: Vec<_> = (0..units.len()).map(|index| format!("unit{index}.o")).collect();
         names.iter().zip(units).try_for_each(|(name, unit)| scratch.write(name, unit.bytes))?;
         link_objects(&scratch, &names.iter().map(String::as_str).collect::<Vec<_>>())
@@ -127,18 +140,24 @@ impl Compiler for HostCompiler {
                 job.architecture
             )));
         }
-        let scratch = Scratch::new(&self.0)?;
-        let object = compile_object(&scratch, job)?;
+        let scratch = Scratch::new(&self.toolchain)?;
+        // A unit may be linked with stored ones, whose scheduler is not the checker's.
+        let is_checked = self.checks && !job.relocatable;
+        let object = compile_object(&scratch, job, is_checked)?;
         if job.relocatable {
             return Ok(object);
         }
-        let linked = link_objects(&scratch, &[OBJECT]).map_err(|error| error.context(&job.name))?;
+        let mut inputs = vec![OBJECT];
+        if is_checked {
+            inputs.extend(checked::checker(&scratch, job)?);
+        }
+        let linked = link_objects(&scratch, &inputs).map_err(|error| error.context(&job.name))?;
         Ok(Compiled { image: linked.image, log: object.log + &linked.log, ..object })
     }
 }
 
-fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
-    scratch.write(UNIT, unit::assemble(job))?;
+fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> Result<Compiled> {
+    scratch.write(UNIT, unit::assemble(job, is_checked))?;
     for (name, text) in job.all_headers() {
         scratch.write(&format!("{HEADERS}/{name}"), &*text)?;
     }
@@ -148,7 +167,11 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
     }
     let mut options = LANGUAGE.to_vec();
     options.extend(if job.fast_math { FAST_MATH } else { &[] });
-    options.extend(if scratch.toolchain.is_gcc { GCC_TUNING } else { &[] });
+    options.extend(tuning(scratch.toolchain));
+    if is_checked {
+        options.extend(checked::INSTRUMENT);
+        options.extend(if scratch.toolchain.is_gcc { checked::INSTRUMENT_WITH_GCC } else { &[] });
+    }
     options.extend(job.line_info.then_some("-g1"));
     let flags: Vec<_> = job.flags.iter().map(String::as_str).collect();
     let run = |step: &[&str]| scratch.run(&[&options, step, &flags]);
@@ -164,12 +187,13 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob) -> Result<Compiled> {
     else {
         return Err(failed(log));
     };
-    let compile = |form, step| {
+    let launchable = [BUILD, &[REWRITTEN, "-o", OBJECT]].concat();
+    let compile = |form, step: &[&str]| {
         scratch.write(REWRITTEN, [built_ins, &rewrite::rewrite(source, form)].concat())?;
         run(step)
     };
 
-    let built = compile(KernelForm::Launchable, BUILD)?;
+    let built = compile(KernelForm::Launchable, &launchable)?;
     if !built.succeeded {
         let plain = compile(KernelForm::Plain, &["-fsyntax-only", REWRITTEN])?;
         return Err(failed(log + if plain.succeeded { &built.log } else { &plain.log }));

@@ -149,7 +149,7 @@ impl<'a> Rewriter<'a> {
         self.output[open] =
             format!("{{ struct __polygpu_body {{ static void run{parameters} {{").into();
         self.output[close] = format!(
-            "}} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
+            "::__polygpu::reached_end(); }} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
              ::__polygpu::describe<__polygpu_body>(&__polygpu_body::run{bounds}); \
              ::__polygpu::called_directly(&{descriptor}); }}"
         )

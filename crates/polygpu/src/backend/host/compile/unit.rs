@@ -12,26 +12,41 @@ macro_rules! headers {
     };
 }
 
-pub(super) const BUILT_INS: &str = headers!(
+const LANGUAGE: &str = headers!(
     "../include" / "keywords.h",
     "../../prelude" / "vectors.h",
     "../include" / "language.h",
     "../include" / "launch.h",
-    "../include" / "context.h",
-    "../include" / "lanes.h",
-    "../include" / "fiber.h",
-    "../include" / "scheduler.h",
-    "../include" / "linked_scheduler.h",
+    "../include" / "lanes.h"
+);
+const SCHEDULER: &str =
+    headers!("../include" / "context.h", "../include" / "fiber.h", "../include" / "scheduler.h");
+const LINKED_SCHEDULER: &str =
+    headers!("../include" / "context.h", "../include" / "linked_scheduler.h");
+const CHECKED: &str = headers!("../include" / "checked.h");
+const FUNCTIONS: &str = headers!(
     "../include" / "sync.h",
     "../include" / "memory.h",
     "../include" / "math.h",
     "../../prelude" / "arithmetic.h",
     "../include" / "integer.h"
 );
+const CHECKER: &str = headers!(
+    "../include" / "checker/state.h",
+    "../include" / "checker/shared.h",
+    "../include" / "checker/hooks.h",
+    "../include" / "checker/threads.h"
+);
 
-pub(super) fn assemble(job: &CompileJob) -> String {
+/// All of the text that is the backend's own.
+pub(super) const BUILT_INS: [&str; 6] =
+    [LANGUAGE, SCHEDULER, LINKED_SCHEDULER, CHECKED, FUNCTIONS, CHECKER];
+
+/// The macros that the built-ins test, and `mode`, which says what the unit is.
+fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
     let settings = [
         ("HOST", 1),
+        (mode.0, mode.1.into()),
         ("DEVICE_WARP_SIZE", job.warp_size as usize),
         ("ABI_VERSION", abi::VERSION as usize),
         ("RELOCATABLE", job.relocatable.into()),
@@ -41,15 +56,29 @@ pub(super) fn assemble(job: &CompileJob) -> String {
         ("STACK_GUARD", abi::STACK_GUARD_BYTES),
         ("CLOCK_MONOTONIC", libc::CLOCK_MONOTONIC as usize),
     ];
-    let settings: String = (settings.iter().chain(UCONTEXT))
-        .map(|(name, value)| format!("#define POLYGPU_{name} {value}\n"))
-        .collect();
-    let (shared, text) = (prelude::settings(job), prelude::HOST.around(job));
+    let settings = settings.iter().chain(UCONTEXT);
+    let own: String =
+        settings.map(|(name, value)| format!("#define POLYGPU_{name} {value}\n")).collect();
+    own + &prelude::settings(job)
+}
+
+pub(super) fn assemble(job: &CompileJob, is_checked: bool) -> String {
+    let (settings, text) = (settings(job, ("CHECKED", is_checked)), prelude::HOST.around(job));
     let mut instances = super::object::pointers_to(&job.instances);
-    if job.relocatable {
+    let waiting = if is_checked {
+        CHECKED
+    } else if job.relocatable {
         instances += &super::object::markers(job);
-    }
-    format!("{settings}{shared}{BUILT_INS}{END_OF_BUILT_INS}\n{text}\n{instances}")
+        LINKED_SCHEDULER
+    } else {
+        SCHEDULER
+    };
+    format!("{settings}{LANGUAGE}{waiting}{FUNCTIONS}{END_OF_BUILT_INS}\n{text}\n{instances}")
+}
+
+/// The unit that is linked with a checked one.
+pub(super) fn checker(job: &CompileJob) -> String {
+    [&settings(job, ("CHECKER", true)), LANGUAGE, CHECKED, SCHEDULER, CHECKER].concat()
 }
 
 cfg_if::cfg_if! {

@@ -1,8 +1,6 @@
 // One thread of a block, and the switch from one to the next. The switch is most of what a kernel
 // with barriers or warp operations costs, so it is a few instructions within the kernel's own code.
 
-#if !POLYGPU_RELOCATABLE
-
 namespace __polygpu {
 
 #if POLYGPU_INLINE_SWITCH
@@ -30,9 +28,11 @@ struct InlineContext {
                            , "+r"(fiber)
 #endif
                          :
-                         : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+                         : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13",
 #if !POLYGPU_PINS_REGISTERS
-                           "r15",
+                           "r14", "r15",
+#elif !POLYGPU_CHECKER
+                           "r14",
 #endif
                            "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
                            "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "st",
@@ -63,5 +63,3 @@ struct alignas(64) Fiber {
 };
 
 }  // namespace __polygpu
-
-#endif

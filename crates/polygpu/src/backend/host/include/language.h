@@ -7,6 +7,16 @@
 #define POLYGPU_STATE static thread_local
 #endif
 
+// The checker sets the built-in variables for the unit that it checks. There they are constants,
+// since each call into that unit runs one thread, and the compiler instruments no read of them.
+#if POLYGPU_CHECKER
+#define POLYGPU_BUILT_IN(...) __attribute__((used)) __thread __VA_ARGS__
+#elif POLYGPU_CHECKED
+#define POLYGPU_BUILT_IN(...) extern __attribute__((visibility("hidden"))) __thread __VA_ARGS__ const
+#else
+#define POLYGPU_BUILT_IN(...) POLYGPU_STATE __VA_ARGS__
+#endif
+
 // fiber.h can switch without a call, unless there are more registers than it lists.
 #if defined(__x86_64__) && !defined(__AVX512F__) && !defined(__APX_F__)
 #define POLYGPU_INLINE_SWITCH 1
@@ -21,15 +31,21 @@
 #endif
 
 // A block stays on one operating system thread, and a thread runs one block at a time.
-POLYGPU_STATE uint3 threadIdx, blockIdx;
-POLYGPU_STATE dim3 blockDim, gridDim;
+POLYGPU_BUILT_IN(uint3) threadIdx, blockIdx;
+POLYGPU_BUILT_IN(dim3) blockDim, gridDim;
 constexpr int warpSize = POLYGPU_WARP_SIZE;
 
+#if POLYGPU_CHECKED
+#define POLYGPU_WHEN_CHECKED(symbol) __asm__(symbol)
+#else
+#define POLYGPU_WHEN_CHECKED(symbol)
+#endif
+
 extern "C" {
-void* malloc(size_t) noexcept;
-void free(void*) noexcept;
-void* memcpy(void*, const void*, size_t) noexcept;
-void* memset(void*, int, size_t) noexcept;
+void* malloc(size_t) noexcept POLYGPU_WHEN_CHECKED("__polygpu_malloc");
+void free(void*) noexcept POLYGPU_WHEN_CHECKED("__polygpu_free");
+void* memcpy(void*, const void*, size_t) noexcept POLYGPU_WHEN_CHECKED("__tsan_memcpy");
+void* memset(void*, int, size_t) noexcept POLYGPU_WHEN_CHECKED("__tsan_memset");
 }
 inline void* operator new(size_t, void* place) noexcept { return place; }
 inline void* operator new[](size_t, void* place) noexcept { return place; }
@@ -52,11 +68,18 @@ template <class To, class From> inline To bit_cast(From from) {
     return to;
 }
 
+#if POLYGPU_CHECKED || POLYGPU_CHECKER
+[[noreturn]] __attribute__((cold, noinline)) void fault(const char* what);
+#else
 [[noreturn]] __attribute__((cold, noinline)) inline void fault(const char* what) {
     libc::dprintf(2, "polygpu: host kernel fault in block (%u, %u, %u), thread (%u, %u, %u): %s\n",
                   blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, what);
     __builtin_abort();
 }
+
+// compile/rewrite.rs puts a call of it before the closing brace of each kernel.
+inline void reached_end() {}
+#endif
 
 // It is never defined. compile/rewrite.rs puts a call of it in the place of inline assembly.
 __attribute__((error("the host backend cannot run inline assembly such as PTX; put a portable "
@@ -73,7 +96,7 @@ __attribute__((format(printf, 1, 2))) inline int printf(const char* format, ...)
     return written;
 }
 
-[[noreturn]] inline void __trap() { __polygpu::fault("__trap() was called"); }
+[[noreturn]] __forceinline__ void __trap() { __polygpu::fault("__trap() was called"); }
 [[noreturn]] inline void __brkpt() { __polygpu::fault("__brkpt() was called"); }
 
 // Nanoseconds, as from a 1 GHz clock.

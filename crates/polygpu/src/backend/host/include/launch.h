@@ -5,12 +5,25 @@ extern "C" { __attribute__((weak)) void* __dso_handle; }
 
 namespace __polygpu {
 
+#if POLYGPU_CHECKED
+// A parameter's type, for checked mode. The name of this function holds the type's own.
+struct Type { char kind; const char* function; };
+template <class T> constexpr const char* function_naming() { return __PRETTY_FUNCTION__; }
+template <class T> constexpr char kind_of = __is_class(T) || __is_union(T) ? 's' : 'i';
+template <class T> constexpr char kind_of<T*> = 'p';
+template <> constexpr char kind_of<float> = 'f';
+template <> constexpr char kind_of<double> = 'f';
+#endif
+
 struct Kernel {
     // Runs the block's threads from `threadIdx` on, or only that one if they have become fibers.
     void (*run_threads)(const char* arguments);
     const size_t* argument_sizes;
     unsigned argument_count;
     unsigned max_threads;
+#if POLYGPU_CHECKED
+    const Type* types;
+#endif
 };
 
 struct Launch {
@@ -21,6 +34,7 @@ struct Launch {
     void* workspace;
     char* (*stacks)(void* workspace, unsigned count);
     unsigned* grid_barrier;  // null unless the launch is cooperative
+    void* check;             // null unless the image is checked
 };
 
 struct Module {
@@ -28,7 +42,9 @@ struct Module {
     void (*run_blocks)(const Launch*, unsigned long long first, unsigned long long count);
 };
 
-POLYGPU_STATE const Launch* launch;
+POLYGPU_BUILT_IN(const Launch*) launch;
+
+#if !POLYGPU_CHECKED
 // Set once the block's threads have become fibers. It runs those that are left to their end.
 POLYGPU_STATE void (*finish_fibers)();
 
@@ -50,7 +66,42 @@ inline bool advance(uint3& index, uint3 size) {
     return ++index.z < size.z;
 }
 
-static void run_blocks(const Launch* next, unsigned long long first, unsigned long long count) {
+// GCC reaches thread-locals through descriptors here (`-mtls-dialect=gnu2`). The first use of one on
+// a thread allocates, and glibc's code for that does not keep the vector registers, as the compiler
+// expects it to. So the first use is always this one, which is an ordinary call.
+#if defined(__x86_64__) && !defined(__clang__)
+extern "C" __attribute__((visibility("hidden"))) void __polygpu_reach_thread_locals();
+__asm__(".pushsection .tbss, \"awT\", @nobits\n"
+        ".Lpolygpu_thread_locals:\n"
+        ".popsection\n"
+        ".pushsection .text\n"
+        "__polygpu_reach_thread_locals:\n"
+        "push %rax\n"
+        "lea .Lpolygpu_thread_locals@tlsld(%rip), %rdi\n"
+        "call __tls_get_addr@PLT\n"
+        "pop %rax\n"
+        "ret\n"
+        ".popsection\n");
+#else
+inline void __polygpu_reach_thread_locals() {}
+#endif
+
+// `Module::run_blocks`. `Run` must not be inlined, or its look-ups could move ahead of the call.
+template <void (*Run)(const Launch*, unsigned long long, unsigned long long)>
+void enter_image(const Launch* launch, unsigned long long first, unsigned long long count) {
+    __polygpu_reach_thread_locals();
+    Run(launch, first, count);
+}
+
+// The block with that linear index.
+inline uint3 block_at(unsigned long long index) {
+    unsigned long long row = index / gridDim.x;
+    return {unsigned(index % gridDim.x), unsigned(row % gridDim.y), unsigned(row / gridDim.y)};
+}
+#endif
+
+#if !POLYGPU_CHECKED && !POLYGPU_CHECKER
+__attribute__((noinline)) static void run_blocks(const Launch* next, unsigned long long first, unsigned long long count) {
 #if !POLYGPU_RELOCATABLE
     // The caller has its own use for the register.
     Fiber* callers = fiber;
@@ -59,8 +110,7 @@ static void run_blocks(const Launch* next, unsigned long long first, unsigned lo
     launch = next;
     gridDim = next->grid;
     blockDim = next->block;
-    unsigned long long row = first / gridDim.x;
-    blockIdx = {unsigned(first % gridDim.x), unsigned(row % gridDim.y), unsigned(row / gridDim.y)};
+    blockIdx = block_at(first);
     for (; count; count--, advance(blockIdx, gridDim)) {
         threadIdx = {0, 0, 0};
         next->kernel->run_threads(next->arguments);
@@ -70,6 +120,7 @@ static void run_blocks(const Launch* next, unsigned long long first, unsigned lo
     fiber = callers;
 #endif
 }
+#endif
 
 // What an `extern __shared__` declaration becomes a reference to.
 struct DynamicShared {
@@ -83,8 +134,8 @@ template <size_t... I> struct Count<0, I...> { using type = Indices<I...>; };
 // An aligned copy of one argument, whatever constructors its type has.
 template <class T> struct Argument {
     union { T value; };
-    explicit Argument(const char* bytes) { __builtin_memcpy((void*)&value, bytes, sizeof(T)); }
-    ~Argument() {}
+    __forceinline__ explicit Argument(const char* bytes) { __builtin_memcpy((void*)&value, bytes, sizeof(T)); }
+    __forceinline__ ~Argument() {}
 };
 
 template <class Body, class Order, class... A> struct Entry;
@@ -92,6 +143,14 @@ template <class Body, size_t... I, class... A> struct Entry<Body, Indices<I...>,
     static constexpr size_t sizes[] = {sizeof(A)..., 0};
     template <size_t N> static constexpr size_t offset = (0 + ... + (I < N ? sizeof(A) : 0));
 
+#if POLYGPU_CHECKED
+    static constexpr Type types[] = {{kind_of<A>, function_naming<A>()}..., {}};
+
+    // The checker calls it for each thread.
+    __attribute__((no_sanitize("thread"))) static void run_threads(const char* bytes) {
+        Body::run(Argument<A>(bytes + offset<I>).value...);
+    }
+#elif !POLYGPU_CHECKER
     __attribute__((always_inline)) static void each_thread(A... arguments) {
         uint3 index = threadIdx, size = blockDim;
         do {
@@ -103,13 +162,18 @@ template <class Body, size_t... I, class... A> struct Entry<Body, Indices<I...>,
     static void run_threads(const char* bytes) {
         each_thread(Argument<A>(bytes + offset<I>).value...);
     }
+#endif
 };
 
 // The arguments after the signature are those of `__launch_bounds__`.
 template <class Body, class... A>
 constexpr Kernel describe(void (*)(A...), unsigned max_threads = 0, unsigned = 0, unsigned = 0) {
     using E = Entry<Body, typename Count<sizeof...(A)>::type, A...>;
+#if POLYGPU_CHECKED
+    return {&E::run_threads, E::sizes, sizeof...(A), max_threads, E::types};
+#else
     return {&E::run_threads, E::sizes, sizeof...(A), max_threads};
+#endif
 }
 
 // The body left under a kernel's own name. It also keeps the descriptor in the image.
@@ -120,5 +184,7 @@ constexpr Kernel describe(void (*)(A...), unsigned max_threads = 0, unsigned = 0
 
 }  // namespace __polygpu
 
+#if !POLYGPU_CHECKED && !POLYGPU_CHECKER
 extern "C" __attribute__((weak, visibility("default"))) const __polygpu::Module __polygpu_module = {
-    POLYGPU_ABI_VERSION, POLYGPU_DEVICE_WARP_SIZE, __polygpu::run_blocks};
+    POLYGPU_ABI_VERSION, POLYGPU_DEVICE_WARP_SIZE, __polygpu::enter_image<__polygpu::run_blocks>};
+#endif

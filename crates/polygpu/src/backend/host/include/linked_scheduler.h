@@ -4,8 +4,6 @@
 // agree on one `Block`, so its layout and protocol cannot change. Everything else uses scheduler.h,
 // which is faster. Here the threads that can run stand in one queue.
 
-#if POLYGPU_RELOCATABLE
-
 namespace __polygpu {
 
 struct Fiber {
@@ -216,5 +214,3 @@ struct Block {
 inline unsigned lane() { return thread_rank() % warpSize; }
 
 }  // namespace __polygpu
-
-#endif

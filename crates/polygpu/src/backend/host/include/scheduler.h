@@ -13,9 +13,31 @@
 // - A warp gets fibers and stacks, its berth, at its first turn, and gives them up at its end. In a
 //   kernel without barriers all warps thus use the same few stacks, which stay in the cache.
 
-#if !POLYGPU_RELOCATABLE
-
 namespace __polygpu {
+
+// What the checker changes. It shuffles the order of the warps and of their lanes, and is shown each
+// barrier and warp operation as that completes. The scheduler knows a warp by its position.
+#if POLYGPU_CHECKER
+inline unsigned warp_at(unsigned position), lane_at(unsigned position), thread_position();
+inline void inspect_barrier(), inspect_meeting(unsigned warp, const Fiber& lane);
+[[noreturn]] void blame(uint3 thread, const char* what);
+// What a shuffle gives from a lane that takes no part.
+inline Word absent(const Fiber&) { return ~Word(0); }
+#else
+inline unsigned warp_at(unsigned position) { return position; }
+inline unsigned lane_at(unsigned position) { return position; }
+inline unsigned thread_position() { return thread_rank(); }
+inline void inspect_barrier() {}
+inline void inspect_meeting(unsigned, const Fiber&) {}
+[[noreturn]] inline void blame(uint3 thread, const char* what) { threadIdx = thread, fault(what); }
+inline Word absent(const Fiber& reader) { return reader.value; }
+#endif
+
+inline uint3 index_of(unsigned rank) {
+    if (rank < blockDim.x) return {rank, 0, 0};
+    unsigned row = rank / blockDim.x;
+    return {rank % blockDim.x, row % blockDim.y, row / blockDim.y};
+}
 
 struct Warp {
     Fiber* lanes;  // its berth
@@ -34,15 +56,14 @@ struct Block {
     static constexpr unsigned look_ahead = 4;
 
     unsigned size, warp_count;
-    // The warps before this one have had a turn.
-    unsigned started;
+    // The warps before the first ended in the plain loop, and those from `started` on have had no turn.
+    unsigned first_warp, started;
     unsigned turn, rounds_left;
     unsigned live;
     // A bit for each warp that has lanes which are ready or that has not started, and for each berth.
     unsigned ready_warps, free_berths;
     Tally barrier, last_barrier;
     char* stacks;
-    uint3 next_index;
     // For each berth, the fibers that are in `enter`.
     Lanes parked[warp_capacity];
     Warp warps[warp_capacity];
@@ -68,39 +89,46 @@ struct Block {
         warp_count = (size + warpSize - 1) / warpSize;
         stacks = size > 1 ? launch->stacks(launch->workspace, size) : nullptr;
         if (size > 1 && !stacks) fault("there is no memory for the stacks of the block's threads");
-        unsigned rank = thread_rank();
-        live = size - rank;
+        unsigned position = thread_position(), own = lane_at(position % warpSize);
         barrier = {};
-        started = turn = rank / warpSize;
+        first_warp = started = turn = position / warpSize;
         ready_warps = (~0u >> (32 - warp_count)) & (~0u << turn);
         free_berths = ~0u;
-        next_index = threadIdx;
+        Lanes ended = 0;
+        for (unsigned at = 0; at < position % warpSize; at++) ended |= lane_bit(lane_at(at));
+        live = size - __builtin_popcountll(ended & lanes_of(turn));
+        for (unsigned at = 0; at < turn; at++) live -= __builtin_popcountll(lanes_of(at));
+
         for (unsigned berth = 0; berth < warp_count; berth++) parked[berth] = 0;
         // This thread has a stack already, and will not come to `enter`.
-        parked[0] = lane_bit(rank % warpSize);
-        fibers[rank % warpSize].lane = rank % warpSize;
-        start_warp(rank % warpSize);
-        parked[0] &= ~lane_bit(rank % warpSize);
+        parked[0] = lane_bit(own);
+        fibers[own].lane = own;
+        start_warp(ended);
+        parked[0] &= ~lane_bit(own);
         rounds_left = rounds_in_a_turn;
         fiber = begin_round(warps[turn]);
         finish_fibers = finish;
     }
 
-    // Gives the next warp its berth. Its lanes before `first` have ended already.
-    void start_warp(unsigned first) {
-        unsigned berth = __builtin_ctz(free_berths), rest = size - started * warpSize;
-        unsigned count = rest < warpSize ? rest : warpSize;
+    // The lanes that the warp at `position` has. The block's last warp may lack some.
+    Lanes lanes_of(unsigned position) const {
+        unsigned rest = size - warp_at(position) * warpSize;
+        return rest < warpSize ? lane_bit(rest) - 1 : all_lanes;
+    }
+
+    // Gives the next warp its berth, for the lanes that have not `ended` already.
+    void start_warp(Lanes ended) {
+        unsigned berth = __builtin_ctz(free_berths);
         free_berths &= free_berths - 1;
-        Warp& warp = warps[started++];
-        Lanes lanes = (all_lanes >> (warpSize - count)) & (all_lanes << first);
-        warp = {fibers + berth * warpSize, lanes, lanes, 0, 0, nullptr};
+        Lanes lanes = lanes_of(started) & ~ended;
+        Fiber* first = fibers + berth * warpSize;
         for (Lanes rest = lanes & ~parked[berth]; rest; rest &= rest - 1)
             prepare(berth * warpSize + first_lane(rest));
         parked[berth] |= lanes;
-        uint3 index = next_index, limits = blockDim;
-        for (unsigned lane = first; lane < count; lane++, advance(index, limits))
-            warp.lanes[lane].x = index.x, warp.lanes[lane].y = index.y, warp.lanes[lane].z = index.z;
-        next_index = index;
+        uint3 index = index_of(warp_at(started) * warpSize), limits = blockDim;
+        for (Fiber* lane = first; lane < first + warpSize; lane++, advance(index, limits))
+            lane->x = index.x, lane->y = index.y, lane->z = index.z;
+        warps[started++] = {first, lanes, lanes, 0, 0, nullptr};
     }
 
     void prepare(unsigned place) {
@@ -179,8 +207,9 @@ struct Block {
     Fiber* begin_round(Warp& warp) {
         if (warp.chained != warp.ready) {
             Fiber** link = &warp.first;
-            for (Lanes rest = warp.ready; rest; rest &= rest - 1) {
-                *link = warp.lanes + first_lane(rest);
+            for (unsigned at = 0; at < warpSize; at++) {
+                if (!(warp.ready & lane_bit(lane_at(at)))) continue;
+                *link = warp.lanes + lane_at(at);
                 link = &(*link)->next;
             }
             *link = nullptr;
@@ -205,7 +234,8 @@ struct Block {
     }
 
     void open_barrier() {
-        for (unsigned at = 0; at < warp_count; at++) {
+        inspect_barrier();
+        for (unsigned at = first_warp; at < warp_count; at++) {
             warps[at].ready = warps[at].at_barrier;
             warps[at].at_barrier = 0;
             if (warps[at].ready) ready_warps |= 1u << at;
@@ -225,6 +255,7 @@ struct Block {
                 if (lane->meeting != meeting || lane->mask != all_lanes) return false;
                 lane->result = lanes[lane->source].value;
             }
+            inspect_meeting(warp_at(turn), lanes[0]);
             warp.ready = all_lanes;
             return true;
         }
@@ -246,7 +277,7 @@ struct Block {
             else if (lane.meeting == Meeting::Barrier) warp.at_barrier |= own, barrier.arrived++;
             else if (lane.meeting == Meeting::Pause) paused |= own;
             else if (!(lane.mask & own))
-                blame(lane, "the mask of a warp operation leaves out the calling lane");
+                blame(lane.index(), "the mask of a warp operation leaves out the calling lane");
         }
         Lanes waiting = warp.live & ~warp.at_barrier & ~paused;
         for (Lanes rest = waiting; rest; rest &= ~warp.ready & (rest - 1)) {
@@ -264,7 +295,7 @@ struct Block {
     }
 
     // Completes a warp operation whose lanes have all stopped, unless some are in another one.
-    static void complete(Warp& warp, Lanes group, Meeting meeting) {
+    void complete(Warp& warp, Lanes group, Meeting meeting) {
         Fiber* lanes = warp.lanes;
         Lanes ballot = 0;
         for (Lanes rest = group; rest; rest &= rest - 1) {
@@ -275,10 +306,11 @@ struct Block {
         for (Lanes rest = group; rest; rest &= rest - 1) {
             Fiber& lane = lanes[first_lane(rest)];
             if (meeting == Meeting::Shuffle)
-                lane.result = group & lane_bit(lane.source) ? lanes[lane.source].value : lane.value;
+                lane.result = group & lane_bit(lane.source) ? lanes[lane.source].value : absent(lane);
             else
                 lane.result = meeting == Meeting::Ballot ? ballot : equal(lanes, group, lane.value);
         }
+        inspect_meeting(warp_at(turn), lanes[first_lane(group)]);
         warp.ready |= group;
     }
 
@@ -304,21 +336,16 @@ struct Block {
         for (Lanes rest = warp.ready; rest; rest &= rest - 1) warp.lanes[first_lane(rest)].result = warp.ready;
     }
 
-    [[noreturn]] static void blame(const Fiber& lane, const char* what) {
-        threadIdx = lane.index();
-        fault(what);
-    }
-
+    // Not all threads are at a barrier, so some are in a warp operation.
     [[noreturn]] __attribute__((cold, noinline)) void deadlock() {
-        libc::dprintf(2, "polygpu: %u threads wait in __syncthreads and %u in warp operations\n",
-                      barrier.arrived, live - barrier.arrived);
-        fault("deadlock: every thread waits at a barrier or warp operation that others do not "
-              "reach; each lane in a mask must make the same call with the same mask");
+        const Warp* warp = warps + warp_count - 1;
+        while (warp->live == warp->at_barrier) warp--;
+        blame(warp->lanes[first_lane(warp->live & ~warp->at_barrier)].index(),
+              "deadlock: the mask of a warp operation names lanes that wait somewhere else; each "
+              "lane in a mask must make the same call with the same mask");
     }
 };
 
 __attribute__((always_inline)) inline unsigned lane() { return Block::running().lane; }
 
 }  // namespace __polygpu
-
-#endif

@@ -1,10 +1,22 @@
 // Barriers, fences and warp operations. The prelude wraps the last, to refuse masks that are too
 // narrow for the warp.
 
+#if POLYGPU_CHECKED
+// Each barrier of the source gets a number. The call must stay in the user's function, for its line.
+#define __syncthreads() __syncthreads(__COUNTER__)
+#define __syncthreads_count(...) __syncthreads_count(__COUNTER__, (__VA_ARGS__))
+#define __syncthreads_or(...) __syncthreads_or(__COUNTER__, (__VA_ARGS__))
+#define __syncthreads_and(...) __syncthreads_and(__COUNTER__, (__VA_ARGS__))
+__forceinline__ void (__syncthreads)(unsigned site = ~1u) { __polygpu::Block::synchronize(false, site); }
+__forceinline__ int (__syncthreads_count)(unsigned site, int vote) { return __polygpu::Block::synchronize(vote, site).votes; }
+__forceinline__ int (__syncthreads_or)(unsigned site, int vote) { return (__syncthreads_count)(site, vote) != 0; }
+__forceinline__ int (__syncthreads_and)(unsigned site, int vote) { return (__syncthreads_count)(site, !vote) == 0; }
+#else
 inline void __syncthreads() { __polygpu::Block::synchronize(false); }
 inline int __syncthreads_count(int vote) { return __polygpu::Block::synchronize(vote).votes; }
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+#endif
 
 inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
@@ -30,6 +42,16 @@ template <class T> inline T shuffle(Lanes mask, T value, unsigned source) {
     return value;
 }
 
+// For a shuffle that names its source. One by a distance may well reach past the mask, in the lanes
+// whose result is not used.
+template <class T> inline T shuffle_within(Lanes mask, T value, unsigned source) {
+#if POLYGPU_CHECKED
+    if (mask & lane_bit(lane()) && !(mask & lane_bit(source % warpSize)))
+        fault("a shuffle reads from a lane that its mask leaves out");
+#endif
+    return shuffle(mask, value, source);
+}
+
 template <class T, class Combine> inline T reduce(Lanes mask, T value, Combine combine) {
     Lanes group = Block::meet(Meeting::Ballot, mask, 1);
     T result = shuffle(mask, value, first_lane(group));
@@ -42,7 +64,7 @@ template <class T, class Combine> inline T reduce(Lanes mask, T value, Combine c
 template <class T>
 inline T __shfl_sync(__polygpu::Lanes mask, T value, int source, int width = warpSize) {
     unsigned last = width - 1;
-    return __polygpu::shuffle(mask, value, (__polygpu::lane() & ~last) | (source & last));
+    return __polygpu::shuffle_within(mask, value, (__polygpu::lane() & ~last) | (source & last));
 }
 
 template <class T>
@@ -61,7 +83,7 @@ inline T __shfl_down_sync(__polygpu::Lanes mask, T value, unsigned delta, int wi
 template <class T>
 inline T __shfl_xor_sync(__polygpu::Lanes mask, T value, int flip, int width = warpSize) {
     unsigned lane = __polygpu::lane(), source = lane ^ flip;
-    return __polygpu::shuffle(mask, value, source <= (lane | (width - 1)) ? source : lane);
+    return __polygpu::shuffle_within(mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 
 inline __polygpu::Lanes __ballot_sync(__polygpu::Lanes mask, int vote) {

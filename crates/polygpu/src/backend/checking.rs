@@ -1,0 +1,45 @@
+//! What a backend implements to find bugs in kernels. The rules of `traits` hold here too.
+
+use std::ffi::c_void;
+
+use super::{Address, ExecutableHandle, FunctionHandle, LaunchShape, NodeHandle, StreamHandle};
+use crate::Result;
+
+/// Memory that a launch says that its kernel uses.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(all(feature = "host", target_os = "linux")), allow(dead_code))]
+pub(crate) struct DeclaredMemory {
+    /// The argument that points to it, unless the kernel reaches it some other way.
+    pub argument: Option<usize>,
+    pub address: Address,
+    pub bytes: usize,
+    pub is_writable: bool,
+}
+
+/// A launch, with all that the API knows of it.
+#[cfg_attr(not(all(feature = "host", target_os = "linux")), allow(dead_code))]
+pub(crate) struct DeclaredLaunch<'a> {
+    pub function: FunctionHandle,
+    pub shape: &'a LaunchShape,
+    /// As for [`Kernels::launch`](super::Kernels::launch).
+    pub arguments: &'a [*const c_void],
+    /// The Rust type of each argument, as `std::any::type_name` gives it.
+    pub types: Vec<&'static str>,
+    pub memory: Vec<DeclaredMemory>,
+}
+
+/// A context in checked mode. These calls take the place of those that they are named after.
+pub(crate) trait Checking {
+    unsafe fn launch(&self, stream: StreamHandle, launch: DeclaredLaunch<'_>) -> Result<()>;
+    unsafe fn update_launch(
+        &self,
+        executable: ExecutableHandle,
+        node: NodeHandle,
+        launch: DeclaredLaunch<'_>,
+    ) -> Result<()>;
+    /// Fails with what a kernel on `stream` was found to do. Failing that, it fails with a finding
+    /// that nobody has been told of, in a kernel that the calling thread launched.
+    ///
+    /// No other call reports a finding, and the context lives on.
+    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()>;
+}

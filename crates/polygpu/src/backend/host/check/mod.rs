@@ -1,0 +1,147 @@
+//! Checked mode, which finds bugs in kernels.
+//!
+//! The work is split three ways:
+//!
+//! 1. `compile` has the C++ compiler instrument every load and store, and links the checker of
+//!    `include/checker` into the image.
+//! 2. For each launch, this module lists the memory that the kernel may use, and `run` hands that
+//!    to the checker with a shuffled order of blocks. The checker stops a block at its first finding.
+//! 3. `explain` puts the finding into words, and `findings` keeps it for whoever waits for the
+//!    kernel. Only the kernel's stream is spoilt, since tests that run at once may share a context.
+
+mod explain;
+mod findings;
+mod heap;
+mod lines;
+mod run;
+mod types;
+
+use std::sync::Arc;
+
+pub(super) use self::findings::{Findings, StreamFindings};
+pub(super) use self::run::{Run, Shadow};
+use super::image::check::{Layout, Region};
+use super::modules::Function;
+use super::operation::Operation;
+use super::{HostContext, kernels};
+use crate::backend::{
+    Checking, DeclaredLaunch, DeclaredMemory, ExecutableHandle, NodeHandle, StreamHandle,
+};
+use crate::{Error, Result};
+
+/// The seed, unless the user gives one. It is fixed, so that a test does the same each time.
+pub(super) const DEFAULT_SEED: u64 = 1;
+
+/// The log of a module that was loaded in checked mode, but not compiled in it.
+pub(super) const NOT_CHECKED: &str = "note: checked mode does not check this module's kernels, since \
+                                      they were compiled ahead of time or for the linker\n";
+
+/// A loaded image that was compiled in checked mode.
+pub(super) struct CheckedImage {
+    /// Kept for its line numbers.
+    bytes: Vec<u8>,
+    /// Where it is loaded.
+    base: usize,
+    layout: Layout,
+}
+
+impl CheckedImage {
+    /// `None` if the image is an ordinary one.
+    pub fn new(bytes: &[u8], base: usize) -> Option<Arc<Self>> {
+        Layout::of(bytes).map(|layout| Arc::new(Self { bytes: bytes.into(), base, layout }))
+    }
+
+    fn regions(&self) -> impl Iterator<Item = Region> {
+        let segments = self.layout.segments.iter().map(|range| (range, false));
+        let globals = self.layout.globals.iter().map(|range| (range, true));
+        segments.chain(globals).map(|(range, is_writable)| Region {
+            start: self.base + range.start,
+            bytes: range.len(),
+            is_writable,
+        })
+    }
+}
+
+/// What one launch of a checked kernel is held to.
+pub(super) struct Plan {
+    kernel: String,
+    image: Arc<CheckedImage>,
+    declared: Vec<DeclaredMemory>,
+    /// The index and value of each pointer that was passed without its buffer.
+    bare_pointers: Vec<(usize, usize)>,
+    /// All that the kernel may use, but for stacks, shared memory and the heap.
+    regions: Vec<Region>,
+    /// The seed that the user gave.
+    seed: Option<u64>,
+    /// The arguments are not of the kernel's types, so it must not run.
+    mismatch: Option<Error>,
+}
+
+impl HostContext {
+    /// # Safety
+    ///
+    /// As for [`kernels::grid`].
+    unsafe fn checked_operation(&self, launch: DeclaredLaunch<'_>) -> Result<Operation> {
+        let DeclaredLaunch { function, shape, arguments, types: given, memory } = launch;
+        // SAFETY: as the caller promises.
+        let mut grid = unsafe { kernels::grid(function, shape, arguments)? };
+        // SAFETY: a live handle points to a function of a loaded module.
+        let function = unsafe { &*function.0.cast::<Function>() };
+        let Some(image) = &function.checked else { return Ok(Operation::Launch(grid)) };
+
+        // SAFETY: the function is one of a checked image.
+        let taken = unsafe { types::of_parameters(function.entry.kernel) };
+        let is_bare = |&index: &usize| {
+            taken[index].is_pointer() && memory.iter().all(|it| it.argument != Some(index))
+        };
+        // SAFETY: an argument has its parameter's size, which for these is a pointer's.
+        let value = |index: usize| unsafe { arguments[index].cast::<usize>().read_unaligned() };
+        let buffers = memory.iter().map(|it| Region {
+            start: it.address as usize,
+            bytes: it.bytes,
+            is_writable: it.is_writable,
+        });
+        let kernel = function.signature.name.clone();
+        grid.plan = Some(Arc::new(Plan {
+            mismatch: types::mismatch(&kernel, &taken, &given),
+            kernel,
+            image: image.clone(),
+            bare_pointers: (0..taken.len()).filter(is_bare).map(|it| (it, value(it))).collect(),
+            regions: buffers.chain(image.regions()).collect(),
+            declared: memory,
+            seed: self.seed,
+        }));
+        Ok(Operation::Launch(grid))
+    }
+}
+
+impl Checking for HostContext {
+    unsafe fn launch(&self, stream: StreamHandle, launch: DeclaredLaunch<'_>) -> Result<()> {
+        // SAFETY: the caller keeps the stream, the module and the kernel's memory alive.
+        unsafe {
+            let queue = Self::queue(stream);
+            queue.findings.note_launcher();
+            queue.submit(self.checked_operation(launch)?);
+        }
+        Ok(())
+    }
+
+    unsafe fn update_launch(
+        &self,
+        executable: ExecutableHandle,
+        node: NodeHandle,
+        launch: DeclaredLaunch<'_>,
+    ) -> Result<()> {
+        // SAFETY: the handles are live, and no other thread uses the executable.
+        unsafe { Self::replace_node(executable, node, self.checked_operation(launch)?) };
+        Ok(())
+    }
+
+    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()> {
+        if let Some(stream) = stream {
+            // SAFETY: the stream is live.
+            unsafe { Self::queue(stream) }.findings.report()?;
+        }
+        self.findings.report_to_launcher()
+    }
+}

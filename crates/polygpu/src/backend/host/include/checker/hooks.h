@@ -1,0 +1,164 @@
+// The functions that the sanitizers call, and the C library's as kernels get them.
+//
+// A kernel may use shared memory, its own thread's stack, what it has from `malloc`, and the regions
+// that the library lists: the launch's buffers and the image.
+
+namespace __polygpu {
+
+__attribute__((always_inline)) inline bool is_on_stack(const void* address) {
+    char here;
+    return (size_t)address - (size_t)&here < (size_t)checker->stack_top - (size_t)&here;
+}
+
+inline Span& recent(bool writes, const void* site) {
+    return checker->recent[writes][(size_t)site / 8 % Checker::recent_count];
+}
+
+__attribute__((noinline)) inline void use_slowly(const void* address, size_t size, bool writes, const void* site) {
+    if (!checker->until_poll) {
+        // So many accesses may be a loop that waits for another block.
+        checker->until_poll = 1 << 26;
+        give_up_if_failed();
+    }
+    if (!size || is_on_stack(address)) return;
+    if (checker->static_shared.holds(address, 1) || checker->dynamic_shared.holds(address, size))
+        return use_shared_slowly((char*)address, size, writes, site);
+    const Check& check = *checker->check;
+    for (const Region* region = check.regions; region < check.regions + check.region_count; region++) {
+        Span span = {region->start, region->bytes};
+        if (span.holds(address, size) && (region->is_writable || !writes)) return void(recent(writes, site) = span);
+    }
+    // The built-in variables, and what the built-in functions read.
+    const Span built_in[] = {{(char*)&threadIdx, sizeof threadIdx}, {(char*)&blockIdx, sizeof blockIdx},
+                             {(char*)&blockDim, sizeof blockDim},   {(char*)&gridDim, sizeof gridDim},
+                             {(char*)&launch, sizeof launch},       {(char*)launch, sizeof *launch}};
+    for (Span span : built_in)
+        if (!writes && span.holds(address, size)) return void(recent(writes, site) = span);
+    if (address && address == launch->grid_barrier) return;
+    if (!check.is_allocated(address, size)) report(writes ? Kind::Write : Kind::Read, site, address, size);
+}
+
+template <size_t Size, bool Writes>
+__attribute__((always_inline)) inline void use(const void* address, const void* site) {
+    size_t offset = (size_t)address - (size_t)checker->static_shared.start;
+    if (offset < checker->static_shared.bytes) {
+        if (use_shared_quickly<Size, Writes>(checker->static_cells, offset)) return;
+    } else if (recent(Writes, site).holds(address, Size)) {
+        if (--checker->until_poll) return;
+    } else if (checker->dynamic_shared.holds(address, Size)) {
+        offset = (size_t)address - (size_t)checker->dynamic_shared.start;
+        if (use_shared_quickly<Size, Writes>(checker->dynamic_cells, offset)) return;
+    }
+    use_slowly(address, Size, Writes, site);
+}
+
+// Atomics do not race with each other, so in shared memory one counts as a read.
+template <class T> __attribute__((always_inline)) inline T* atomic(const volatile void* address, bool writes, const void* site) {
+    T* word = (T*)address;
+    if ((size_t)word % sizeof(T)) report(Kind::Misaligned, site, word, sizeof(T));
+    if (writes && !checker->static_shared.holds(word, 1) && !checker->dynamic_shared.holds(word, 1))
+        use<sizeof(T), true>(word, site);
+    else
+        use<sizeof(T), false>(word, site);
+    return word;
+}
+
+// What the undefined-behaviour sanitizer knows of a pointer's type.
+struct TypeCheck {
+    const char* file;
+    unsigned line, column;
+    const void* type;
+    unsigned char log_alignment;
+};
+
+extern "C" {
+
+#define POLYGPU_ACCESS(prefix, size)                                                          \
+    void prefix##read##size(void* address) { use<size, false>(address, POLYGPU_CALLER); }     \
+    void prefix##write##size(void* address) { use<size, true>(address, POLYGPU_CALLER); }
+#define POLYGPU_ACCESSES(prefix)                                                              \
+    POLYGPU_ACCESS(prefix, 2) POLYGPU_ACCESS(prefix, 4) POLYGPU_ACCESS(prefix, 8) POLYGPU_ACCESS(prefix, 16)
+POLYGPU_ACCESS(__tsan_, 1) POLYGPU_ACCESSES(__tsan_)
+#ifdef __clang__
+POLYGPU_ACCESSES(__tsan_unaligned_)
+#endif
+void __tsan_read_range(void* address, size_t size) { use_slowly(address, size, false, POLYGPU_CALLER); }
+void __tsan_write_range(void* address, size_t size) { use_slowly(address, size, true, POLYGPU_CALLER); }
+void __tsan_vptr_read(void* address) { use_slowly(address, sizeof address, false, POLYGPU_CALLER); }
+void __tsan_vptr_update(void* address, void*) { use_slowly(address, sizeof address, true, POLYGPU_CALLER); }
+
+void* __tsan_memmove(void* to, const void* from, size_t size) {
+    use_slowly(from, size, false, POLYGPU_CALLER);
+    use_slowly(to, size, true, POLYGPU_CALLER);
+    return __builtin_memmove(to, from, size);
+}
+void* __tsan_memcpy(void*, const void*, size_t) __attribute__((alias("__tsan_memmove")));
+void* __tsan_memset(void* to, int value, size_t size) {
+    use_slowly(to, size, true, POLYGPU_CALLER);
+    return __builtin_memset(to, value, size);
+}
+
+void* __polygpu_malloc(size_t size) { return checker->check->allocate(size); }
+void __polygpu_free(void* address) {
+    if (address && !checker->check->release(address))
+        report("free() was given a pointer that is not from malloc(), or was freed before", POLYGPU_CALLER);
+}
+
+#define POLYGPU_UPDATE(bits, T, name, built_in)                                               \
+    T __tsan_atomic##bits##_##name(volatile void* address, T value, int) {                    \
+        return __atomic_##built_in(atomic<T>(address, true, POLYGPU_CALLER), value, __ATOMIC_SEQ_CST); \
+    }
+#define POLYGPU_FETCH(bits, T, name) POLYGPU_UPDATE(bits, T, name, name)
+#define POLYGPU_EXCHANGE(bits, T, name)                                                       \
+    bool __tsan_atomic##bits##_compare_exchange_##name(volatile void* address, void* expected, T value, int, int) { \
+        return __atomic_compare_exchange_n(atomic<T>(address, true, POLYGPU_CALLER), (T*)expected, value, \
+                                           false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);        \
+    }
+#define POLYGPU_ATOMICS(bits, T)                                                              \
+    T __tsan_atomic##bits##_load(const volatile void* address, int) {                         \
+        return __atomic_load_n(atomic<T>(address, false, POLYGPU_CALLER), __ATOMIC_SEQ_CST);  \
+    }                                                                                         \
+    void __tsan_atomic##bits##_store(volatile void* address, T value, int) {                  \
+        __atomic_store_n(atomic<T>(address, true, POLYGPU_CALLER), value, __ATOMIC_SEQ_CST);  \
+    }                                                                                         \
+    T __tsan_atomic##bits##_compare_exchange_val(volatile void* address, T expected, T value, int, int) { \
+        return __sync_val_compare_and_swap(atomic<T>(address, true, POLYGPU_CALLER), expected, value); \
+    }                                                                                         \
+    POLYGPU_EXCHANGE(bits, T, strong) POLYGPU_EXCHANGE(bits, T, weak)                         \
+    POLYGPU_UPDATE(bits, T, exchange, exchange_n)                                             \
+    POLYGPU_FETCH(bits, T, fetch_add) POLYGPU_FETCH(bits, T, fetch_sub) POLYGPU_FETCH(bits, T, fetch_and) \
+    POLYGPU_FETCH(bits, T, fetch_or) POLYGPU_FETCH(bits, T, fetch_xor) POLYGPU_FETCH(bits, T, fetch_nand)
+POLYGPU_ATOMICS(8, unsigned char)
+POLYGPU_ATOMICS(16, unsigned short)
+POLYGPU_ATOMICS(32, unsigned)
+POLYGPU_ATOMICS(64, Word)
+
+// Threads that use fences order their accesses themselves, in ways that the cells cannot follow.
+void __tsan_atomic_signal_fence(int) { settle_block(); }
+void __tsan_atomic_thread_fence(int) {
+    settle_block();
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+void __tsan_init() {}
+void __tsan_func_exit() {}
+void __tsan_func_entry(void*) {
+    // The margin is for the next frame, and for the C library.
+    char here;
+    if ((size_t)checker->stack_top - (size_t)&here > POLYGPU_STACK_BYTES - (16 << 10))
+        report("the thread's stack has overflowed", POLYGPU_CALLER);
+}
+
+void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
+    // A GPU keeps a local array in registers, where it has no alignment to get wrong.
+    if (is_on_stack(address)) return;
+    report(Kind::Misaligned, POLYGPU_CALLER, address, size_t(1) << ((TypeCheck*)data)->log_alignment);
+}
+
+void __ubsan_handle_divrem_overflow(void*, void*, void*) {
+    report("an integer was divided by zero", POLYGPU_CALLER);
+}
+
+}  // extern "C"
+
+}  // namespace __polygpu
