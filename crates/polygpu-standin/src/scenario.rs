@@ -78,9 +78,13 @@ fn describe(status: ExitStatus) -> String {
     if status.signal() == Some(libc::SIGALRM) { "timed out".into() } else { status.to_string() }
 }
 
-fn finish(body: impl FnOnce() -> Result<()>) -> ! {
+fn restart_timeout() {
     // SAFETY: it only sets a timer, whose signal ends the process.
     unsafe { libc::alarm(TIMEOUT_SECONDS) };
+}
+
+fn finish(body: impl FnOnce() -> Result<()>) -> ! {
+    restart_timeout();
     // A panic in a forked child must not unwind into its copy of the parent's frames.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
     let outcome = outcome.map(|outcome| outcome.inspect_err(|error| eprintln!("{error:#}")));
@@ -103,6 +107,8 @@ pub fn fork(body: impl FnOnce() -> Result<()>) -> Result<()> {
     // SAFETY: the output is a local.
     let waited = child > 0 && unsafe { libc::waitpid(child, &mut status, 0) } == child;
     ensure!(waited, io::Error::last_os_error());
+    // A sweep has thousands of children, and the timeout is for a hang of one.
+    restart_timeout();
     let status = ExitStatus::from_raw(status);
     if status.code() == Some(SKIPPED) {
         exit(SKIPPED);
