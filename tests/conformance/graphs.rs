@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use polygpu::graph::{Executable, NodeKind};
-use polygpu::{Argument, Backend, Copy2d, Dynamic, ErrorKind, In, InOut, Launch, Stream, Version};
+use polygpu::{Argument, Backend, Copy2d, Dynamic, ErrorKind, In, InOut, Launch, Stream};
 
 use crate::harness::*;
 
@@ -130,7 +130,7 @@ fn forks_are_ordered_only_where_they_share_a_buffer(fx: &Fixture) -> Outcome {
     });
     let firsts: Vec<_> = copies.map(|node| &node.dependencies).collect();
     // Before 7.2, HIP gets a chain, since it may crash on branches.
-    let is_chain = fx.backend == Backend::Rocm && fx.device().driver_version() < Version::new(7, 2);
+    let is_chain = fx.backend == Backend::Rocm;
     assert!(firsts.len() == 2 && firsts.iter().all(|nodes| nodes.len() == 1), "{nodes:?}");
     assert_eq!(firsts[0] != firsts[1], is_chain, "{nodes:?}");
     let executable = graph.instantiate()?;

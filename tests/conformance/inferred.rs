@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use polygpu::graph::{Capture, CaptureOptions, Graph};
-use polygpu::{Argument, Backend, Buffer, DevicePtr, InOut, Indirect, Launch, Version, interop};
+use polygpu::{Argument, Backend, Buffer, DevicePtr, InOut, Indirect, Launch, interop};
 
 use crate::harness::*;
 
@@ -25,9 +25,7 @@ fn options() -> CaptureOptions {
 }
 
 fn require_branches(fx: &Fixture) -> Outcome {
-    let is_old_hip =
-        fx.backend == Backend::Rocm && fx.device().driver_version() < Version::new(7, 2);
-    require(!is_old_hip, "HIP before 7.2 keeps the chain")
+    require(fx.backend != Backend::Rocm, "HIP keeps the chain")
 }
 
 /// What each node follows, by the order of recording.

@@ -101,9 +101,9 @@ fn threads_may_be_copying_at_exit(fx: &Fixture) -> Outcome {
     after_polygpus_exit_handler(|| std::thread::sleep(Duration::from_millis(300)));
     fx.isolated(|| {
         for job in 0..3 {
-            let (context, len) = (fx.context.clone(), sized(16, 3) * MIB);
+            let (context, stream, len) = (fx.context.clone(), fx.stream()?, sized(16, 3) * MIB);
             std::thread::spawn(move || -> polygpu::Result<()> {
-                let (stream, data) = (context.stream()?, vec![1u8; len]);
+                let data = vec![1u8; len];
                 let (mut device, mut pinned) = (stream.alloc(len)?, context.alloc_pinned(len)?);
                 loop {
                     match job {

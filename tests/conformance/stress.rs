@@ -154,6 +154,8 @@ fn sixteen_threads_get_right_results_and_leak_nothing(fx: &Fixture) -> Outcome {
     let (kernels, start) = (fx.basic()?.hurried(1000), Instant::now());
     let (threads, steps) =
         (sized(16, 4), if stress_time().is_zero() { sized(150, 40) } else { 2000 });
+    // HIP takes some memory for good only in the second round.
+    round(fx, &kernels, 0, threads, 40)?;
     round(fx, &kernels, 0, threads, steps)?;
     let (first, mut rounds) = (holdings(fx)?, 1);
     let mut most = first;

@@ -220,7 +220,7 @@ fn replay(state: &mut State, args: &Args) -> Done {
     let is_chain = nodes.iter().enumerate().all(|(index, node)| {
         node.dependencies.iter().eq(nodes[..index].last().map(|earlier| &earlier.handle))
     });
-    forbid(!is_chain && state.spec.is_hip_in(..(7, 2)), "branches, on which it may crash")?;
+    forbid(!is_chain && state.spec.is_hip(), "branches, which it may crash on or misorder")?;
     let uses = nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
     let mut actions = Vec::new();
     let mut shuffle = state.replay_seed.map(fastrand::Rng::with_seed);

@@ -15,7 +15,7 @@ scenarios![
     memory_stays_bounded_over_updates_that_are_never_replayed,
     a_renewal_neither_waits_nor_disturbs_the_replays_before_it,
     a_renewal_that_fails_is_an_error_of_the_replay_and_loses_no_update,
-    forks_become_a_chain_only_where_branches_would_crash,
+    forks_become_a_chain,
     concurrent_captures_lose_no_node,
     a_long_graph_is_instantiated_from_a_small_stack,
 ];
@@ -132,8 +132,8 @@ fn a_renewal_that_fails_is_an_error_of_the_replay_and_loses_no_update() -> Resul
     })
 }
 
-fn forks_become_a_chain_only_where_branches_would_crash() -> Result<()> {
-    each_with_stream(&hip_releases(), |driver, stream| {
+fn forks_become_a_chain() -> Result<()> {
+    each_with_stream(&hip_releases(), |_, stream| {
         let Saxpy { stream, kernel, mut x, mut y } = Saxpy::new(stream.context())?;
         let (mut left, mut right) = (stream.alloc(LEN)?, stream.alloc(LEN)?);
         let (graph, ()) = stream.context().capture(|main| {
@@ -145,7 +145,7 @@ fn forks_become_a_chain_only_where_branches_would_crash() -> Result<()> {
             add_thrice(&*second.fork()?, &kernel, left.as_view(), right.as_view_mut())
         })?;
         let followers = graph.nodes()?.iter().filter(|node| node.dependencies == [0]).count();
-        assert_eq!(followers, if driver.spec().version < (7, 2) { 1 } else { 3 });
+        assert_eq!(followers, 1);
         // SAFETY: all buffers have `LEN` elements.
         unsafe { stream.replay(&graph.instantiate()?) }?;
         assert_eq!([stream.download(&y)?, stream.download(&right)?], [[8.0; LEN], [7.0; LEN]]);

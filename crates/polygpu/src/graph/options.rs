@@ -35,7 +35,7 @@ impl CaptureOptions {
     ///
     /// For the rest, you promise that each launch declares all the memory that it shares with other
     /// work, or that a [`barrier`](super::Capture::barrier) stands between them. It is a permission: HIP
-    /// before 7.2 cannot replay branches safely, and keeps the chain.
+    /// does not replay branches correctly, and keeps the chain.
     ///
     /// ```
     /// use polygpu::graph::CaptureOptions;

@@ -2,8 +2,8 @@
 //!
 //! - **One node at a time.** Where node numbers race, every call that makes a node holds
 //!   [`NODES`]. Calls on other streams never take it, and while nothing is captured they pay one load.
-//! - **No branches.** Where a branching graph may crash its replay, each node of a capture that has
-//!   forked is put behind the node before it, whichever stream that was on. The order of the calls
+//! - **No branches.** Where a branching graph may crash or replay wrongly, each node of a capture that
+//!   has forked is put behind the node before it, whichever stream that was on. The order of the calls
 //!   is one that all the capture's edges allow, so the chain does the same work.
 //!
 //! Another library's calls on a capturing stream get neither. Their nodes keep their edges.
@@ -16,7 +16,7 @@ use polygpu_sys::hip::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::{EventHandle, NodeHandle, StreamHandle};
+use crate::backend::{EventHandle, Graphs, NodeHandle, StreamHandle};
 use crate::sync::lock;
 
 /// Also held to read or instantiate a graph, on every release: a replay may do that on any thread.
@@ -117,7 +117,7 @@ impl Context {
         work: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         let _numbering = self.numbering();
-        if !(chain.has_forked && self.api.quirks.branching_replay_crashes) {
+        if !chain.has_forked || self.replays_branches() {
             return work();
         }
         // SAFETY: the stream is live.

@@ -117,7 +117,7 @@ impl Graphs for Context {
     }
 
     fn replays_branches(&self) -> bool {
-        !self.api.quirks.branching_replay_crashes
+        !(self.api.quirks.branching_replay_crashes || self.api.quirks.branching_replay_misorders)
     }
 
     unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {

@@ -61,6 +61,9 @@ quirks! {
     /// Replaying a graph with branches reads out of bounds, if two of the streams that HIP made for
     /// them share the hardware queue of the one that it is replayed on.
     branching_replay_crashes: ..(7, 2, 0);
+    /// A graph with branches is cut into segments for several streams, which then run out of order,
+    /// or after the replay counts as finished. The results are wrong, and there is no error.
+    branching_replay_misorders: (7, 2, 0)..;
     /// Nodes are numbered without a lock. Two that threads make at once may get one number, and
     /// then a replay leaves one out.
     node_ids_race: ..(7, 14, 0);

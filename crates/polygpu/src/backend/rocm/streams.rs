@@ -1,5 +1,6 @@
 //! Streams and events.
 
+use std::sync::Once;
 use std::time::Duration;
 
 use polygpu_sys::hip::*;
@@ -33,6 +34,9 @@ impl Streams for Context {
         let stream: hipStream_t = unsafe {
             within!(self, get!(hipStreamCreateWithPriority(hipStreamNonBlocking, priority)))
         }?;
+        // The first stream starts LLVM, whose exit handlers would otherwise run ahead of ours.
+        static FIRST: Once = Once::new();
+        FIRST.call_once(crate::process::watch);
         Ok(StreamHandle(stream.0))
     }
 
