@@ -15,6 +15,7 @@ tests![
     hip_source_runs_everywhere,
     source_that_defines_the_built_in_names_keeps_its_own,
     the_cuda_dialect_has_warps_of_32_and_nvccs_habits,
+    a_sources_macros_and_mixed_arguments_do_not_disturb_the_headers,
     cuda_arch_is_900_off_nvidia_unless_it_is_defined,
     the_users_headers_come_before_the_built_in_ones,
     the_systems_headers_still_serve_what_the_built_in_ones_lack,
@@ -80,6 +81,10 @@ fn source_that_defines_the_built_in_names_keeps_its_own(fx: &Fixture) -> Outcome
 
 fn the_cuda_dialect_has_warps_of_32_and_nvccs_habits(fx: &Fixture) -> Outcome {
     check(fx, include_str!("../dialect/cuda_only.cu"), &[Dialect::Cuda])
+}
+
+fn a_sources_macros_and_mixed_arguments_do_not_disturb_the_headers(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/habits.cu"), &[Dialect::Cuda])
 }
 
 fn cuda_arch_is_900_off_nvidia_unless_it_is_defined(fx: &Fixture) -> Outcome {

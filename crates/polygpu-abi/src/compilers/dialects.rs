@@ -13,13 +13,14 @@ use crate::vendor::{NVRTC, TOOLKITS};
 const BOTH: &[Dialect] = &[Dialect::Portable, Dialect::Cuda];
 const CUDA: &[Dialect] = &[Dialect::Cuda];
 
-const SOURCES: [(&str, &[Dialect]); 12] = [
+const SOURCES: [(&str, &[Dialect]); 13] = [
     ("dialect/headers.cu", BOTH),
     ("dialect/no_includes.cu", BOTH),
     ("dialect/shuffles.cu", BOTH),
     ("dialect/hip.cu", BOTH),
     ("dialect/own_names.cu", &[Dialect::Portable]),
     ("dialect/cuda_only.cu", CUDA),
+    ("dialect/habits.cu", CUDA),
     ("intrinsics/half.cu", CUDA),
     ("intrinsics/bfloat16.cu", CUDA),
     ("intrinsics/float8.cu", CUDA),

@@ -10,7 +10,8 @@
 //!
 //! A failed pass ends in the compiler's front end, and the disk cache keeps only the result.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::includes::Includes;
@@ -37,6 +38,7 @@ pub(super) fn compile(
     let error = loop {
         if includes.is_any || !job.built_ins.parts.is_empty() {
             job.built_ins.names = free_names(backend, &job, includes);
+            job.built_ins.clashing = clashing_macros(&job, includes);
         }
         let error = match compiler.compile(&job) {
             Err(error) if error.kind() == ErrorKind::Compile => error,
@@ -63,7 +65,30 @@ fn wanted_by(log: &str) -> impl Iterator<Item = Part> {
         let is_overload = has_float16 && OVERLOADED.iter().any(|start| name.starts_with(start));
         Part::having(name).chain(is_overload.then_some(Part::Float16))
     });
-    named.chain(has_ptx.then_some(Part::UnusedPtx))
+    let is_ambiguous = log.contains("more than one instance of overloaded function");
+    named.chain(has_ptx.then_some(Part::UnusedPtx)).chain(is_ambiguous.then_some(Part::Promotions))
+}
+
+/// The user's macros that would spoil a built-in file. One is left out if it is not certain what it
+/// stands for, since it could not be restored.
+fn clashing_macros(job: &CompileJob, includes: &Includes) -> BTreeMap<String, String> {
+    let files = includes.own_files().map(|(_, text)| text);
+    let given = job.defines.iter().map(|(name, value)| format!("#define {name} {value}").into());
+    let in_memory = job.headers.iter().map(|(_, text)| text).chain([&job.source]).map(Cow::from);
+    let mut found = BTreeMap::<String, BTreeSet<String>>::new();
+    for text in files.chain(given).chain(in_memory) {
+        let text = text.replace("\\\r\n", "").replace("\\\n", "");
+        for (name, text) in include::macros_of(&text).filter(|it| include::clashes_with(it.0)) {
+            found.entry(name.into()).or_default().insert(text.into());
+        }
+    }
+    let only = |(name, mut definitions): (String, BTreeSet<String>)| {
+        let text = definitions.pop_first().filter(|_| definitions.is_empty())?;
+        let is_whole = text.matches("/*").count() == text.matches("*/").count();
+        let is_certain = is_whole && !job.flags.iter().any(|flag| flag.contains(&name));
+        is_certain.then_some((name, text))
+    };
+    found.into_iter().filter_map(only).collect()
 }
 
 /// The public names that are not the user's. Every compiler looks at headers in memory before it

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use super::includes::Includes;
 use super::log::{self, Place};
-use super::source::decode;
 use crate::backend::{CompileJob, Dialect};
 use crate::{Backend, Error, ErrorKind};
 
@@ -157,7 +156,7 @@ impl Input<'_> {
         let code = code.split("//").next().unwrap_or(code);
         OBSTACLES.iter().find(|obstacle| {
             obstacle.on_nvidia.is_none_or(|nvidia| nvidia == (self.backend == Backend::Cuda))
-                && (obstacle.code.iter().any(|words| code.contains(words))
+                && (obstacle.code.iter().any(|words| has_at_a_words_start(code, words))
                     || obstacle.messages.iter().any(|words| place.message.contains(words)))
         })
     }
@@ -169,21 +168,15 @@ impl Input<'_> {
         match in_memory {
             _ if name == self.job.name => Some(self.job.source.as_str().into()),
             Some((_, text)) => Some(text.into()),
-            None => self.own_files().find(|(file, _)| *file == path).map(|(_, text)| text),
+            None => self.includes.own_files().find(|(file, _)| *file == path).map(|(_, text)| text),
         }
-    }
-
-    /// What it includes from the user's folders.
-    fn own_files(&self) -> impl Iterator<Item = (&Path, Cow<'_, str>)> {
-        let Includes { files, folders, .. } = self.includes;
-        (files.iter().filter(|(file, _)| folders.iter().any(|folder| file.starts_with(folder))))
-            .filter_map(|(file, bytes)| Some((file.as_path(), decode(bytes).ok()?)))
     }
 
     /// Whether the source tests a macro that only the other dialect has on this backend.
     fn lacks_cuda_arch(&self) -> bool {
         let in_memory = self.job.headers.iter().map(|(_, text)| text).chain([&self.job.source]);
-        let mut texts = in_memory.map(Cow::from).chain(self.own_files().map(|(_, text)| text));
+        let mut texts =
+            in_memory.map(Cow::from).chain(self.includes.own_files().map(|(_, text)| text));
         self.job.dialect == Dialect::Portable
             && self.backend != Backend::Cuda
             && texts.any(|text| text.contains("__CUDA_ARCH__") || text.contains("__CUDACC__"))
@@ -198,4 +191,11 @@ impl Input<'_> {
             || self.job.dialect == Dialect::Portable
                 && (clashes || has_any(&["64 lanes", "-default-device", "warpSize"]))
     }
+}
+
+/// Whether `code` has `words`, other than as the tail of a longer name.
+fn has_at_a_words_start(code: &str, words: &str) -> bool {
+    let is_joined =
+        |at| code[..at].ends_with(char::is_alphanumeric) && words.starts_with(char::is_alphabetic);
+    code.match_indices(words).any(|(at, _)| !is_joined(at))
 }

@@ -3,6 +3,7 @@
 //! Conditions are not evaluated, and each folder that has a name counts, so this finds more than the
 //! compiler reads. That costs only a needless rebuild.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,11 @@ pub(super) struct Includes {
 
 impl Includes {
     pub fn of(job: &CompileJob, compiler: &Identity) -> Self {
+        let found = Self::search(job, compiler, false);
+        if found.is_complete { found } else { Self::search(job, compiler, true) }
+    }
+
+    fn search(job: &CompileJob, compiler: &Identity, is_guessing: bool) -> Self {
         let mut found = Self { is_complete: true, ..Self::default() };
         let mut folders: Vec<_> = job.include_dirs.iter().map(PathBuf::from).collect();
         for flag in &job.flags {
@@ -48,7 +54,7 @@ impl Includes {
             .chain([job.source.as_str()])
             .chain(given);
         let mut pending: Vec<_> =
-            texts.flat_map(|text| found.wanted_by(text, None, &folders)).collect();
+            texts.flat_map(|text| found.wanted_by(text, None, &folders, is_guessing)).collect();
         let mut seen = HashSet::new();
         while let Some(path) = pending.pop() {
             if !seen.insert(path.clone()) || !path.metadata().is_ok_and(|found| !found.is_dir()) {
@@ -63,10 +69,21 @@ impl Includes {
             };
             // Without `..`, so that headers which include each other come to an end.
             let beside = path.parent().and_then(|folder| folder.canonicalize().ok());
-            pending.extend(found.wanted_by(&decode(&bytes).unwrap_or_default(), beside, &folders));
+            pending.extend(found.wanted_by(
+                &decode(&bytes).unwrap_or_default(),
+                beside,
+                &folders,
+                is_guessing,
+            ));
             found.files.insert(path, bytes);
         }
         found
+    }
+
+    /// Those of the files that are in the user's folders, as text.
+    pub fn own_files(&self) -> impl Iterator<Item = (&Path, Cow<'_, str>)> {
+        (self.files.iter().filter(|(file, _)| self.folders.iter().any(|it| file.starts_with(it))))
+            .filter_map(|(file, bytes)| Some((file.as_path(), decode(bytes).ok()?)))
     }
 
     /// Each place where an include of `text` could be.
@@ -75,6 +92,7 @@ impl Includes {
         text: &str,
         beside: Option<PathBuf>,
         folders: &[PathBuf],
+        is_guessing: bool,
     ) -> Vec<PathBuf> {
         let (names, is_complete) = scan(text);
         self.is_complete &= is_complete;
@@ -91,7 +109,8 @@ impl Includes {
                 .chain(absolute)
                 .collect::<Vec<_>>()
         };
-        names.iter().flat_map(places).collect()
+        let guessed: Vec<_> = guesses(text).filter(|_| is_guessing).collect();
+        names.iter().chain(&guessed).flat_map(places).collect()
     }
 }
 
@@ -129,16 +148,28 @@ pub(crate) fn scan(text: &str) -> (Vec<Name>, bool) {
             (!is_word && ["#", "%:", "*/"].iter().any(|end| before.ends_with(end))).then_some(after)
         };
         let Some(operand) = operand.map(skip_blanks) else { continue };
-        let name = [('"', '"'), ('<', '>')].into_iter().find_map(|(open, close)| {
-            let rest = operand.strip_prefix(open)?;
-            let end = rest.char_indices().take(4096).find(|&(_, c)| c == close)?.0;
-            Some(Name { text: rest[..end].into(), is_quoted: open == '"' })
-        });
+        let name = name_at(operand);
         // A macro may stand for any name.
         is_complete &= name.is_some() || is_after_line_comment(before);
         names.extend(name);
     }
     (names, is_complete)
+}
+
+/// The `"name"` or `<name>` that `text` starts with.
+fn name_at(text: &str) -> Option<Name> {
+    [('"', '"'), ('<', '>')].into_iter().find_map(|(open, close)| {
+        let rest = text.strip_prefix(open)?;
+        let end = rest.char_indices().take(4096).find(|&(_, c)| c == close)?.0;
+        Some(Name { text: rest[..end].into(), is_quoted: open == '"' })
+    })
+}
+
+/// What an `#include MACRO` could mean: every name on a directive's line. A compiler's option is
+/// such a line too.
+fn guesses(text: &str) -> impl Iterator<Item = Name> {
+    let lines = text.lines().filter(|line| skip_blanks(line).starts_with(['#', '"', '<']));
+    lines.filter_map(|line| name_at(&line[line.find(['"', '<'])?..]))
 }
 
 fn skip_blanks(text: &str) -> &str {
@@ -153,7 +184,13 @@ fn is_after_line_comment(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::scan;
+    use super::{guesses, scan};
+
+    #[test]
+    fn a_header_that_a_macro_names_is_guessed() {
+        let text = "#define H \"../a.h\"\n#include H\n#include /* why */ <b.h>\nf(\"no\");";
+        assert_eq!(guesses(text).map(|name| name.text).collect::<Vec<_>>(), ["../a.h", "b.h"]);
+    }
 
     #[test]
     fn every_spelling_of_an_include_is_found() {

@@ -63,6 +63,10 @@ namespace cooperative_groups {
 class thread_block {
 public:
     static POLYGPU_INLINE void sync() { __syncthreads(); }
+    // All of the waiting is done in `barrier_wait`.
+    struct arrival_token {};
+    static POLYGPU_INLINE arrival_token barrier_arrive() { return {}; }
+    static POLYGPU_INLINE void barrier_wait(arrival_token&&) { sync(); }
     static POLYGPU_INLINE unsigned thread_rank() { return polygpu::rank_in_block(); }
     static POLYGPU_INLINE unsigned num_threads() { return polygpu::block_size(); }
     static POLYGPU_INLINE unsigned size() { return num_threads(); }
@@ -76,6 +80,10 @@ public:
 class grid_group {
 public:
     static POLYGPU_INLINE void sync() { polygpu_grid_sync(); }
+    // All of the waiting is done in `barrier_wait`.
+    struct arrival_token {};
+    static POLYGPU_INLINE arrival_token barrier_arrive() { return {}; }
+    static POLYGPU_INLINE void barrier_wait(arrival_token&&) { sync(); }
     static POLYGPU_INLINE unsigned long long block_rank() {
         return ((unsigned long long)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     }

@@ -27,6 +27,20 @@ POLYGPU_INLINE unsigned __lane_id() { return polygpu_lane_id(); }
     template <class = void> POLYGPU_INLINE double name(double* address, double value) { return atomicAdd(address, value); }
 POLYGPU_ADD(unsafeAtomicAdd) POLYGPU_ADD(safeAtomicAdd)
 #undef POLYGPU_ADD
+
+// Templates, so that a source's own come first.
+#define POLYGPU_EXTREME(name, Real, Bits, to_bits, from_bits, beats)                          \
+    template <class = void> POLYGPU_INLINE Real name(Real* address, Real value) {             \
+        Bits seen = to_bits(*(volatile Real*)address), expected;                              \
+        while (value beats from_bits(expected = seen))                                        \
+            if ((seen = atomicCAS((Bits*)address, expected, (Bits)to_bits(value))) == expected) break; \
+        return from_bits(seen);                                                               \
+    }
+POLYGPU_EXTREME(atomicMax, float, unsigned, __float_as_uint, __uint_as_float, >)
+POLYGPU_EXTREME(atomicMin, float, unsigned, __float_as_uint, __uint_as_float, <)
+POLYGPU_EXTREME(atomicMax, double, unsigned long long, __double_as_longlong, __longlong_as_double, >)
+POLYGPU_EXTREME(atomicMin, double, unsigned long long, __double_as_longlong, __longlong_as_double, <)
+#undef POLYGPU_EXTREME
 #endif
 
 #if !POLYGPU_ROCM || POLYGPU_DIALECT_CUDA

@@ -4,14 +4,16 @@
 //! of those, and they include each other by their own names. So a user's header can take over one
 //! public name without changing what the others mean.
 //!
-//! They are read after the user's macros, so they never name anything in capitals alone.
+//! They are read after the user's macros. So they never name anything in capitals alone, and the
+//! user's other macros are [put aside](BuiltIns::shield) while they are read.
 
 #![allow(dead_code, reason = "a build may have no backend")]
 
 mod parts;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::LazyLock;
 
 pub(crate) use parts::Part;
 
@@ -44,6 +46,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "hip_runtime.h",
     "intrinsics.h",
     "nvrtc_dots.h",
+    "promotions.h",
     "rounding.h",
     "runtime.h",
     "simd.h",
@@ -108,6 +111,26 @@ pub(crate) fn public() -> impl Iterator<Item = (&'static str, &'static str)> {
     PUBLIC.iter().flat_map(|&(file, names)| names.iter().map(move |&name| (name, file)))
 }
 
+/// Whether a user's macro of this name would spoil a built-in file. Those that the files define or
+/// test themselves, and the compilers' own, do not count.
+pub(crate) fn clashes_with(name: &str) -> bool {
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+        let is_in_a_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
+        let words = FILES.iter().flat_map(|(_, text)| text.split(move |it| !is_in_a_word(it)));
+        let own: HashSet<_> =
+            FILES.iter().flat_map(|(_, text)| macros_of(text)).map(|it| it.0).collect();
+        words.filter(|word| !own.contains(word)).collect()
+    });
+    !name.starts_with("__") && name.contains(char::is_lowercase) && WORDS.contains(name)
+}
+
+/// The macros that `text` defines, each with the rest of its line after `#define`.
+pub(crate) fn macros_of(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let directives = text.lines().filter_map(|line| line.trim_start().strip_prefix('#'));
+    let definitions = directives.filter_map(|it| it.trim_start().strip_prefix("define"));
+    definitions.map(str::trim).filter_map(|it| Some((it.split([' ', '\t', '(']).next()?, it)))
+}
+
 /// What one compilation is given of all this. The default is nothing.
 #[derive(Clone, Debug, Default, Hash, PartialEq, Eq)]
 pub(crate) struct BuiltIns {
@@ -117,11 +140,26 @@ pub(crate) struct BuiltIns {
     pub parts: BTreeSet<Part>,
     /// The source includes NVIDIA's own libcu++, whose definitions ours have to agree with.
     pub meets_libcudacxx: bool,
+    /// The user's macros, such as `max` or `Type`, that are also words of the built-in files. Each
+    /// has what follows `#define`.
+    pub clashing: BTreeMap<String, String>,
 }
 
 impl BuiltIns {
     pub fn serves(&self, name: &str) -> bool {
         self.names.contains(name)
+    }
+
+    /// `includes`, with the clashing macros undefined for as long as they are read. NVRTC has no
+    /// `#pragma push_macro`, so each is defined again from its text.
+    pub fn shield(&self, includes: &str) -> String {
+        let (mut before, mut after) = (String::new(), String::new());
+        for (name, definition) in &self.clashing {
+            let mark = format!("POLYGPU_HID_{name}");
+            before += &format!("#ifdef {name}\n#undef {name}\n#define {mark}\n#endif\n");
+            after += &format!("#ifdef {mark}\n#undef {mark}\n#define {definition}\n\n#endif\n");
+        }
+        before + includes + &after
     }
 
     /// The name and text of each header that the compiler needs.
@@ -130,7 +168,9 @@ impl BuiltIns {
         let lists = public().filter(|(name, _)| self.serves(name)).map(|(name, file)| {
             let alias = name.starts_with("cuda/std/").then_some("std/cuda.h");
             let files = [file].into_iter().chain(alias);
-            (name, files.map(|file| format!("#include \"polygpu/{file}\"\n")).collect())
+            let includes: String =
+                files.map(|file| format!("#include \"polygpu/{file}\"\n")).collect();
+            (name, self.shield(&includes).into())
         });
         files.map(|&(name, text)| (name, text.into())).chain(lists)
     }

@@ -15,6 +15,8 @@ pub(crate) enum Part {
     MathConstants,
     Assert,
     Offsets,
+    /// The maths functions for integers and for mixed arguments, which NVRTC lacks.
+    Promotions,
     Standard,
     Runtime,
     Intrinsics,
@@ -50,6 +52,7 @@ const DEFINITIONS: &[Definition] = &[
     Definition { part: Part::MathConstants, headers: &["polygpu/std/math.h"], names: "" },
     Definition { part: Part::Assert, headers: &["polygpu/std/assert.h"], names: "" },
     Definition { part: Part::Offsets, headers: &["polygpu/std/stddef.h"], names: "" },
+    Definition { part: Part::Promotions, headers: &["polygpu/promotions.h"], names: "" },
     Definition {
         part: Part::Standard,
         headers: &[
@@ -127,8 +130,7 @@ impl Part {
 /// The macros that a built-in file defines.
 fn macros(file: &str) -> impl Iterator<Item = &'static str> {
     let text = super::FILES.iter().filter(move |(name, _)| *name == file).map(|(_, text)| *text);
-    let definitions = text.flat_map(str::lines).filter_map(|line| line.strip_prefix("#define "));
-    definitions.filter_map(|definition| definition.split([' ', '(']).next())
+    text.flat_map(super::macros_of).map(|(name, _)| name)
 }
 
 #[cfg(test)]

@@ -66,6 +66,7 @@ impl Prelude {
         let defines: String =
             job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
         let parts: String = job.built_ins.parts.iter().map(|part| part.includes()).collect();
+        let parts = job.built_ins.shield(&parts);
         let CompileJob { name, source, .. } = job;
         format!(
             "{prelude}\n#line 1 \"<defines>\"\n{defines}#line 1 \"<polygpu>/parts\"\n\

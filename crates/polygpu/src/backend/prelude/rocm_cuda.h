@@ -95,3 +95,15 @@ __device__ inline unsigned __match_all_sync(unsigned mask, Value value, int* all
     *all_equal = __match_any_sync(mask, value) == __ballot_sync(mask, 1);
     return *all_equal ? mask : 0;
 }
+
+// HIP has these only for double. They are templates, so that its own and a source's own come first.
+namespace polygpu {
+template <class Type> struct OnlyFloat {};
+template <> struct OnlyFloat<float> { typedef float type; };
+}
+#define POLYGPU_FOR_FLOAT(name)                                                               \
+    template <class Real> __device__ __forceinline__ typename polygpu::OnlyFloat<Real>::type name(Real x) { return name##f(x); }
+POLYGPU_FOR_FLOAT(rsqrt) POLYGPU_FOR_FLOAT(rcbrt) POLYGPU_FOR_FLOAT(exp10) POLYGPU_FOR_FLOAT(sinpi)
+POLYGPU_FOR_FLOAT(cospi) POLYGPU_FOR_FLOAT(erfinv) POLYGPU_FOR_FLOAT(erfcinv) POLYGPU_FOR_FLOAT(erfcx)
+POLYGPU_FOR_FLOAT(normcdf) POLYGPU_FOR_FLOAT(normcdfinv)
+#undef POLYGPU_FOR_FLOAT

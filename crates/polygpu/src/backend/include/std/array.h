@@ -23,4 +23,18 @@ template <class Type, size_t Size> struct array {
 };
 template <class First, class... Rest> __host__ __device__ array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
 
+template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type& get(array<Type, Size>& from) { return from[Index]; }
+template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR const Type& get(const array<Type, Size>& from) { return from[Index]; }
+template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type&& get(array<Type, Size>&& from) {
+    return static_cast<Type&&>(from[Index]);
+}
+
+// These let `auto [x, y] = pair_of_values;` take an array apart.
+template <class Type> struct tuple_size;
+template <size_t Index, class Type> struct tuple_element;
+template <class Type, size_t Size> struct tuple_size<array<Type, Size>> : integral_constant<size_t, Size> {};
+template <class Type, size_t Size> struct tuple_size<const array<Type, Size>> : integral_constant<size_t, Size> {};
+template <size_t Index, class Type, size_t Size> struct tuple_element<Index, array<Type, Size>> { typedef Type type; };
+template <size_t Index, class Type, size_t Size> struct tuple_element<Index, const array<Type, Size>> { typedef const Type type; };
+
 }  // namespace std

@@ -3,6 +3,9 @@
 #if POLYGPU_LIBCUDACXX
 // NVIDIA's libcu++ defines the same macros in other words.
 #include <cuda/std/cstdint>
+#ifndef SIZE_MAX
+#define SIZE_MAX UINT64_MAX
+#endif
 #else
 #include "polygpu/integers.h"
 
