@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, api, build_script, candle, python, release, test, windows};
+use crate::{BACKENDS, abi, api, build_script, candle, llama, python, release, test, windows};
 
 pub fn run() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
@@ -25,13 +25,13 @@ pub fn run() -> Result<()> {
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;
     shell::run(&mut cargo("run --example saxpy"))?;
-    shell::run(&mut cargo("run --example decoder 3"))?;
     test::run(&test::Options::default())?;
     python::run()?;
     windows::run()?;
     api::run(&api::Options::default())?;
     release::run()?;
     candle::run(&test::Backends::default())?;
+    llama::run()?;
     build_script::run()?;
     abi::run(&abi::Options::default())
 }

@@ -7,6 +7,7 @@ mod build_script;
 mod candle;
 mod chart;
 mod ci;
+mod llama;
 mod oldest;
 mod pack;
 mod python;
@@ -39,6 +40,8 @@ enum Task {
     Abi(abi::Options),
     /// Fetch candle's kernels, run them unmodified, and check their results.
     Candle(test::Backends),
+    /// Fetch a small language model, and check the example's text against a reference.
+    Llama,
     /// Type-check the published crates for Windows.
     Windows,
     /// Run ruff and mypy.
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Abi(options) => abi::run(&options),
         Task::Candle(backends) => candle::run(&backends),
+        Task::Llama => llama::run(),
         Task::Windows => windows::run(),
         Task::Python => python::run(),
         Task::Api(options) => api::run(&options),

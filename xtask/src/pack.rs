@@ -20,9 +20,10 @@ pub fn run(Options { dir }: &Options) -> Result<()> {
     fs::create_dir_all(&examples)
         .with_context(|| format!("could not create {}", examples.display()))?;
 
+    // The crates turn on each other's backends, so only the language model's hub client is left out.
     let messages = shell::output(&mut shell::cargo(
         "build --release --workspace --exclude xtask --exclude polygpu-abi --lib --bins --examples \
-         --test conformance --message-format json-render-diagnostics",
+         --test conformance --no-default-features --message-format json-render-diagnostics",
     ))?;
     for line in messages.lines() {
         let message: Value = serde_json::from_str(line).context("cargo's output is not JSON")?;
@@ -38,7 +39,7 @@ pub fn run(Options { dir }: &Options) -> Result<()> {
         };
         shell::run(Command::new("strip").arg(built).arg("-o").arg(packed))?;
     }
-    for script in ["pytorch/demo.py", "triton/softmax.py"] {
+    for script in ["pytorch/demo.py", "triton/softmax.py", "llama/check.py"] {
         let source = shell::root().join("examples").join(script);
         fs::copy(&source, dir.join(source.file_name().unwrap_or_default()))?;
     }

@@ -36,6 +36,11 @@ run_interop() {
     return $status
 }
 
+# It needs PyTorch and transformers.
+run_llama() {
+    python3 "$here/check.py" "$here/polygpu-llama"
+}
+
 run_bench() {
     "$here/polygpu-bench" --commit @COMMIT@ "$@"
 }
@@ -61,9 +66,9 @@ run_all() {
 command=${1:-all}
 [ $# = 0 ] || shift
 case $command in
-test | sanitize | examples | interop | bench | all) "run_$command" "$@" ;;
+test | sanitize | examples | interop | llama | bench | all) "run_$command" "$@" ;;
 *)
-    echo "usage: $0 [test|sanitize|examples|interop|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
+    echo "usage: $0 [test|sanitize|examples|interop|llama|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
     exit 2
     ;;
 esac

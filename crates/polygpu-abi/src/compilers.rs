@@ -85,8 +85,8 @@ impl Build {
         Ok(error)
     }
 
-    fn signatures(self, text: &str) -> Result<String> {
-        let image = self.compile(text)?;
+    fn signatures(self, text: &str, options: &CompileOptions) -> Result<String> {
+        let image = self.compile_with(text, options)?;
         ensure!(!image.kernels().is_empty(), "no kernel was found in the image");
         Ok(listing(image.kernels().iter().map(|kernel| (kernel.name(), kernel.argument_sizes()))))
     }
@@ -117,15 +117,16 @@ fn known_sizes(
     known: Known,
 ) -> Check {
     let truth = Part::new("the table".into(), || Ok(listing(known.iter().copied())));
-    let parts = builds.map(|build| build.part(move |build| build.signatures(text)));
+    let parts =
+        builds.map(|build| build.part(move |build| build.signatures(text, &CompileOptions::new())));
     check(name, [truth].into_iter().chain(parts))
 }
 
 fn same_everywhere(source: Source) -> Check {
-    let text: Arc<str> = source.text.into();
+    let source = Arc::new(source);
     let parts = Build::all().map(|build| {
-        let text = text.clone();
-        build.part(move |build| build.signatures(&text))
+        let source = source.clone();
+        build.part(move |build| build.signatures(&source.text, &source.options()))
     });
     check(&format!("every_target_agrees_on::{}", source.name), parts)
 }

@@ -4,11 +4,24 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use polygpu::{CompileOptions, Dialect};
 
 /// Kernel source, named by where it is.
 pub struct Source {
     pub name: String,
     pub text: String,
+}
+
+impl Source {
+    /// What its program compiles it with.
+    pub fn options(&self) -> CompileOptions {
+        if !self.name.starts_with("examples/llama") {
+            return CompileOptions::new();
+        }
+        let sizes = [("DIM", 576), ("HEAD", 64), ("HEADS", 9), ("KV_HEADS", 3), ("HIDDEN", 1536)];
+        (sizes.into_iter().chain([("PACK", 8), ("THREADS", 256), ("LANES", 32), ("ROWS", 1)]))
+            .fold(CompileOptions::new().dialect(Dialect::Cuda), |it, (name, n)| it.define(name, n))
+    }
 }
 
 /// The `.cu` files of the suite, and those and the raw strings of the benchmarks and examples.

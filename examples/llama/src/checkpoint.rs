@@ -1,0 +1,155 @@
+//! A checkpoint's files: where they are, and what is where in them. No weight is read here.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use polygpu::DataFile;
+use safetensors::tensor::TensorInfo;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::Value;
+use tokenizers::Tokenizer;
+
+use crate::config::Config;
+
+pub struct Checkpoint {
+    pub config: Config,
+    pub tokenizer: Tokenizer,
+    /// The tokens that end a text.
+    pub stops: Vec<u64>,
+    files: Vec<DataFile>,
+    /// For each tensor, its file and where that file's data starts.
+    tensors: HashMap<String, (usize, usize, TensorInfo)>,
+}
+
+/// Where a tensor is stored.
+pub struct Stored<'a> {
+    pub file: &'a DataFile,
+    pub offset: usize,
+    pub dtype: Dtype,
+}
+
+impl Checkpoint {
+    /// `model` is a folder, or else a name on the Hugging Face hub.
+    pub fn open(model: &Path) -> Result<Self> {
+        let required =
+            |name| find(model, name)?.context(format!("{} has no {name}", model.display()));
+        let settings = json(&required("config.json")?)?;
+        let config = Config::new(&settings).context("in config.json")?;
+        let generation = find(model, "generation_config.json")?.map(|it| json(&it)).transpose()?;
+        let stops = [generation.unwrap_or_default(), settings].map(|it| it["eos_token_id"].clone());
+        let stops = stops.iter().flat_map(|it| it.as_array().cloned().unwrap_or(vec![it.clone()]));
+        let stops = stops.filter_map(|id| id.as_u64()).collect();
+
+        let mut tokenizer: Tokenizer = (text(&required("tokenizer.json")?)?.parse())
+            .map_err(|error| anyhow!("in tokenizer.json: {error}"))?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
+
+        let (single, index) = ("model.safetensors", "model.safetensors.index.json");
+        let paths = match (find(model, single)?, find(model, index)?) {
+            (Some(single), _) => vec![single],
+            (None, Some(index)) => {
+                let shards = shard_names(&json(&index)?).context("in the index of the shards")?;
+                let shard =
+                    |name| find(model, name)?.context(format!("the shard {name} is missing"));
+                shards.iter().map(|name| shard(name)).collect::<Result<_>>()?
+            }
+            (None, None) => bail!("{} has neither {single} nor {index}", model.display()),
+        };
+        let mut checkpoint = Self { config, tokenizer, stops, files: vec![], tensors: [].into() };
+        for path in paths {
+            checkpoint.add(&path).with_context(|| format!("in {}", path.display()))?;
+        }
+        Ok(checkpoint)
+    }
+
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let file = DataFile::open(path)?;
+        // SAFETY: nobody rewrites a checkpoint while it loads. Only its header is touched.
+        let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "it is a Git LFS pointer; run `git lfs pull` for the weights"
+        );
+        let (header, metadata) = SafeTensors::read_metadata(&bytes).with_context(|| {
+            format!("its {} bytes are cut short, or are not safetensors", bytes.len())
+        })?;
+        for (name, info) in metadata.tensors() {
+            self.tensors.insert(name, (self.files.len(), size_of::<u64>() + header, info.clone()));
+        }
+        self.files.push(file);
+        Ok(())
+    }
+
+    /// The tensor of this name, which must have this shape.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Stored<'_>> {
+        let (file, start, info) =
+            self.tensors.get(name).with_context(|| format!("the tensor {name} is missing"))?;
+        ensure!(
+            info.shape == shape,
+            "the tensor {name} has the shape {:?}, and config.json implies {shape:?}",
+            info.shape
+        );
+        Ok(Stored {
+            file: &self.files[*file],
+            offset: start + info.data_offsets.0,
+            dtype: info.dtype,
+        })
+    }
+}
+
+fn shard_names(index: &Value) -> Result<BTreeSet<String>> {
+    let name = |it: &Value| match it.as_str() {
+        Some(name) if Path::new(name).file_name() == Some(name.as_ref()) => Ok(name.into()),
+        _ => bail!("{it} is not the name of a file beside it"),
+    };
+    index["weight_map"]
+        .as_object()
+        .context("there is no `weight_map`")?
+        .values()
+        .map(name)
+        .collect()
+}
+
+fn text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("could not read {}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}
+
+fn json(path: &Path) -> Result<Value> {
+    serde_json::from_str(&text(path)?).with_context(|| format!("{} is not JSON", path.display()))
+}
+
+/// The path of the model's file `name`, if it has one.
+fn find(model: &Path, name: &str) -> Result<Option<PathBuf>> {
+    if model.is_dir() {
+        return Ok(Some(model.join(name)).filter(|path| path.symlink_metadata().is_ok()));
+    }
+    ensure!(!model.exists(), "{} is a file; name the checkpoint's folder", model.display());
+    match model.to_string_lossy().split('/').collect::<Vec<_>>()[..] {
+        [owner, repository] if !["", ".", "..", "~"].contains(&owner) && !repository.is_empty() => {
+            download(owner, repository, name).with_context(|| {
+                format!("{owner}/{repository} is no folder, and the hub did not give its {name}")
+            })
+        }
+        _ => bail!("{} is neither a folder nor a hub name such as owner/model", model.display()),
+    }
+}
+
+#[cfg(feature = "hub")]
+fn download(owner: &str, repository: &str, name: &str) -> Result<Option<PathBuf>> {
+    if name.ends_with(".safetensors") {
+        eprintln!("fetching {name} of {owner}/{repository}, unless it is in the hub's cache");
+    }
+    let repository = hf_hub::HFClientSync::new()?.model(owner, repository);
+    match repository.download_file().filename(name).send() {
+        Err(hf_hub::HFError::EntryNotFound { .. }) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+#[cfg(not(feature = "hub"))]
+fn download(_owner: &str, _repository: &str, _name: &str) -> Result<Option<PathBuf>> {
+    bail!("this program was built without its `hub` feature")
+}

@@ -1,0 +1,189 @@
+//! Continues a prompt with a Llama-family model, on whichever GPU there is, or on the CPU.
+//!
+//! Read `model.rs` for how it computes, and `weights.rs` for how it loads.
+
+mod checkpoint;
+mod config;
+mod kernels;
+mod model;
+mod weights;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use checkpoint::Checkpoint;
+use clap::Parser;
+use model::Model;
+use polygpu::{Backend, Buffer, Context, HostBuffer, Pod, Stream};
+use polygpu_collective::{Communicator, Options};
+
+/// Continues a prompt greedily. The text goes to standard output, and rates to standard error.
+#[derive(Parser)]
+struct Arguments {
+    /// A checkpoint's folder, or its name on the Hugging Face hub
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    model: PathBuf,
+    /// The text to continue. No chat template is put around it
+    #[arg(long, default_value = "The capital of France is", allow_hyphen_values = true)]
+    prompt: String,
+    /// The most tokens to add
+    #[arg(long, default_value_t = 32)]
+    tokens: usize,
+    /// Split the model over this many GPUs, or on the CPU over this many threads
+    #[arg(long, default_value = "1")]
+    ranks: NonZero<usize>,
+    /// Decode with a chain of launches in place of inferred edges, to compare the two
+    #[arg(long)]
+    chain: bool,
+    /// Write the logits of each new token to this file, as native f32
+    #[arg(long)]
+    logits: Option<PathBuf>,
+}
+
+/// What all ranks are to do.
+struct Job {
+    arguments: Arguments,
+    checkpoint: Checkpoint,
+    prompt: Vec<u32>,
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let (checkpoint, ranks) = (Checkpoint::open(&arguments.model)?, arguments.ranks.get());
+    let encoded =
+        checkpoint.tokenizer.encode(&*arguments.prompt, true).map_err(|it| anyhow!(it))?;
+    let (prompt, most) = (encoded.get_ids().to_vec(), checkpoint.config.context());
+    ensure!(!prompt.is_empty(), "the prompt is empty");
+    ensure!(
+        prompt.len() <= most,
+        "the prompt has {} tokens, past the model's context of {most}",
+        prompt.len()
+    );
+    checkpoint.config.share(0, ranks)?;
+    let (job, contexts) = (Job { arguments, checkpoint, prompt }, contexts(ranks)?);
+    if ranks == 1 {
+        return job.run(&contexts[0], None);
+    }
+
+    let first_error = OnceLock::new();
+    let communicators = Communicator::for_contexts(&contexts, &Options::new())?;
+    thread::scope(|scope| {
+        for peers in &communicators {
+            scope.spawn(|| {
+                if let Err(error) = job.run(peers.context(), Some(peers)) {
+                    first_error.get_or_init(|| error);
+                    communicators.iter().for_each(|it| it.abort());
+                }
+            });
+        }
+    });
+    first_error.into_inner().map_or(Ok(()), Err)
+}
+
+/// One for each rank.
+fn contexts(ranks: usize) -> Result<Vec<Context>> {
+    let first = Context::gpu_or_host()?;
+    if ranks == 1 || first.device().backend() == Backend::Host {
+        return Ok(vec![first; ranks]);
+    }
+    let gpus = first.device().runtime().devices();
+    ensure!(gpus.len() >= ranks, "{ranks} ranks need as many GPUs, and there are {}", gpus.len());
+    gpus.take(ranks).map(|gpu| Ok(gpu.primary_context()?)).collect()
+}
+
+impl Job {
+    /// All ranks find the same tokens, and the first prints them.
+    fn run(&self, context: &Context, peers: Option<&Communicator>) -> Result<()> {
+        let Self { arguments, checkpoint, prompt } = self;
+        let is_first = peers.is_none_or(|it| it.rank() == 0);
+        let report = |line: String| is_first.then(|| eprintln!("{line}"));
+        let mut text: Box<dyn Write> =
+            if is_first { Box::new(io::stdout()) } else { Box::new(io::sink()) };
+        let create = |path| File::create(path).context("could not create the file for the logits");
+        let mut logits_file =
+            arguments.logits.as_ref().filter(|_| is_first).map(create).transpose()?;
+
+        let (stream, start) = (context.stream()?, Instant::now());
+        let mut model = Model::load(&stream, checkpoint, peers)?;
+        stream.synchronize()?;
+        let gigabytes = model.weights.bytes() as f64 / 1e9;
+        eprintln!(
+            "loaded {gigabytes:.2} GB on {} in {:.3} s",
+            context.device(),
+            start.elapsed().as_secs_f64()
+        );
+
+        let start = Instant::now();
+        model.prefill(&stream, prompt)?;
+        stream.synchronize()?;
+        report(format!(
+            "read the prompt of {} tokens in {:.3} s",
+            prompt.len(),
+            start.elapsed().as_secs_f64()
+        ));
+
+        // How a token is spelt depends on those before it, so the decoder sees the prompt too.
+        let mut decoder = checkpoint.tokenizer.decode_stream(true);
+        let mut spell = |token| decoder.step(token).map_err(|error| anyhow!(error));
+        prompt.iter().try_for_each(|&token| spell(token).map(drop))?;
+
+        let step = model.capture(context, !arguments.chain)?;
+        let room = checkpoint.config.context() + 1 - prompt.len();
+        let wants_logits = logits_file.is_some();
+        let mut steps = (0..arguments.tokens.min(room)).map(|_| -> Result<_> {
+            model.decode(&stream, &step)?;
+            let logits = wants_logits.then(|| to_host(&stream, &model.logits)).transpose()?;
+            Ok((to_host(&stream, &model.picked)?, logits))
+        });
+        let (mut next, mut arrivals) = (steps.next(), Vec::new());
+        while let Some((picked, logits)) = next.transpose()? {
+            // The device runs the next step while this thread prints. Reading waits for the copy alone.
+            next = steps.next();
+            let token = picked.read()?[0];
+            peers.map_or(Ok(()), Communicator::check)?;
+            arrivals.push(Instant::now());
+            if let (Some(file), Some(logits)) = (&mut logits_file, logits) {
+                file.write_all(bytemuck::cast_slice(&logits.read()?))?;
+            }
+            if checkpoint.stops.contains(&token.into()) {
+                break;
+            }
+            write!(text, "{}", spell(token)?.unwrap_or_default())?;
+            text.flush()?;
+        }
+        stream.synchronize()?;
+        writeln!(text)?;
+
+        if arrivals.len() == room && room < arguments.tokens {
+            report("stopped at the end of the model's context".into());
+        }
+        if let [first, .., last] = arrivals[..] {
+            let (count, rate) =
+                (arrivals.len(), (arrivals.len() - 1) as f64 / (last - first).as_secs_f64());
+            report(format!(
+                "decoded {count} tokens at {rate:.1} tokens/s, reading {:.1} GB/s",
+                rate * gigabytes
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Queues a copy to pinned memory.
+fn to_host<T: Pod>(stream: &Stream, buffer: &Buffer<T>) -> Result<HostBuffer<T>> {
+    let mut copy = stream.context().alloc_pinned(buffer.len())?;
+    stream.copy(buffer, &mut copy)?;
+    Ok(copy)
+}
