@@ -4,6 +4,10 @@
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
 
+#[cfg(all(doctest, target_os = "linux"))]
+#[doc = include_str!("../docs/testing-kernels.md")]
+mod testing_kernels {}
+
 #[cfg(test)]
 mod calls {
     const PAGE: &str = include_str!("../docs/calls.md");

@@ -1,6 +1,6 @@
 //! Threads that work together: shared memory, barriers and atomics.
 
-use polygpu::{In, InOut, Launch};
+use polygpu::{Backend, In, InOut, Launch};
 
 use crate::harness::*;
 
@@ -11,6 +11,8 @@ tests![
     all_the_shared_memory_of_a_block_is_usable,
     atomics_lose_no_update,
     barriers_count_votes,
+    threads_that_returned_are_left_out,
+    a_warp_can_spin_on_another,
 ];
 
 fn tiled_matrix_product_matches_the_cpu(fx: &Fixture) -> Outcome {
@@ -114,5 +116,48 @@ fn barriers_count_votes(fx: &Fixture) -> Outcome {
     // SAFETY: there is a vote for every thread, and three results for every block.
     unsafe { stream.launch(&block_votes, Launch::new(3, 128), (&votes, &mut out))? };
     assert_eq!(stream.download(&out)?, [0, 0, 0, 128, 1, 1, count, 0, 1]);
+    Ok(())
+}
+
+fn threads_that_returned_are_left_out(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "what a GPU counts for such threads is not documented")?;
+    let source = "__global__ void count(unsigned* out, unsigned first) {
+        unsigned rank = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+        if (rank < first || rank % 7 == 3) return;
+        __syncthreads();
+        unsigned left = __syncthreads_count(1);
+        out[blockIdx.x * 165 + rank] = left * 1000 + threadIdx.z * 100 + threadIdx.y * 20 + threadIdx.x;
+    }";
+    let (count, stream) =
+        (fx.context.compile(source)?.kernel::<(InOut<u32>, u32)>("count")?, fx.stream()?);
+    // The first thread that waits is at the start, in the middle and at the end of a warp.
+    for first in [0, 31, 70, 128, 163] {
+        let stays = |rank: &u32| *rank >= first && rank % 7 != 3;
+        let left = (0..165).filter(stays).count() as u32;
+        let value = |rank: u32| left * 1000 + rank / 55 * 100 + rank / 11 % 5 * 20 + rank % 11;
+        let block: Vec<_> =
+            (0..165).map(|rank| if stays(&rank) { value(rank) } else { 0 }).collect();
+        let mut out = stream.zeros(5 * 165)?;
+        // SAFETY: there is an element for each thread.
+        unsafe { stream.launch(&count, Launch::new(5, [11, 5, 3]), (&mut out, first))? };
+        assert_same(&stream.download(&out)?, &block.repeat(5));
+    }
+    Ok(())
+}
+
+fn a_warp_can_spin_on_another(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "it tests how the host backend takes turns")?;
+    // Each warp waits for the one after it.
+    let source = "__global__ void relay(volatile unsigned* baton) {
+        unsigned after = (blockDim.x - 1 - threadIdx.x) / warpSize;
+        while (__any_sync(POLYGPU_FULL_MASK, *baton != after)) {}
+        if (polygpu_lane_id() == 0) *baton = after + 1;
+    }";
+    let (relay, stream) =
+        (fx.context.compile(source)?.kernel::<(InOut<u32>,)>("relay")?, fx.stream()?);
+    let mut baton = stream.zeros(1)?;
+    // SAFETY: the kernel uses one word.
+    unsafe { stream.launch(&relay, Launch::new(1, 256), (&mut baton,))? };
+    assert_eq!(stream.download(&baton)?, [256 / fx.device().warp_size()]);
     Ok(())
 }

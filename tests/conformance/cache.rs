@@ -22,6 +22,7 @@ tests![
 ];
 
 fn a_dropped_block_is_reused_and_counted(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, stream) = (fx.cache_limit(16 * MIB)?, fx.stream()?);
     let before = fx.context.memory_cache_stats()?;
     let changes = || -> Outcome<_> {
@@ -47,6 +48,7 @@ fn a_dropped_block_is_reused_and_counted(fx: &Fixture) -> Outcome {
 }
 
 fn memory_is_split_and_merged_again(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, stream) = (fx.cache_limit(8 * MIB)?, fx.stream()?);
     let start = stream.zeros::<u8>(8 * MIB)?.device_ptr().address();
     let misses = fx.context.memory_cache_stats()?.misses;
@@ -60,6 +62,7 @@ fn memory_is_split_and_merged_again(fx: &Fixture) -> Outcome {
 }
 
 fn what_is_beyond_the_cap_goes_back_once_the_device_is_idle(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, stream) = (fx.cache_limit(6 * MIB)?, fx.stream()?);
     let stats = || fx.context.memory_cache_stats().map(|it| (it.idle_bytes, it.releasing_bytes));
     drop([stream.alloc::<u8>(2 * MIB)?, stream.alloc(MIB)?, stream.alloc(4 * MIB)?]);
@@ -125,11 +128,13 @@ fn check_off(fx: &Fixture) -> Outcome {
 }
 
 fn a_limit_of_zero_turns_it_off(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let _limit = fx.cache_limit(0)?;
     check_off(fx)
 }
 
 fn the_environment_turns_it_off(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     fx.in_child(&[("POLYGPU_MEMORY_CACHE_BYTES", "0")], || check_off(fx))?.outcome()
 }
 

@@ -17,6 +17,7 @@ tests![
 ];
 
 fn a_chain_over_forks_holds_few_temporaries(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, kernels, stream) = (fx.cache_limit(64 * MIB)?, fx.basic()?, fx.stream()?);
     let used = || fx.context.memory_cache_stats().map(|stats| stats.used_bytes);
     let (one, steps, before) = (stream.upload(&[1u32; 64])?, sized(2000, 40), used()?);

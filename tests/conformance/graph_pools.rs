@@ -44,6 +44,7 @@ fn of(pool: &GraphPool) -> CaptureOptions {
 }
 
 fn smaller_graphs_need_no_more_than_the_largest(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, stream) = (fx.cache_limit(16 * MIB)?, fx.stream()?);
     let used = || fx.context.memory_cache_stats().map(|stats| stats.used_bytes);
     fx.context.synchronize()?;

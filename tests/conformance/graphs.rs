@@ -142,6 +142,7 @@ fn forks_are_ordered_only_where_they_share_a_buffer(fx: &Fixture) -> Outcome {
 }
 
 fn a_fork_can_wait_for_what_polygpu_cannot_see(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (stream, kernels) = (fx.stream()?, fx.basic()?);
     let (source, mut target) = (stream.upload(&[5])?, stream.zeros(1)?);
     let (graph, ()) = fx.context.capture(|main| {

@@ -164,6 +164,7 @@ fn foreign_work_stays_in_order_with_other_foreign_work(fx: &Fixture) -> Outcome 
 }
 
 fn temporaries_add_no_edge_and_stay_within_a_bound(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, kernels, len) = (fx.cache_limit(usize::MAX)?, fx.basic()?, MIB / 2);
     let used = || fx.context.memory_cache_stats().map(|stats| stats.used_bytes);
     let (before, mut held) = (used()?, 0);
@@ -293,6 +294,7 @@ fn random_programs_give_the_results_of_a_chain(fx: &Fixture) -> Outcome {
 }
 
 fn random_programs_notice_an_edge_that_is_left_out(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     require(sized(true, false), "a sanitizer may run one node at a time, in the captured order")?;
     require_branches(fx)?;
     differences(fx, true, |count| assert!(count > 10, "only {count} of 100 noticed"))

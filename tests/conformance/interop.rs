@@ -29,6 +29,7 @@ fn alias(stream: &Stream, owner: impl Send + Sync + 'static) -> Outcome<Stream> 
 }
 
 fn foreign_work_is_ordered_on_both_sides(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (basic, stream, other) = (fx.basic()?, fx.stream()?, fx.stream()?);
     let (foreign, source) = (alias(&stream, ())?, other.upload(&[1, 2, 3])?);
     let (mut input, output) = (other.zeros(3)?, other.zeros(3)?);
@@ -46,6 +47,7 @@ fn foreign_work_is_ordered_on_both_sides(fx: &Fixture) -> Outcome {
 }
 
 fn foreign_work_is_captured(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (basic, stream) = (fx.basic()?, fx.stream()?);
     let (input, output) = (stream.upload(&[1, 2, 3])?, stream.zeros(3)?);
     let (graph, ()) = fx.context.capture(|capture| {

@@ -90,6 +90,7 @@ fn objects_can_be_dropped_on_another_thread(fx: &Fixture) -> Outcome {
 
 fn a_fault_is_never_silent(fx: &Fixture) -> Outcome {
     require(!flag("POLYGPU_TEST_NO_FAULTS"), "POLYGPU_TEST_NO_FAULTS is set")?;
+    require(!fx.is_checked(), "in checked mode the context lives on, as its own tests show")?;
     const LAUNCHING: &str = "launching the kernel that traps";
     let ended = fx.in_child(&[], || {
         let (trap, stream) = (fx.module(BASIC)?.kernel::<()>("trap")?, fx.stream()?);

@@ -243,6 +243,7 @@ fn the_parts_drop_in_every_order_with_work_in_flight(fx: &Fixture) -> Outcome {
 }
 
 fn unmapping_waits_for_work_and_refuses_a_live_buffer(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (page, kernels, stream) = (fx.page()?, fx.basic()?, fx.stream()?);
     let range = fx.context.reserve(page)?;
     let mapping = map(&range, 0, &physical(&fx.context, page)?)?;

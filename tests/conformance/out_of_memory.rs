@@ -25,6 +25,7 @@ fn small_device(fx: &Fixture, bytes: usize) -> Outcome<Context> {
 }
 
 fn a_hopeless_request_fails_beside_a_waiting_kernel_and_gives_the_figures(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     fx.isolated(|| {
         let (context, stream) = (&fx.context, fx.stream()?);
         context.set_out_of_memory_wait(Duration::MAX);

@@ -73,6 +73,7 @@ fn a_graph_of_the_whole_is_ordered_with_the_parts(fx: &Fixture) -> Outcome {
 }
 
 fn the_memory_is_reused_only_after_the_last_part(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
     let (_limit, kernels) = (fx.cache_limit(16 * MIB)?, fx.basic()?);
     let (first, second) = (fx.stream()?, fx.stream()?);
     let used = || fx.context.memory_cache_stats().map(|stats| stats.used_bytes);

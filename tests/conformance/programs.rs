@@ -304,6 +304,7 @@ fn random_programs_match_the_model_in_tight_memory(fx: &Fixture) -> Outcome {
 }
 
 fn the_model_notices_a_missing_wait(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     require(sized(true, false), "a sanitizer may run one kernel at a time")?;
     let (_limit, kernels) = (fx.cache_limit(64 << 20)?, kernels(fx)?);
     for seed in 0..16 {

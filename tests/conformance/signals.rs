@@ -40,6 +40,7 @@ fn pause() {
 }
 
 fn a_write_follows_earlier_work_and_fits_its_word(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (narrow, wide) = (signals::<u32>(fx, 3)?, signals::<u64>(fx, 3)?);
     assert_eq!((all(&narrow)?, all(&wide)?), (vec![0; 3], vec![0; 3]));
     narrow.store(2, 5)?;
@@ -151,6 +152,7 @@ fn two_streams_each_write_then_wait_in_one_batch(fx: &Fixture) -> Outcome {
 }
 
 fn a_kernel_can_end_a_wait(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     fx.isolated(|| {
         let (flags, writer, reader) = (signals::<u32>(fx, 1)?, fx.stream()?, fx.stream()?);
         let publish =

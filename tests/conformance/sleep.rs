@@ -42,6 +42,7 @@ fn stats(pool: &SleepingPool) -> Outcome<[usize; 4]> {
 }
 
 fn sleep_returns_device_memory_and_saves_only_the_chosen_tags(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
     let (pool, page, stream) = (new_pool(fx)?, fx.page()?, fx.stream()?);
     let data = pattern(120, page / 4 + 1);
     let cache_bytes = sized(256, 32) * MIB;

@@ -1,5 +1,7 @@
 //! `cargo xtask candle`: the suite's tests of candle's own kernels, which need that crate's files.
 
+use std::process::Command;
+
 use anyhow::Result;
 use xtask::package::CANDLE;
 
@@ -7,13 +9,12 @@ use crate::test;
 
 pub fn run(options: &test::Backends) -> Result<()> {
     CANDLE.fetch()?;
-    let run = |backend, lanes| {
-        let mut command = test::command("--test conformance", backend, lanes);
+    let run = |mut command: Command| {
         crate::shell::run(command.arg("::candle::").env("POLYGPU_TEST_CANDLE", CANDLE.path("src")))
     };
-    run(options.backend.as_deref(), "32")?;
+    run(test::command("--test conformance", options.backend.as_deref(), "32"))?;
     if options.include_host() {
-        run(Some("host"), "64")?;
+        run(test::checked())?;
     }
     Ok(())
 }

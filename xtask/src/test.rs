@@ -30,9 +30,21 @@ impl Backends {
 pub fn run(Options { backends, filter }: &Options) -> Result<()> {
     shell::run(command("--no-fail-fast", backends.backend.as_deref(), "32").args(filter))?;
     if backends.include_host() {
-        shell::run(command("--test conformance", Some("host"), "64").args(filter))?;
+        // The tests of checked mode choose their own devices, and have run already.
+        shell::run(checked().args(["--skip", "::checked::"]).args(filter))?;
+        // Only these tell the ordinary scheduler's 64 lanes from the checker's.
+        for module in ["::warps::", "::blocks::"].into_iter().filter(|_| filter.is_none()) {
+            shell::run(command("--test conformance", Some("host"), "64").arg(module))?;
+        }
     }
     Ok(())
+}
+
+/// The conformance suite on the host backend, in checked mode and with 64 lanes.
+pub fn checked() -> Command {
+    let mut command = command("--test conformance", Some("host"), "64");
+    command.env("POLYGPU_HOST_CHECK", "1");
+    command
 }
 
 /// `cargo test`, ready for the arguments of the tests themselves. `lanes` is for the host backend.

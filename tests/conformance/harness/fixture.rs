@@ -9,7 +9,7 @@ use polygpu::{
     HostOptions, In, InOut, Kernel, Launch, Module, Runtime, Stream,
 };
 
-use super::{Outcome, Stop, require, sized};
+use super::{Outcome, Stop, flag, require, sized};
 
 pub const MIB: usize = 1 << 20;
 
@@ -103,6 +103,21 @@ impl Fixture {
             self.device().capabilities().contains(capability),
             &format!("the device lacks {capability:?}"),
         )
+    }
+
+    /// Whether the backend is the host's in checked mode.
+    pub fn is_checked(&self) -> bool {
+        self.backend == Backend::Host && flag("POLYGPU_HOST_CHECK")
+    }
+
+    /// Skips a test whose kernels use buffers that their launches do not declare, in checked mode.
+    pub fn require_undeclared_use(&self) -> Outcome {
+        require(!self.is_checked(), "it hides a buffer from a launch, which checked mode finds")
+    }
+
+    /// Skips a test that counts the bytes of a heap, in checked mode.
+    pub fn require_exact_sizes(&self) -> Outcome {
+        require(!self.is_checked(), "checked mode puts a gap after each buffer")
     }
 
     /// Empties the shared context's cache and caps it at `bytes`, until the result is dropped.

@@ -1,4 +1,4 @@
-// Two kernels as they are written for a GPU, for the cases of the host backend.
+// Kernels as they are written for a GPU, for the cases of the host backend.
 #include <cuda_bf16.h>
 #ifndef TILE
 #define TILE 16
@@ -40,4 +40,10 @@ extern "C" __global__ void matmul(const float* a, const float* b, float* c, unsi
         __syncthreads();
     }
     c[row * n + column] = sum;
+}
+
+// It never waits, and does so little that what each thread costs shows.
+extern "C" __global__ void add(const float* a, const float* b, float* sum, unsigned n) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) sum[i] = a[i] + b[i];
 }

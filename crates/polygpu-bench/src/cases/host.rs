@@ -13,8 +13,8 @@ use crate::rig::Rig;
 const SOURCE: &str = include_str!("host.cu");
 const ROUNDS: usize = 15;
 
-/// Queues a product on its stream, into the buffer that it is given.
-type Product = Box<dyn Fn(&mut Buffer<f32>) -> polygpu::Result<()>>;
+/// Queues a kernel on its stream, into the buffer that it is given.
+type Work = Box<dyn Fn(&mut Buffer<f32>) -> polygpu::Result<()>>;
 
 /// Small whole numbers, whose sums are exact in any order.
 fn numbers(len: usize, seed: u64) -> Vec<f32> {
@@ -39,7 +39,7 @@ fn race(
     name: &str,
     options: &CompileOptions,
     len: usize,
-    prepare: impl Fn(&Module, Stream) -> Result<Product>,
+    prepare: impl Fn(&Module, Stream) -> Result<Work>,
     plain: impl Fn(&mut [f32]),
 ) -> Result<Vec<Row>> {
     let mut expected = vec![0.0; len];
@@ -47,10 +47,10 @@ fn race(
     let kernel = |host: HostOptions| -> Result<_> {
         let context = Runtime::host(&host)?.device(0)?.primary_context()?;
         let (module, stream) = (context.compile_with(SOURCE, options)?, context.stream()?);
-        let (product, mut out) = (prepare(&module, stream.clone())?, stream.zeros(len)?);
-        product(&mut out)?;
+        let (work, mut out) = (prepare(&module, stream.clone())?, stream.zeros(len)?);
+        work(&mut out)?;
         ensure!(stream.download(&out)? == expected, "the kernel and the loop disagree");
-        Ok(move || time(1, || Ok(product(&mut out).and_then(|()| stream.synchronize())?)))
+        Ok(move || time(1, || Ok(work(&mut out).and_then(|()| stream.synchronize())?)))
     };
     let (mut race, mut out) = (Race::default(), vec![0.0; len]);
     race.add(Role::Polygpu, kernel(HostOptions::new())?);
@@ -75,7 +75,7 @@ pub fn matvec(_: &Rig, name: &str) -> Result<Vec<Row>> {
         let rows = (16 << 20) / columns;
         let matrix: Vec<_> = narrow(numbers(rows * columns, 1));
         let x: Vec<_> = narrow(numbers(columns, 2));
-        let prepare = |module: &Module, stream: Stream| -> Result<Product> {
+        let prepare = |module: &Module, stream: Stream| -> Result<Work> {
             let kernel = module.kernel::<(In<u16>, In<u16>, InOut<f32>, u32, u32)>("matvec")?;
             let (matrix, x) = (stream.upload(&matrix)?, stream.upload(&x)?);
             let (rows, columns) = (rows as u32, columns as u32);
@@ -111,7 +111,7 @@ pub fn matmul(_: &Rig, name: &str) -> Result<Vec<Row>> {
     };
     let mut measured = Vec::new();
     for (suffix, tile) in [("", 16), ("_32", 32)] {
-        let prepare = |module: &Module, stream: Stream| -> Result<Product> {
+        let prepare = |module: &Module, stream: Stream| -> Result<Work> {
             let kernel = module.kernel::<(In<f32>, In<f32>, InOut<f32>, u32)>("matmul")?;
             let (a, b) = (stream.upload(&a)?, stream.upload(&b)?);
             let launch = Launch::new([N as u32 / tile; 2], [tile; 2]);
@@ -122,4 +122,26 @@ pub fn matmul(_: &Rig, name: &str) -> Result<Vec<Row>> {
         measured.extend(race(&format!("{name}{suffix}"), &options, N * N, prepare, plain)?);
     }
     Ok(measured)
+}
+
+/// The sum of two vectors of 4 Mi floats.
+pub fn add(_: &Rig, name: &str) -> Result<Vec<Row>> {
+    const N: usize = 4 << 20;
+    const WIDTH: usize = 4096;
+    let (a, b) = (numbers(N, 1), numbers(N, 2));
+    let prepare = |module: &Module, stream: Stream| -> Result<Work> {
+        let kernel = module.kernel::<(In<f32>, In<f32>, InOut<f32>, u32)>("add")?;
+        let (a, b) = (stream.upload(&a)?, stream.upload(&b)?);
+        // SAFETY: the three vectors have `N` elements.
+        Ok(Box::new(move |sum| unsafe {
+            stream.launch(&kernel, Launch::linear(N), (&a, &b, sum, N as u32))
+        }))
+    };
+    let plain = |sum: &mut [f32]| {
+        each_row(sum, WIDTH, |row, sum| {
+            let pairs = a[row * WIDTH..].iter().zip(&b[row * WIDTH..]);
+            sum.iter_mut().zip(pairs).for_each(|(sum, (a, b))| *sum = a + b);
+        });
+    };
+    race(name, &CompileOptions::new().dialect(Dialect::Cuda), N, prepare, plain)
 }

@@ -40,6 +40,7 @@ pub const ALL: &[(&str, Case)] = &[
     ("compile_warm", compile::warm),
     ("compile_cold", compile::cold),
     ("headers", headers::float16),
+    ("host_add", host::add),
     ("host_matvec", host::matvec),
     ("host_matmul", host::matmul),
     ("probe_absent", probe::absent),

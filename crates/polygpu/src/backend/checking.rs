@@ -1,6 +1,7 @@
 //! What a backend implements to find bugs in kernels. The rules of `traits` hold here too.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use super::{Address, ExecutableHandle, FunctionHandle, LaunchShape, NodeHandle, StreamHandle};
 use crate::Result;
@@ -37,6 +38,8 @@ pub(crate) trait Checking {
         node: NodeHandle,
         launch: DeclaredLaunch<'_>,
     ) -> Result<()>;
+    /// Lets kernels use this memory undeclared, for as long as the result lives.
+    fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
     /// Fails with what a kernel on `stream` was found to do. Failing that, it fails with a finding
     /// that nobody has been told of, in a kernel that the calling thread launched.
     ///

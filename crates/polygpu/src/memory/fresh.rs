@@ -22,7 +22,10 @@ impl Context {
     /// How much to take from a heap for a buffer of `bytes`.
     #[inline]
     pub(super) fn with_gap(&self, bytes: usize) -> usize {
-        if self.native().is_checked() && bytes > 0 { bytes + GAP_BYTES } else { bytes }
+        // What cannot fit anyway is refused with the size that was asked for.
+        let has_gap =
+            self.native().is_checked() && (1..self.device().total_memory()).contains(&bytes);
+        if has_gap { bytes.saturating_add(GAP_BYTES) } else { bytes }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::Timeline;
-use crate::backend::{ContextHandle, DriverContext, EventHandle, EventKind};
+use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind};
 use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
 
@@ -61,6 +61,11 @@ impl Native {
     #[inline]
     pub fn is_checked(&self) -> bool {
         self.is_checked
+    }
+
+    /// In checked mode, lets kernels use this memory undeclared while the result lives.
+    pub fn exempt(&self, address: Address, bytes: usize) -> Option<Arc<dyn Send + Sync>> {
+        self.context.checking().map(|checking| checking.exempt(address, bytes))
     }
 
     /// Fails with what checked mode has found, on `stream` or in the calling thread's launches. A

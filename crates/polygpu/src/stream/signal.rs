@@ -55,6 +55,8 @@ struct Words {
     memory: Arc<Allocation>,
     /// How the host reaches them otherwise.
     stream: OnceLock<Stream>,
+    /// A launch has no way to declare signals, so checked mode must not ask for that.
+    _exempt: Option<Arc<dyn Send + Sync>>,
     context: Context,
 }
 
@@ -91,7 +93,9 @@ impl<T: Word> Signals<T> {
     pub(crate) fn new(memory: Arc<Allocation>, len: usize) -> Self {
         let (address, context) = (memory.address, memory.context.clone());
         let host = (memory.kind == MemoryKind::Pinned).then(|| memory.host_address(address));
-        let words = Arc::new(Words { address, host, memory, stream: OnceLock::new(), context });
+        let _exempt = context.native().exempt(address, len * size_of::<T>());
+        let words =
+            Arc::new(Words { address, host, memory, stream: OnceLock::new(), _exempt, context });
         Self { words, len, word: PhantomData }
     }
 

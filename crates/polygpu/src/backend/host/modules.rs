@@ -32,6 +32,8 @@ pub(super) struct Function {
 
 /// The scheduler's function that asks for stacks. An image has it only if something calls it.
 const START_FIBERS: &str = "_ZN9__polygpu5Block5startEv";
+/// The checker always has that function, so a checked image has this variable in its place.
+const CHECKED_WAITS: &str = "_ZN9__polygpu5waitsE";
 
 impl Module {
     /// # Safety
@@ -58,8 +60,9 @@ impl Module {
         };
         let base = std::ptr::from_ref(module).expose_provenance().wrapping_sub(image.module_offset);
 
-        let may_wait = memchr::memmem::find(bytes, START_FIBERS.as_bytes()).is_some();
         let checked = CheckedImage::new(bytes, base);
+        let marker = if checked.is_some() { CHECKED_WAITS } else { START_FIBERS };
+        let may_wait = memchr::memmem::find(bytes, marker.as_bytes()).is_some();
         let functions = image.kernels.into_iter().map(|found| {
             let kernel = std::ptr::with_exposed_provenance(base.wrapping_add(found.offset));
             // SAFETY: the symbol is a constant `abi::Kernel` in the loaded image.

@@ -25,7 +25,7 @@ use super::modules::Function;
 use super::operation::Operation;
 use super::{HostContext, kernels};
 use crate::backend::{
-    Checking, DeclaredLaunch, DeclaredMemory, ExecutableHandle, NodeHandle, StreamHandle,
+    Address, Checking, DeclaredLaunch, DeclaredMemory, ExecutableHandle, NodeHandle, StreamHandle,
 };
 use crate::{Error, Result};
 
@@ -135,6 +135,10 @@ impl Checking for HostContext {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe { Self::replace_node(executable, node, self.checked_operation(launch)?) };
         Ok(())
+    }
+
+    fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync> {
+        heap::exempt(address as usize..address as usize + bytes)
     }
 
     unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()> {

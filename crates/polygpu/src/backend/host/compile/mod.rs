@@ -193,7 +193,8 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> 
         run(step)
     };
 
-    let built = compile(KernelForm::Launchable, &launchable)?;
+    let form = if is_checked { KernelForm::Checked } else { KernelForm::Launchable };
+    let built = compile(form, &launchable)?;
     if !built.succeeded {
         let plain = compile(KernelForm::Plain, &["-fsyntax-only", REWRITTEN])?;
         return Err(failed(log + if plain.succeeded { &built.log } else { &plain.log }));
@@ -241,5 +242,5 @@ fn check(image: &Image) -> Result<()> {
 
 #[cfg(any(test, fuzzing))]
 pub(crate) fn rewrite_both_ways(source: &str) -> [String; 2] {
-    [KernelForm::Launchable, KernelForm::Plain].map(|form| rewrite::rewrite(source, form))
+    [KernelForm::Checked, KernelForm::Plain].map(|form| rewrite::rewrite(source, form))
 }

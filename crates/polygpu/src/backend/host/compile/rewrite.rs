@@ -21,6 +21,8 @@ use crate::backend::host::abi;
 pub(super) enum KernelForm {
     /// They get descriptors.
     Launchable,
+    /// They also tell the checker which barrier a thread is at, and when it reaches their end.
+    Checked,
     /// They stay ordinary functions, for diagnostics that name nothing generated.
     Plain,
 }
@@ -43,9 +45,17 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
             "}" if scopes.len() > 1 => drop(scopes.pop()),
             "__global__" => {
                 rewriter.erase(at..at + 1);
-                if form == KernelForm::Launchable {
-                    rewriter.kernel(at);
+                if form != KernelForm::Plain {
+                    rewriter.kernel(at, form);
                 }
+            }
+            name @ ("__syncthreads"
+            | "__syncthreads_count"
+            | "__syncthreads_or"
+            | "__syncthreads_and")
+                if form == KernelForm::Checked && scopes.len() > 1 =>
+            {
+                rewriter.output[at] = format!("{name}<{at}>").into();
             }
             "__launch_bounds__" => rewriter.erase(at..rewriter.after(at + 1)),
             "__shared__" => {
@@ -129,7 +139,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Gives the kernel marked at `at` its descriptor. `None` if this is not a definition.
-    fn kernel(&mut self, at: usize) -> Option<()> {
+    fn kernel(&mut self, at: usize, form: KernelForm) -> Option<()> {
         let open = self.outer(at).find(|&at| matches!(self.text(at), "{" | ";"))?;
         let close = self.after(open) - 1;
         if (self.text(open), self.text(close)) != ("{", "}") {
@@ -144,12 +154,13 @@ impl<'a> Rewriter<'a> {
             .map(|at| format!(", {}", self.copy(at + 2..self.after(at + 1) - 1).trim_start()))
             .unwrap_or_default();
 
+        let end = if form == KernelForm::Checked { "::__polygpu::reached_end(); " } else { "" };
         let descriptor = abi::KERNEL_VARIABLE;
         self.output[at] = "__attribute__((used))".into();
         self.output[open] =
             format!("{{ struct __polygpu_body {{ static void run{parameters} {{").into();
         self.output[close] = format!(
-            "::__polygpu::reached_end(); }} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
+            "{end}}} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
              ::__polygpu::describe<__polygpu_body>(&__polygpu_body::run{bounds}); \
              ::__polygpu::called_directly(&{descriptor}); }}"
         )

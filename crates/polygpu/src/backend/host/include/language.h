@@ -76,9 +76,6 @@ template <class To, class From> inline To bit_cast(From from) {
                   blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, what);
     __builtin_abort();
 }
-
-// compile/rewrite.rs puts a call of it before the closing brace of each kernel.
-inline void reached_end() {}
 #endif
 
 // It is never defined. compile/rewrite.rs puts a call of it in the place of inline assembly.

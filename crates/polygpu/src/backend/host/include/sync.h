@@ -2,15 +2,13 @@
 // narrow for the warp.
 
 #if POLYGPU_CHECKED
-// Each barrier of the source gets a number. The call must stay in the user's function, for its line.
-#define __syncthreads() __syncthreads(__COUNTER__)
-#define __syncthreads_count(...) __syncthreads_count(__COUNTER__, (__VA_ARGS__))
-#define __syncthreads_or(...) __syncthreads_or(__COUNTER__, (__VA_ARGS__))
-#define __syncthreads_and(...) __syncthreads_and(__COUNTER__, (__VA_ARGS__))
-__forceinline__ void (__syncthreads)(unsigned site = ~1u) { __polygpu::Block::synchronize(false, site); }
-__forceinline__ int (__syncthreads_count)(unsigned site, int vote) { return __polygpu::Block::synchronize(vote, site).votes; }
-__forceinline__ int (__syncthreads_or)(unsigned site, int vote) { return (__syncthreads_count)(site, vote) != 0; }
-__forceinline__ int (__syncthreads_and)(unsigned site, int vote) { return (__syncthreads_count)(site, !vote) == 0; }
+// compile/rewrite.rs gives each barrier of the source a number.
+#define POLYGPU_BARRIER template <unsigned Site = 0> __forceinline__
+POLYGPU_BARRIER void __syncthreads() { __polygpu::Block::synchronize(false, Site); }
+POLYGPU_BARRIER int __syncthreads_count(int vote) { return __polygpu::Block::synchronize(vote, Site).votes; }
+POLYGPU_BARRIER int __syncthreads_or(int vote) { return __syncthreads_count<Site>(vote) != 0; }
+POLYGPU_BARRIER int __syncthreads_and(int vote) { return __syncthreads_count<Site>(!vote) == 0; }
+#undef POLYGPU_BARRIER
 #else
 inline void __syncthreads() { __polygpu::Block::synchronize(false); }
 inline int __syncthreads_count(int vote) { return __polygpu::Block::synchronize(vote).votes; }

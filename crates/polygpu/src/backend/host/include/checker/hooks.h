@@ -1,7 +1,7 @@
 // The functions that the sanitizers call, and the C library's as kernels get them.
 //
-// A kernel may use shared memory, its own thread's stack, what it has from `malloc`, and the regions
-// that the library lists: the launch's buffers and the image.
+// A kernel may use shared memory, its own thread's stack, what it has from `malloc`, signals, and the
+// regions that the library lists: the launch's buffers and the image.
 
 namespace __polygpu {
 
@@ -10,16 +10,18 @@ __attribute__((always_inline)) inline bool is_on_stack(const void* address) {
     return (size_t)address - (size_t)&here < (size_t)checker->stack_top - (size_t)&here;
 }
 
+// After so many accesses, the thread may be in a loop that waits for another block.
+inline void poll() {
+    checker->until_poll = Checker::accesses_between_polls;
+    give_up_if_failed();
+}
+
 inline Span& recent(bool writes, const void* site) {
     return checker->recent[writes][(size_t)site / 8 % Checker::recent_count];
 }
 
 __attribute__((noinline)) inline void use_slowly(const void* address, size_t size, bool writes, const void* site) {
-    if (!checker->until_poll) {
-        // So many accesses may be a loop that waits for another block.
-        checker->until_poll = 1 << 26;
-        give_up_if_failed();
-    }
+    if (!checker->until_poll) poll();
     if (!size || is_on_stack(address)) return;
     if (checker->static_shared.holds(address, 1) || checker->dynamic_shared.holds(address, size))
         return use_shared_slowly((char*)address, size, writes, site);
@@ -36,6 +38,8 @@ __attribute__((noinline)) inline void use_slowly(const void* address, size_t siz
         if (!writes && span.holds(address, size)) return void(recent(writes, site) = span);
     if (address && address == launch->grid_barrier) return;
     if (!check.is_allocated(address, size)) report(writes ? Kind::Write : Kind::Read, site, address, size);
+    // It may be spinning on a signal.
+    if (!--checker->until_poll) poll();
 }
 
 template <size_t Size, bool Writes>

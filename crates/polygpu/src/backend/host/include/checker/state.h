@@ -67,7 +67,7 @@ struct Span {
 
 struct Checker {
     static constexpr unsigned warp_capacity = POLYGPU_MAX_THREADS / warpSize;
-    static constexpr unsigned recent_count = 32;
+    static constexpr unsigned recent_count = 32, accesses_between_polls = 1 << 26;
 
     Check* check;
     const Kernel* kernel;
@@ -84,7 +84,7 @@ struct Checker {
     Word last_meeting[warp_capacity];
     struct { const char* address; size_t bytes; char before[16]; Word read; const void* site; } suspect;
 
-    // memory.h: the region that each instruction used last, for loads and for stores.
+    // hooks.h: the region that each instruction used last, for loads and for stores.
     Span recent[2][recent_count];
     unsigned until_poll;
 

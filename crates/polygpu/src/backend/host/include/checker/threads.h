@@ -79,13 +79,15 @@ void Checked::pause(unsigned nanoseconds) {
     settle_block();
 }
 
-static void run_thread(const char* arguments) {
-    checker->rank = thread_rank();
+__attribute__((always_inline)) inline void run_thread_of(unsigned rank, const char* arguments) {
+    checker->rank = rank;
     checker->stack_top = (char*)__builtin_frame_address(0);
     restamp();
     checker->kernel->run_threads(arguments);
     judge_suspect();
 }
+
+static void run_thread(const char* arguments) { run_thread_of(thread_rank(), arguments); }
 
 // Sattolo's shuffle of the first `count`, which leaves none in its place.
 template <unsigned Size> void shuffle(unsigned char (&order)[Size], unsigned count, Word& state) {
@@ -103,12 +105,15 @@ static void run_block() {
     checker->block_start = tick();
     settle_block();
     for (Lanes& lanes : checker->at_end) lanes = 0;
-    for (unsigned position = 0; position < (size + warpSize - 1) / warpSize * warpSize; position++) {
-        unsigned rank = warp_at(position / warpSize) * warpSize + lane_at(position % warpSize);
-        if (rank >= size) continue;
-        threadIdx = index_of(rank);
-        run_thread(launch->arguments);
-        if (fiber) return finish_fibers();
+    const char* arguments = launch->arguments;
+    for (unsigned warp = 0; warp * warpSize < size; warp++) {
+        for (unsigned lane = 0, first = warp_at(warp) * warpSize; lane < warpSize; lane++) {
+            unsigned rank = first + lane_at(lane);
+            if (rank >= size) continue;
+            threadIdx = index_of(rank);
+            run_thread_of(rank, arguments);
+            if (fiber) return finish_fibers();
+        }
     }
 }
 
@@ -138,7 +143,7 @@ static void set_up(Checker& state, Check& check) {
     __builtin_memset(state.recent, 0, sizeof state.recent);
     __builtin_memset(state.last_meeting, 0, sizeof state.last_meeting);
     __builtin_memset(state.barrier_site, 0, sizeof state.barrier_site);
-    state.until_poll = 1 << 26;
+    state.until_poll = Checker::accesses_between_polls;
     state.rank = 0;
 
     unsigned size = blockDim.x * blockDim.y * blockDim.z;
