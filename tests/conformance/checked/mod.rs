@@ -249,11 +249,14 @@ fn an_argument_of_another_type_is_found(fx: &Fixture) -> Outcome {
     }
     let float = launched!("set", (InOut<u8>, f32), (&mut bytes, 1.0));
     found(float, &["kernel `set`", "`int` as argument 1", "`f32`"]);
-    found(launched!("set", (u64, i32), (address, 1)), &["`int*` as argument 0", "`u64`"]);
+    found(launched!("set", (u64, i32), (address, 1)), &["*` as argument 0", "`u64`"]);
     let listed = launched!("set", Dynamic, &[Argument::writes(&bytes), Argument::value(1f32)]);
     found(listed, &["argument 1", "`f32`"]);
     found(launched!("set_half", (InOut<u8>, bf16), (&mut bytes, bf16::ONE)), &["`__half`", "bf16"]);
     assert_eq!(context.stream()?.download(&bytes)?, [0; 4]);
+
+    // A zero stands for null, so this kernel does run.
+    found(launched!("set", (u64, i32), (0, 1)), &["argument 0, which is null"]);
 
     // Bytes for a pointer's elements, another sign, and the bits of a half are all ordinary.
     launched!("set_half", (InOut<u8>, f16), (&mut bytes, f16::ONE))?;

@@ -46,7 +46,8 @@ impl Module {
     ///
     /// `P` is a tuple with a [`Parameter`](crate::Parameter) for each: `(f32, In<f32>, InOut<f32>, u32)`
     /// for `(float, const float*, float*, unsigned)`. Images record only sizes, so an `i32`
-    /// declared for a `float` goes unnoticed. [`Dynamic`](crate::Dynamic) puts the check off until each launch.
+    /// declared for a `float` goes unnoticed outside [checked mode](crate::HostOptions::checked).
+    /// [`Dynamic`](crate::Dynamic) puts the check off until each launch.
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
         let module = self.home_of(name)?;
         let found = module.find(name)?;

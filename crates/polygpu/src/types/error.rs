@@ -36,6 +36,8 @@ pub enum ErrorKind {
     /// A launch passes a limit of the device or the kernel.
     InvalidLaunch,
     /// A kernel faulted. The context is dead, and later calls name this fault.
+    ///
+    /// In the host backend's [checked mode](crate::HostOptions::checked), only the stream is spoilt.
     DeviceFault,
     /// The operating system or the driver denied access.
     PermissionDenied,

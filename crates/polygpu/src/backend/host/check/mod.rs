@@ -101,12 +101,15 @@ impl HostContext {
             bytes: it.bytes,
             is_writable: it.is_writable,
         });
+        let bare_pointers: Vec<_> =
+            (0..taken.len()).filter(is_bare).map(|it| (it, value(it))).collect();
+        let is_null = |index| bare_pointers.contains(&(index, 0));
         let kernel = function.signature.name.clone();
         grid.plan = Some(Arc::new(Plan {
-            mismatch: types::mismatch(&kernel, &taken, &given),
+            mismatch: types::mismatch(&kernel, &taken, &given, is_null),
             kernel,
             image: image.clone(),
-            bare_pointers: (0..taken.len()).filter(is_bare).map(|it| (it, value(it))).collect(),
+            bare_pointers,
             regions: buffers.chain(image.regions()).collect(),
             declared: memory,
             seed: self.seed,

@@ -86,10 +86,17 @@ fn class_of(name: &str) -> Class {
     }
 }
 
-/// The error for the first of the `given` types that its parameter does not take.
-pub(super) fn mismatch(kernel: &str, taken: &[Parameter], given: &[&str]) -> Option<Error> {
+/// The error for the first of the `given` types that its parameter does not take. A zero of any
+/// type will do for a pointer, since that is how much code writes null.
+pub(super) fn mismatch(
+    kernel: &str,
+    taken: &[Parameter],
+    given: &[&str],
+    is_null: impl Fn(usize) -> bool,
+) -> Option<Error> {
     let mut pairs = taken.iter().zip(given).enumerate();
-    let (index, (parameter, name)) = pairs.find(|(_, (it, name))| !it.takes(class_of(name)))?;
+    let (index, (parameter, name)) =
+        pairs.find(|(at, (it, name))| !it.takes(class_of(name)) && !is_null(*at))?;
     let given = match class_of(name) {
         Class::Pointer => "a pointer".into(),
         _ => format!("of the Rust type `{name}`"),

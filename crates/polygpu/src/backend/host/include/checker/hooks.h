@@ -56,6 +56,12 @@ __attribute__((always_inline)) inline void use(const void* address, const void* 
     use_slowly(address, Size, Writes, site);
 }
 
+template <size_t Size, bool Writes, size_t Alignment>
+__attribute__((always_inline)) inline void use_aligned(const void* address, const void* site) {
+    if ((size_t)address % Alignment && !is_on_stack(address)) report(Kind::Misaligned, site, address, Alignment);
+    use<Size, Writes>(address, site);
+}
+
 // Atomics do not race with each other, so in shared memory one counts as a read.
 template <class T> __attribute__((always_inline)) inline T* atomic(const volatile void* address, bool writes, const void* site) {
     T* word = (T*)address;
@@ -77,15 +83,19 @@ struct TypeCheck {
 
 extern "C" {
 
-#define POLYGPU_ACCESS(prefix, size)                                                          \
-    void prefix##read##size(void* address) { use<size, false>(address, POLYGPU_CALLER); }     \
-    void prefix##write##size(void* address) { use<size, true>(address, POLYGPU_CALLER); }
-#define POLYGPU_ACCESSES(prefix)                                                              \
-    POLYGPU_ACCESS(prefix, 2) POLYGPU_ACCESS(prefix, 4) POLYGPU_ACCESS(prefix, 8) POLYGPU_ACCESS(prefix, 16)
-POLYGPU_ACCESS(__tsan_, 1) POLYGPU_ACCESSES(__tsan_)
+#define POLYGPU_ACCESS(prefix, size, alignment)                                               \
+    void prefix##read##size(void* address) { use_aligned<size, false, alignment>(address, POLYGPU_CALLER); } \
+    void prefix##write##size(void* address) { use_aligned<size, true, alignment>(address, POLYGPU_CALLER); }
 #ifdef __clang__
-POLYGPU_ACCESSES(__tsan_unaligned_)
+// clang leaves the alignment of a struct's assignment unchecked, but calls these only for a type
+// that has this much.
+POLYGPU_ACCESS(__tsan_, 2, 2) POLYGPU_ACCESS(__tsan_, 4, 4) POLYGPU_ACCESS(__tsan_, 8, 8) POLYGPU_ACCESS(__tsan_, 16, 8)
+#define POLYGPU_ANY_ALIGNMENT(size) POLYGPU_ACCESS(__tsan_unaligned_, size, 1)
+#else
+#define POLYGPU_ANY_ALIGNMENT(size) POLYGPU_ACCESS(__tsan_, size, 1)
 #endif
+POLYGPU_ACCESS(__tsan_, 1, 1)
+POLYGPU_ANY_ALIGNMENT(2) POLYGPU_ANY_ALIGNMENT(4) POLYGPU_ANY_ALIGNMENT(8) POLYGPU_ANY_ALIGNMENT(16)
 void __tsan_read_range(void* address, size_t size) { use_slowly(address, size, false, POLYGPU_CALLER); }
 void __tsan_write_range(void* address, size_t size) { use_slowly(address, size, true, POLYGPU_CALLER); }
 void __tsan_vptr_read(void* address) { use_slowly(address, sizeof address, false, POLYGPU_CALLER); }
