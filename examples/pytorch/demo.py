@@ -1,4 +1,4 @@
-"""PyTorch on polygpu's sleeping pool, and a polygpu kernel on a torch tensor.
+"""PyTorch on polygpu's sleeping pool, and a polygpu kernel and product on torch tensors.
 
 cargo build --release -p polygpu-torch
 python examples/pytorch/demo.py target/release/libpolygpu_torch.so
@@ -23,6 +23,8 @@ library.polygpu_scale.argtypes = [c_void_p, c_float, c_void_p, ctypes.POINTER(c_
 library.polygpu_scale.restype = c_bool
 library.polygpu_full.argtypes = [c_size_t, c_float, c_void_p]
 library.polygpu_full.restype = c_void_p
+library.polygpu_matmul.argtypes = [c_void_p, c_size_t, c_void_p]
+library.polygpu_matmul.restype = c_bool
 
 python = ctypes.pythonapi
 python.PyCapsule_GetPointer.argtypes = [py_object, c_char_p]
@@ -71,6 +73,22 @@ def share_tensors() -> None:
     print("a polygpu kernel ran between two of torch's, on its streams, without a copy")
 
 
+def multiply() -> None:
+    side = 1024
+    for stream in [torch.cuda.default_stream(), torch.cuda.Stream()]:
+        with torch.cuda.stream(stream):
+            a, b, ours = (torch.randn(side, side, device="cuda") for _ in range(3))
+            between = a @ b
+            addresses = (ctypes.c_uint64 * 3)(between.data_ptr(), b.data_ptr(), ours.data_ptr())
+            check(library.polygpu_matmul(addresses, side, stream.cuda_stream), "the product failed")
+            expected = between.double() @ b.double()
+            check(torch.allclose(ours.double(), expected, atol=0.05, rtol=0), "a wrong product")
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    copies = [path for path in mapped if "libcublas.so" in path]
+    check(len(copies) == 1, f"the process has these copies of cuBLAS: {copies}")
+    print(f"a polygpu product ran between two of torch's, through the same {copies[0]}")
+
+
 @torch.inference_mode()
 def sleep_and_wake(pool: torch.cuda.MemPool) -> None:
     with torch.cuda.use_mem_pool(pool):
@@ -113,6 +131,7 @@ def sleep_and_wake(pool: torch.cuda.MemPool) -> None:
 def main() -> None:
     torch.cuda.init()
     share_tensors()
+    multiply()
     allocator = torch.cuda.memory.CUDAPluggableAllocator(PATH, "polygpu_alloc", "polygpu_free")
     pool = torch.cuda.MemPool(allocator.allocator())
     sleep_and_wake(pool)

@@ -97,9 +97,10 @@ fn a_fault_is_never_silent(fx: &Fixture) -> Outcome {
         eprintln!("{LAUNCHING}");
         // SAFETY: the kernel touches no memory.
         unsafe { stream.launch(&trap, Launch::new(1, 1), ())? };
-        let first = assert_error(stream.synchronize(), ErrorKind::DeviceFault, &[]);
+        let first =
+            assert_error(stream.synchronize(), ErrorKind::DeviceFault, &["in flight", "`trap`"]);
         let name = first.native_name().expect("the driver names the fault");
-        assert_error(stream.upload(&[1u32]), ErrorKind::DeviceFault, &[name]);
+        assert_error(stream.upload(&[1u32]), ErrorKind::DeviceFault, &[name, "`trap`"]);
         Ok(())
     })?;
     let ends_the_process = match fx.backend {

@@ -18,7 +18,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut changes = String::new();
-    for name in ["polygpu-sys", "polygpu", "polygpu-monitor"] {
+    for name in ["polygpu-sys", "polygpu", "polygpu-blas", "polygpu-collective", "polygpu-monitor"]
+    {
         let mut rustdoc = oldest::tool("cargo")?;
         rustdoc.env("RUSTC_BOOTSTRAP", "1").args([
             "rustdoc",

@@ -15,6 +15,9 @@ pub fn run() -> Result<()> {
         clippy(&format!(
             "--package polygpu --all-targets --no-default-features --features {feature}"
         ))?;
+        clippy(&format!(
+            "--package polygpu-blas --package polygpu-collective --no-default-features --features {feature}"
+        ))?;
     }
     shell::run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
     shell::run(

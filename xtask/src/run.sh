@@ -3,8 +3,13 @@
 set -u
 here=$(dirname "$0")
 
+# PyTorch's wheels bring an NCCL, which a machine may otherwise lack.
+nccl() {
+    python3 -c 'import nvidia.nccl as it; print(it.__path__[0] + "/lib/libnccl.so.2")' 2>/dev/null
+}
+
 run_test() {
-    POLYGPU_CACHE_BYTES=0 "$here/conformance" "$@"
+    POLYGPU_NCCL_LIB=${POLYGPU_NCCL_LIB:-$(nccl)} POLYGPU_CACHE_BYTES=0 "$here/conformance" "$@"
 }
 
 # Some tests provoke driver errors, so those are not reported. Those that fault are skipped.
@@ -41,6 +46,18 @@ run_llama() {
     python3 "$here/check.py" "$here/polygpu-llama"
 }
 
+# Nsight Compute has to see the example's ranges, and measure only the kernel within them.
+run_profile() {
+    report=$(PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" POLYGPU_BACKEND=cuda \
+        ncu --nvtx --nvtx-include step/ --clock-control none --metrics launch__grid_size \
+        "$here/examples/profile" 2>&1)
+    echo "$report"
+    for expected in 'attached: true' advance 'layer 0' 'layer 1' request; do
+        echo "$report" | grep -q "$expected" || return 1
+    done
+    ! echo "$report" | grep -q prepare
+}
+
 run_bench() {
     "$here/polygpu-bench" --commit @COMMIT@ "$@"
 }
@@ -48,13 +65,14 @@ run_bench() {
 # Goes on after a failure, so that one run tells everything.
 run_all() {
     failed=
-    for step in test sanitize examples bench; do
+    for step in test sanitize profile examples bench; do
         echo "== $step"
         if [ $step = bench ]; then
             run_bench "$@"
-        elif [ $step = sanitize ] && { [ "${POLYGPU_BACKEND:-cuda}" != cuda ] ||
+        elif { [ $step = sanitize ] || [ $step = profile ]; } &&
+            { [ "${POLYGPU_BACKEND:-cuda}" != cuda ] ||
             { [ -z "${POLYGPU_BACKEND:-}" ] && ! command -v nvidia-smi >/dev/null; }; }; then
-            echo "skipped: compute-sanitizer is for NVIDIA cards"
+            echo "skipped: its tool is for NVIDIA cards"
         else
             "run_$step"
         fi || failed="$failed $step"
@@ -66,9 +84,9 @@ run_all() {
 command=${1:-all}
 [ $# = 0 ] || shift
 case $command in
-test | sanitize | examples | interop | llama | bench | all) "run_$command" "$@" ;;
+test | sanitize | profile | examples | interop | llama | bench | all) "run_$command" "$@" ;;
 *)
-    echo "usage: $0 [test|sanitize|examples|interop|llama|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
+    echo "usage: $0 [test|sanitize|profile|examples|interop|llama|bench|all] [ARGS]   (all gives ARGS to bench)" >&2
     exit 2
     ;;
 esac

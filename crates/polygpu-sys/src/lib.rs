@@ -31,7 +31,11 @@ pub mod hiprtc;
 pub mod nccl;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
+#[cfg(feature = "cuda")]
+pub mod nvtx;
 #[cfg(feature = "rocm")]
 pub mod rocblas;
+#[cfg(feature = "rocm")]
+pub mod roctx;
 
 pub use abi::{Abi, Constant, Field, Function, Record, Scalar};

@@ -51,6 +51,7 @@ mod memory;
 #[cfg(doctest)]
 mod misuse;
 mod order;
+pub mod profile;
 mod runtime;
 pub mod share;
 mod stream;

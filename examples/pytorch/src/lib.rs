@@ -1,5 +1,5 @@
-//! A library for PyTorch to load: an allocator whose memory can sleep, and a kernel for its
-//! tensors. `demo.py` uses both. It serves the first GPU.
+//! A library for PyTorch to load: an allocator whose memory can sleep, and a kernel and a matrix
+//! product for its tensors. `demo.py` uses them all. It serves the first GPU.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -8,7 +8,8 @@ use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
 use std::sync::{Mutex, OnceLock};
 
 use polygpu::interop::{self, dlpack};
-use polygpu::{Buffer, Context, InOut, Kernel, Launch, SleepingPool};
+use polygpu::{Buffer, Context, DevicePtr, InOut, Kernel, Launch, SleepingPool};
+use polygpu_blas::{Blas, Gemm};
 
 const SOURCE: &str = r#"
 extern "C" __global__ void scale(float* x, float factor, size_t n) {
@@ -133,4 +134,29 @@ pub unsafe extern "C" fn polygpu_full(len: usize, value: f32, stream: *mut c_voi
         Ok(dlpack::export(&theirs, &values, &[len], dlpack::Abi::Versioned)?)
     });
     managed.map_or(null_mut(), NonNull::as_ptr)
+}
+
+/// `c = a × b` for square matrices of `float`, on PyTorch's stream and through its copy of cuBLAS.
+///
+/// # Safety
+/// Each matrix has `side` rows of `side`, and is ready on `stream`, which is one of PyTorch's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn polygpu_matmul(
+    [a, b, c]: &[u64; 3],
+    side: usize,
+    stream: *mut c_void,
+) -> bool {
+    static BLAS: OnceLock<polygpu::Result<Blas>> = OnceLock::new();
+    let queued = with_state(|_, context| {
+        let blas = BLAS.get_or_init(|| Blas::new(context)).clone()?;
+        // SAFETY: as the caller promises.
+        let stream = unsafe { interop::borrow_stream(context, stream, ()) }?;
+        // SAFETY: as above. PyTorch reuses memory only in the order of its stream.
+        let matrix = |&start| unsafe {
+            interop::borrow_memory::<f32>(&stream, DevicePtr::new(start), side * side, ())
+        };
+        let gemm = Gemm::row_major(side, side, side);
+        Ok(blas.gemm(&stream, &gemm, &matrix(a)?, &matrix(b)?, &mut matrix(c)?)?)
+    });
+    queued.is_some()
 }

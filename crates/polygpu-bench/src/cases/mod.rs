@@ -4,6 +4,7 @@ mod alloc;
 mod busy;
 pub mod compile;
 mod copy;
+mod gemm;
 mod graph;
 mod headers;
 mod host;
@@ -37,6 +38,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("graph_step_8b", step::large),
     ("graph_pool_bytes", graph::pool_bytes),
     ("graph_capture", graph::capture),
+    ("gemm_large", gemm::large),
+    ("gemm_small", gemm::small),
     ("compile_warm", compile::warm),
     ("compile_cold", compile::cold),
     ("headers", headers::float16),

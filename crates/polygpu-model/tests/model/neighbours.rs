@@ -31,6 +31,14 @@ impl Error {
         self.0
     }
 
+    pub fn log(&self) -> Option<&str> {
+        None
+    }
+
+    pub fn with_log(self, _: String) -> Self {
+        self
+    }
+
     pub fn context(self, _: &str) -> Self {
         self
     }

@@ -54,6 +54,13 @@ impl Library {
         Ok(Self { library: unsafe { os::open(path) }?, path: path.into() })
     }
 
+    /// The program itself, with the libraries that it was linked to or started with.
+    #[cfg(unix)]
+    pub fn this_process() -> Self {
+        let library = libloading::os::unix::Library::this().into();
+        Self { library, path: std::env::current_exe().unwrap_or_default() }
+    }
+
     /// Its file.
     pub fn path(&self) -> &Path {
         &self.path

@@ -293,7 +293,10 @@ impl Heap {
         let found = mapped.map(|()| (extent, ledger.carve(extent)));
         state.held_bytes = state.held_bytes + gained - lost;
         state.may_have_surplus = true;
-        Some(found.map(|found| state.lend(found, false)))
+        let (loan, held) = (found.map(|found| state.lend(found, false)), state.held_bytes);
+        drop(state);
+        log::debug!("mapped pages for {bytes} bytes of Device memory, and now holding {held}");
+        Some(loan)
     }
 
     /// First gives back the free segments that a large request has outgrown, if that costs no wait.
@@ -325,7 +328,12 @@ impl Heap {
         state.held_bytes += size;
         let lent = Extent { bytes, ..whole };
         state.ledger(class).insert(whole.between(lent.end(), whole.end()), Pending::default());
-        let loan = state.lend((lent, Pending::default()), false);
+        let (loan, held) = (state.lend((lent, Pending::default()), false), state.held_bytes);
+        drop(state);
+        log::debug!(
+            "took {size} bytes of {:?} memory for {bytes}, and now holding {held}",
+            self.kind
+        );
         Ok(Loan { is_zeroed: self.kind == MemoryKind::Pinned, ..loan })
     }
 }
@@ -370,6 +378,9 @@ impl Heap {
                     released > 0
                 });
             }
+        }
+        if released > 0 {
+            log::debug!("gave {released} bytes of {:?} memory back", self.kind);
         }
         released
     }

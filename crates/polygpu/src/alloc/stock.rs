@@ -162,6 +162,7 @@ impl Stock {
         if error.kind() != ErrorKind::OutOfMemory {
             return Err(error);
         }
+        log::info!("{kind:?} memory has run out, so what is cached or dropped goes back");
         let stocks: Vec<_> = lock(&self.neighbours.0).iter().filter_map(Weak::upgrade).collect();
         let (patience, mut seen) = (self.patience(), None);
         let retry = |error: &mut Error| match attempt() {

@@ -43,11 +43,18 @@ impl<'a> Destination<'a> {
         let cache = if options.cache { DiskCache::from_env()? } else { None };
         let slot = cache.as_ref().and_then(|cache| Some((cache, self.key(&job, &includes)?)));
         let stored = slot.and_then(|(cache, key)| entry::decode(&key, &cache.read(&key)?));
-        if let Some((compiled, files)) = stored
-            && files.iter().all(|(file, then)| stamp(file) == *then)
-        {
-            return Ok(compiled);
-        }
+        let (name, architecture) = (&job.name, self.architecture);
+        let why = match stored {
+            Some((compiled, files)) if files.iter().all(|(file, then)| stamp(file) == *then) => {
+                log::debug!("found {name} for {architecture} in the cache");
+                return Ok(compiled);
+            }
+            Some(_) => "the compiler has changed",
+            None if slot.is_some() => "it is not in the cache",
+            None if cache.is_some() => "not all of its includes are known, so it is not cached",
+            None => "the cache is off",
+        };
+        log::debug!("compiling {name} for {architecture}: {why}");
 
         let loaded = self.compiler.load()?;
         let compiled = self.run(&*loaded.compiler, &job, &includes)?;

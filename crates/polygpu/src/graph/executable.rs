@@ -9,7 +9,7 @@ use super::{Graph, LaunchToken};
 use crate::backend::ExecutableHandle;
 use crate::memory::Access;
 use crate::memory::Allocation;
-use crate::order::OnDrop;
+use crate::order::{Label, OnDrop};
 use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, MemoryKind, Result, Stream};
 
 /// A graph that is ready for [`Stream::replay`].
@@ -32,6 +32,8 @@ pub struct Executable {
     /// executable after the last. It keeps the modules loaded until then.
     turn: Arc<Allocation>,
     handle: ExecutableHandle,
+    /// What a fault's error calls its replays.
+    label: Label,
     uses: Uses,
     /// What each of the recording's launches uses now.
     claims: Vec<Claims>,
@@ -55,6 +57,7 @@ impl Graph {
         Ok(Executable {
             turn: Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code)),
             handle,
+            label: context.native().flights.label(describe(&self.recording)),
             uses: Uses::clone(&self.uses),
             claims: self.recording.launches.iter().map(|launch| launch.claims.clone()).collect(),
             recording: self.recording.clone(),
@@ -146,7 +149,23 @@ impl Stream {
         self.submit_admitted(uses, |driver, stream| unsafe {
             driver.replay(stream, executable.handle)
         })
-        .map(drop)
+        .map(|number| self.home().note_launch(executable.label, number))
+    }
+}
+
+/// Names a graph by its first kernels.
+fn describe(recording: &Recording) -> String {
+    const MOST: usize = 16;
+    let mut names = Vec::new();
+    for name in recording.launches.iter().map(|launch| &*launch.function.name) {
+        if names.len() <= MOST && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    match names.len() {
+        0 => "a graph".into(),
+        1..=MOST => format!("a graph (`{}`)", names.join("`, `")),
+        _ => format!("a graph (`{}` and more)", names[..MOST].join("`, `")),
     }
 }
 

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use crate::memory::{Access, Allocation, Borrowed};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Label, Lease, Patience, Purpose};
 use crate::{Argument, Context, Error, ErrorKind, Result, Stream};
 
 /// Has `work` queue another library's calls on the stream, and orders them like a launch with the
@@ -64,7 +64,7 @@ fn order_around<'a>(
 ) -> Result<()> {
     let (context, timeline) = (stream.context(), stream.home());
     let is_cpu = context.device().info().is_cpu;
-    let claim = || stream.submit(accesses.clone(), |_, _| Ok(())).map(drop);
+    let claim = || stream.submit(accesses.clone(), |_, _| Ok(()));
     let order = || {
         claim()?;
         // The other library may queue a wait, and a fence recorded after that would order too much.
@@ -78,7 +78,8 @@ fn order_around<'a>(
     let purpose = Purpose::Foreign(timeline.progress().clone());
     let _leases = Lease::take_all(accesses.clone().map(Access::tracked), purpose)?;
     let _busy = context.streams().busy();
-    order().and_then(|()| call()).and_then(|()| claim())
+    order().and_then(|()| call())?;
+    claim().map(|number| timeline.note_launch(Label::FOREIGN, number))
 }
 
 /// [`enqueue`] at the cost of a launch, for a library call that does nothing but queue kernels and
@@ -110,7 +111,8 @@ pub fn enqueue_kernels(
         })?;
         outcome
     });
-    panic.take().map_or(queued.map(drop), |payload| resume_unwind(payload))
+    let queued = queued.map(|number| stream.home().note_launch(Label::FOREIGN, number));
+    panic.take().map_or(queued, |payload| resume_unwind(payload))
 }
 
 /// Runs `work` with the context current, for another library's calls that queue nothing, such as
@@ -151,7 +153,7 @@ pub fn enqueue_on_cpu(
     let native = stream.context().native().clone();
     let guarded: Arc<dyn Fn() + Send + Sync> = Arc::new(move || {
         if !native.has_faulted() && catch_unwind(AssertUnwindSafe(&work)).is_err() {
-            native.note(&Error::new(ErrorKind::DeviceFault, "work queued on the CPU panicked"));
+            native.note(Error::new(ErrorKind::DeviceFault, "work queued on the CPU panicked"));
         }
     });
     // The backend only borrows it. As an allocation that the operation reads, it lives as long as

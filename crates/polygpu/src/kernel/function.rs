@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Module, Signature};
 use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
+use crate::order::Label;
 use crate::{Capabilities, Error, ErrorKind, Limits, Result};
 
 /// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
@@ -37,6 +38,7 @@ pub(crate) struct Function {
     /// The device's, kept here because every launch reads them.
     pub limits: Limits,
     pub name: String,
+    pub label: Label,
     pub argument_sizes: Vec<usize>,
     pub module: Module,
 }
@@ -76,6 +78,7 @@ impl Module {
             cluster,
             limits: device.limits().clone(),
             name: name.into(),
+            label: context.native().flights.label(format!("`{name}`")),
             argument_sizes: actual.clone(),
             module: module.clone(),
         };

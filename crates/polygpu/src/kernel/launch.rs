@@ -58,7 +58,7 @@ impl Stream {
                 self.submit_admitted(accesses.map(Access::tracked), |driver, stream| unsafe {
                     driver.launch(stream, function.handle, &shape, bound.pointers)
                 });
-            return queued.map(drop);
+            return queued.map(|number| self.home().note_launch(function.label, number));
         }
         // SAFETY: as the caller promises.
         unsafe { self.launch_any(function, launch, bound) }
@@ -83,7 +83,7 @@ impl Stream {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
             unsafe { function.enqueue(driver, stream, &shape, bound) }
         })
-        .map(drop)
+        .map(|number| self.home().note_launch(function.label, number))
     }
 }
 

@@ -30,9 +30,10 @@
 //! # Locks
 //!
 //! They are taken in this order: the set of streams, a timeline's queue, and then one of the
-//! leaves (a tracker, a timeline's fences, the spare events, the retired list). Only
+//! leaves (a tracker, a timeline's fences, the spare events, the flights, the retired list). Only
 //! [`StreamSet::while_idle`] holds several queues, and it never waits for one.
 
+mod flights;
 mod history;
 mod lease;
 mod native;
@@ -44,6 +45,7 @@ mod streams;
 mod timeline;
 mod tracker;
 
+pub(crate) use flights::Label;
 pub(crate) use history::History;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};
 pub(crate) use native::{Native, OnDrop, PooledEvent};

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::Timeline;
+use super::flights::Flights;
 use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind};
 use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
@@ -17,6 +18,7 @@ pub(crate) struct Native {
     context: ManuallyDrop<Box<dyn DriverContext>>,
     fault: OnceLock<Error>,
     is_checked: bool,
+    pub flights: Flights,
     waits_asleep: AtomicBool,
     spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
 }
@@ -29,6 +31,7 @@ impl Native {
             is_checked: context.checking().is_some(),
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
+            flights: Flights::default(),
             waits_asleep: AtomicBool::new(false),
             spare_events: Mutex::default(),
         })
@@ -92,11 +95,7 @@ impl Native {
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce(&dyn DriverContext) -> Result<T>) -> Result<T> {
         self.check()?;
-        let outcome = call(&**self.context);
-        if let Err(error) = &outcome {
-            self.note(error);
-        }
-        outcome
+        call(&**self.context).map_err(|error| self.note(error))
     }
 
     /// Makes a call that gives a resource back. It runs after a fault too, and cannot fail.
@@ -104,16 +103,20 @@ impl Native {
         if process::is_live()
             && let Err(error) = call(&**self.context)
         {
-            self.note(&error);
+            self.note(error);
         }
     }
 
-    /// Kills the context, if `error` is a fault.
+    /// Kills the context if `error` is a fault, and then adds the kernels in flight to it.
     #[cold]
-    pub fn note(&self, error: &Error) {
+    pub fn note(&self, mut error: Error) -> Error {
         if error.kind() == ErrorKind::DeviceFault {
+            if error.log().is_none() {
+                error = error.with_log(self.flights.report());
+            }
             self.fault.get_or_init(|| error.clone());
         }
+        error
     }
 
     pub fn event(self: &Arc<Self>, kind: EventKind) -> Result<PooledEvent> {

@@ -15,6 +15,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::flights::{Label, Launches};
 use super::tracker::Obstacle;
 use super::{Native, Patience, Point, PooledEvent, Progress, Use};
 use crate::backend::{DriverContext, EventKind, Owner, StreamHandle};
@@ -34,6 +35,7 @@ pub(crate) struct Timeline {
     native: Arc<Native>,
     handle: StreamHandle,
     progress: Progress,
+    launches: Arc<Launches>,
     /// Held while anything is put on the native stream.
     queue: Mutex<Queue>,
     /// Oldest first. Apart from `queue`, so that a full native queue does not hide them.
@@ -86,14 +88,18 @@ impl Timeline {
         handle: StreamHandle,
         owner: Option<Owner>,
     ) -> Arc<Self> {
-        Arc::new_cyclic(|this| Self {
-            native: native.clone(),
-            handle,
-            progress: Progress::new(this.clone()),
-            queue: Mutex::default(),
-            fences: Mutex::default(),
-            submitted: AtomicU64::new(0),
-            owner,
+        Arc::new_cyclic(|this| {
+            let progress = Progress::new(this.clone());
+            Self {
+                native: native.clone(),
+                handle,
+                launches: native.flights.add_stream(progress.clone()),
+                progress,
+                queue: Mutex::default(),
+                fences: Mutex::default(),
+                submitted: AtomicU64::new(0),
+                owner,
+            }
         })
     }
 
@@ -104,6 +110,12 @@ impl Timeline {
     #[inline]
     pub fn progress(&self) -> &Progress {
         &self.progress
+    }
+
+    /// Remembers that operation `number` runs kernels of this name, in case they fault.
+    #[inline(always)]
+    pub fn note_launch(&self, label: Label, number: u64) {
+        self.launches.note(label, number);
     }
 
     pub fn is_borrowed(&self) -> bool {

@@ -41,6 +41,14 @@ impl Probe {
             }
             None => HostOptions::from_env().and_then(|options| Runtime::host(&options)),
         };
+        match &outcome {
+            Ok(runtime) => log::info!(
+                "{backend} {} has {} devices",
+                runtime.version(),
+                runtime.devices().len()
+            ),
+            Err(error) => log::info!("{backend} cannot be used: {}", error.summary()),
+        }
         Self { outcome, attempts }
     }
 
@@ -84,6 +92,7 @@ pub(super) fn choose(fall_back: bool) -> Result<Runtime> {
         return Err(broken.clone());
     }
     if fall_back {
+        log::info!("no GPU was found, so the host backend is next");
         match Runtime::load(Backend::Host) {
             Err(reason) if reason.kind() == ErrorKind::NoDevice => reasons.push(reason),
             outcome => return outcome,

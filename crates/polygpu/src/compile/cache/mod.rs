@@ -149,11 +149,13 @@ impl DiskCache {
 
     /// A failure costs only the time of compiling again.
     pub(super) fn write(&self, key: &Key, bytes: &[u8]) {
-        if bytes.len() as u64 > self.limit_bytes
-            || private_folder().recursive(true).create(&self.path).is_err()
-            || self.check().is_err()
-        {
-            return;
+        if bytes.len() as u64 > self.limit_bytes {
+            return log::debug!("not caching {} bytes, which is over the limit", bytes.len());
+        }
+        let created = private_folder().recursive(true).create(&self.path);
+        let created = created.map_err(|error| self.failed("create", error));
+        if let Err(error) = created.and_then(|()| self.check()) {
+            return log::warn!("compiled code is not cached: {}", error.summary());
         }
         // Readers see the whole entry or none. After a power cut, the checksum tells.
         let (prefix, mut builder) = (hex(key) + ".", tempfile::Builder::new());
@@ -177,6 +179,7 @@ impl DiskCache {
                 || index >= MAX_ENTRIES
                 || item.is_draft && is_old(item.used)
             {
+                log::debug!("evicting {}", item.path.display());
                 let _ = item.remove();
             }
         }
