@@ -1,4 +1,4 @@
-//! Strict stand-ins for the CUDA driver, HIP, NVRTC, hipRTC and comgr. They are for tests only.
+//! Strict stand-ins for the CUDA driver, HIP, and their compilers and libraries. They are for tests only.
 //!
 //! - A stand-in is a real shared library, with the vendor's soname and symbols, that the real
 //!   loader opens. It only forwards to a model in the test's own process, where a [`Standin`]

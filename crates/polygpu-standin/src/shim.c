@@ -8,10 +8,10 @@ __attribute__((constructor)) static void find_entry(void) {
     entry = (void *)strtoul(getenv("POLYGPU_STANDIN_ENTRY"), 0, 10);
 }
 
-// Every modelled call takes at most 14 words of arguments. On x86-64 and AArch64 Linux each
+// Every modelled call takes at most 32 words of arguments. On x86-64 and AArch64 Linux each
 // has a register or a stack word of its own, and reading surplus ones is harmless.
-#define FORWARD(name)                                                                    \
-    word name(word a, word b, word c, word d, word e, word f, word g, word h, word i,    \
-              word j, word k, word l, word m, word n) {                                  \
-        return entry(&entry, #name, (word[]){a, b, c, d, e, f, g, h, i, j, k, l, m, n}); \
-    }
+#define EIGHT(type, x) \
+    type x##0, type x##1, type x##2, type x##3, type x##4, type x##5, type x##6, type x##7
+#define ALL(type) EIGHT(type, a), EIGHT(type, b), EIGHT(type, c), EIGHT(type, d)
+#define FORWARD(name) \
+    word name(ALL(word)) { return entry(&entry, #name, (word[]){ALL()}); }

@@ -51,7 +51,7 @@ pub(crate) fn publish_entry() {
 unsafe extern "C" fn entry(
     library: *const c_void,
     symbol: *const c_char,
-    arguments: &[u64; 14],
+    arguments: &[u64; 32],
 ) -> u64 {
     // SAFETY: `library` is in a mapped file, so `dladdr` names that. The caller owes the rest.
     let (file, symbol, arguments) = unsafe {

@@ -13,6 +13,10 @@ pub enum Product {
     Hiprtc,
     Comgr,
     Nvml,
+    Cublas,
+    Rocblas,
+    Nccl,
+    Rccl,
 }
 
 /// A device.
@@ -115,9 +119,24 @@ impl Spec {
         Self { gpus, ..self }
     }
 
+    /// The BLAS of this driver's release.
+    pub fn blas(self) -> Self {
+        Self { product: self.by_vendor(Product::Cublas, Product::Rocblas), ..self }
+    }
+
+    /// This vendor's library of collectives, at the oldest level that is supported.
+    pub fn collectives(self) -> Self {
+        Self { product: self.by_vendor(Product::Nccl, Product::Rccl), version: (2, 18), ..self }
+    }
+
     /// The first for one of NVIDIA's libraries, the second for one of AMD's.
     pub fn by_vendor<T>(&self, nvidia: T, amd: T) -> T {
-        if matches!(self.product, Product::Cuda | Product::Nvrtc) { nvidia } else { amd }
+        if matches!(self.product, Product::Cuda | Product::Nvrtc | Product::Cublas | Product::Nccl)
+        {
+            nvidia
+        } else {
+            amd
+        }
     }
 
     /// Its soname, which is also its usual file name.
@@ -128,6 +147,10 @@ impl Spec {
             Product::Hip => format!("libamdhip64.so.{major}"),
             Product::Nvrtc => format!("libnvrtc.so.{major}"),
             Product::Hiprtc => format!("libhiprtc.so.{major}"),
+            Product::Cublas => format!("libcublas.so.{major}"),
+            Product::Rocblas => format!("librocblas.so.{}", major - 2),
+            Product::Nccl => "libnccl.so.2".into(),
+            Product::Rccl => "librccl.so.1".into(),
             Product::Nvml => "libnvidia-ml.so.1".into(),
             Product::Comgr => format!("libamd_comgr.so.{}", if major < 7 { 2 } else { 3 }),
         }

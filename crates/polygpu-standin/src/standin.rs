@@ -71,6 +71,13 @@ impl Spec {
         set_variable(compiler, &installed.compiler.path);
         Ok(installed)
     }
+
+    /// Installs this BLAS or library of collectives, and makes the environment name it.
+    pub fn force_library(self) -> Result<&'static Standin> {
+        let library = self.install("libraries")?;
+        set_variable(&format!("POLYGPU_{:?}_LIB", self.product).to_uppercase(), &library.path);
+        Ok(library)
+    }
 }
 
 impl Standin {

@@ -4,13 +4,13 @@ use std::ffi::{CStr, c_char};
 
 use super::{Done, INVALID_VALUE, forbid, require};
 
-pub(crate) struct Args([u64; 14]);
+pub(crate) struct Args([u64; 32]);
 
 impl Args {
     /// # Safety
     /// The words are a valid call of a vendor's function, and go only to that function's row,
     /// which reads each as the type that the vendor gives it.
-    pub unsafe fn new(words: [u64; 14]) -> Self {
+    pub unsafe fn new(words: [u64; 32]) -> Self {
         Self(words)
     }
 

@@ -16,6 +16,8 @@ const STACK: i32 = 0;
 pub(super) struct Thread {
     stack: Vec<u64>,
     pub last_error: i32,
+    /// How many of NCCL's groups it has started and not ended.
+    pub groups: usize,
 }
 
 #[derive(Default)]
@@ -134,6 +136,14 @@ impl State {
         let stack = &mut self.thread().stack;
         stack.pop();
         stack.extend((context != 0).then_some(context));
+    }
+
+    /// Runs `work` with `context` current, as a library's own thread would.
+    pub(super) fn within(&mut self, context: u64, work: impl FnOnce(&mut Self) -> Done) -> Done {
+        self.thread().stack.push(context);
+        let outcome = work(self);
+        self.thread().stack.pop();
+        outcome
     }
 
     /// The thread's context, even if a fault has killed it.

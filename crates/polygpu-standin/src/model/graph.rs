@@ -24,9 +24,14 @@ const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Kernel { function: u64, shape: Launched },
+    Kernel {
+        function: u64,
+        shape: Launched,
+    },
     Copy,
     Fill,
+    /// Another library's work, which the driver reports as a function of the host.
+    Foreign,
 }
 
 #[derive(Clone)]
@@ -108,6 +113,7 @@ pub(super) const CALLS: &[Row] = &[
                 Kind::Kernel { .. } => 0i32,
                 Kind::Copy => 1,
                 Kind::Fill => 2,
+                Kind::Foreign => 3,
             },
         )
     }),

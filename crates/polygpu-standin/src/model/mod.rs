@@ -4,6 +4,7 @@
 
 mod addresses;
 mod args;
+mod blas;
 mod capture;
 mod compiler;
 mod context;
@@ -17,6 +18,7 @@ mod linker;
 mod loading;
 mod memory;
 mod module;
+mod nccl;
 mod nvml;
 mod objects;
 mod sharing;
@@ -54,6 +56,8 @@ const TABLES: &[&[Row]] = &[
     module::CALLS,
     compiler::CALLS,
     nvml::CALLS,
+    blas::CALLS,
+    nccl::CALLS,
 ];
 
 /// How a call ends if it does not return success.
@@ -82,7 +86,7 @@ fn forbid(condition: bool, what: &str) -> Done {
 
 /// Whether `symbol` destroys an object.
 pub(crate) fn gives_back(symbol: &str) -> bool {
-    ["Destroy", "Free", "Unload", "Release", "Unregister", "Unmap", "Close"]
+    ["Destroy", "destroy", "Free", "Unload", "Release", "Unregister", "Unmap", "Close"]
         .iter()
         .any(|verb| symbol.contains(verb))
 }
@@ -95,7 +99,10 @@ fn replaced_by(symbol: &str) -> Option<&str> {
 /// The symbols of the library `spec`.
 pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
     let is_own = |symbol: &&str| match spec.product {
-        Product::Cuda => symbol.starts_with("cu"),
+        Product::Cuda => symbol.starts_with("cu") && !symbol.starts_with("cublas"),
+        Product::Cublas => symbol.starts_with("cublas"),
+        Product::Rocblas => symbol.starts_with("rocblas"),
+        Product::Nccl | Product::Rccl => symbol.starts_with("nccl"),
         Product::Hip => symbol.starts_with('h') && !symbol.starts_with("hiprtc"),
         Product::Nvrtc => symbol.starts_with("nvrtc"),
         Product::Hiprtc => symbol.starts_with("hiprtc"),
@@ -152,6 +159,10 @@ pub(crate) struct State {
     functions: Objects<module::Function>,
     links: Objects<linker::Link>,
     programs: Objects<compiler::Program>,
+    handles: Objects<blas::Handle>,
+    communicators: Objects<nccl::Communicator>,
+    /// By id.
+    jobs: HashMap<u64, nccl::SharedJob>,
 }
 
 impl State {
@@ -183,6 +194,9 @@ impl State {
             functions: Objects::new("function"),
             links: Objects::new("link"),
             programs: Objects::new("program"),
+            handles: Objects::new("handle"),
+            communicators: Objects::new("communicator"),
+            jobs: HashMap::new(),
         }
     }
 
@@ -197,6 +211,8 @@ impl State {
             vec!["allocation"; allocations.count()],
             programs.kinds(),
             self.links.kinds(),
+            self.handles.kinds(),
+            self.communicators.kinds(),
         ]
         .concat()
     }

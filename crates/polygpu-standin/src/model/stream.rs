@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::capture::Capturing;
+use super::graph::Kind;
 use super::signal::Operation;
 use super::{Args, Done, NOT_READY, Row, State, Stop, forbid, require};
 
@@ -25,6 +26,8 @@ pub(super) enum Need {
     Nothing,
     Point(Point),
     Word(Operation),
+    /// Another rank, until this says that it has come.
+    Peer(&'static (dyn Fn() -> bool + Sync)),
 }
 
 #[derive(Clone)]
@@ -196,6 +199,22 @@ impl State {
         }
     }
 
+    /// [`enqueue_after`](Self::enqueue_after), for another library's kernel.
+    pub(super) fn enqueue_foreign(
+        &mut self,
+        stream: u64,
+        need: Need,
+        uses: Vec<u64>,
+        action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
+    ) -> Done {
+        let work = Work { need, uses, action: Arc::new(action) };
+        if self.is_capturing(stream)? {
+            self.add_node(stream, Kind::Foreign, work)
+        } else {
+            self.queue(stream, work)
+        }
+    }
+
     /// Has the stream run `work`, even if it is capturing.
     pub(super) fn queue(&mut self, stream: u64, work: Work) -> Done {
         let (context, time) = (self.current()?, self.calls.len());
@@ -254,7 +273,7 @@ impl State {
             let has_moved = match self.step(point.stream)? {
                 None | Some(Need::Nothing) => true,
                 Some(Need::Point(earlier)) => self.try_advance(earlier)?,
-                Some(Need::Word(_)) => self.step_any()?,
+                Some(Need::Word(_) | Need::Peer(_)) => self.step_any()?,
             };
             if !has_moved {
                 return Ok(false);
@@ -299,6 +318,7 @@ impl State {
                 Need::Nothing => true,
                 Need::Point(point) => self.unreached(point).is_none(),
                 Need::Word(wait) => wait.is_met(self)?,
+                Need::Peer(has_come) => has_come(),
             };
         if !is_met {
             return Ok(Some(need));

@@ -3,6 +3,7 @@
 mod advice;
 mod busy;
 mod choice;
+mod collectives;
 mod compiling;
 mod devices;
 mod failures;
@@ -24,8 +25,10 @@ mod memory;
 mod monitor;
 mod peers;
 mod process;
+mod products;
 mod raw;
 mod search;
+mod seeing;
 mod sharing;
 mod signals;
 mod sleep;
@@ -46,6 +49,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         inferred::SCENARIOS,
         images::SCENARIOS,
         interop::SCENARIOS,
+        products::SCENARIOS,
+        collectives::SCENARIOS,
+        seeing::SCENARIOS,
         monitor::SCENARIOS,
         memory::SCENARIOS,
         busy::SCENARIOS,
