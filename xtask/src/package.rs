@@ -39,6 +39,13 @@ pub enum Source {
         /// Its exact version.
         version: &'static str,
     },
+    /// The files of Debian's packages, without what they depend on. Nothing is installed or run.
+    Debian {
+        /// The stable release, which pins their versions.
+        suite: &'static str,
+        /// Their names.
+        names: &'static [&'static str],
+    },
     /// An environment from conda-forge.
     Conda {
         /// The names and versions, as `name=1.2.3`.
@@ -89,6 +96,7 @@ impl Package {
                     shell::run(pip.arg(&root).args(requirements))?;
                 }
                 Source::Crate { name, version } => unpack_crate(&root, name, version)?,
+                Source::Debian { suite, names } => debian(&root, suite, names)?,
                 Source::Conda { specs, dependencies } => conda(&root, specs, dependencies)?,
             }
             Ok(fs::write(&stamp, &wanted)?)
@@ -130,6 +138,47 @@ fn unpack_crate(root: &Path, name: &str, version: &str) -> Result<()> {
     fs::create_dir_all(root)?;
     let mut tar = tool("tar", "it to open crates")?;
     shell::run(tar.args(["--strip-components=1", "-xzf"]).arg(archive).arg("-C").arg(root))
+}
+
+/// The mirror of Debian that this machine's apt uses, if it has one.
+pub fn debian_mirror() -> Option<String> {
+    let mut apt = Command::new("apt-get");
+    let listed =
+        apt.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]).output();
+    let mirrors = String::from_utf8(listed.ok()?.stdout).ok()?;
+    mirrors.lines().find(|mirror| mirror.ends_with("/debian/")).map(Into::into)
+}
+
+fn debian(root: &Path, suite: &str, names: &[&str]) -> Result<()> {
+    // apt gets lists of its own, so the machine may be of another release, and stays as it is.
+    let download = root.join("download");
+    fs::create_dir_all(download.join("lists/partial"))?;
+    let mirror = debian_mirror().context("apt has no mirror of Debian")?;
+    let options =
+        "arch=amd64 target=Packages signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+    fs::write(download.join("sources.list"), format!("deb [{options}] {mirror} {suite} main\n"))?;
+    let places = [
+        ("Etc::SourceList", "sources.list"),
+        ("Etc::SourceParts", "none"),
+        ("State::Lists", "lists"),
+        ("Cache", ""),
+    ];
+    for step in [vec!["update"], [&["download"], names].concat()] {
+        let mut apt = tool("apt-get", "it to download from Debian")?;
+        apt.args(
+            places.map(|(name, place)| format!("-oDir::{name}={}", download.join(place).display())),
+        );
+        shell::output(apt.current_dir(&download).arg("-qq").args(step))?;
+    }
+    for entry in fs::read_dir(&download)? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|extension| extension == "deb") {
+            shell::run(
+                tool("dpkg-deb", "it to open Debian's packages")?.arg("-x").arg(file).arg(root),
+            )?;
+        }
+    }
+    Ok(fs::remove_dir_all(download)?)
 }
 
 fn conda(root: &Path, specs: &[&str], dependencies: bool) -> Result<()> {

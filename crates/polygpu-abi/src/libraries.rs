@@ -14,7 +14,10 @@ use crate::vendor::{self, HIP, Release, STUBS};
 pub fn checks() -> Vec<Check> {
     let name = |release: &Release, what| format!("libraries::{}::{what}", release.name());
     let mut checks: Vec<_> = vendor::libraries()
-        .map(|release| Check::new(name(release, "exports_every_symbol"), || exports(release)))
+        .map(|release| {
+            Check::new(name(release, "exports_every_symbol"), || exports(release))
+                .skip_for(release.absence())
+        })
         .collect();
 
     let probe = Check::new(name(&HIP, "is_reported_as_no_device"), || is_reported(&HIP));

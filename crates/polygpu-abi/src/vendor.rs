@@ -1,11 +1,12 @@
 //! The vendors' software that the checks use, and the packages it comes from.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
-use polygpu_sys::{Abi, comgr, cuda, hip, hiprtc, nvrtc};
-use xtask::package::{CANDLE, Package, Source};
+use polygpu_sys::{Abi, comgr, cublas, cuda, hip, hiprtc, nccl, nvrtc, nvtx, rocblas, roctx};
+use xtask::package::{CANDLE, Package, Source, debian_mirror};
 
 const fn wheel(
     folder: &'static str,
@@ -38,6 +39,20 @@ const STUB_13_2: Package = conda("stub-13.2", &["cuda-driver-dev_linux-64=13.2.7
 const HIP_6_1: Package = wheel("hip-6.1", "triton==3.0.0", HIP_FILES);
 const HIP_7_1: Package = wheel("hip-7.1", "triton==3.6.0", HIP_FILES);
 const ROCM_6_3: Package = conda("rocm-6.3", &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"], true);
+
+const CUBLAS_12_0: Package = conda("cublas-12.0", &["libcublas-dev=12.0.1.189"], false);
+const CUBLAS_13_3: Package = conda("cublas-13.3", &["libcublas-dev=13.3.0.5"], false);
+// No package has NCCL's header alone, and the oldest supported wheel is also the smallest.
+const NCCL_2_18: Package = wheel("nccl-2.18", "nvidia-nccl-cu12==2.18.1", &["*/nccl.h"]);
+const NVTX_13_5: Package = wheel("nvtx-13.5", "nvidia-nvtx==13.5.76", &["*/nvtx3/*"]);
+/// rocBLAS of ROCm 5.5, RCCL at NCCL's level 2.13, and ROCTx of ROCm 5.7.
+const AMD_LIBRARIES: Package = Package {
+    folder: "amd-libraries",
+    source: Source::Debian {
+        suite: "trixie",
+        names: &["librocblas-dev", "librccl-dev", "libroctx-dev", "libroctx64-4"],
+    },
+};
 
 const CLANG: Package = conda("clang-21", &["clang-tools=21.1.8"], true);
 
@@ -113,6 +128,25 @@ impl Release {
         self.package.path(self.file)
     }
 
+    /// The folders of the headers that its own include.
+    pub fn dependencies(&self) -> Vec<PathBuf> {
+        match self.module {
+            "nccl" if self.is_from_debian() => vec![HIP_6_1.path("triton/backends/amd/include")],
+            "cublas" | "nccl" => TOOLKITS[usize::from(self.version.0 == 13)].folders().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn is_from_debian(&self) -> bool {
+        matches!(self.package.source, Source::Debian { .. })
+    }
+
+    /// Why this machine cannot fetch it.
+    pub fn absence(&self) -> Option<String> {
+        static HAS_DEBIAN: LazyLock<bool> = LazyLock::new(|| debian_mirror().is_some());
+        (self.is_from_debian() && !*HAS_DEBIAN).then(|| "apt has no mirror of Debian".into())
+    }
+
     pub fn name(&self) -> String {
         format!("{}-{}.{}", self.module, self.version.0, self.version.1)
     }
@@ -131,7 +165,7 @@ macro_rules! release {
 }
 
 /// Both ends of the supported range, as far as there are packages. None has `hiprtc.h` of HIP 7.
-pub static HEADERS: [Release; 8] = [
+pub static HEADERS: [Release; 15] = [
     release!(cuda, (12, 0), CUDA_12_0, "nvidia/cuda_runtime/include"),
     release!(cuda, (13, 5), CUDA_13_5, "nvidia/cu13/include"),
     release!(nvrtc, (12, 0), NVRTC_12_0, "nvidia/cuda_nvrtc/include"),
@@ -140,6 +174,14 @@ pub static HEADERS: [Release; 8] = [
     release!(hip, (7, 1), HIP_7_1, "triton/backends/amd/include"),
     release!(hiprtc, (6, 1), HIP_6_1, "triton/backends/amd/include"),
     release!(comgr, (6, 3), ROCM_6_3, "include"),
+    release!(cublas, (12, 0), CUBLAS_12_0, "targets/x86_64-linux/include"),
+    release!(cublas, (13, 3), CUBLAS_13_3, "targets/x86_64-linux/include"),
+    release!(rocblas, (5, 5), AMD_LIBRARIES, "usr/include"),
+    release!(nccl, (2, 18), NCCL_2_18, "nvidia/nccl/include"),
+    // This one is RCCL.
+    release!(nccl, (2, 13), AMD_LIBRARIES, "usr/include"),
+    release!(nvtx, (3, 0), NVTX_13_5, "nvidia/cu13/include"),
+    release!(roctx, (5, 7), AMD_LIBRARIES, "usr/include"),
 ];
 
 const STUB_FILE: &str = "targets/x86_64-linux/lib/stubs/libcuda.so.1";
@@ -155,14 +197,18 @@ pub static HIP: Release = release!(hip, (6, 3), ROCM_6_3, "lib/libamdhip64.so.6"
 pub static HIPRTC: Release = release!(hiprtc, (6, 3), ROCM_6_3, "lib/libhiprtc.so.6");
 static COMGR: Release = release!(comgr, (6, 3), ROCM_6_3, "lib/libamd_comgr.so.2");
 
+static ROCTX: Release =
+    release!(roctx, (5, 7), AMD_LIBRARIES, "usr/lib/x86_64-linux-gnu/libroctx64.so.4");
+
 pub fn libraries() -> impl Iterator<Item = &'static Release> {
-    STUBS.iter().chain(&NVRTC).chain([&HIP, &HIPRTC, &COMGR])
+    STUBS.iter().chain(&NVRTC).chain([&HIP, &HIPRTC, &COMGR, &ROCTX])
 }
 
 /// Fetches every package that is not there yet.
 pub fn fetch() -> Result<()> {
     // Runs of micromamba lock their shared cache, so each registry gets one thread.
     let (environments, wheels): (Vec<_>, Vec<_>) = (HEADERS.iter().chain(libraries()))
+        .filter(|release| release.absence().is_none())
         .map(|release| release.package)
         .chain(TOOLKITS.iter().flat_map(|toolkit| &toolkit.parts).map(|(package, _)| package))
         .chain([&CANDLE, &DFDX, &CLANG])

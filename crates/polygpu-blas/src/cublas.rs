@@ -61,14 +61,6 @@ impl Library for Cublas {
         &self.path
     }
 
-    /// NVIDIA recommends 32 MiB for its latest cards. That holds partial results, of which a small
-    /// product has few, and a graph keeps each workspace of products that overlap.
-    fn workspace_bytes(&self, problem: &Problem) -> usize {
-        const BYTES_FOR_EACH_RESULT: usize = 64 * size_of::<f32>();
-        let results = problem.m * problem.n * problem.batch;
-        results.saturating_mul(BYTES_FOR_EACH_RESULT).clamp(1 << 20, 32 << 20).next_power_of_two()
-    }
-
     fn create(&self) -> Result<cublasHandle_t> {
         let mut handle = cublasHandle_t::NULL;
         // SAFETY: the output is a local, and then the handle is live.

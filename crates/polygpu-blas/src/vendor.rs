@@ -35,8 +35,6 @@ pub(crate) trait Library: Sync + 'static {
 
     fn path(&self) -> &Path;
 
-    fn workspace_bytes(&self, problem: &Problem) -> usize;
-
     fn create(&self) -> Result<Self::Handle>;
 
     /// # Safety
@@ -107,7 +105,7 @@ impl<L: Library> Engine for Pool<L> {
         [a, b, c]: [Argument<'_>; 3],
     ) -> Result<()> {
         // This comes first: in a forked child it fails before any lock is taken.
-        let workspace = stream.alloc::<u8>(self.library.workspace_bytes(problem))?;
+        let workspace = stream.alloc::<u8>(workspace_bytes(problem))?;
         let idle = self.idle().pop();
         let handle = idle.map_or_else(|| Self::create(self.library, stream.context()), Ok)?;
         let uses = [a, b, c, Argument::writes(&workspace), handle.resource.shared()];
@@ -124,6 +122,15 @@ impl<L: Library> Engine for Pool<L> {
         self.idle().push(handle);
         queued
     }
+}
+
+/// Both libraries take 32 MiB by themselves, and choose a kernel that fits what they are given. It
+/// holds partial results, of which a small product has few, and a graph keeps each workspace of
+/// products that overlap.
+fn workspace_bytes(problem: &Problem) -> usize {
+    const BYTES_FOR_EACH_RESULT: usize = 64 * size_of::<f32>();
+    let results = problem.m * problem.n * problem.batch;
+    results.saturating_mul(BYTES_FOR_EACH_RESULT).clamp(1 << 20, 32 << 20).next_power_of_two()
 }
 
 /// Alpha or beta, in the type that the sums have.

@@ -13,6 +13,7 @@ use crate::{Launched, Product, Spec, shim};
 
 /// One library file, and the state behind it.
 pub struct Standin {
+    spec: Spec,
     path: PathBuf,
     state: Mutex<State>,
     hook: Mutex<Option<Hook>>,
@@ -42,7 +43,8 @@ impl Spec {
         let path = scenario::folder(folder)?.join(name);
         fs::copy(shim::build(&self)?, &path)?;
         let state = Mutex::new(State::new(self, path.clone()));
-        let standin = Box::leak(Box::new(Standin { path, state, hook: Mutex::default() }));
+        let standin =
+            Box::leak(Box::new(Standin { spec: self, path, state, hook: Mutex::default() }));
         INSTALLED.lock().unwrap().push(standin);
         Ok(standin)
     }
@@ -109,7 +111,7 @@ impl Standin {
 
     /// What it pretends to be.
     pub fn spec(&self) -> Spec {
-        self.state().spec
+        self.spec
     }
 
     /// Whether the process has it open.

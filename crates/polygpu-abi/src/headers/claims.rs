@@ -21,6 +21,9 @@ pub fn unit(abi: &Abi, release: &Release) -> String {
     let version = release.version;
     let has = |since: Option<(u32, u32)>| since.is_none_or(|since| since <= version);
     let mut unit = includes(release) + include_str!("prelude.h");
+    if release.module == "nccl" && has(Some((2, 18))) {
+        unit += &nccl_initializer();
+    }
     for scalar in abi.scalars {
         unit += &claim(format!("sizeof({}) == {}", scalar.name, scalar.size), "size", scalar.name);
     }
@@ -36,6 +39,9 @@ fn includes(release: &Release) -> String {
     let (major, minor) = release.version;
     let cuda = format!("CUDA_VERSION == {major} * 1000 + {minor} * 10");
     let hip = format!("HIP_VERSION_MAJOR == {major} && HIP_VERSION_MINOR == {minor}");
+    let nccl = format!("NCCL_MAJOR == {major} && NCCL_MINOR == {minor}");
+    let cublas = format!("CUBLAS_VER_MAJOR == {major} && CUBLAS_VER_MINOR == {minor}");
+    let rccl = "#define __HIP_PLATFORM_AMD__\n#define cudaStream_t hipStream_t\n";
     let amd = "#define __HIP_PLATFORM_AMD__\n#include <hip/hip_version.h>\n";
     let (before, header, is_version) = match release.module {
         // CUDA 13 still exports the entry points of 12, but declares them only for its own build.
@@ -44,10 +50,37 @@ fn includes(release: &Release) -> String {
         "hip" => (amd, "hip/hip_runtime_api", Some(hip)),
         "hiprtc" => (amd, "hip/hiprtc", Some(hip)),
         "comgr" => ("", "amd_comgr/amd_comgr", None),
+        "cublas" => ("", "cublas_v2", Some(cublas)),
+        "rocblas" => ("", "rocblas/rocblas", None),
+        "nccl" if release.is_from_debian() => (rccl, "rccl/rccl", Some(nccl)),
+        "nccl" => ("", "nccl", Some(nccl)),
+        "nvtx" => ("", "nvtx3/nvToolsExt", None),
+        "roctx" => ("", "roctracer/roctx", None),
         other => ("", other, None),
     };
     let is_version = is_version.map(|condition| claim(condition, "version", header));
     format!("{before}#include <{header}.h>\n{}", is_version.unwrap_or_default())
+}
+
+/// Claims that NCCL's default settings are ours. The header has them only as an initialiser.
+fn nccl_initializer() -> String {
+    let ours = polygpu_sys::nccl::NCCL_CONFIG_INITIALIZER;
+    let fields = [
+        ("magic", i64::from(ours.magic)),
+        ("version", ours.version.into()),
+        ("blocking", ours.blocking.into()),
+        ("cgaClusterSize", ours.cgaClusterSize.into()),
+        ("minCTAs", ours.minCTAs.into()),
+        ("maxCTAs", ours.maxCTAs.into()),
+        ("splitShare", ours.splitShare.into()),
+    ];
+    // C takes a constant's field in an initialiser, but in no assertion. A division by zero fails there.
+    let claims =
+        fields.map(|(name, value)| format!("int {name} = 1 / (defaults.{name} == {value}ll);\n"));
+    format!(
+        "#include <limits.h>\nstatic const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;\n{}",
+        claims.concat()
+    )
 }
 
 /// What the compiler prints when a claim about `name` is false.
@@ -108,6 +141,8 @@ fn c_type(rust: &str) -> String {
         }
     } else if let Some((element, length)) = array() {
         format!("__typeof__({}[{length}])", c_type(element))
+    } else if rust == "()" {
+        "void".into()
     } else {
         rust.into()
     }

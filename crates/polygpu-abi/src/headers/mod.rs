@@ -19,12 +19,17 @@ pub fn checks() -> Vec<Check> {
     let mut checks = Vec::new();
     for release in &HEADERS {
         let name = |what: &str| format!("headers::{}::{what}", release.name());
-        checks.push(Check::new(name("agree_with_every_declaration"), || {
-            compile(&release.abi, release)?.map_or(Ok(()), |errors| bail!(errors))
-        }));
+        checks.push(
+            Check::new(name("agree_with_every_declaration"), || {
+                compile(&release.abi, release)?.map_or(Ok(()), |errors| bail!(errors))
+            })
+            .skip_for(release.absence()),
+        );
 
-        let mut mistakes: Vec<(&str, Mistake)> =
-            vec![("constant", wrong_constant), ("argument_type", wrong_argument)];
+        let mut mistakes: Vec<(&str, Mistake)> = vec![("argument_type", wrong_argument)];
+        if !release.abi.constants.is_empty() {
+            mistakes.push(("constant", wrong_constant));
+        }
         if !release.abi.records.is_empty() {
             mistakes.push(("field_offset", wrong_offset));
         }
@@ -32,13 +37,16 @@ pub fn checks() -> Vec<Check> {
             mistakes.push(("symbol", wrong_symbol));
         }
         for (what, mistake) in mistakes {
-            checks.push(Check::new(name(&format!("refuse_a_wrong_{what}")), move || {
-                let mut abi = release.abi;
-                let complaint = mistake(&mut abi);
-                let errors = compile(&abi, release)?.context("the mistake went unnoticed")?;
-                ensure!(errors.contains(&complaint), "expected `{complaint}` in:\n{errors}");
-                Ok(())
-            }));
+            checks.push(
+                Check::new(name(&format!("refuse_a_wrong_{what}")), move || {
+                    let mut abi = release.abi;
+                    let complaint = mistake(&mut abi);
+                    let errors = compile(&abi, release)?.context("the mistake went unnoticed")?;
+                    ensure!(errors.contains(&complaint), "expected `{complaint}` in:\n{errors}");
+                    Ok(())
+                })
+                .skip_for(release.absence()),
+            );
         }
     }
     checks
@@ -50,6 +58,7 @@ fn compile(abi: &Abi, release: &Release) -> Result<Option<String>> {
     fs::write(&file, claims::unit(abi, release))?;
     let mut cc = Command::new(env::var_os("CC").unwrap_or_else(|| "cc".into()));
     cc.args(["-std=gnu11", "-fsyntax-only", "-w", "-I"]).arg(release.path()).arg(file.path());
+    cc.args(release.dependencies().iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]));
     let output = cc.output().context("could not start the C compiler; install one, or set CC")?;
     // Without the quoted source lines, which hold the complaints of true claims too.
     let log = String::from_utf8_lossy(&output.stderr);
@@ -89,7 +98,7 @@ fn wrong_argument(abi: &mut Abi) -> String {
 /// Takes an old entry point for its successor, as `cuMemAlloc` for `cuMemAlloc_v2`.
 fn wrong_symbol(abi: &mut Abi) -> String {
     edit(&mut abi.functions, |functions| {
-        let renamed = ["cuMemAlloc", "hipGetDeviceProperties"];
+        let renamed = ["cuMemAlloc", "hipGetDeviceProperties", "cublasCreate"];
         let rows = functions.iter_mut().filter(|row| renamed.contains(&row.name));
         rows.map(|row| {
             row.symbol = row.name;

@@ -26,6 +26,12 @@ typedef size_t usize;
 // In C, HIP gives this one only a tag.
 typedef enum hipLimit_t hipLimit_t;
 
+// NVTX gives these no name.
+#ifdef NVTX_VERSION
+typedef int (*GetModuleFunctionTable_fn)(NvtxCallbackModule, NvtxFunctionTable *, unsigned *);
+typedef void (*SetInjectionNvtxVersion_fn)(uint32_t);
+#endif
+
 #define HAS_TYPE(value, ...) __builtin_types_compatible_p(__typeof__(value), __VA_ARGS__)
 #define TEXT_OF(name) #name
 #define EXPANDS_TO(name, text) (__builtin_strcmp(TEXT_OF(name), text) == 0)

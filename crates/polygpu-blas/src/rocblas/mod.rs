@@ -97,11 +97,6 @@ impl Library for Rocblas {
         &self.path
     }
 
-    /// As much as rocBLAS takes by itself.
-    fn workspace_bytes(&self, _: &Problem) -> usize {
-        32 << 20
-    }
-
     fn create(&self) -> Result<rocblas_handle> {
         let mut handle = rocblas_handle::NULL;
         // SAFETY: the output is a local, and then the handle is new.

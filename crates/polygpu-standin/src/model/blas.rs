@@ -26,6 +26,7 @@ pub(super) const CALLS: &[Row] = &[
         driver.forbid_in_use(a.word(0))?;
         forbid(driver.graphs.uses(a.word(0)), "a graph still uses it")?;
         driver.dispatch("cuCtxSynchronize", a)?;
+        driver.foreign.remove(&a.word(0));
         s.handles.remove(a.word(0), driver.current()?)
     }),
     ("cublasSetMathMode", |s, a| {
@@ -63,7 +64,9 @@ fn create(state: &mut State, args: &Args) -> Done {
         let list = format!("rocblas/library/TensileLibrary_lazy_{processor}.dat");
         forbid(!state.file.with_file_name(list).exists(), "it aborts for want of its kernels")?;
     }
-    args.put(0, state.handles.add(driver.current()?, Handle::default()))
+    let handle = state.handles.add(driver.current()?, Handle::default());
+    driver.foreign.insert(handle);
+    args.put(0, handle)
 }
 
 fn handle<'a>(state: &'a mut State, args: &Args) -> Done<&'a mut Handle> {

@@ -274,7 +274,11 @@ impl State {
     }
 
     fn forbid_dead_uses(&self, nodes: &[Node]) -> Done {
-        let is_live = |it| self.memory.live.contains_key(it) || self.modules.live.contains_key(it);
+        let is_live = |it| {
+            self.memory.live.contains_key(it)
+                || self.modules.live.contains_key(it)
+                || self.foreign.contains(it)
+        };
         let mut uses = nodes.iter().flat_map(|node| &node.work.uses);
         forbid(!uses.all(is_live), "a node's memory or module has gone")
     }

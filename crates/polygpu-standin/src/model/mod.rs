@@ -27,7 +27,7 @@ mod stream;
 mod tensor_map;
 mod vmm;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub(crate) use args::Args;
@@ -159,6 +159,8 @@ pub(crate) struct State {
     functions: Objects<module::Function>,
     links: Objects<linker::Link>,
     programs: Objects<compiler::Program>,
+    /// A driver's: the live objects of other libraries, which its work may use.
+    foreign: HashSet<u64>,
     handles: Objects<blas::Handle>,
     communicators: Objects<nccl::Communicator>,
     /// By id.
@@ -194,6 +196,7 @@ impl State {
             functions: Objects::new("function"),
             links: Objects::new("link"),
             programs: Objects::new("program"),
+            foreign: HashSet::new(),
             handles: Objects::new("handle"),
             communicators: Objects::new("communicator"),
             jobs: HashMap::new(),

@@ -74,9 +74,10 @@ pub(super) const CALLS: &[Row] = &[
     ("ncclCommInitRankConfig", join),
     ("ncclCommGetAsyncError", |s, a| status(s, a.word(0)).and_then(|status| a.put(1, status))),
     ("ncclCommDestroy", |s, a| {
-        let driver = Standin::driver().state();
+        let mut driver = Standin::driver().state();
         driver.forbid_in_use(a.word(0))?;
         forbid(driver.graphs.uses(a.word(0)), "a hang: it waits for a graph to be destroyed")?;
+        driver.foreign.remove(&a.word(0));
         remove(s, a.word(0)).map(drop)
     }),
     ("ncclCommAbort", |s, a| remove(s, a.word(0)).map(|it| it.job.lock().aborted.push(it.rank))),
@@ -119,7 +120,10 @@ fn join(state: &mut State, args: &Args) -> Done {
     let context = Standin::driver().state().current()?;
     job.lock().joined += 1;
     let communicator = Communicator { job, rank, size, unqueued: Vec::new(), is_asked: false };
-    args.put(0, state.communicators.add(context, communicator))
+    let handle = state.communicators.add(context, communicator);
+    // An abort leaves this, since the real one keeps what graphs need.
+    Standin::driver().state().foreign.insert(handle);
+    args.put(0, handle)
 }
 
 fn remove(state: &mut State, handle: u64) -> Done<Communicator> {
