@@ -84,7 +84,8 @@ impl Library for Cublas {
     unsafe fn gemm(
         &self,
         handle: cublasHandle_t,
-        on: Placement<'_>,
+        on: Placement,
+        last: Option<Placement>,
         problem: &Problem,
     ) -> Result<()> {
         let Problem { a, b, c, .. } = *problem;
@@ -98,12 +99,13 @@ impl Library for Cublas {
         let [alpha, beta] = Scalar::both(problem);
         // SAFETY: as the caller promises. The scalars are read before the call returns.
         unsafe {
-            if on.bound.take() != Some(on.stream.addr()) {
-                call!(self, cublasSetStream(handle, cudaStream_t(on.stream)))?;
+            if last.is_none_or(|last| last.stream != on.stream) {
+                call!(self, cublasSetStream(handle, cudaStream_t(on.stream as _)))?;
             }
-            on.bound.set(Some(on.stream.addr()));
             // After the stream, since setting that resets it.
-            call!(self, cublasSetWorkspace(handle, on.workspace, on.workspace_bytes))?;
+            if last != Some(on) {
+                call!(self, cublasSetWorkspace(handle, on.workspace as _, on.workspace_bytes))?;
+            }
             if batch == 1 {
                 return call! { self, cublasGemmEx(
                     handle, operation(a), operation(b), m, n, k, alpha.pointer(),

@@ -5,8 +5,9 @@
 //! 1. A handle serves one thread at a time. A product takes one from the pool, or makes one if all
 //!    are out, so no thread waits for another whose stream is stuck.
 //! 2. Each product declares its handle, which so outlives queued work and graphs.
-//! 3. Each product has a workspace of its own from polygpu's allocator, for as long as it runs. So
-//!    products on two streams, or on two branches of a graph, never share scratch memory.
+//! 3. Each product declares a workspace from polygpu's allocator. A handle keeps its last one for the
+//!    next product on the same stream, and in a capture each product has its own. So products on two
+//!    streams, or on two branches of a graph, never share scratch memory.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -14,7 +15,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use polygpu::interop::{self, Resource};
-use polygpu::{Argument, Context, Result, Stream};
+use polygpu::{Argument, Buffer, Context, Result, Stream};
 
 use crate::Engine;
 use crate::element::Type;
@@ -41,27 +42,34 @@ pub(crate) trait Library: Sync + 'static {
     /// The handle is live, and is not used again.
     unsafe fn destroy(&self, handle: Self::Handle);
 
+    /// `last` is where the handle's last product ran, unless that failed.
+    ///
     /// # Safety
     /// The handle and the stream are live, and no other thread uses the handle. The problem's memory
     /// and the workspace are this product's until it has finished.
-    unsafe fn gemm(&self, handle: Self::Handle, on: Placement<'_>, problem: &Problem)
-    -> Result<()>;
+    unsafe fn gemm(
+        &self,
+        handle: Self::Handle,
+        on: Placement,
+        last: Option<Placement>,
+        problem: &Problem,
+    ) -> Result<()>;
 }
 
 /// Where a product runs.
-#[derive(Clone, Copy)]
-pub(crate) struct Placement<'a> {
-    pub stream: *mut c_void,
-    pub workspace: *mut c_void,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Placement {
+    /// The native stream and the workspace, as addresses.
+    pub stream: usize,
+    pub workspace: u64,
     pub workspace_bytes: usize,
-    /// The address of the stream that the handle is set to, where a library leaves it set.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only cuBLAS does"))]
-    pub bound: &'a Cell<Option<usize>>,
 }
 
 struct Handle<L: Library> {
     raw: L::Handle,
-    bound: Cell<Option<usize>>,
+    last: Cell<Option<Placement>>,
+    /// With the id of its stream.
+    workspace: Option<(usize, Buffer<u8>)>,
     resource: Resource,
 }
 
@@ -85,7 +93,7 @@ impl<L: Library> Pool<L> {
         })?;
         // SAFETY: every use of the handle declares the resource, so this comes after the last.
         let resource = Resource::new(context, move || unsafe { library.destroy(raw) })?;
-        Ok(Handle { raw, bound: Cell::new(None), resource })
+        Ok(Handle { raw, last: Cell::new(None), workspace: None, resource })
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Handle<L>>> {
@@ -105,19 +113,26 @@ impl<L: Library> Engine for Pool<L> {
         [a, b, c]: [Argument<'_>; 3],
     ) -> Result<()> {
         // This comes first: in a forked child it fails before any lock is taken.
-        let workspace = stream.alloc::<u8>(workspace_bytes(problem))?;
+        let (id, workspace_bytes) = (interop::stream_id(stream)?, workspace_bytes(problem));
         let idle = self.idle().pop();
-        let handle = idle.map_or_else(|| Self::create(self.library, stream.context()), Ok)?;
-        let uses = [a, b, c, Argument::writes(&workspace), handle.resource.shared()];
-        let queued = interop::enqueue_kernels(stream, &uses, |stream| {
-            let on = Placement {
-                stream,
-                workspace: workspace.device_ptr().address() as _,
-                workspace_bytes: workspace.len(),
-                bound: &handle.bound,
-            };
-            // SAFETY: the handle is out of the pool, and all the memory is declared.
-            unsafe { self.library.gemm(handle.raw, on, problem) }
+        let mut handle = idle.map_or_else(|| Self::create(self.library, stream.context()), Ok)?;
+        // It is dropped here if it is too small or another stream's, so that its memory can serve again.
+        let kept = (handle.workspace.take_if(|_| id.is_some()))
+            .filter(|(of, kept)| Some(*of) == id && kept.len() >= workspace_bytes);
+        let workspace = kept.map_or_else(|| stream.alloc(workspace_bytes), |(_, kept)| Ok(kept));
+        let queued = workspace.and_then(|workspace| {
+            let uses = [a, b, c, Argument::writes(&workspace), handle.resource.shared()];
+            let queued = interop::enqueue_kernels(stream, &uses, |stream| {
+                let (stream, workspace) = (stream as usize, workspace.device_ptr().address());
+                let on = Placement { stream, workspace, workspace_bytes };
+                // SAFETY: the handle is out of the pool, and all the memory is declared.
+                unsafe { self.library.gemm(handle.raw, on, handle.last.take(), problem) }
+                    .map(|()| handle.last.set(Some(on)))
+            });
+            if let Some(id) = id {
+                handle.workspace = Some((id, workspace));
+            }
+            queued
         });
         self.idle().push(handle);
         queued

@@ -115,13 +115,14 @@ impl Library for Rocblas {
     unsafe fn gemm(
         &self,
         handle: rocblas_handle,
-        on: Placement<'_>,
+        on: Placement,
+        _: Option<Placement>,
         problem: &Problem,
     ) -> Result<()> {
         // SAFETY: as the caller promises.
         unsafe {
-            call!(self, rocblas_set_workspace(handle, on.workspace, on.workspace_bytes))?;
-            call!(self, rocblas_set_stream(handle, hipStream_t(on.stream)))?;
+            call!(self, rocblas_set_workspace(handle, on.workspace as _, on.workspace_bytes))?;
+            call!(self, rocblas_set_stream(handle, hipStream_t(on.stream as _)))?;
             let queued = self.multiply(handle, problem);
             // Setting a stream asks HIP about the previous one, which may be destroyed by then.
             queued.and(call!(self, rocblas_set_stream(handle, hipStream_t::NULL)))

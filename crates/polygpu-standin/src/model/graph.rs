@@ -11,7 +11,7 @@ use polygpu_sys::hip::{dim3, hipKernelNodeParams};
 use super::capture::Recorded;
 use super::launch::Launched;
 use super::objects::Objects;
-use super::stream::Work;
+use super::stream::{Need, Work};
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
 
 /// The device memory that HIP takes for each update of a launch.
@@ -227,8 +227,10 @@ fn replay(state: &mut State, args: &Args) -> Done {
         node.dependencies.iter().eq(nodes[..index].last().map(|earlier| &earlier.handle))
     });
     forbid(!is_chain && state.spec.is_hip(), "branches, which it may crash on or misorder")?;
-    let uses = nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
-    let mut actions = Vec::new();
+    let uses: Vec<_> =
+        nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
+    // The replay is one piece of work, and another from each node on that waits for something.
+    let mut pieces = vec![(Need::Nothing, Vec::new())];
     let mut shuffle = state.replay_seed.map(fastrand::Rng::with_seed);
     while !nodes.is_empty() {
         let left: HashSet<_> = nodes.iter().map(|node| node.handle).collect();
@@ -236,9 +238,16 @@ fn replay(state: &mut State, args: &Args) -> Done {
             |&index: &usize| !nodes[index].dependencies.iter().any(|it| left.contains(it));
         let ready: Vec<_> = (0..nodes.len()).filter(is_ready).collect();
         let chosen = shuffle.as_mut().map_or(ready.len() - 1, |random| random.usize(..ready.len()));
-        actions.push(nodes.remove(ready[chosen]).work.action);
+        let Work { need, action, .. } = nodes.remove(ready[chosen]).work;
+        match (need, pieces.last_mut()) {
+            (Need::Nothing, Some((_, actions))) => actions.push(action),
+            _ => pieces.push((need, vec![action])),
+        }
     }
-    state.enqueue(stream, uses, move |state| actions.iter().try_for_each(|action| action(state)))
+    pieces.into_iter().try_for_each(|(need, actions)| {
+        let run = move |state: &mut State| actions.iter().try_for_each(|action| action(state));
+        state.enqueue_after(stream, need, uses.clone(), run)
+    })
 }
 
 /// How many bytes of this thread's stack are unused.

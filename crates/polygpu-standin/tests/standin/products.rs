@@ -15,6 +15,7 @@ scenarios![
     every_type_and_a_batch_reach_both_libraries,
     failing_each_call_of_a_product_gives_an_error_and_leaks_nothing,
     a_handle_outlives_its_graph_and_is_not_destroyed_beside_a_stuck_stream,
+    a_stream_keeps_its_workspace_and_lends_it_to_no_other,
     a_missing_library_says_what_to_install,
     a_cublas_that_is_newer_than_the_driver_is_refused,
     rocblas_is_not_called_without_kernels_for_the_card,
@@ -96,6 +97,20 @@ fn a_handle_outlives_its_graph_and_is_not_destroyed_beside_a_stuck_stream() -> R
         context.trim()?;
         assert_eq!(library.live_objects(), [""; 0]);
         Ok(())
+    })
+}
+
+fn a_stream_keeps_its_workspace_and_lends_it_to_no_other() -> Result<()> {
+    let (_, library) = (Spec::cuda(13, 0).force()?, install(Spec::cuda(13, 0))?);
+    let context = Context::gpu()?;
+    let (blas, held, free) = (Blas::new(&context)?, context.stream()?, context.stream()?);
+    let a = free.upload(&A)?;
+    while_held(&held, || {
+        square(&blas, &held, &a)?;
+        let (outcome, calls) = library.calls_during(|| square(&blas, &held, &a));
+        assert_eq!(calls, ["cublasGemmEx"]);
+        assert_eq!(free.download(&square(&blas, &free, &a)?)?, A_SQUARED);
+        Ok(outcome.map(drop)?)
     })
 }
 

@@ -152,7 +152,7 @@ impl Recorder {
         let first = state.lanes[0].home().handle();
         // SAFETY: the first lane began the capture.
         let graph = native.call(|driver| unsafe { driver.end_capture(first) });
-        let graph = graph.map(|handle| NativeGraph::new(native, handle));
+        let graph = graph.map(|handle| NativeGraph::new(native, handle, &state.uses));
         for &(event, _) in &state.edges.forks.events {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });

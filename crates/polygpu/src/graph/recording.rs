@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::recorder::Identity;
 use super::uses::{Claims, Uses};
 use crate::backend::{Attributes, DriverContext, GraphHandle, NodeHandle};
+use crate::interop::ResourceHold;
 use crate::kernel::Function;
 use crate::order::Native;
 use crate::sync::lock;
@@ -50,11 +51,13 @@ pub(super) struct NativeGraph {
     native: Arc<Native>,
     /// The vendors' graphs are not thread-safe.
     handle: Mutex<GraphHandle>,
+    /// NCCL, for one, cannot destroy a communicator while a graph has it.
+    _resources: Vec<ResourceHold>,
 }
 
 impl NativeGraph {
-    pub fn new(native: &Arc<Native>, handle: GraphHandle) -> Self {
-        Self { native: native.clone(), handle: Mutex::new(handle) }
+    pub fn new(native: &Arc<Native>, handle: GraphHandle, uses: &Uses) -> Self {
+        Self { native: native.clone(), handle: Mutex::new(handle), _resources: uses.resources() }
     }
 
     /// Makes a call that uses the graph or its nodes.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::interop::ResourceHold;
 use crate::memory::{Access, Allocation};
 use crate::order::{Span, Usage, Use};
 
@@ -65,6 +66,11 @@ impl Uses {
                 }
             }
         }
+    }
+
+    /// The objects of other libraries among them.
+    pub fn resources(&self) -> Vec<ResourceHold> {
+        self.0.values().filter_map(|used| used.root.kept()).collect()
     }
 
     /// What a replay uses.

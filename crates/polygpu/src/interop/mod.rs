@@ -33,6 +33,7 @@ use std::ffi::c_void;
 
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
+pub(crate) use resource::ResourceHold;
 pub use resource::{Resource, ResourceWatch};
 pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
 
@@ -95,6 +96,14 @@ pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
         Some(lane) => lane.expose()?,
     }
     Ok(stream.home().handle().0)
+}
+
+/// A number that no other live stream has, under which a library can keep a workspace for this one.
+/// A capture's stream has none: its work runs later, on any stream.
+#[inline]
+pub fn stream_id(stream: &Stream) -> Result<Option<usize>> {
+    stream.context().native().check()?;
+    Ok(stream.lane().is_none().then(|| stream.home().progress().id()))
 }
 
 /// A [`Buffer`] over another library's device memory, which is ready once `stream` has done the work

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use crate::alloc::Deferred;
 use crate::memory::{Allocation, Region};
 use crate::order::{Native, Pending, StreamSet};
-use crate::{Argument, Context, Result};
+use crate::{Argument, Context, MemoryKind, Result};
 
 /// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
 ///
@@ -38,7 +39,8 @@ impl Resource {
     pub fn new(context: &Context, destroy: impl FnOnce() + Send + 'static) -> Result<Self> {
         context.native().check()?;
         let destroy = Destroy { native: context.native().clone(), call: Some(Box::new(destroy)) };
-        Ok(Self(Allocation::over(context, 0, 0, destroy)))
+        let destroy = context.stock().supply.defer((MemoryKind::Device, 0), Mutex::new(destroy));
+        Ok(Self(Allocation::over(context, 0, 0, ResourceHold { _destroy: Arc::new(destroy) })))
     }
 
     /// The context that it belongs to.
@@ -119,6 +121,14 @@ impl fmt::Debug for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Resource({})", self.context().device())
     }
+}
+
+/// Puts off a resource's destruction, and keeps no context alive. A native graph has one for each of
+/// its resources, since it may go back to the driver later than the graph's memory.
+#[derive(Clone)]
+pub(crate) struct ResourceHold {
+    /// The mutex makes it `Sync`.
+    _destroy: Arc<Deferred<Mutex<Destroy>>>,
 }
 
 struct Destroy {

@@ -221,6 +221,12 @@ impl Allocation {
         Self::new(context, kind, (address, host), backing, Pending::default())
     }
 
+    /// A clone of what it was made [over](Self::over), if that is a `K`.
+    pub fn kept<K: Any + Clone>(&self) -> Option<K> {
+        let Backing::Retired(_, retired) = &self.backing else { return None };
+        crate::sync::lock(retired).resource.as_ref()?.downcast_ref().cloned()
+    }
+
     /// Whether it was [borrowed](Borrowed) as read-only.
     pub fn is_read_only(self: &Arc<Self>) -> bool {
         matches!(self.root().0.backing, Backing::Borrowed { is_read_only: true, .. })
