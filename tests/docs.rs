@@ -8,6 +8,18 @@ mod guide {}
 #[doc = include_str!("../docs/testing-kernels.md")]
 mod testing_kernels {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/blas.md")]
+mod blas {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/collectives.md")]
+mod collectives {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/profiling.md")]
+mod profiling {}
+
 #[cfg(test)]
 mod calls {
     const PAGE: &str = include_str!("../docs/calls.md");
