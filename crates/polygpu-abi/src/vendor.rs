@@ -144,7 +144,9 @@ impl Release {
     /// Why this machine cannot fetch it.
     pub fn absence(&self) -> Option<String> {
         static HAS_DEBIAN: LazyLock<bool> = LazyLock::new(|| debian_mirror().is_some());
-        (self.is_from_debian() && !*HAS_DEBIAN).then(|| "apt has no mirror of Debian".into())
+        // Asking apt is slow, and every check's process comes through here.
+        (self.is_from_debian() && !self.path().exists() && !*HAS_DEBIAN)
+            .then(|| "apt has no mirror of Debian".into())
     }
 
     pub fn name(&self) -> String {

@@ -53,7 +53,8 @@ fn includes(release: &Release) -> String {
         "cublas" => ("", "cublas_v2", Some(cublas)),
         "rocblas" => ("", "rocblas/rocblas", None),
         "nccl" if release.is_from_debian() => (rccl, "rccl/rccl", Some(nccl)),
-        "nccl" => ("", "nccl", Some(nccl)),
+        // It has `bf16` only with this, which CUDA's header defines only in C++.
+        "nccl" => ("#define __CUDA_BF16_TYPES_EXIST__\n", "nccl", Some(nccl)),
         "nvtx" => ("", "nvtx3/nvToolsExt", None),
         "roctx" => ("", "roctracer/roctx", None),
         other => ("", other, None),
