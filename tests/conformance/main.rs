@@ -18,6 +18,7 @@ mod arguments;
 mod attributes;
 mod blocks;
 mod busy;
+mod bystanders;
 mod cache;
 mod candle;
 mod captures;
@@ -30,6 +31,7 @@ mod devices;
 mod dialects;
 mod files;
 mod futures;
+mod graph_costs;
 mod graph_lifetimes;
 mod graph_pools;
 mod graphs;
@@ -123,6 +125,7 @@ fn main() -> std::process::ExitCode {
         tensors::TESTS,
         long_runs::TESTS,
         busy::TESTS,
+        bystanders::TESTS,
         captures::TESTS,
         leases::TESTS,
         out_of_memory::TESTS,
@@ -130,6 +133,7 @@ fn main() -> std::process::ExitCode {
         parts::TESTS,
         waits::TESTS,
         graph_pools::TESTS,
+        graph_costs::TESTS,
         inferred::TESTS,
         loading::TESTS,
         packing::TESTS,

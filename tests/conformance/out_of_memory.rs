@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use polygpu::{Backend, Capabilities, Context, ErrorKind, HostOptions, InOut, Launch};
+use polygpu::{Backend, Buffer, Capabilities, Context, ErrorKind, HostOptions, InOut, Launch};
 
 use crate::harness::*;
 
@@ -15,6 +15,7 @@ tests![
     another_context_gives_up_what_it_can_spare,
     threads_that_run_out_together_all_get_the_idle_memory,
     a_launch_and_a_new_stream_get_the_idle_memory,
+    the_owner_of_a_dropped_buffer_gives_up_what_it_holds,
 ];
 
 fn small_device(fx: &Fixture, bytes: usize) -> Outcome<Context> {
@@ -130,4 +131,28 @@ fn a_launch_and_a_new_stream_get_the_idle_memory(fx: &Fixture) -> Outcome {
         drop(idle);
         Ok((0..600).map(|_| context.stream()).collect::<Result<Vec<_>, _>>().map(drop)?)
     })
+}
+
+fn the_owner_of_a_dropped_buffer_gives_up_what_it_holds(fx: &Fixture) -> Outcome {
+    struct Owner(Vec<u8>, #[expect(dead_code, reason = "it is only held")] Buffer<u8>);
+    impl AsMut<[u8]> for Owner {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    let context = small_device(fx, 16 * MIB)?;
+    let (stream, pool) = (context.stream()?, context.sleeping_pool()?);
+    let neighbour = context.device().create_context()?.stream()?;
+    let requests: [&dyn Fn() -> polygpu::Result<Buffer<u8>>; 5] = [
+        &|| stream.alloc(12 * MIB),
+        &|| neighbour.alloc(12 * MIB),
+        &|| context.alloc_uncached(12 * MIB),
+        &|| pool.alloc("a", 12 * MIB),
+        &|| pool.alloc("a", 12 * MIB + 1),
+    ];
+    for request in requests {
+        drop(context.register(Owner(vec![0; 4096], stream.alloc(10 * MIB)?))?);
+        request()?;
+    }
+    Ok(())
 }

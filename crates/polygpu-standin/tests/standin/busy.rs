@@ -18,6 +18,8 @@ scenarios![
     no_work_gets_in_between_the_check_for_idleness_and_a_free,
     a_large_upload_is_waited_for_whatever_was_seen_while_it_began,
     a_launch_that_runs_out_of_memory_gets_the_idle_memory,
+    a_host_backlog_holds_up_only_what_adds_to_it_and_only_once,
+    a_pools_dropped_ranges_serve_again_and_go_back_in_a_sleep,
     a_sleeping_wait_never_blocks_in_the_driver,
     futures_that_wait_for_one_stream_share_their_queries,
 ];
@@ -82,6 +84,49 @@ fn a_launch_that_runs_out_of_memory_gets_the_idle_memory() -> Result<()> {
         job.launch()?;
         assert_eq!(context.memory_cache_stats()?.idle_bytes, 0);
         job.expect(5.0)
+    })
+}
+
+fn a_host_backlog_holds_up_only_what_adds_to_it_and_only_once() -> Result<()> {
+    each_with_stream(&VENDORS, |driver, stream| {
+        let (context, busy) = (stream.context(), stream.context().stream()?);
+        // With no limit to the wait, a call that would wait unpins at once, and that shows.
+        let unpins = |call: &dyn Fn() -> Result<()>| -> Result<usize> {
+            context.set_out_of_memory_wait(Duration::MAX);
+            let (outcome, calls) = driver.calls_during(call);
+            outcome.map(|()| count(&calls, "Unregister"))
+        };
+        let register = |bytes| Ok(context.register(vec![0u8; bytes]).map(drop)?);
+        while_held(&busy, || {
+            register((1 << 30) + 1)?;
+            let small = || {
+                context.alloc_pinned::<u8>(2 << 20)?;
+                Ok(stream.download(&stream.zeros::<u8>(4)?).map(drop)?)
+            };
+            assert_eq!(unpins(&small)?, 0);
+            context.set_out_of_memory_wait(Duration::from_millis(1));
+            register(9)?;
+            assert_eq!(unpins(&|| register(9))?, 0);
+            Ok(())
+        })
+    })
+}
+
+fn a_pools_dropped_ranges_serve_again_and_go_back_in_a_sleep() -> Result<()> {
+    each_with_stream(&VENDORS, |_, stream| {
+        let (context, busy) = (stream.context(), stream.context().stream()?);
+        let pool = context.sleeping_pool()?;
+        context.set_out_of_memory_wait(Duration::from_millis(1));
+        while_held(&busy, || {
+            for tag in ["a", "b"].repeat(10) {
+                stream.fill(&mut pool.alloc::<u8>(tag, PAGE)?, 1)?;
+                stream.synchronize()?;
+                assert!(context.memory_cache_stats()?.releasing_bytes <= PAGE);
+            }
+            pool.sleep(&[])?;
+            assert_eq!(context.memory_cache_stats()?.releasing_bytes, 0);
+            Ok(())
+        })
     })
 }
 

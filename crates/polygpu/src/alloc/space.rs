@@ -27,6 +27,8 @@ pub(crate) struct Space {
     pub native: Arc<Native>,
     ordinal: usize,
     table: Mutex<Table>,
+    /// The size of each [`Range`], by its address.
+    ranges: Mutex<BTreeMap<Address, usize>>,
 }
 
 #[derive(Default)]
@@ -90,7 +92,7 @@ impl Table {
 
 impl Space {
     pub fn new(native: Arc<Native>, ordinal: usize) -> Arc<Self> {
-        Arc::new(Self { native, ordinal, table: Mutex::default() })
+        Arc::new(Self { native, ordinal, table: Mutex::default(), ranges: Mutex::default() })
     }
 
     pub fn reserve(self: &Arc<Self>, bytes: usize, alignment: usize) -> Result<Arc<Range>> {
@@ -98,6 +100,7 @@ impl Space {
         let address = address.map_err(|error| {
             error.context(format_args!("could not reserve {bytes} bytes of addresses"))
         })?;
+        lock(&self.ranges).insert(address, bytes);
         Ok(Arc::new(Range { space: self.clone(), address, bytes, lost: Mutex::new(false) }))
     }
 
@@ -129,6 +132,13 @@ impl Space {
             transport,
             ordinal: self.ordinal,
         })
+    }
+
+    /// Whether `address` is in one of its ranges, mapped or not. The drivers know only of mappings.
+    pub fn is_reserved(&self, address: Address) -> bool {
+        let ranges = lock(&self.ranges);
+        let last = ranges.range(..=address).next_back();
+        last.is_some_and(|(start, &bytes)| address - start < bytes as Address)
     }
 
     /// The mapping that has `address` in it.
@@ -357,7 +367,11 @@ impl Drop for Physical {
 
 impl Drop for Range {
     fn drop(&mut self) {
-        if process::is_live() && !*lock(&self.lost) {
+        if !process::is_live() {
+            return;
+        }
+        lock(&self.space.ranges).remove(&self.address);
+        if !*lock(&self.lost) {
             // SAFETY: every mapping in it holds it, so none is left.
             self.space
                 .native

@@ -8,7 +8,8 @@
 //!   waiting, and then, if that could help, with a wait that has a limit. Any kernel may be waiting
 //!   for the thread that has run out, so a wait without one could last for ever.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ const PINNED_CACHE_BYTES: usize = 256 << 20;
 const SMALL_STAGING_BYTES: usize = 16 << 20;
 const OUT_OF_MEMORY_WAIT: Duration = Duration::from_secs(3);
 /// No driver call fails when the host's memory runs low: the process is killed. So once this much
-/// is waiting for an idle device, a request for more counts as having run out.
+/// is waiting for an idle device, a request that would add to it counts as having run out.
 const HOST_BACKLOG_BYTES: usize = 1 << 30;
 /// Other threads can keep taking what one releases, so it tries only this often.
 const MAX_ATTEMPTS: usize = 8;
@@ -64,6 +65,8 @@ pub(crate) struct Stock {
     neighbours: Arc<Neighbours>,
     /// How long a call that has run out may wait for the device, in milliseconds.
     patience_ms: AtomicU64,
+    /// The host backlog at which a wait for the device last came to nothing, or 0.
+    stuck_backlog: AtomicUsize,
 }
 
 impl Stock {
@@ -86,7 +89,9 @@ impl Stock {
             .map(|(pool, limit)| Heap::new(pool.kind(), &supply, limit));
         let patience_ms = AtomicU64::new(OUT_OF_MEMORY_WAIT.as_millis() as u64);
         let neighbours = neighbours.clone();
-        let stock = Arc::new(Self { heaps, supply, streams, neighbours, patience_ms });
+        let stuck_backlog = AtomicUsize::new(0);
+        let stock =
+            Arc::new(Self { heaps, supply, streams, neighbours, patience_ms, stuck_backlog });
         stock.set_staging_bytes(staging_bytes);
         let mut all = lock(&stock.neighbours.0);
         all.retain(|known| known.strong_count() > 0);
@@ -121,7 +126,7 @@ impl Stock {
             Reuse::By(_) => heap.take_from_either(bytes, Reuse::Anyhow),
             Reuse::Clean | Reuse::Anyhow => None,
         };
-        self.prepare(kind);
+        self.prepare();
         attempt().or_else(|error| self.recover(error, (kind, bytes), attempt, last_resort))
     }
 
@@ -133,21 +138,38 @@ impl Stock {
         attempt: impl Fn() -> Result<T>,
     ) -> Result<T> {
         self.supply.native.check()?;
-        self.prepare(need.0);
+        self.prepare();
+        if need.0 != MemoryKind::Device {
+            self.limit_backlog(need.0);
+        }
         attempt().or_else(|error| self.recover(error, need, attempt, || None))
     }
 
     /// Keeps what is dropped from piling up in a program that only ever asks for more.
-    fn prepare(&self, kind: MemoryKind) {
-        let retired = &self.supply.retired;
-        if retired.is_empty() {
-            return;
+    fn prepare(&self) {
+        if !self.supply.retired.is_empty() {
+            self.release_retired(Effort::Little.steps(), Patience::None);
         }
-        self.release_retired(Effort::Little.steps(), Patience::None);
-        if kind != MemoryKind::Device && retired.bytes(kind) > HOST_BACKLOG_BYTES {
+    }
+
+    /// Waits for the device if too much dropped host memory does. The heaps reuse theirs, so they
+    /// never call this. A wait that came to nothing is repeated only when as much again has come.
+    fn limit_backlog(&self, kind: MemoryKind) {
+        let backlog = || self.supply.retired.bytes(kind);
+        if backlog() < self.stuck_backlog.load(Relaxed) {
+            self.stuck_backlog.store(0, Relaxed);
+        }
+        if backlog() > self.stuck_backlog.load(Relaxed) + HOST_BACKLOG_BYTES {
             let patience = self.patience();
-            while retired.bytes(kind) > HOST_BACKLOG_BYTES && self.release_retired(1, patience) {}
+            while backlog() > HOST_BACKLOG_BYTES && self.release_retired(1, patience) {}
+            let is_stuck = backlog() > HOST_BACKLOG_BYTES && patience.left().is_err();
+            self.stuck_backlog.store(if is_stuck { backlog() } else { 0 }, Relaxed);
         }
+    }
+
+    /// The stocks of all contexts on its device, itself included.
+    pub fn on_device(&self) -> Vec<Arc<Self>> {
+        lock(&self.neighbours.0).iter().filter_map(Weak::upgrade).collect()
     }
 
     /// What follows an `attempt` that failed with `error`.
@@ -163,7 +185,7 @@ impl Stock {
             return Err(error);
         }
         log::info!("{kind:?} memory has run out, so what is cached or dropped goes back");
-        let stocks: Vec<_> = lock(&self.neighbours.0).iter().filter_map(Weak::upgrade).collect();
+        let stocks = self.on_device();
         let (patience, mut seen) = (self.patience(), None);
         let retry = |error: &mut Error| match attempt() {
             Err(again) if again.kind() == ErrorKind::OutOfMemory => {
@@ -318,14 +340,16 @@ impl Stock {
         self.supply.retired.is_empty() && self.heaps.iter().all(|heap| heap.returnable() == 0)
     }
 
-    /// Releases what has been dropped, but not the caches. It waits only for mappings, and for them
-    /// no longer than a call that has run out of memory would.
-    pub fn release_dropped(&self) -> Result<()> {
-        match self.release_mappings(self.patience()) {
-            Err(error) if error.kind() != ErrorKind::TimedOut => return Err(error),
-            _ => self.release_retired(usize::MAX, Patience::None),
-        };
-        Ok(())
+    /// Releases the dropped resources that `suit`, for a call that unmaps memory anyway. It waits only
+    /// for their own uses, and no longer than a call that has run out of memory would. Whatever else
+    /// has been dropped goes too, as far as that costs no wait.
+    pub fn release_dropped<R: Any>(&self, suit: impl Fn(&R) -> bool) -> Result<()> {
+        let (retired, patience) = (&self.supply.retired, self.patience());
+        retired.release_chosen(suit, patience);
+        // Another thread may have one in hand. If that takes too long, it is left to that thread.
+        let _ = retired.settle(patience);
+        self.release_retired(usize::MAX, Patience::None);
+        self.supply.native.check()
     }
 
     /// Waits for the last uses of dropped mappings, and unmaps them.

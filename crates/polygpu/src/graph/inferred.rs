@@ -11,7 +11,7 @@
 //! In a layer that records `norm`, `q`, `k`, `v` and `attend`, the three products read only what
 //! `norm` wrote, so each follows `norm` alone. `attend` follows all three, and through them `norm`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use smallvec::SmallVec;
 
@@ -61,12 +61,42 @@ struct Step {
 
 type FloorId = usize;
 
+/// A set of steps, which can tell the ones that have joined it since some earlier time.
+#[derive(Clone, Default)]
+struct Tips {
+    by_arrival: BTreeMap<usize, usize>,
+    arrival_of: HashMap<usize, usize>,
+    /// How many have joined so far.
+    arrivals: usize,
+}
+
+impl Tips {
+    fn insert(&mut self, step: usize) {
+        self.arrival_of.entry(step).or_insert_with(|| {
+            self.by_arrival.insert(self.arrivals, step);
+            self.arrivals += 1;
+            self.arrivals - 1
+        });
+    }
+
+    fn remove(&mut self, step: &usize) {
+        self.arrival_of.remove(step).inspect(|arrival| _ = self.by_arrival.remove(arrival));
+    }
+
+    fn since(&self, arrivals: usize) -> impl Iterator<Item = &usize> {
+        self.by_arrival.range(arrivals..).map(|(_, step)| step)
+    }
+}
+
 #[derive(Clone, Default)]
 struct Branch {
     floor: BTreeSet<usize>,
     floor_id: FloorId,
     /// Whatever follows these follows all of the lane's work, and its floor.
-    tips: BTreeSet<usize>,
+    tips: Tips,
+    /// For each lane that it has waited for, how many tips had joined that by then. The floor is
+    /// behind those for good, so a wait takes time only for what is new.
+    waited: HashMap<usize, usize>,
     latest: Option<usize>,
 }
 
@@ -74,6 +104,8 @@ struct Branch {
 pub(super) struct Plan {
     lane: usize,
     follows: Vec<usize>,
+    /// The steps that it has to follow, and does through others.
+    implied: Vec<usize>,
     /// The step that the lane's stream is behind already.
     continued: Option<usize>,
     ancestors: Ancestors,
@@ -105,16 +137,18 @@ impl Inferred {
 
     /// Puts the later work of `lane` behind all that `other` has so far. The two may be the same.
     pub fn wait_for(&mut self, lane: usize, other: usize) {
-        let tips = self.branches[other].tips.clone();
+        let arrivals = self.branches[other].tips.arrivals;
+        let known = self.branches[lane].waited.insert(other, arrivals).unwrap_or(0);
+        let new: Vec<_> = self.branches[other].tips.since(known).copied().collect();
         self.floors += 1;
         let branch = &mut self.branches[lane];
         branch.floor_id = self.floors;
-        if lane == other {
-            branch.floor = tips;
-        } else {
-            branch.tips.extend(&tips);
-            branch.floor.extend(tips);
+        if lane == other && new.len() == branch.tips.by_arrival.len() {
+            // The tips are behind the old floor.
+            branch.floor.clear();
         }
+        new.iter().for_each(|&step| branch.tips.insert(step));
+        branch.floor.extend(new);
     }
 
     fn conflicts(&self, root: Key, span: Span, writes: bool) -> impl Iterator<Item = usize> {
@@ -135,12 +169,12 @@ impl Inferred {
         follows.sort_unstable_by(|a, b| b.cmp(a));
         follows.dedup();
         let mut ancestors = Ancestors { of: self.steps.len(), recent: 0, below: 0 };
-        follows.retain(|&step| {
+        let (implied, follows) = follows.into_iter().partition(|&step| {
             let is_implied = ancestors.has(step);
             ancestors.add(&self.steps[step].ancestors);
-            !is_implied
+            is_implied
         });
-        Plan { lane, follows, continued, ancestors }
+        Plan { lane, follows, implied, continued, ancestors }
     }
 
     /// The nodes that the step has to follow.
@@ -150,7 +184,7 @@ impl Inferred {
 
     /// Nodes that all the work of the capture comes before.
     pub fn last_nodes(&self) -> Vec<NodeHandle> {
-        self.nodes_of(self.branches.iter().flat_map(|branch| &branch.tips))
+        self.nodes_of(self.branches.iter().flat_map(|branch| branch.tips.since(0)))
     }
 
     fn nodes_of<'a>(&self, steps: impl Iterator<Item = &'a usize>) -> Vec<NodeHandle> {
@@ -160,7 +194,7 @@ impl Inferred {
     /// Enters the step, now that whatever follows `nodes` follows it.
     pub fn commit(&mut self, plan: Plan, claims: &[Claim], nodes: Vec<NodeHandle>) {
         let (step, branch) = (self.steps.len(), &mut self.branches[plan.lane]);
-        plan.follows.iter().for_each(|earlier| _ = branch.tips.remove(earlier));
+        plan.follows.iter().chain(&plan.implied).for_each(|earlier| branch.tips.remove(earlier));
         branch.tips.insert(step);
         branch.latest = Some(step);
         if branch.floor.len() > WIDEST_FLOOR {
@@ -183,5 +217,79 @@ impl Inferred {
     pub fn is_long_past(&self, root: Key, span: Span) -> bool {
         let latest = self.steps.last().map(|step| step.ancestors);
         self.conflicts(root, span, true).all(|step| latest.is_some_and(|it| it.has(step)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Records a step that writes one allocation and may read another. It gives the steps that it
+    /// has an edge to, and how many it had to look at.
+    fn step(all: &mut Inferred, lane: usize, writes: Key, reads: Key) -> (Vec<usize>, usize) {
+        let claims = [(reads, Usage::Read), (writes, Usage::Write)].map(|(root, usage)| Claim {
+            root,
+            span: Span::WHOLE,
+            usage,
+        });
+        let plan = all.plan(lane, &claims, false);
+        let found = (plan.follows.clone(), plan.follows.len() + plan.implied.len());
+        all.commit(plan, &claims, Vec::new());
+        found
+    }
+
+    #[test]
+    fn a_step_after_a_wait_looks_at_few_others_however_long_the_capture() {
+        let (constant, x, y) = (0, 1, 2);
+        for shape in ["one way", "both ways", "barriers"] {
+            let mut all = Inferred::new();
+            all.fork(0);
+            for page in 3..500 {
+                let first = step(&mut all, 0, if shape == "one way" { page } else { x }, constant);
+                all.wait_for(1, if shape == "barriers" { 1 } else { 0 });
+                let second = match shape {
+                    "one way" => step(&mut all, 1, y, page),
+                    _ => step(&mut all, 1, page, x),
+                };
+                if shape == "both ways" {
+                    all.wait_for(0, 1);
+                }
+                assert!(first.1.max(second.1) <= 2 * WIDEST_FLOOR, "{shape}, at {page}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_step_follows_all_that_its_lane_has_waited_for() {
+        for seed in 0..300 {
+            let (mut rng, mut all) = (fastrand::Rng::with_seed(seed), Inferred::new());
+            // Sets of steps: each step's ancestors, and each lane's floor and whole past.
+            let (mut ancestors, mut floors, mut pasts) = (Vec::<u128>::new(), vec![0], vec![0]);
+            while ancestors.len() < 128 {
+                let [lane, other] = [(); 2].map(|()| rng.usize(..floors.len()));
+                match rng.u8(..40) {
+                    0 => {
+                        all.fork(other);
+                        floors.push(pasts[other]);
+                        pasts.push(pasts[other]);
+                    }
+                    1..16 => {
+                        all.wait_for(lane, other);
+                        floors[lane] |= pasts[other];
+                        pasts[lane] |= pasts[other];
+                    }
+                    _ => {
+                        let (follows, _) = step(&mut all, lane, rng.usize(..30), rng.usize(..30));
+                        let behind =
+                            follows.iter().fold(0, |set, &it| set | ancestors[it] | 1 << it);
+                        assert_eq!(floors[lane] & !behind, 0, "seed {seed}");
+                        pasts[lane] |= 1 << ancestors.len();
+                        ancestors.push(behind);
+                    }
+                }
+            }
+            let tips = all.branches.iter().flat_map(|branch| branch.tips.since(0));
+            assert_eq!(tips.fold(0, |set, &it| set | ancestors[it] | 1 << it), u128::MAX);
+        }
     }
 }

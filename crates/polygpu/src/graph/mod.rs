@@ -34,6 +34,7 @@ mod forks;
 mod inferred;
 mod node;
 mod options;
+mod precedent;
 mod recorder;
 mod recording;
 mod temporaries;

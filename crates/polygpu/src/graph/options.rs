@@ -72,13 +72,14 @@ impl CaptureOptions {
 }
 
 /// Memory that the temporaries of several graphs share, such as one graph for each batch size.
-/// Clones share it. Capture the largest graph first, and the others need no more.
+/// Clones share it. Capture the largest graph first, and smaller ones of its shape need no more.
 ///
 /// The replays of all its graphs run one after another, on whichever streams they are queued.
 ///
 /// A buffer that leaves its capture is a result. It keeps its memory from later captures, but graphs
 /// that were captured earlier may use that memory too. **So a result is valid only until another
 /// graph of the pool is replayed.** Work on it that is queued before that replay still sees it.
+/// The results of many graphs add up, unless each is copied into one buffer from outside instead.
 ///
 /// ```
 /// use polygpu::graph::CaptureOptions;

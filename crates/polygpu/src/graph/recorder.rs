@@ -7,10 +7,12 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::edges::{Edges, FOREIGN, Hidden};
+use super::precedent::Placements;
 use super::recording::{Graph, NativeGraph, RecordedLaunch};
-use super::temporaries::Arena;
+use super::temporaries::{Arena, Lent};
 use super::uses::{Key, Uses, claims};
 use super::{CaptureOptions, GraphPool};
+use crate::alloc::space::Space;
 use crate::alloc::{ALIGNMENT, Pool};
 use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
@@ -59,6 +61,7 @@ struct State {
     arena: Arena,
     /// Earlier captures have used the pool, which should not have to grow again.
     follows_others: bool,
+    placements: Placements,
     /// The allocations with a use that is not ordered, after which nothing can safely come.
     kept: HashSet<Key>,
     uses: Uses,
@@ -91,12 +94,15 @@ impl State {
     }
 
     /// Memory that the user has dropped, if `lane` should have it.
-    fn spare(&self, lane: usize, bytes: usize) -> Option<Arc<Allocation>> {
+    fn spare(&self, lane: usize, bytes: usize) -> Option<Lent> {
         let is_free = |root| !self.kept.contains(&root);
-        let past = self
-            .arena
-            .take(bytes, |root, span| is_free(root) && self.edges.is_past(lane, root, span));
-        past.or_else(|| {
+        let is_past = |root, span| is_free(root) && self.edges.is_past(lane, root, span);
+        let as_before = self.placements.suggest(bytes).and_then(|place| {
+            let suit =
+                |root, span| if self.edges.infers() { is_free(root) } else { is_past(root, span) };
+            self.arena.take_at(place, bytes, suit)
+        });
+        as_before.or_else(|| self.arena.take(bytes, is_past)).or_else(|| {
             let sizes = self.arena.sizes();
             let needed = sizes.most_lent.max(sizes.lent + bytes);
             // Forks are the user's own word on what is to overlap, so they never gain an edge.
@@ -127,6 +133,7 @@ impl Recorder {
             lanes: vec![stream.clone()],
             edges: Edges::new(handle, options.infers_edges && replays_branches),
             follows_others: arena.sizes().held > 0,
+            placements: arena.placements(),
             arena,
             kept: HashSet::new(),
             uses,
@@ -157,6 +164,7 @@ impl Recorder {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }
+        state.arena.remember(state.placements);
         let identity = Identity(Arc::downgrade(&self.0));
         Ok(Graph::new(context, identity, joined.and(graph)?, state.launches, state.uses))
     }
@@ -280,6 +288,8 @@ impl Lane {
             ))
             .with_advice("CUDA 12.0 and HIP 7.2 can"));
         }
+        context.native().check()?;
+        let spaces = context.reachable_spaces();
         self.with(|state, driver| {
             let index = state.launches.len();
             // From here on the graph keeps the module, whatever becomes of the call.
@@ -295,7 +305,7 @@ impl Lane {
                 claims: claims(bound.accesses()),
             });
             let hidden = match state.edges.infers() {
-                true if may_touch_anything(driver, shape, bound)? => Hidden::Anything,
+                true if may_touch_anything(driver, &spaces, shape, bound)? => Hidden::Anything,
                 true if !self.shared.ignores_variables => {
                     function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared)
                 }
@@ -315,43 +325,47 @@ impl Lane {
     /// Device memory for `stream`, whose lane this is. It may be some that the capture has finished with.
     #[inline(never)]
     pub fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
-        let (spare, arena, follows_others) = self.with(|state, _| {
-            Ok((
-                (bytes > 0).then(|| state.spare(self.index, bytes)).flatten(),
-                state.arena.clone(),
-                state.follows_others,
-            ))
+        if bytes == 0 {
+            return self.with(|_, _| Ok(())).and_then(|()| stream.allocation(Pool::Device, 0));
+        }
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        let (spare, arena, outgrows_others) = self.with(|state, _| {
+            let outgrows_others = state.follows_others && state.placements.outgrows(bytes);
+            Ok((state.spare(self.index, bytes), state.arena.clone(), outgrows_others))
         })?;
-        let mut size = bytes.next_multiple_of(ALIGNMENT);
-        let chunk = match (spare, &self.shared.pool) {
-            (Some(spare), _) => return Ok(spare),
-            (None, _) if bytes == 0 => return stream.allocation(Pool::Device, 0),
-            (None, None) => stream.allocation(Pool::Device, size)?,
-            (None, Some(pool)) => {
-                // A later graph has outgrown an earlier one. Doubling keeps a rising series short.
-                if follows_others {
-                    size = size.max(2 * arena.outgrown(size));
-                }
-                match &pool.sleeping {
+        let (allocation, place) = match spare {
+            Some(spare) => spare,
+            None => {
+                // Doubling keeps a rising series of graphs short.
+                let mut size =
+                    bytes.max(if outgrows_others { 2 * arena.outgrown(bytes) } else { 0 });
+                let chunk = match self.shared.pool.as_ref().and_then(|pool| pool.sleeping.as_ref())
+                {
                     Some((sleeping, tag)) => sleeping.slab(tag, &mut size)?,
                     None => stream.allocation(Pool::Device, size)?,
-                }
+                };
+                arena.grow(chunk, size, bytes)
             }
         };
-        Ok(arena.grow(chunk, size, bytes))
+        self.with(|state, _| {
+            state.placements.add(place, bytes);
+            Ok(())
+        })?;
+        Ok(allocation)
     }
 }
 
 /// Whether a launch is given memory that it does not declare, or relies on what runs beside it.
 fn may_touch_anything(
     driver: &dyn DriverContext,
+    spaces: &[Arc<Space>],
     shape: &LaunchShape,
     bound: Bound<'_>,
 ) -> Result<bool> {
     let words = bound.undeclared_values().flat_map(|bytes| bytes.chunks_exact(size_of::<u64>()));
     // No system maps its first pages, which rules out most plain numbers without a call.
     for word in words.map(bytemuck::pod_read_unaligned::<u64>).filter(|&word| word >= 1 << 16) {
-        if driver.pointer_info(word)?.is_some() {
+        if spaces.iter().any(|it| it.is_reserved(word)) || driver.pointer_info(word)?.is_some() {
             return Ok(true);
         }
     }

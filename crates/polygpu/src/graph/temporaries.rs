@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::precedent::{Placements, Precedent};
 use super::uses::{Key, key};
 use crate::alloc::ALIGNMENT;
 use crate::memory::Allocation;
@@ -18,7 +19,10 @@ use crate::sync::lock;
 const SEARCH_DEPTH: usize = 64;
 
 /// A chunk's number, and an offset in it.
-type Place = (usize, usize);
+pub(super) type Place = (usize, usize);
+
+/// A temporary, and where it lies.
+pub(super) type Lent = (Arc<Allocation>, Place);
 
 #[derive(Clone, Default)]
 pub(super) struct Arena(Arc<Mutex<State>>);
@@ -31,6 +35,7 @@ struct State {
     free: BTreeMap<Place, usize>,
     by_length: BTreeSet<(usize, Place)>,
     sizes: Sizes,
+    precedent: Precedent,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -68,7 +73,7 @@ impl State {
 }
 
 /// Frees a range once its buffer and all parts of that are gone. A drop may come from any thread.
-struct Lender(Weak<Mutex<State>>, Place, usize);
+pub(super) struct Lender(Weak<Mutex<State>>, Place, usize);
 
 impl Drop for Lender {
     fn drop(&mut self) {
@@ -85,15 +90,25 @@ impl Arena {
         lock(&self.0).sizes
     }
 
-    fn lend(&self, state: &mut State, place: Place, bytes: usize) -> Arc<Allocation> {
+    /// For a capture that is beginning.
+    pub fn placements(&self) -> Placements {
+        Placements::after(lock(&self.0).precedent.clone())
+    }
+
+    /// Takes note of a capture that has ended.
+    pub fn remember(&self, placements: Placements) {
+        placements.replace(&mut lock(&self.0).precedent);
+    }
+
+    fn lend(&self, state: &mut State, place: Place, bytes: usize) -> Lent {
         state.sizes.lent += bytes;
         state.sizes.most_lent = state.sizes.most_lent.max(state.sizes.lent);
         let lender = Arc::new(Lender(Arc::downgrade(&self.0), place, bytes));
-        state.chunks[place.0].0.lend(state.span(place, bytes), Some(lender))
+        (state.chunks[place.0].0.lend(state.span(place, bytes), Some(lender)), place)
     }
 
     /// `bytes` at either end of the smallest free range where they `suit`.
-    pub fn take(&self, bytes: usize, suit: impl Fn(Key, Span) -> bool) -> Option<Arc<Allocation>> {
+    pub fn take(&self, bytes: usize, suit: impl Fn(Key, Span) -> bool) -> Option<Lent> {
         let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
         let ranges = state.by_length.range((bytes, (0, 0))..).take(SEARCH_DEPTH);
         let (range, start) = ranges
@@ -101,14 +116,33 @@ impl Arena {
             .find(|&((chunk, _), start)| {
                 suit(key(&state.chunks[chunk].0), state.span((chunk, start), bytes))
             })?;
+        Some(self.carve(&mut state, range, start, bytes))
+    }
+
+    /// `bytes` at `place`, if they are free and `suit`. They are a multiple of the alignment.
+    pub fn take_at(
+        &self,
+        place: Place,
+        bytes: usize,
+        suit: impl Fn(Key, Span) -> bool,
+    ) -> Option<Lent> {
+        let mut state = lock(&self.0);
+        let (&range, &length) = state.free.range((place.0, 0)..=place).next_back()?;
+        let (root, span) = (key(&state.chunks[place.0].0), state.span(place, bytes));
+        (place.1 + bytes <= range.1 + length && suit(root, span))
+            .then(|| self.carve(&mut state, range, place.1, bytes))
+    }
+
+    /// Lends `bytes` from `start` on, which lie in the free `range`.
+    fn carve(&self, state: &mut State, range: Place, start: usize, bytes: usize) -> Lent {
         let end = range.1 + state.remove(range);
         state.insert(range, start - range.1);
         state.insert((range.0, start + bytes), end - start - bytes);
-        Some(self.lend(&mut state, (range.0, start), bytes))
+        self.lend(state, (range.0, start), bytes)
     }
 
     /// Adds a chunk of `size`, and lends its first `bytes`. The size is a multiple of the alignment.
-    pub fn grow(&self, chunk: Arc<Allocation>, size: usize, bytes: usize) -> Arc<Allocation> {
+    pub fn grow(&self, chunk: Arc<Allocation>, size: usize, bytes: usize) -> Lent {
         let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
         let number = state.chunks.len();
         state.chunks.push((chunk, size));

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::temporaries::Lender;
 use crate::interop::ResourceHold;
-use crate::memory::{Access, Allocation};
+use crate::memory::{Access, Allocation, Hold};
 use crate::order::{Span, Usage, Use};
 
 /// Names an allocation that is no part, for as long as something keeps it alive.
@@ -44,6 +45,8 @@ pub(super) struct Uses(BTreeMap<(Key, Span), Used>);
 #[derive(Clone)]
 struct Used {
     root: Arc<Allocation>,
+    /// Keeps a sleeping pool from giving these bytes to another buffer.
+    _hold: Option<Hold>,
     /// How many nodes have each [`Usage`] of it.
     nodes: [usize; 3],
 }
@@ -52,7 +55,9 @@ impl Uses {
     pub fn add<'a>(&mut self, accesses: impl Iterator<Item = Access<'a>>) {
         for access in accesses {
             let (root, span) = access.allocation.root();
-            let new = || Used { root: root.clone(), nodes: [0; 3] };
+            // A capture's temporaries are meant to be reused once the user has dropped them.
+            let hold = access.allocation.lender().filter(|hold| !hold.is::<Lender>());
+            let new = || Used { root: root.clone(), _hold: hold.cloned(), nodes: [0; 3] };
             self.0.entry((key(root), span)).or_insert_with(new).nodes[access.usage as usize] += 1;
         }
     }

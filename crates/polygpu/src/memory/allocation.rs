@@ -22,6 +22,9 @@ pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
     bytes.ok_or_else(|| Error::invalid(format!("the size of {len} elements of `{name}` overflows")))
 }
 
+/// Its drop tells whoever lent some bytes of an allocation that they are no longer held.
+pub(crate) type Hold = Arc<dyn Any + Send + Sync>;
+
 /// Where an allocation's memory comes from, and so what its drop does.
 #[derive(Default)]
 pub(crate) enum Backing {
@@ -41,7 +44,7 @@ pub(crate) enum Backing {
         root: Arc<Allocation>,
         span: Span,
         /// Shared by all parts of this part, so that its lender learns when the last has gone.
-        lender: Option<Arc<dyn Send + Sync>>,
+        lender: Option<Hold>,
     },
 }
 
@@ -249,16 +252,17 @@ impl Allocation {
 
     /// The `bytes` from `offset` on, which are ordered apart from the rest.
     pub fn part(self: &Arc<Self>, offset: usize, bytes: usize) -> Arc<Self> {
-        let lender = match &self.backing {
-            Backing::Part { lender, .. } => lender.clone(),
-            _ => None,
-        };
         let start = self.root().1.start + offset;
-        self.lend(Span { start, end: start + bytes }, lender)
+        self.lend(Span { start, end: start + bytes }, self.lender().cloned())
+    }
+
+    /// Its hold on its bytes, if they are [lent](Self::lend).
+    pub fn lender(&self) -> Option<&Hold> {
+        if let Backing::Part { lender, .. } = &self.backing { lender.as_ref() } else { None }
     }
 
     /// `span` of the root, as a part that keeps `lender`.
-    pub fn lend(self: &Arc<Self>, span: Span, lender: Option<Arc<dyn Send + Sync>>) -> Arc<Self> {
+    pub fn lend(self: &Arc<Self>, span: Span, lender: Option<Hold>) -> Arc<Self> {
         let root = self.root().0.clone();
         let addresses = (root.address + span.start as Address, root.host + span.start as Address);
         let backing = Backing::Part { root, span, lender };
@@ -274,9 +278,7 @@ impl Allocation {
         else {
             return false;
         };
-        let id = |lender: &Option<Arc<dyn Send + Sync>>| {
-            lender.as_ref().map(|it| Arc::as_ptr(it).addr())
-        };
+        let id = |lender: &Option<Hold>| lender.as_ref().map(|it| Arc::as_ptr(it).addr());
         Arc::ptr_eq(root, its_root) && span.end == its_span.start && id(lender) == id(its_lender)
     }
 

@@ -64,10 +64,14 @@ impl Context {
         if pool.kind() == MemoryKind::Device {
             self.expect_fits(bytes)?;
         }
+        let take = || self.stock().take(pool, bytes, reuse);
         // Staging memory is taken under leases, where no owner may be dropped.
-        if pool != Pool::Staging {
+        let taken = if pool == Pool::Staging {
+            take()
+        } else {
             self.stock().supply.retired.drop_owners(false);
-        }
-        self.stock().take(pool, bytes, reuse).map_err(|error| self.could_not_allocate(bytes, error))
+            self.at_owners_cost(take)
+        };
+        taken.map_err(|error| self.could_not_allocate(bytes, error))
     }
 }

@@ -11,6 +11,8 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use super::{Patience, Pending, Progress, Span, Tracker, Usage, Use};
 use crate::sync::{ThreadId, current_thread};
 use crate::{Error, ErrorKind, Result, StateReason, process};
@@ -44,11 +46,19 @@ impl Purpose {
 pub(super) struct Granted(u64);
 
 struct Terms {
-    span: Span,
+    /// Sorted, and apart.
+    spans: SmallVec<[Span; 1]>,
     writes: bool,
     purpose: Purpose,
     /// It is never held up by its own lease, unless that refuses.
     holder: ThreadId,
+}
+
+impl Terms {
+    fn overlaps(&self, span: Span) -> bool {
+        let next = self.spans.get(self.spans.partition_point(|it| it.end <= span.start));
+        next.is_some_and(|it| it.overlaps(span))
+    }
 }
 
 /// The leases that are out on one allocation.
@@ -61,10 +71,11 @@ impl Leases {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, span: Span, usage: Usage, purpose: &Purpose) -> Granted {
+    pub fn add(&mut self, spans: &[Span], usage: Usage, purpose: &Purpose) -> Granted {
         let key = self.0.last_key_value().map_or(0, |(last, _)| last + 1);
         let (writes, purpose) = (usage != Usage::Read, purpose.clone());
-        self.0.insert(key, Terms { span, writes, purpose, holder: current_thread() });
+        self.0
+            .insert(key, Terms { spans: spans.into(), writes, purpose, holder: current_thread() });
         Granted(key)
     }
 
@@ -72,7 +83,7 @@ impl Leases {
     pub fn expect_no_own_copy(&self, span: Span) -> Result<()> {
         let is_own = |terms: &Terms| {
             matches!(terms.purpose, Purpose::Copy)
-                && terms.span.overlaps(span)
+                && terms.overlaps(span)
                 && terms.holder == current_thread()
         };
         if !self.0.values().any(is_own) {
@@ -89,7 +100,7 @@ impl Leases {
     /// Whether this thread has to wait before such a use on `stream`. Fails if it is refused.
     pub fn must_wait(&self, span: Span, usage: Usage, stream: Option<&Progress>) -> Result<bool> {
         let conflicts =
-            |terms: &&Terms| terms.span.overlaps(span) && (terms.writes || usage != Usage::Read);
+            |terms: &&Terms| terms.overlaps(span) && (terms.writes || usage != Usage::Read);
         let mut must_wait = false;
         for terms in self.0.values().filter(conflicts) {
             let (reason, why) = match &terms.purpose {
@@ -160,6 +171,22 @@ impl<'a> Lease<'a> {
             }
             return Ok((leases, earlier));
         }
+    }
+
+    /// Leases for a copy into all of `targets`, or none: one for each allocation, however many of
+    /// its spans are named. Those are sorted and apart, and none is empty.
+    pub fn take_scattered(targets: &[(&'a Tracker, Vec<Span>)]) -> Result<Vec<Self>> {
+        let mut leases = Vec::new();
+        while let Some(&(tracker, ref spans)) = targets.get(leases.len()) {
+            match tracker.grant_scattered(spans)? {
+                Ok(granted) => leases.push(Self { tracker, granted }),
+                Err(span) => {
+                    leases.clear();
+                    Use { tracker, span, usage: Usage::Write }.wait_for_leases(None)?;
+                }
+            }
+        }
+        Ok(leases)
     }
 
     fn grant(usage: Use<'a>, purpose: &Purpose, patience: Patience) -> Result<(Self, Pending)> {

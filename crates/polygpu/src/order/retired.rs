@@ -172,6 +172,32 @@ impl RetiredList {
         entry?.resource?.downcast().ok()
     }
 
+    /// Releases the resources that `suit` and have no owner, also while the device is busy. It waits
+    /// for their own uses as long as `patience` allows, and leaves those whose uses go on.
+    pub fn release_chosen<R: Any>(&self, suit: impl Fn(&R) -> bool, patience: Patience) {
+        let suits = |entry: &Retired| {
+            let resource = entry.resource.as_ref().and_then(|it| it.downcast_ref());
+            entry.owner.is_none() && resource.is_some_and(&suit)
+        };
+        // After a failure, the uses that are not over are passed over below.
+        let _ = self.pending(suits).wait_out(patience);
+        for queue in 0..OWNERS {
+            self.give_back(Release::Prompt, patience, || {
+                let mut state = lock(&self.state);
+                let (chosen, rest): (VecDeque<_>, _) =
+                    state.queues[queue].drain(..).partition(suits);
+                state.queues[queue] = rest;
+                chosen.iter().for_each(|entry| state.bytes[side(entry.kind)] -= entry.bytes);
+                self.count.fetch_sub(chosen.len(), Relaxed);
+                drop(state);
+                let (over, busy): (Vec<_>, _) =
+                    chosen.into_iter().partition(|it| it.after.is_over());
+                busy.into_iter().for_each(|entry| self.put(queue, entry));
+                !over.is_empty()
+            });
+        }
+    }
+
     /// Runs `work`, which gives something back to the driver and says whether it did, if that takes
     /// no longer than `patience` allows.
     pub fn give_back(

@@ -77,9 +77,36 @@ impl Tracker {
         pending
     }
 
+    /// The uses so far that may not have finished, and may touch `span`.
+    pub fn pending_within(&self, span: Span) -> Pending {
+        let state = lock(&self.state);
+        let mut pending = state.kept.clone();
+        for (stream, number) in state.history.conflicts(span, true) {
+            pending.add(stream.clone(), number);
+        }
+        pending
+    }
+
     /// Counts operations as uses that keep the memory, although they never declared it.
     pub fn keep_until(&self, operations: Pending) {
-        lock(&self.state).kept.merge(operations);
+        let mut state = lock(&self.state);
+        state.kept.forget_finished();
+        state.kept.merge(operations);
+    }
+
+    /// Grants one lease for a copy into all of `spans`, which are sorted and apart. Otherwise it
+    /// gives the first span that another lease is in the way of.
+    pub(super) fn grant_scattered(
+        &self,
+        spans: &[Span],
+    ) -> Result<std::result::Result<Granted, Span>> {
+        let mut state = lock(&self.state);
+        for &span in spans {
+            if state.leases.must_wait(span, Usage::Write, None)? {
+                return Ok(Err(span));
+            }
+        }
+        Ok(Ok(state.leases.add(spans, Usage::Write, &Purpose::Copy)))
     }
 
     pub(super) fn return_lease(&self, granted: &Granted) {
@@ -169,7 +196,8 @@ impl<'a> Use<'a> {
             state.leases.expect_no_own_copy(self.span)?;
             earlier.merge(state.kept.clone());
         }
-        let granted = accepted(&earlier).then(|| state.leases.add(self.span, self.usage, purpose));
+        let granted =
+            accepted(&earlier).then(|| state.leases.add(&[self.span], self.usage, purpose));
         Ok((granted, earlier))
     }
 }

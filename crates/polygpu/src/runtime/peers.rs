@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::{Context, Device};
+use crate::alloc::space::Space;
 use crate::memory::Access;
 use crate::sync::lock;
 use crate::{Error, Result, process};
@@ -43,6 +44,13 @@ impl Context {
         peers.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(&peer.0));
         peers.push(Arc::downgrade(&peer.0));
         Ok(())
+    }
+
+    /// Its own address space, and those of the peers whose memory it may use.
+    pub(crate) fn reachable_spaces(&self) -> Vec<Arc<Space>> {
+        let peers: Vec<_> =
+            lock(&self.0.peers).iter().filter_map(Weak::upgrade).map(Self).collect();
+        peers.iter().chain([self]).map(|it| it.stock().supply.space.clone()).collect()
     }
 
     /// Fails unless this context's streams may use memory that belongs to `owner`.

@@ -11,6 +11,9 @@ use crate::backend::{DriverContext, MemoryKind};
 use crate::order::{Patience, Retired};
 use crate::{Error, ErrorKind, Result, process};
 
+/// An owner may hold a buffer with an owner of its own, but other threads can also keep adding some.
+const MAX_OWNER_ROUNDS: usize = 8;
+
 impl Context {
     /// Gives the driver back all that no live object uses: cached memory, dropped buffers and
     /// modules, and the threads and staging memory of large copies.
@@ -95,9 +98,25 @@ impl Context {
     ) -> Result<T> {
         self.native().check()?;
         self.stock().supply.retired.drop_owners(false);
-        let outcome = self.stock().retrying((kind, bytes), attempt);
+        let outcome = self.at_owners_cost(|| self.stock().retrying((kind, bytes), &attempt));
         outcome
             .map_err(|error| if bytes > 0 { self.could_not_allocate(bytes, error) } else { error })
+    }
+
+    /// Repeats an `attempt` that has run out of memory, if it has left owners to drop on this device.
+    /// They may hold buffers.
+    pub(crate) fn at_owners_cost<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let drop_owners = || {
+            let stocks = self.stock().on_device();
+            stocks.iter().filter(|stock| stock.supply.retired.drop_owners(true)).count() > 0
+        };
+        for _ in 0..MAX_OWNER_ROUNDS {
+            match attempt() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && drop_owners() => {}
+                outcome => return outcome,
+            }
+        }
+        attempt()
     }
 
     /// [`allocating`](Self::allocating), for an amount of device memory that only the driver knows.

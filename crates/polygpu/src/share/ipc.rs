@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
-use crate::backend::{EventHandle, MemoryKind};
+use crate::backend::{DriverContext, EventHandle, MemoryKind, StreamHandle};
 use crate::memory::{Allocation, byte_size, owner_methods};
-use crate::order::OnDrop;
+use crate::order::{OnDrop, Pending};
 use crate::{Buffer, Capabilities, Context, Result, Stream};
 
 /// Names an [`IpcBuffer`] or an [`IpcEvent`] to another process on the same machine, as plain bytes.
@@ -54,9 +54,9 @@ pub struct IpcBuffer<T> {
 /// is recorded again and again.
 pub struct IpcEvent {
     event: EventHandle,
-    destroy: Arc<dyn Send + Sync>,
+    /// No memory, but kept by all work with the event, which it destroys after the last.
+    uses: Arc<Allocation>,
     handle: IpcHandle,
-    context: Context,
 }
 
 impl Context {
@@ -138,7 +138,23 @@ impl IpcEvent {
         // SAFETY: this is dropped only after the work that was queued with the event.
         let destroy =
             OnDrop::new(context.native(), move |driver| unsafe { driver.destroy_ipc_event(event) });
-        Self { event, destroy: Arc::new(destroy), handle, context: context.clone() }
+        Self { event, uses: Allocation::over(context, 0, 0, destroy), handle }
+    }
+
+    /// Queues an operation with the event. It `waits` if it may hold its stream up.
+    fn submit(
+        &self,
+        stream: &Stream,
+        waits: bool,
+        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        stream.context().expect_own(&self.uses.context, "the event")?;
+        let (timeline, mut queued) = (stream.timeline()?, Pending::default());
+        stream.context().native().check()?;
+        let outcome = timeline.submit_untracked(waits, enqueue);
+        queued.add(timeline.progress().clone(), timeline.submitted());
+        self.uses.tracker().keep_until(queued);
+        outcome
     }
 
     /// What [`Context::open_ipc_event`] takes.
@@ -148,9 +164,8 @@ impl IpcEvent {
 
     /// Puts it behind the work queued on `stream` so far.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        stream.context().expect_own(&self.context, "the event")?;
         // SAFETY: both handles are live.
-        stream.timeline()?.submit_untracked(false, |driver, stream| unsafe {
+        self.submit(stream, false, |driver, stream| unsafe {
             driver.record_ipc_event(self.event, stream)
         })
     }
@@ -162,22 +177,15 @@ impl IpcEvent {
     /// The exceptions on ROCm are a device without [`Capabilities::SIGNALS`], and an event that
     /// polygpu 0.1.0 made: there this, or `record`, may wait on the calling thread.
     pub fn wait_on(&self, stream: &Stream) -> Result<()> {
-        stream.context().expect_own(&self.context, "the event")?;
         // SAFETY: both handles are live.
-        stream.timeline()?.submit_untracked(true, |driver, stream| unsafe {
+        self.submit(stream, true, |driver, stream| unsafe {
             driver.wait_ipc_event(stream, self.event)
         })
     }
 }
 
-impl Drop for IpcEvent {
-    fn drop(&mut self) {
-        self.context.retire_after_all(0, self.destroy.clone());
-    }
-}
-
 impl fmt::Debug for IpcEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "IpcEvent({})", self.context.device())
+        write!(f, "IpcEvent({})", self.uses.context.device())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -12,7 +11,7 @@ use super::{DataFile, same_length};
 use crate::alloc::Effort;
 use crate::backend::address;
 use crate::memory::Region;
-use crate::order::{Lease, Patience, Purpose, Span, Use};
+use crate::order::{Lease, Patience, Span, Tracker};
 use crate::{AsViewMut, Buffer, Result, Stream, ViewMut};
 
 /// Slices and ranges of files, each with its target, for [`Stream::upload_all`].
@@ -93,17 +92,25 @@ impl<'a> Uploads<'a> {
         self
     }
 
-    /// One use for each buffer, from its first target to its last, however many parts it has.
-    fn hulls(&self) -> Vec<Use<'a>> {
-        let mut hulls = HashMap::<_, Use<'a>>::new();
-        for target in &self.targets {
-            let (root, usage) =
-                (Arc::as_ptr(target.access.allocation.root().0), target.access.tracked());
-            let hull = &mut hulls.entry(root).or_insert(usage).span;
-            *hull =
-                Span { start: hull.start.min(usage.span.start), end: hull.end.max(usage.span.end) };
+    /// The spans of each allocation that it writes, in order. The parts between them stay free.
+    fn spans(&self) -> Vec<(&'a Tracker, Vec<Span>)> {
+        let mut all = HashMap::new();
+        let uses = self.targets.iter().map(|target| target.access.tracked());
+        for usage in uses.filter(|usage| !usage.span.is_empty()) {
+            let entry = all.entry(std::ptr::from_ref(usage.tracker));
+            entry.or_insert((usage.tracker, Vec::new())).1.push(usage.span);
         }
-        hulls.into_values().collect()
+        for (_, spans) in all.values_mut() {
+            spans.sort_unstable();
+            spans.dedup_by(|next, last| {
+                let joins = next.start <= last.end;
+                if joins {
+                    last.end = last.end.max(next.end);
+                }
+                joins
+            });
+        }
+        all.into_values().collect()
     }
 }
 
@@ -128,7 +135,7 @@ impl Stream {
         };
         // Waiting first, with no lease, holds nobody up who would end the wait.
         order()?;
-        let leases = Lease::take_all(uploads.hulls().into_iter(), Purpose::Copy)?;
+        let leases = Lease::take_scattered(&uploads.spans())?;
         order()?;
         let total = uploads.pieces.iter().map(|piece| piece.bytes as u64).sum();
         let mut report = |done| uploads.progress.iter_mut().for_each(|report| report(done, total));

@@ -1,8 +1,9 @@
 //! One range of a sleeping pool, with one large buffer or many small ones, and the steps of its sleep.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::pool::Slab;
 use crate::alloc::space::{Mapped, Range};
 use crate::alloc::{Deferred, Pinned};
 use crate::backend::{Address, MemoryKind, Place};
@@ -15,10 +16,12 @@ const PIECE_BYTES: usize = 256 << 20;
 
 pub(super) struct Sleeper {
     pub tag: Arc<str>,
-    /// How much of the range its buffers use, from the start. Small ones are added at the end.
-    pub used: AtomicUsize,
+    /// What was asked for. With small buffers, only the bytes up to the last of those are used.
+    bytes: usize,
     /// Each of its small buffers holds a clone.
-    pub packed: Arc<()>,
+    pub packed: Arc<Slab>,
+    /// A sleep is waiting for the work on it. This changes only under the pool's lock.
+    pub is_drowsy: AtomicBool,
     pub range: Arc<Range>,
     pub pieces: Vec<Piece>,
     state: Mutex<State>,
@@ -46,13 +49,25 @@ impl Sleeper {
         let piece = |offset| Piece { offset, mapped: Mutex::default(), copy: Mutex::default() };
         Self {
             tag,
-            used: AtomicUsize::new(bytes),
+            bytes,
             packed: Arc::default(),
+            is_drowsy: AtomicBool::new(false),
             pieces: (0..bytes).step_by(PIECE_BYTES).map(piece).collect(),
             range,
             state: Mutex::new(State::Awake),
             lease: Mutex::default(),
         }
+    }
+
+    /// Whether, once dropped, it can be [reused](Self::reuse) for `bytes`, a multiple of the page.
+    pub fn can_serve(&self, bytes: usize) -> bool {
+        self.range.bytes == bytes && self.mapped_bytes() == bytes && *self.state() == State::Awake
+    }
+
+    /// A new one with its memory.
+    pub fn reuse(self, tag: Arc<str>, bytes: usize) -> Self {
+        self.drop_copies();
+        Self { pieces: self.pieces, ..Self::new(tag, bytes, self.range) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -96,7 +111,7 @@ impl Sleeper {
     }
 
     fn used_of(&self, piece: &Piece) -> usize {
-        PIECE_BYTES.min(self.used.load(Relaxed).saturating_sub(piece.offset))
+        PIECE_BYTES.min(self.packed.end().unwrap_or(self.bytes).saturating_sub(piece.offset))
     }
 
     /// Whether it has host memory for all that is used of the piece.

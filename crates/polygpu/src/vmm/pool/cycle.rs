@@ -2,15 +2,24 @@
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use super::{Member, Roster, SleepingPool};
 use crate::Result;
 use crate::order::Patience;
+use crate::sync::{lock, wait_timeout};
 use crate::vmm::sleeper::{Sleeper, State};
 
 /// Threads that fault in and pin host memory for a first sleep.
 const MAX_PINNING_THREADS: usize = 16;
+
+/// What becomes of the contents of buffers that go to sleep.
+#[derive(Clone, Copy)]
+enum Contents<'a> {
+    /// Those with these tags are saved, and what is saved already stays so.
+    Save(&'a [&'a str]),
+    Forget,
+}
 
 impl SleepingPool {
     /// Waits for the work on every buffer, saves those with a tag in `save`, and gives all their
@@ -19,62 +28,86 @@ impl SleepingPool {
     /// If saving fails, all stay awake and whole. If giving memory back fails, all are asleep and
     /// whole, and calling this again finishes the job.
     pub fn sleep(&self, save: &[&str]) -> Result<()> {
-        let roster = self.roster()?;
-        roster.expect_known(save)?;
-        let members = roster.live();
-        self.put_to_sleep(roster, members, save)
+        let tags = {
+            let roster = self.roster()?;
+            roster.expect_known(save).map(|()| roster.tags.clone())?
+        };
+        self.put_to_sleep(&tags, Contents::Save(save))
     }
 
     /// Waits for the work on the buffers with these tags, forgets their contents, and gives their
     /// memory back, also any that they are saved in. They are asleep from then on, and the rest stay
     /// as they are.
     pub fn discard(&self, tags: &[&str]) -> Result<()> {
-        let roster = self.roster()?;
-        roster.expect_known(tags)?;
-        let mut members = roster.live();
-        members.retain(|member| member.has_tag_in(tags));
-        for member in &members {
-            if member.is(State::Saved) {
-                *member.sleeper.state() = State::Discarded;
-            }
-            member.sleeper.drop_copies();
-        }
-        self.put_to_sleep(roster, members, &[])
+        let mut tags: Vec<_> = {
+            let mut roster = self.roster()?;
+            roster.expect_known(tags)?;
+            tags.iter().map(|tag| roster.intern(tag)).collect()
+        };
+        tags.sort();
+        self.put_to_sleep(&tags, Contents::Forget)
     }
 
-    fn put_to_sleep(
-        &self,
-        roster: MutexGuard<'_, Roster>,
-        members: Vec<Member>,
-        save: &[&str],
-    ) -> Result<()> {
-        let awake: Vec<_> = members.iter().filter(|member| member.is(State::Awake)).collect();
-        let saved = awake.iter().try_for_each(|member| member.bar()).and_then(|()| {
-            self.save(
-                &awake
-                    .iter()
-                    .filter(|member| member.has_tag_in(save))
-                    .map(|member| &*member.sleeper)
-                    .collect::<Vec<_>>(),
-            )
+    /// `tags` are the roster's own, and sorted.
+    fn put_to_sleep(&self, tags: &[Arc<str>], contents: Contents<'_>) -> Result<()> {
+        let is_chosen = |sleeper: &Sleeper| {
+            tags.binary_search(&sleeper.tag).is_ok_and(|it| Arc::ptr_eq(&tags[it], &sleeper.tag))
+        };
+        let awake = self.make_drowsy(is_chosen)?;
+        // This work may be waiting for a thread that calls the pool, so no lock is held.
+        let barred = awake.iter().try_for_each(Member::bar);
+        let roster = lock(&self.0.roster);
+        awake.iter().for_each(|member| member.sleeper.is_drowsy.store(false, Relaxed));
+        self.0.wait_ended.notify_all();
+
+        let is_saved =
+            |member: &Member| matches!(contents, Contents::Save(save) if member.has_tag_in(save));
+        let saved = barred.and_then(|()| {
+            let saved: Vec<_> = awake.iter().filter(|member| is_saved(member)).collect();
+            saved.iter().for_each(|it| it.sleeper.packed.collect(it.allocation.tracker()));
+            self.save(&saved.iter().map(|member| &*member.sleeper).collect::<Vec<_>>())
         });
         if saved.is_err() {
-            awake.iter().for_each(|member| member.unbar());
+            awake.iter().for_each(Member::unbar);
             self.drop_spare_copies(&roster);
             return saved;
         }
-        for member in awake {
+        for member in &awake {
             *member.sleeper.state() =
-                if member.has_tag_in(save) { State::Saved } else { State::Discarded };
+                if is_saved(member) { State::Saved } else { State::Discarded };
+        }
+        let mut asleep = roster.live();
+        asleep.retain(|member| is_chosen(&member.sleeper) && !member.is(State::Awake));
+        if matches!(contents, Contents::Forget) {
+            for member in &asleep {
+                *member.sleeper.state() = State::Discarded;
+                member.sleeper.drop_copies();
+            }
         }
         // SAFETY: every member is barred, and its earlier uses and its saving have finished.
         let unmapped: Vec<_> =
-            members.iter().map(|member| unsafe { member.sleeper.unmap() }).collect();
+            asleep.iter().map(|member| unsafe { member.sleeper.unmap() }).collect();
         // One failure does not keep the others' memory.
         unmapped.into_iter().collect::<Result<()>>()?;
         // Dropped buffers hold memory too.
-        drop((members, roster));
-        self.context().stock().release_dropped()
+        drop((awake, asleep, roster));
+        self.context().stock().release_dropped(|dropped: &Arc<Sleeper>| is_chosen(dropped))
+    }
+
+    /// Takes the chosen members that are awake for this call alone, once no other sleep has any of
+    /// them. They get no new buffer from then on.
+    fn make_drowsy(&self, is_chosen: impl Fn(&Sleeper) -> bool) -> Result<Vec<Member>> {
+        let mut roster = self.roster()?;
+        loop {
+            let mut awake = roster.live();
+            awake.retain(|member| is_chosen(&member.sleeper) && member.is(State::Awake));
+            if !awake.iter().any(Member::is_drowsy) {
+                awake.iter().for_each(|member| member.sleeper.is_drowsy.store(true, Relaxed));
+                return Ok(awake);
+            }
+            drop(awake);
+            roster = wait_timeout(&self.0.wait_ended, roster, None);
+        }
     }
 
     fn save(&self, sleepers: &[&Sleeper]) -> Result<()> {
@@ -125,14 +158,14 @@ impl SleepingPool {
     ///
     /// If it fails, they all stay asleep with nothing lost, and it can be called again.
     pub fn wake(&self, tags: &[&str]) -> Result<()> {
-        let roster = self.roster()?;
-        roster.expect_known(tags)?;
-        self.wake_where(&roster, |member| member.has_tag_in(tags))
+        self.roster()?.expect_known(tags)?;
+        let wake = || self.wake_where(&*self.roster()?, |member| member.has_tag_in(tags));
+        self.context().at_owners_cost(wake)
     }
 
     /// [`wake`](Self::wake), for every tag.
     pub fn wake_all(&self) -> Result<()> {
-        self.wake_where(&*self.roster()?, |_| true)
+        self.context().at_owners_cost(|| self.wake_where(&*self.roster()?, |_| true))
     }
 
     fn wake_where(&self, roster: &Roster, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {

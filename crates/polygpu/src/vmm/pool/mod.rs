@@ -1,19 +1,21 @@
 //! A pool whose memory can be given up and taken back, at the same addresses.
 
 mod cycle;
+mod slab;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 
 use bytemuck::Pod;
 
+pub(super) use self::slab::Slab;
 use super::Location;
 use super::sleeper::{Sleeper, State};
-use crate::alloc::{ALIGNMENT, Effort};
+use crate::alloc::Effort;
 use crate::memory::{Access, Allocation, byte_size};
-use crate::order::{Lease, Patience, Purpose, Span};
+use crate::order::{Lease, Patience, Purpose};
 use crate::sync::lock;
 use crate::{Buffer, Context, Error, ErrorKind, MemoryKind, Result, Stream};
 
@@ -43,16 +45,19 @@ const MAX_SLAB_PAGES: usize = 64;
 pub struct SleepingPool(Arc<Shared>);
 
 struct Shared {
-    /// Held throughout a sleep or a wake. Nothing but the pool's own calls takes it.
+    /// Held while a sleep or a wake moves memory, but never while it waits for the user's work.
+    /// Nothing but the pool's own calls takes it.
     roster: Mutex<Roster>,
+    /// Some members have stopped being drowsy.
+    wait_ended: Condvar,
     stream: Stream,
 }
 
 #[derive(Default)]
 struct Roster {
     members: Vec<Entry>,
-    /// For each tag, the member that takes its next small buffer.
-    packing: HashMap<Arc<str>, Entry>,
+    /// For each tag, the members that take its small buffers, the oldest first.
+    packing: HashMap<Arc<str>, Vec<Entry>>,
     /// Sorted.
     tags: Vec<Arc<str>>,
     keep_host_copies: bool,
@@ -110,7 +115,6 @@ impl Roster {
             self.members.retain(|entry| entry.allocation.strong_count() > 0);
             self.members.reserve(self.members.len());
         }
-        self.intern(&member.sleeper.tag);
         let (allocation, sleeper) =
             (Arc::downgrade(&member.allocation), Arc::downgrade(&member.sleeper));
         self.members.push(Entry { allocation, sleeper });
@@ -132,6 +136,17 @@ impl Roster {
 impl Member {
     fn is(&self, state: State) -> bool {
         *self.sleeper.state() == state
+    }
+
+    fn is_drowsy(&self) -> bool {
+        self.sleeper.is_drowsy.load(Relaxed)
+    }
+
+    /// A small buffer in it, if it has room.
+    fn lend(&self, bytes: usize) -> Option<Arc<Allocation>> {
+        self.sleeper.packed.collect(self.allocation.tracker());
+        let tenant = self.sleeper.packed.take(bytes)?;
+        Some(self.allocation.lend(tenant.span, Some(Arc::new(tenant))))
     }
 
     /// Waits for the work on the buffer, and refuses all further work.
@@ -157,7 +172,8 @@ impl Context {
     /// An empty pool.
     pub fn sleeping_pool(&self) -> Result<SleepingPool> {
         self.granularity(Location::Device)?;
-        Ok(SleepingPool(Arc::new(Shared { roster: Mutex::default(), stream: self.stream()? })))
+        let (roster, wait_ended) = Default::default();
+        Ok(SleepingPool(Arc::new(Shared { roster, wait_ended, stream: self.stream()? })))
     }
 }
 
@@ -174,13 +190,14 @@ impl SleepingPool {
 
     /// A buffer of `len` elements with arbitrary contents. It is awake, whatever the others are.
     ///
-    /// Small buffers of one tag are packed together, and their memory goes back when all that share
-    /// it are gone. A large one has a multiple of the [granularity](Context::granularity) to itself.
+    /// Small buffers of one tag are packed together. A dropped one makes room for another, and their
+    /// memory goes back when all that share it are gone. A large one has a multiple of the
+    /// [granularity](Context::granularity) to itself.
     pub fn alloc<T: Pod>(&self, tag: &str, len: usize) -> Result<Buffer<T>> {
         let (bytes, page) = (byte_size::<T>(len)?, self.context().granularity(Location::Device)?);
         let is_small = bytes < MAX_PACKED_PAGES * page && !bytes.is_multiple_of(page);
         let allocation = if is_small {
-            self.pack(tag, bytes, page)?
+            self.context().at_owners_cost(|| self.pack(tag, bytes, page))?
         } else {
             self.range_of_its_own(tag, bytes)?
         };
@@ -188,49 +205,55 @@ impl SleepingPool {
     }
 
     fn range_of_its_own(&self, tag: &str, bytes: usize) -> Result<Arc<Allocation>> {
-        let member = self.new_member(tag, bytes)?;
+        let tag = self.intern(tag)?;
+        let member = self.context().at_owners_cost(|| self.new_member(&tag, bytes))?;
         self.roster()?.add(&member);
         Ok(member.allocation)
     }
 
-    fn new_member(&self, tag: &str, bytes: usize) -> Result<Member> {
-        let context = self.context();
+    /// `tag` is the roster's own, by which a dropped member is known as this pool's.
+    fn new_member(&self, tag: &Arc<str>, bytes: usize) -> Result<Member> {
+        let (context, stock) = (self.context(), self.context().stock());
         context.expect_fits(bytes)?;
         let page = context.granularity(Location::Device)?;
-        let range = context.stock().retrying((MemoryKind::Device, 0), || {
-            context.space().reserve(bytes.max(1).next_multiple_of(page), page)
-        })?;
-        let sleeper = Arc::new(Sleeper::new(tag.into(), bytes, range));
+        // Where nothing can go back while the device is busy, what is waiting to serves again.
+        let suits = |it: &Arc<Sleeper>| it.can_serve(bytes.next_multiple_of(page)) && bytes > 0;
+        let sleeper = match stock.supply.retired.revive(suits).and_then(|it| Arc::into_inner(*it)) {
+            Some(dropped) => dropped.reuse(tag.clone(), bytes),
+            None => {
+                let reserve = || context.space().reserve(bytes.max(1).next_multiple_of(page), page);
+                Sleeper::new(tag.clone(), bytes, stock.retrying((MemoryKind::Device, 0), reserve)?)
+            }
+        };
+        let sleeper = Arc::new(sleeper);
         sleeper.pieces.iter().try_for_each(|piece| sleeper.map(context, piece))?;
         let allocation = Allocation::mapped(context, sleeper.range.address, bytes, sleeper.clone());
         Ok(Member { sleeper, allocation })
     }
 
-    /// Puts a small buffer at the end of its tag's newest range, or starts a larger range.
+    /// Puts a small buffer in the first of its tag's ranges that is awake and has room. Otherwise
+    /// it starts a range as large as what those have in them, so that there are few.
     fn pack(&self, tag: &str, bytes: usize, page: usize) -> Result<Arc<Allocation>> {
         let mut roster = self.roster()?;
-        let newest = roster.packing.get(tag).and_then(Entry::member);
-        let end = |member: &Member| member.sleeper.used.load(Relaxed).next_multiple_of(ALIGNMENT);
-        let member = match newest {
-            Some(it) if it.is(State::Awake) && end(&it) + bytes <= it.sleeper.range.bytes => it,
-            newest => {
-                let doubled = newest.map_or(0, |it| 2 * it.sleeper.range.bytes);
-                let least = bytes.next_multiple_of(page);
-                let member = (self.new_member(tag, doubled.min(MAX_SLAB_PAGES * page).max(least)))
-                    .or_else(|error| {
-                        if doubled > least { self.new_member(tag, least) } else { Err(error) }
-                    })?;
-                member.sleeper.used.store(0, Relaxed);
-                let entry = roster.add(&member);
-                roster.packing.insert(member.sleeper.tag.clone(), entry);
-                member
+        let (tag, mut taken) = (roster.intern(tag), 0);
+        let slabs = roster.packing.get(&tag).into_iter().flatten().filter_map(Entry::member);
+        for member in slabs.filter(|it| it.is(State::Awake) && !it.is_drowsy()) {
+            if let Some(allocation) = member.lend(bytes) {
+                return Ok(allocation);
             }
-        };
-        let start = end(&member);
-        member.sleeper.used.store(start + bytes, Relaxed);
-        Ok(member
-            .allocation
-            .lend(Span { start, end: start + bytes }, Some(member.sleeper.packed.clone())))
+            taken += member.sleeper.packed.taken_bytes();
+        }
+        let [least, ample] =
+            [bytes, taken.clamp(bytes, MAX_SLAB_PAGES * page)].map(|it| it.next_multiple_of(page));
+        let member = (self.new_member(&tag, ample)).or_else(|error| {
+            if ample > least { self.new_member(&tag, least) } else { Err(error) }
+        })?;
+        member.sleeper.packed.open(member.sleeper.range.bytes);
+        let entry = roster.add(&member);
+        let slabs = roster.packing.entry(tag).or_default();
+        slabs.retain(|entry| entry.allocation.strong_count() > 0);
+        slabs.push(entry);
+        Ok(member.lend(bytes).expect("the range is new, and large enough"))
     }
 
     /// Memory for a graph pool, which is no part. It rounds `bytes` up to what that takes anyway.
@@ -270,7 +293,7 @@ impl SleepingPool {
         }
     }
 
-    /// What it holds. This waits for a sleep or a wake that is under way.
+    /// What it holds. This waits for a sleep or a wake that is moving memory.
     pub fn stats(&self) -> Result<PoolStats> {
         let mut stats = PoolStats::default();
         for member in self.roster()?.live() {
