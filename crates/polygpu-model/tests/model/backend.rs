@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crate::order::Usage;
 use crate::{Result, Touch};
 
+pub type Address = u64;
 pub type ContextHandle = ();
 pub type StreamHandle = usize;
 pub type EventHandle = usize;
@@ -116,7 +117,16 @@ impl Device {
 
 /// The calls that `order` makes. They are `unsafe` only because the real ones are.
 #[allow(clippy::missing_safety_doc)]
+/// The model has no checked mode.
+pub trait Checking {
+    fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
+    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()>;
+}
+
 pub trait DriverContext: Send + Sync {
+    fn checking(&self) -> Option<&dyn Checking> {
+        None
+    }
     fn device(&self) -> &Device;
 
     fn handle(&self) -> ContextHandle {}
