@@ -50,13 +50,9 @@ ROUNDS = 3
 
 
 def make(shape: dict[str, Any], folder: Path) -> Any:
-    config = transformers.LlamaConfig(
-        **shape, tie_word_embeddings=True, eos_token_id=None
-    )
+    config = transformers.LlamaConfig(**shape, tie_word_embeddings=True, eos_token_id=None)
     with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.bfloat16
-        )
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     for name, parameter in model.named_parameters():
         if "norm" in name:
             parameter.uniform_(0.5, 1.5)

@@ -47,15 +47,14 @@ impl Checkpoint {
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
 
         let (single, index) = ("model.safetensors", "model.safetensors.index.json");
-        let paths = match (find(model, single)?, find(model, index)?) {
-            (Some(single), _) => vec![single],
-            (None, Some(index)) => {
-                let shards = shard_names(&json(&index)?).context("in the index of the shards")?;
-                let shard =
-                    |name| find(model, name)?.context(format!("the shard {name} is missing"));
-                shards.iter().map(|name| shard(name)).collect::<Result<_>>()?
-            }
-            (None, None) => bail!("{} has neither {single} nor {index}", model.display()),
+        let paths = if let Some(single) = find(model, single)? {
+            vec![single]
+        } else if let Some(index) = find(model, index)? {
+            let shards = shard_names(&json(&index)?).context("in the index of the shards")?;
+            let shard = |name| find(model, name)?.context(format!("the shard {name} is missing"));
+            shards.iter().map(|name| shard(name)).collect::<Result<_>>()?
+        } else {
+            bail!("{} has neither {single} nor {index}", model.display())
         };
         let mut checkpoint = Self { config, tokenizer, stops, files: vec![], tensors: [].into() };
         for path in paths {
@@ -68,14 +67,13 @@ impl Checkpoint {
         let file = DataFile::open(path)?;
         // SAFETY: nobody rewrites a checkpoint while it loads. Only its header is touched.
         let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
-        ensure!(
-            !bytes.starts_with(b"version https://git-lfs"),
-            "it is a Git LFS pointer; run `git lfs pull` for the weights"
-        );
+        expect_no_pointer(&bytes)?;
         let (header, metadata) = SafeTensors::read_metadata(&bytes).with_context(|| {
             format!("its {} bytes are cut short, or are not safetensors", bytes.len())
         })?;
         for (name, info) in metadata.tensors() {
+            ensure!(!name.ends_with(".bias"), "biases such as {name} are not supported");
+            ensure!(!self.tensors.contains_key(&name), "another shard has the tensor {name} too");
             self.tensors.insert(name, (self.files.len(), size_of::<u64>() + header, info.clone()));
         }
         self.files.push(file);
@@ -112,8 +110,15 @@ fn shard_names(index: &Value) -> Result<BTreeSet<String>> {
         .collect()
 }
 
+fn expect_no_pointer(file: &[u8]) -> Result<()> {
+    let is_pointer = file.starts_with(b"version https://git-lfs");
+    ensure!(!is_pointer, "it is a Git LFS pointer; run `git lfs pull` for its contents");
+    Ok(())
+}
+
 fn text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("could not read {}", path.display()))?;
+    expect_no_pointer(&bytes).with_context(|| format!("in {}", path.display()))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
@@ -139,12 +144,16 @@ fn find(model: &Path, name: &str) -> Result<Option<PathBuf>> {
 
 #[cfg(feature = "hub")]
 fn download(owner: &str, repository: &str, name: &str) -> Result<Option<PathBuf>> {
-    if name.ends_with(".safetensors") {
+    let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    let is_offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
+    if name.ends_with(".safetensors") && !is_offline {
         eprintln!("fetching {name} of {owner}/{repository}, unless it is in the hub's cache");
     }
     let repository = hf_hub::HFClientSync::new()?.model(owner, repository);
-    match repository.download_file().filename(name).send() {
+    match repository.download_file().filename(name).local_files_only(is_offline).send() {
         Err(hf_hub::HFError::EntryNotFound { .. }) => Ok(None),
+        // A cache does not always note which files a model lacks, but every model has this one.
+        Err(hf_hub::HFError::LocalEntryNotFound { .. }) if name != "config.json" => Ok(None),
         found => Ok(Some(found?)),
     }
 }

@@ -27,9 +27,9 @@ pub struct Config {
     max_position_embeddings: Option<usize>,
     sliding_window: Option<usize>,
     rms_norm_eps: Option<f32>,
-    #[serde(default)]
-    pub tie_word_embeddings: bool,
+    pub tie_word_embeddings: Option<bool>,
     rope_theta: Option<f32>,
+    partial_rotary_factor: Option<f32>,
     rope_scaling: Option<Rope>,
     /// Newer files have this in place of the two before.
     rope_parameters: Option<Rope>,
@@ -44,7 +44,8 @@ struct Rope {
     factor: f32,
     low_freq_factor: f32,
     high_freq_factor: f32,
-    original_max_position_embeddings: f32,
+    original_max_position_embeddings: Option<f32>,
+    partial_rotary_factor: Option<f32>,
 }
 
 /// The rows of the query, key and value matrices, and of the gate and up matrices, that a rank has.
@@ -65,13 +66,12 @@ impl Config {
             ("hidden_act", json!("silu")),
             ("attention_bias", json!(false)),
             ("mlp_bias", json!(false)),
-            ("partial_rotary_factor", json!(1.0)),
             ("quantization_config", json!(null)),
         ] {
             let found = &file[field];
             ensure!(found.is_null() || *found == usual, "`{field}`: {found} is not supported");
         }
-        let config = Self::deserialize(file)?;
+        let config: Self = serde_path_to_error::deserialize(file)?;
         let within = |name, value, most| {
             ensure!((1..=most).contains(&value), "`{name}` is {value}, and must be 1 to {most}");
             Ok(())
@@ -82,7 +82,10 @@ impl Config {
         within("num_key_value_heads", config.kv_heads(), config.num_attention_heads)?;
         within("head_dim", config.head(), MAX_HEAD)?;
         within("vocab_size", config.vocab_size, MAX_COUNT)?;
+        within("sliding_window", config.sliding_window.unwrap_or(1), usize::MAX)?;
         within("max_position_embeddings", config.context(), MAX_COUNT)?;
+        ensure!(config.num_hidden_layers > 0, "`num_hidden_layers` is 0");
+        ensure!(config.epsilon() >= 0.0, "`rms_norm_eps` is negative");
         ensure!(config.head().is_multiple_of(2), "`head_dim` is odd");
         ensure!(
             config.num_attention_heads.is_multiple_of(config.kv_heads()),
@@ -114,6 +117,8 @@ impl Config {
         let plain = Rope::default();
         let rope = self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()).unwrap_or(&plain);
         let theta = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
+        let part = rope.partial_rotary_factor.or(self.partial_rotary_factor).unwrap_or(1.0);
+        ensure!(part == 1.0, "`partial_rotary_factor`: {part} is not supported");
         let frequency = |pair: usize| {
             let base = theta.powf(-2.0 * pair as f32 / self.head() as f32);
             let unscaled_part = match rope.rope_type.as_ref().or(rope.r#type.as_ref()) {
@@ -121,7 +126,8 @@ impl Config {
                 Some(kind) if kind == "default" => 1.0,
                 Some(kind) if kind == "linear" => 0.0,
                 Some(kind) if kind == "llama3" => {
-                    let turns = rope.original_max_position_embeddings * base / TAU;
+                    let turns =
+                        rope.original_max_position_embeddings.unwrap_or(f32::NAN) * base / TAU;
                     let (low, high) = (rope.low_freq_factor, rope.high_freq_factor);
                     ((turns - low) / (high - low)).clamp(0.0, 1.0)
                 }

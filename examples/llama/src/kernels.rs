@@ -13,13 +13,15 @@ type Weights = In<bf16>;
 type Position = In<u32>;
 type Project = (Weights, u32, In<f32>, Weights, f32, Bool, Optional<Position>, InOut<bf16>);
 type Score = (Weights, u32, In<f32>, Weights, f32, InOut<f32>);
+type Rotate = (InOut<bf16>, u32, Bool, In<f32>, Position);
+type Convert = (In<u8>, u32, u32, u32, u32, InOut<bf16>);
 type Attend = (In<bf16>, In<bf16>, In<bf16>, Position, InOut<bf16>);
 type AddHidden = (Weights, In<bf16>, In<bf16>, f32, InOut<f32>);
 type Pick = (In<f32>, u32, InOut<u32>, InOut<u32>, InOut<u32>);
 
 pub struct Kernels {
     pub embed: Kernel<(Weights, In<u32>, Position, InOut<f32>)>,
-    pub rotate: Kernel<(InOut<bf16>, u32, Bool, In<f32>, Position)>,
+    pub rotate: Kernel<Rotate>,
     pub attend: Kernel<Attend>,
     pub normalize: Kernel<(In<f32>, Weights, f32, InOut<bf16>)>,
     pub swiglu: Kernel<(In<bf16>, InOut<bf16>)>,
@@ -28,7 +30,7 @@ pub struct Kernels {
     pub add_attention: Kernel<(Weights, In<bf16>, f32, InOut<f32>)>,
     pub add_hidden: Kernel<AddHidden>,
     pub pick: Kernel<Pick>,
-    pub convert: Kernel<(In<u8>, u32, u32, u32, u32, InOut<bf16>)>,
+    pub convert: Kernel<Convert>,
     rows_per_block: usize,
 }
 

@@ -56,6 +56,10 @@ struct Job {
 
 fn main() -> ExitCode {
     let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    // A reader that has had enough, such as `head`, is no failure.
+    if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
@@ -77,14 +81,16 @@ fn run(arguments: Arguments) -> Result<()> {
         return job.run(&contexts[0], None);
     }
 
+    // A communicator that is aborted, or dropped by a panic, ends the waits of all ranks.
     let first_error = OnceLock::new();
     let communicators = Communicator::for_contexts(&contexts, &Options::new())?;
     thread::scope(|scope| {
-        for peers in &communicators {
-            scope.spawn(|| {
-                if let Err(error) = job.run(peers.context(), Some(peers)) {
+        let (job, first_error) = (&job, &first_error);
+        for peers in communicators {
+            scope.spawn(move || {
+                if let Err(error) = job.run(peers.context(), Some(&peers)) {
                     first_error.get_or_init(|| error);
-                    communicators.iter().for_each(|it| it.abort());
+                    peers.abort();
                 }
             });
         }
@@ -120,7 +126,7 @@ impl Job {
         stream.synchronize()?;
         let gigabytes = model.weights.bytes() as f64 / 1e9;
         eprintln!(
-            "loaded {gigabytes:.2} GB on {} in {:.3} s",
+            "loaded the model on {} in {:.3} s",
             context.device(),
             start.elapsed().as_secs_f64()
         );
@@ -155,7 +161,8 @@ impl Job {
             peers.map_or(Ok(()), Communicator::check)?;
             arrivals.push(Instant::now());
             if let (Some(file), Some(logits)) = (&mut logits_file, logits) {
-                file.write_all(bytemuck::cast_slice(&logits.read()?))?;
+                file.write_all(bytemuck::cast_slice(&logits.read()?))
+                    .context("could not write the logits")?;
             }
             if checkpoint.stops.contains(&token.into()) {
                 break;

@@ -115,7 +115,7 @@ impl<'a> Model<'a> {
             }
             stream.fill(&mut self.rank.position, self.cached as u32)?;
         }
-        // A collective has to have run once before it is captured.
+        // A GPU library's first collective connects the ranks, which is best kept out of a capture.
         self.rank.sum(stream, &mut stream.zeros(self.rank.config.hidden_size)?)
     }
 

@@ -71,8 +71,8 @@ impl Weights {
             layers: (0..config.num_hidden_layers).map(load_layer).collect::<Result<_>>()?,
             final_gains: single(("model.norm", gains, one, all))?,
             output: match config.tie_word_embeddings {
-                true => None,
-                false => Some(single(("lm_head", table, rows, all))?),
+                Some(true) => None,
+                _ => Some(single(("lm_head", table, rows, all))?),
             },
         })
     }

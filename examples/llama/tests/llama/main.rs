@@ -17,8 +17,13 @@ use wait_timeout::ChildExt;
 
 /// Its standard output if it succeeds, and otherwise its standard error.
 fn run(arguments: &[&str]) -> Result<String, String> {
+    run_with(&[], arguments)
+}
+
+fn run_with(variables: &[(&str, &str)], arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu-llama"));
     command.args(arguments).env("POLYGPU_BACKEND", "host").env_remove("POLYGPU_CACHE_BYTES");
+    command.envs(variables.iter().copied());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     if child.wait_timeout(Duration::from_secs(600)).unwrap().is_none() {
         child.kill().unwrap();
@@ -94,6 +99,14 @@ fn so_do_shards_tied_embeddings_and_other_stored_types() {
 }
 
 #[test]
+fn checked_mode_finds_no_bug_in_its_kernels() {
+    let folder = saved(&Tiny::new());
+    let arguments = ["--model", folder.path().to_str().unwrap(), "--prompt", "t1 t2 t3"];
+    let checked = run_with(&[("POLYGPU_HOST_CHECK", "1")], &arguments);
+    assert_eq!(checked.unwrap(), run(&arguments).unwrap());
+}
+
+#[test]
 fn it_stops_at_the_end_of_the_text_or_of_the_context() {
     let mut tiny = Tiny::new();
     let free = continued(saved(&tiny).path(), &[1, 2], &["--tokens", "4"]).unwrap();
@@ -129,6 +142,8 @@ fn a_model_that_is_not_supported_is_refused_with_the_reason() {
         ("quantization_config", json!({"bits": 4}), "`quantization_config`"),
         ("rope_scaling", json!({"rope_type": "yarn"}), "yarn"),
         ("rope_scaling", json!({"rope_type": "llama3"}), "incomplete"),
+        ("rope_scaling", json!({"partial_rotary_factor": 0.5}), "`partial_rotary_factor`"),
+        ("hidden_size", json!("40"), "hidden_size: invalid type"),
         ("num_attention_heads", json!(0), "`num_attention_heads` is 0"),
         (
             "num_hidden_layers",
@@ -206,4 +221,8 @@ fn the_real_model_continues_as_the_reference_does() {
     for ranks in ["1", "3"] {
         assert_eq!(run(&["--prompt", prompt, "--tokens", "12", "--ranks", ranks]).unwrap(), text);
     }
+    let (offline, empty) = (("HF_HUB_OFFLINE", "1"), tempdir().unwrap());
+    assert_eq!(run_with(&[offline], &["--prompt", prompt, "--tokens", "12"]).unwrap(), text);
+    let error = run_with(&[offline, ("HF_HUB_CACHE", empty.path().to_str().unwrap())], &[]);
+    assert!(error.unwrap_err().contains("did not give its config.json"));
 }
