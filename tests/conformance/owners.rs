@@ -124,10 +124,10 @@ fn a_forked_child_drops_no_owner(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::HOST_REGISTRATION)?;
     fx.isolated(|| {
         let parent = std::process::id();
-        // SAFETY: `_exit` takes any status.
         let owner = || {
             Owner::new(move || {
                 if std::process::id() != parent {
+                    // SAFETY: `_exit` takes any status.
                     unsafe { libc::_exit(1) }
                 }
             })

@@ -96,7 +96,7 @@ impl Layout {
         (batch - 1) * stride + (lines - 1) * leading + line_len
     }
 
-    /// Whether no two matrices of the batch have an element in common.
+    /// Whether the matrices of the batch lie one after another, or side by side within their lines.
     fn is_disjoint(&self, batch: usize) -> bool {
         let one_line = Self { lines: 1, ..*self };
         let lie_side_by_side =
@@ -138,8 +138,10 @@ impl Problem {
             return Ok(None);
         }
         if !layouts[2].is_disjoint(batch) {
-            let message =
-                format!("the batch's results overlap: C's stride is {}", layouts[2].stride);
+            let message = format!(
+                "the batch's results overlap, or interleave across lines: C's stride is {}",
+                layouts[2].stride
+            );
             return Err(invalid(message));
         }
         // Two buffers can be one memory, such as a module's global that was looked up twice.

@@ -1,5 +1,6 @@
 // Kernels for checked mode. Most have a bug if `bug` is 1, and are correct if it is 0. A comment
 // names the line that a finding must give.
+#include <cooperative_groups.h>
 #define KERNEL(name) extern "C" __global__ void name(const float* in, float* out, int bug)
 
 KERNEL(write_past_end) {
@@ -36,6 +37,26 @@ KERNEL(past_static_shared) {
     __syncthreads();
     out[threadIdx.x] = tile[64 - threadIdx.x];
 }
+
+// Neither has a neighbour that it would run into.
+KERNEL(past_whole_shared) {
+    __shared__ float one[64], other[64];
+    (blockIdx.x ? one : other)[threadIdx.x + bug] = 1;  // past_whole_shared
+    __syncthreads();
+    out[threadIdx.x] = one[0] + other[0];
+}
+
+__device__ float slots[64];
+KERNEL(past_variable) { slots[threadIdx.x + bug] = 1; }  // past_variable
+
+__constant__ float steps[4] = {1, 2, 3, 4};
+KERNEL(past_constant) { out[threadIdx.x] = steps[threadIdx.x % 4 + bug]; }  // past_constant
+
+KERNEL(index_wraps) { out[threadIdx.x - bug] = 1; }  // index_wraps
+
+KERNEL(built_in_past_end) { __builtin_memset(out + 103, 0, 100 + bug); }  // built_in_past_end
+
+KERNEL(result_past_end) { sincosf(in[1], out, out + 127 + bug); }  // result_past_end
 
 KERNEL(past_heap) {
     volatile float* own = (float*)malloc(8);
@@ -84,6 +105,31 @@ KERNEL(no_syncwarp) {
     out[threadIdx.x] = bytes[threadIdx.x ^ 1];  // no_syncwarp
 }
 
+// Two rounds order a lane with any of its warp's four quarters, and one only with its own half.
+KERNEL(syncwarp_of_others) {
+    __shared__ float tile[64];
+    unsigned lane = threadIdx.x % 32;
+    tile[threadIdx.x] = in[threadIdx.x];  // syncwarp_of_others
+    __syncwarp(lane < 16 ? 0x0000ffff : 0xffff0000);
+    if (!bug) __syncwarp(lane % 16 < 8 ? 0x00ff00ff : 0xff00ff00);
+    out[threadIdx.x] = tile[threadIdx.x ^ 31];  // syncwarp_of_others
+}
+
+__device__ void head(float* out, int bug) {
+    if (!bug && threadIdx.x >= 16) return;
+    if (threadIdx.x < 16) __syncthreads();  // skipped_in_function
+}
+KERNEL(skipped_in_function) {
+    head(out, bug);
+    return;
+}
+
+KERNEL(two_group_barriers) {
+    auto block = cooperative_groups::this_thread_block();
+    if (bug && threadIdx.x % 2) block.sync();  // two_group_barriers
+    else sync(block);  // two_group_barriers
+}
+
 KERNEL(skipped_barrier) {
     if (!bug && threadIdx.x >= 16) return;
     if (threadIdx.x < 16) {
@@ -125,6 +171,14 @@ KERNEL(traps) {
     if (bug) __trap();  // traps
 }
 
+KERNEL(traps_built_in) {
+    if (bug) __builtin_trap();  // traps_built_in
+}
+
+KERNEL(overflows) { out[threadIdx.x] = (int)(0x7fffffffu + bug) / ((int)in[1] - 2); }  // overflows
+
+KERNEL(assumes) { __builtin_assume(!bug); }  // assumes
+
 KERNEL(divides) {
     out[threadIdx.x] = (int)in[threadIdx.x] / (1 - bug);  // divides
 }
@@ -147,6 +201,11 @@ KERNEL(relies_on_thread_order) {
     if (threadIdx.x == 0) out[64] = 7;
     if (!bug) __syncthreads();
     out[threadIdx.x] = out[64];
+}
+
+KERNEL(relies_on_second_first) {
+    if (blockIdx.x * 64 + threadIdx.x == gridDim.x * 64 - 1) out[64] = 7;
+    if (blockIdx.x + threadIdx.x == 0) out[0] = out[64];
 }
 
 KERNEL(reads_fresh_shared) {
@@ -174,6 +233,21 @@ KERNEL(harmless) {
     out[threadIdx.x] = own[threadIdx.x % 8 + bug] + count + flag;
 }
 
+// A compiler may load `total` ahead of the loop, in every thread. The C library writes the rest.
+KERNEL(unseen_accesses) {
+    __shared__ float total, sines[64], cosines[64], copies[64][3];
+    if (threadIdx.x == 0) total = 0;
+    __syncthreads();
+    for (int i = 0; i < 5 + bug; i++)
+        if (threadIdx.x == 0) total += i;
+    sincosf(in[0], sines + threadIdx.x, cosines + threadIdx.x);
+    __builtin_memcpy(copies[threadIdx.x], in, 12 + bug);
+    __syncthreads();
+    unsigned other = 63 - threadIdx.x;
+    out[threadIdx.x] = total + sines[other] + cosines[other] + copies[other][2];
+}
+
+extern "C" __global__ void set_at(int* to, const int* index) { to[*index] = 1; }
 extern "C" __global__ void through(float* const* table) { *table[0] = 1; }
 extern "C" __global__ void set(int* to, int value) { *to = value; }
 extern "C" __global__ void set_half(__half* to, __half value) { *to = value; }

@@ -4,7 +4,8 @@ use std::sync::{Barrier, OnceLock};
 
 use polygpu::{
     Argument, Backend, Buffer, CompileOptions, Context, DevicePtr, Dialect, Dynamic, Error,
-    ErrorKind, HostOptions, Image, In, InOut, Indirect, Launch, Module, Stream, bf16, f16,
+    ErrorKind, GrowOptions, HostOptions, Image, In, InOut, Indirect, Launch, Module, Stream, bf16,
+    f16,
 };
 
 use crate::harness::*;
@@ -30,6 +31,9 @@ tests![
     a_finding_spoils_only_its_own_test,
     every_kind_of_wait_reports_a_finding,
     a_graph_is_checked_with_its_updated_arguments,
+    a_graph_may_use_what_a_buffer_has_grown_by,
+    seeds_give_both_orders_of_two,
+    a_variable_that_was_declared_as_read_is_held_to_that,
     a_module_that_is_not_checked_says_so,
     the_environment_turns_it_on,
 ];
@@ -91,6 +95,9 @@ fn an_access_outside_a_buffer_is_found(fx: &Fixture) -> Outcome {
     planted(fx, "read_past_end", 1, &["read of 4 bytes at offset 512 of argument 0"])?;
     planted(fx, "read_before_start", 1, &["thread (0, 0, 0)", "offset -4 of argument 0"])?;
     planted(fx, "copy_past_end", 1, &["write of 404 bytes at offset 112 of argument 1"])?;
+    planted(fx, "built_in_past_end", 1, &["write of 101 bytes at offset 412 of argument 1"])?;
+    planted(fx, "result_past_end", 1, &["write of 4 bytes at offset 512 of argument 1"])?;
+    planted(fx, "index_wraps", 1, &["offset 17179869180 of argument 1"])?;
     planted(fx, "atomic_past_end", 1, &["out of bounds", "offset 512 of argument 1"])
 }
 
@@ -112,6 +119,9 @@ fn an_access_outside_shared_memory_or_the_heap_is_found(fx: &Fixture) -> Outcome
     let dynamic = "offset 256 of dynamic shared memory, which has 256 bytes";
     planted(fx, "past_dynamic_shared", 2, &["thread (63, 0, 0)", dynamic])?;
     planted(fx, "past_static_shared", 2, &["offset 260 of a __shared__ variable"])?;
+    planted(fx, "past_whole_shared", 1, &["offset 256 of a __shared__ variable"])?;
+    planted(fx, "past_variable", 1, &["offset 256 of a __device__ variable"])?;
+    planted(fx, "past_constant", 1, &["read of 4 bytes at offset 16"])?;
     planted(fx, "past_heap", 1, &["write of 4 bytes"])
 }
 
@@ -151,11 +161,14 @@ fn a_misaligned_access_is_found(fx: &Fixture) -> Outcome {
 fn a_missing_barrier_is_found(fx: &Fixture) -> Outcome {
     planted(fx, "no_barrier_before_reading", 2, &["missing barrier", "a __shared__ variable"])?;
     planted(fx, "no_barrier_before_reuse", 2, &["missing barrier", "dynamic shared memory"])?;
+    planted(fx, "syncwarp_of_others", 2, &["missing barrier"])?;
     planted(fx, "no_syncwarp", 2, &["missing barrier"])
 }
 
 fn a_divergent_barrier_is_found(fx: &Fixture) -> Outcome {
     planted(fx, "skipped_barrier", 1, &["divergent barrier", "went round"])?;
+    planted(fx, "skipped_in_function", 1, &["divergent barrier", "went round"])?;
+    planted(fx, "two_group_barriers", 1, &["divergent barrier", "another __syncthreads()"])?;
     planted(fx, "two_barriers", 1, &["divergent barrier", "another __syncthreads()"])
 }
 
@@ -188,6 +201,9 @@ fn a_wrong_warp_mask_is_found(fx: &Fixture) -> Outcome {
 fn what_would_end_the_process_is_a_fault(fx: &Fixture) -> Outcome {
     planted(fx, "asserts", 2, &["block (1, 0, 0), thread (5, 0, 0)", "assertion `!bug"])?;
     planted(fx, "traps", 1, &["__trap()"])?;
+    planted(fx, "traps_built_in", 1, &["__trap()"])?;
+    planted(fx, "overflows", 1, &["division overflowed"])?;
+    planted(fx, "assumes", 1, &["__builtin_assume"])?;
     planted(fx, "divides", 1, &["divided by zero"])?;
     planted(fx, "recurses", 1, &["stack has overflowed"])
 }
@@ -231,6 +247,7 @@ fn fresh_memory_is_poisoned(fx: &Fixture) -> Outcome {
 fn harmless_races_and_variables_are_no_finding(fx: &Fixture) -> Outcome {
     let expected: Vec<_> = (0..64).map(|thread| (69 + thread % 2) as f32).collect();
     assert_eq!(run(&module(fx)?, "harmless", 1, false)??[..64], expected);
+    assert_eq!(run(&module(fx)?, "unseen_accesses", 1, false)??[..64], [13.0; 64]);
     Ok(())
 }
 
@@ -332,6 +349,57 @@ fn a_graph_is_checked_with_its_updated_arguments(fx: &Fixture) -> Outcome {
     // SAFETY: as for the launch.
     unsafe { stream.replay(&graph)? };
     found(stream.synchronize(), &["offset 508 of argument 1"]);
+    Ok(())
+}
+
+fn a_graph_may_use_what_a_buffer_has_grown_by(fx: &Fixture) -> Outcome {
+    let set = module(fx)?.kernel::<(InOut<i32>, In<i32>)>("set_at")?;
+    let (context, one) = (set.module().context(), Launch::new(1, 1));
+    let (stream, mut values) =
+        (context.stream()?, context.alloc_growable(99, &GrowOptions::new())?);
+    let mut index = stream.upload(&[8])?;
+    // SAFETY: checked mode stops a write past the end.
+    let (graph, ()) =
+        context.capture(|it| unsafe { it.launch(&set, one, (&mut values, &index)) })?;
+    let graph = graph.instantiate()?;
+    values.resize(9)?;
+    // SAFETY: as for the launch.
+    unsafe { stream.replay(&graph)? };
+    assert_eq!(stream.download(&values)?[8], 1);
+    stream.fill(&mut index, 9)?;
+    // SAFETY: as for the launch.
+    unsafe { stream.replay(&graph)? };
+    found(stream.synchronize(), &["offset 36 of argument 0, which has 36 bytes"]);
+    Ok(())
+}
+
+fn seeds_give_both_orders_of_two(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only the host backend has a checked mode")?;
+    let (start, end) = ("KERNEL(relies_on_second_first)", "KERNEL(reads_fresh_shared)");
+    let kernel = &SOURCE[SOURCE.find(start).unwrap()..SOURCE.find(end).unwrap()];
+    let source = format!("{}\n{kernel}", SOURCE.lines().find(|it| it.contains("#define")).unwrap());
+    // Of two warps, and of two blocks.
+    let mut seen = std::collections::BTreeSet::new();
+    for seed in 1..20 {
+        let module =
+            host_context(&HostOptions::new().checked(true).seed(seed))?.compile(&source)?;
+        for blocks in [1, 2] {
+            seen.insert((blocks, run(&module, "relies_on_second_first", blocks, true)??[0] == 7.0));
+        }
+        if seen.len() == 4 {
+            return Ok(());
+        }
+    }
+    panic!("the seeds gave only {seen:?}")
+}
+
+fn a_variable_that_was_declared_as_read_is_held_to_that(fx: &Fixture) -> Outcome {
+    let module = module(fx)?;
+    let (kernel, stream) = (module.kernel::<Planted>("past_variable")?, module.context().stream()?);
+    let (slots, mut output) = (module.global::<f32>("slots")?, stream.zeros(LEN)?);
+    // SAFETY: checked mode stops the write.
+    unsafe { stream.launch(&kernel, Launch::new(1, 1), (&slots, &mut output, 0))? };
+    found(stream.synchronize(), &["argument 0, which the launch declared as read only"]);
     Ok(())
 }
 

@@ -106,7 +106,8 @@ fn every_type_has_every_reduction(fx: &Fixture) -> Outcome {
             [rising, 4.0 - rising, if is_signed { 2.0 - 2.0 * rising } else { 0.0 }]
         };
         let (size, own) = (communicator.size(), values(communicator.rank()).map(convert));
-        let reductions: [(_, fn(f64, f64) -> f64, _); 5] = [
+        type Combine = fn(f64, f64) -> f64;
+        let reductions: [(_, Combine, _); 5] = [
             (Reduction::Sum, |a, b| a + b, 1),
             (Reduction::Product, |a, b| a * b, 1),
             (Reduction::Min, f64::min, 1),

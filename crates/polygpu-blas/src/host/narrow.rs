@@ -91,7 +91,8 @@ pub(super) unsafe fn multiply<T: Float, C: Float>(
                 unsafe { std::slice::from_raw_parts_mut(c.at(rows.start, column), rows.len()) };
             for (result, sum) in results.iter_mut().zip(sums) {
                 let kept = if beta == 0.0 { 0.0 } else { beta * result.widen() };
-                *result = C::round(alpha * sum + kept);
+                // An empty sum adds nothing, also with an infinite alpha.
+                *result = C::round(if k == 0 { kept } else { alpha * sum + kept });
             }
         }
     }

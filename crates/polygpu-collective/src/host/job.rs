@@ -72,7 +72,10 @@ impl Job {
     }
 
     fn fail_locked(&self, _: &State, error: Error) {
-        self.failure.get_or_init(|| error);
+        self.failure.get_or_init(|| {
+            log::warn!("aborting the job: {}", error.summary());
+            error
+        });
         self.changed.notify_all();
     }
 

@@ -83,7 +83,8 @@ fn a_handle_outlives_its_graph_and_is_not_destroyed_beside_a_stuck_stream() -> R
             context.capture_with(&CaptureOptions::new().infer_edges(true), |capture| {
                 Ok::<_, polygpu::Error>([square(&blas, capture, &a)?, square(&blas, capture, &a)?])
             })?;
-        assert!(graph.nodes()?.iter().all(|node| node.dependencies.is_empty()));
+        let has_edge = graph.nodes()?.iter().any(|node| !node.dependencies.is_empty());
+        assert_eq!(has_edge, spec.is_hip_in(..), "only HIP keeps a chain");
         let executable = graph.instantiate()?;
         drop((blas, graph));
         context.trim()?;

@@ -64,10 +64,8 @@ fn roctx_gets_them_if_it_is_preloaded_or_a_tool_is_there() -> Result<()> {
     isolated(|| {
         let library = CString::new(profiler("any.so", &["-DROCTX"])?.to_string_lossy().as_bytes())?;
         // SAFETY: the library has no initialiser.
-        ensure!(
-            !unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) }
-                .is_null()
-        );
+        let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
+        ensure!(!handle.is_null());
         expect_every_call()
     })?;
     ["librocprofiler-sdk-roctx.so.1", "libroctx64.so.4"].iter().try_for_each(|name| {

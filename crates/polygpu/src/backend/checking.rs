@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::{Address, ExecutableHandle, FunctionHandle, LaunchShape, NodeHandle, StreamHandle};
 use crate::Result;
@@ -40,6 +41,8 @@ pub(crate) trait Checking {
     ) -> Result<()>;
     /// Lets kernels use this memory undeclared, for as long as the result lives.
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
+    /// Where the growable buffer at `address` is to keep how many of its bytes queued work may use.
+    fn follow_growth(&self, address: Address) -> Arc<AtomicUsize>;
     /// Fails with what a kernel on `stream` was found to do. Failing that, it fails with a finding
     /// that nobody has been told of, in a kernel that the calling thread launched.
     ///

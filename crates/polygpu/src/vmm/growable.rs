@@ -63,6 +63,8 @@ pub struct GrowableBuffer<T> {
     max_len: usize,
     /// In chunks.
     ahead: usize,
+    /// For checked mode, the most bytes that it has had since its work was last waited for.
+    checked_bytes: Option<Arc<AtomicUsize>>,
     element: PhantomData<fn() -> T>,
 }
 
@@ -134,8 +136,17 @@ impl Context {
         let allocation =
             Allocation::mapped(self, chunks.range.address, chunks.range.bytes, chunks.clone());
         let ahead = options.ahead_bytes.div_ceil(chunk_bytes).min(most);
-        let buffer =
-            GrowableBuffer { allocation, chunks, len: 0, max_len, ahead, element: PhantomData };
+        let checked_bytes = (self.native())
+            .call(|driver| Ok(driver.checking().map(|it| it.follow_growth(allocation.address))))?;
+        let buffer = GrowableBuffer {
+            allocation,
+            chunks,
+            len: 0,
+            max_len,
+            ahead,
+            checked_bytes,
+            element: PhantomData,
+        };
         buffer.top_up(0);
         Ok(buffer)
     }
@@ -180,7 +191,9 @@ impl<T: Pod> GrowableBuffer<T> {
         } else if len < self.len && needed + self.ahead < mapped {
             let _lease = self.as_view().region(true).lease(Purpose::Guard, Patience::Endless)?;
             chunks.truncate(needed + self.ahead);
+            self.checked_bytes.iter().for_each(|it| it.store(0, Relaxed));
         }
+        self.checked_bytes.iter().for_each(|it| _ = it.fetch_max(len * size_of::<T>(), Relaxed));
         self.len = len;
         self.top_up(needed);
         Ok(())

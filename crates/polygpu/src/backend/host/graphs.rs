@@ -25,14 +25,20 @@ struct Executable {
 }
 
 /// An order of the nodes that their edges allow: the captured one, or with a seed a shuffled one.
+///
+/// Other libraries' calls keep their order, since one may wait for its like in another rank's graph.
 fn order(graph: &Graph, seed: Option<u64>) -> Vec<usize> {
     let Some(seed) = seed else { return (0..graph.len()).collect() };
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
     let drawn = |index: usize| (hasher.hash_one((seed, index)), index);
-    let mut waiting: Vec<_> = graph.iter().map(|node| node.1.len()).collect();
-    let mut followers = vec![Vec::new(); graph.len()];
-    for (index, node) in graph.iter().enumerate() {
-        node.1.iter().for_each(|&earlier| followers[earlier].push(index));
+    let (mut waiting, mut followers) = (vec![0; graph.len()], vec![Vec::new(); graph.len()]);
+    let mut last_call = None;
+    for (index, (operation, dependencies)) in graph.iter().enumerate() {
+        let call = matches!(operation, Operation::Call(_)).then(|| last_call.replace(index));
+        for &earlier in dependencies.iter().chain(&call.flatten()) {
+            waiting[index] += 1;
+            followers[earlier].push(index);
+        }
     }
     let mut ready: BinaryHeap<_> =
         (0..graph.len()).filter(|&it| waiting[it] == 0).map(drawn).collect();

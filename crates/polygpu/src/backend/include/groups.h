@@ -62,7 +62,12 @@ namespace cooperative_groups {
 
 class thread_block {
 public:
+#if POLYGPU_CHECKED
+    // Checked mode tells these barriers apart by their caller's line.
+    static POLYGPU_INLINE void sync(unsigned line = __builtin_LINE()) { __polygpu::Block::synchronize(false, 1u << 31 | line); }
+#else
     static POLYGPU_INLINE void sync() { __syncthreads(); }
+#endif
     // All of the waiting is done in `barrier_wait`.
     struct arrival_token {};
     static POLYGPU_INLINE arrival_token barrier_arrive() { return {}; }
@@ -241,6 +246,9 @@ template <class Group, class Label> POLYGPU_INLINE coalesced_group labeled_parti
 }
 
 template <class Group> POLYGPU_INLINE void sync(const Group& group) { group.sync(); }
+#if POLYGPU_CHECKED
+POLYGPU_INLINE void sync(const thread_block& block, unsigned line = __builtin_LINE()) { block.sync(line); }
+#endif
 template <class Group> POLYGPU_INLINE auto thread_rank(const Group& group) { return group.thread_rank(); }
 template <class Group> POLYGPU_INLINE auto group_size(const Group& group) { return group.size(); }
 

@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
 
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, Section, SectionKind, SymbolKind};
 
 use super::abi;
 
@@ -97,6 +97,8 @@ pub(crate) struct Check {
     /// No cell has a later time.
     pub clock: u64,
     pub seed: u64,
+    /// No warp or lane keeps its place in the shuffled order.
+    pub moves_all: bool,
     /// The place of the next block in the shuffled order.
     pub position: u64,
     /// Its linear index. The one after it is `step` on, modulo `blocks`.
@@ -113,9 +115,9 @@ pub(crate) struct Check {
 
 /// Where a checked image keeps what its kernels may use.
 pub(crate) struct Layout {
-    /// From the start of the loaded image. Kernels may read all of it.
-    pub segments: Vec<Range<usize>>,
-    /// The parts of those that they may write too.
+    /// What kernels may only read, from the start of the loaded image.
+    pub constants: Vec<Range<usize>>,
+    /// What they may write too.
     pub globals: Vec<Range<usize>>,
     /// By offset.
     pub variables: Vec<Variable>,
@@ -127,11 +129,17 @@ impl Layout {
         let file = object::File::parse(image).ok()?;
         file.symbol_by_name(MARKER)?;
         let range = |start: u64, bytes: u64| start as usize..(start + bytes) as usize;
-        let section_name = |index| file.section_by_index(index).ok()?.name().ok();
-        let globals =
-            (file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data)).filter(|it| {
-                matches!(it.section_index().and_then(section_name), Some(".data" | ".bss"))
-            });
+        let has_variables =
+            |section: &Section<'_, '_>| matches!(section.name(), Ok(".data" | ".bss"));
+        let globals = file.symbols().filter(|it| {
+            let section = it.section_index().and_then(|index| file.section_by_index(index).ok());
+            it.kind() == SymbolKind::Data
+                && it.name() != Ok("__dso_handle")
+                && section.as_ref().is_some_and(has_variables)
+        });
+        let constants = file.sections().filter(|it| {
+            it.address() > 0 && it.kind() != SectionKind::UninitializedTls && !has_variables(it)
+        });
 
         let origin = file.symbol_by_name("threadIdx")?.address();
         let thread_locals =
@@ -148,7 +156,7 @@ impl Layout {
             .collect();
         variables.sort_by_key(|variable| variable.offset);
         Some(Self {
-            segments: file.segments().map(|it| range(it.address(), it.size())).collect(),
+            constants: constants.map(|it| range(it.address(), it.size())).collect(),
             globals: globals.map(|it| range(it.address(), it.size())).collect(),
             variables,
         })

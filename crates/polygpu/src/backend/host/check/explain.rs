@@ -48,7 +48,11 @@ impl Scene {
     /// The plan's image is still loaded.
     pub unsafe fn explain(&self, plan: &Plan) -> Error {
         let Finding { kind, block, thread, bytes, .. } = self.finding;
-        let near = self.landmark(plan);
+        // An unsigned index of -1 lands 2³² elements on.
+        let (address, wrap) =
+            (self.finding.address, bytes.wrapping_mul(1 << 16).wrapping_mul(1 << 16));
+        let near = self.landmark(plan, address);
+        let near = near.or_else(|| self.landmark(plan, address.wrapping_sub(wrap)));
         let place = self.place(near.as_ref());
         let [width, height, _] = self.shape.block;
         let rank = self.finding.other_rank;
@@ -125,8 +129,8 @@ impl Scene {
         }
     }
 
-    /// The known memory that the finding's address most likely came from.
-    fn landmark(&self, plan: &Plan) -> Option<Landmark> {
+    /// The known memory that `address` most likely came from.
+    fn landmark(&self, plan: &Plan, address: usize) -> Option<Landmark> {
         let sized = |name: &str, start, bytes| Landmark {
             name: name.into(),
             start,
@@ -154,7 +158,6 @@ impl Scene {
         let dynamic =
             sized("dynamic shared memory", self.dynamic_shared, self.shape.shared_bytes as usize);
 
-        let address = self.finding.address;
         // Small variables lie among much else, and answer only for their close surroundings.
         let small = (variables.chain(globals).chain([dynamic]))
             .filter(|it| it.distance(address) <= MAX_SHARED_BYTES);

@@ -11,14 +11,17 @@
 
 mod explain;
 mod findings;
+mod growth;
 mod heap;
 mod lines;
 mod run;
 mod types;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub(super) use self::findings::{Findings, StreamFindings};
+use self::growth::Growth;
 pub(super) use self::run::{Run, Shadow};
 use super::image::check::{Layout, Region};
 use super::modules::Function;
@@ -51,37 +54,60 @@ impl CheckedImage {
         Layout::of(bytes).map(|layout| Arc::new(Self { bytes: bytes.into(), base, layout }))
     }
 
-    fn regions(&self) -> impl Iterator<Item = Region> {
-        let segments = self.layout.segments.iter().map(|range| (range, false));
+    /// A variable is writable, unless the launch has `declared` that it only reads all of it.
+    fn regions(&self, declared: &[DeclaredMemory]) -> impl Iterator<Item = Region> {
+        let constants = self.layout.constants.iter().map(|range| (range, false));
         let globals = self.layout.globals.iter().map(|range| (range, true));
-        segments.chain(globals).map(|(range, is_writable)| Region {
-            start: self.base + range.start,
-            bytes: range.len(),
-            is_writable,
+        constants.chain(globals).map(move |(range, is_writable)| {
+            let (start, bytes) = (self.base + range.start, range.len());
+            let is_read_only = |it: &DeclaredMemory| {
+                !it.is_writable && (it.address as usize, it.bytes) == (start, bytes)
+            };
+            Region { start, bytes, is_writable: is_writable && !declared.iter().any(is_read_only) }
         })
     }
 }
 
 /// What one launch of a checked kernel is held to.
+#[derive(Clone)]
 pub(super) struct Plan {
     kernel: String,
     image: Arc<CheckedImage>,
     declared: Vec<DeclaredMemory>,
     /// The index and value of each pointer that was passed without its buffer.
     bare_pointers: Vec<(usize, usize)>,
-    /// All that the kernel may use, but for stacks, shared memory and the heap.
+    /// All that the kernel may use, but for stacks, shared memory and the heap. `declared` is first.
     regions: Vec<Region>,
+    /// In a graph, the places in `declared` that reach to the end of a growable buffer.
+    growing: Vec<(usize, Growth)>,
     /// The seed that the user gave.
     seed: Option<u64>,
     /// The arguments are not of the kernel's types, so it must not run.
     mismatch: Option<Error>,
 }
 
+impl Plan {
+    /// The same, with its growable buffers as long as they are now.
+    fn as_grown(self: &Arc<Self>) -> Arc<Self> {
+        let mut plan = self.clone();
+        for &(index, ref growth) in &self.growing {
+            let Plan { declared, regions, .. } = Arc::make_mut(&mut plan);
+            declared[index].bytes = growth.end().saturating_sub(regions[index].start);
+            regions[index].bytes = declared[index].bytes;
+        }
+        plan
+    }
+}
+
 impl HostContext {
     /// # Safety
     ///
     /// As for [`kernels::grid`].
-    unsafe fn checked_operation(&self, launch: DeclaredLaunch<'_>) -> Result<Operation> {
+    unsafe fn checked_operation(
+        &self,
+        launch: DeclaredLaunch<'_>,
+        in_graph: bool,
+    ) -> Result<Operation> {
         let DeclaredLaunch { function, shape, arguments, types: given, memory } = launch;
         // SAFETY: as the caller promises.
         let mut grid = unsafe { kernels::grid(function, shape, arguments)? };
@@ -104,13 +130,17 @@ impl HostContext {
         let bare_pointers: Vec<_> =
             (0..taken.len()).filter(is_bare).map(|it| (it, value(it))).collect();
         let is_null = |index| bare_pointers.contains(&(index, 0));
+        let growing = (memory.iter().enumerate().filter(|_| in_graph))
+            .filter_map(|(index, it)| Some((index, Growth::ending(it)?)))
+            .collect();
         let kernel = function.signature.name.clone();
         grid.plan = Some(Arc::new(Plan {
             mismatch: types::mismatch(&kernel, &taken, &given, is_null),
             kernel,
             image: image.clone(),
             bare_pointers,
-            regions: buffers.chain(image.regions()).collect(),
+            regions: buffers.chain(image.regions(&memory)).collect(),
+            growing,
             declared: memory,
             seed: self.seed,
         }));
@@ -124,7 +154,8 @@ impl Checking for HostContext {
         unsafe {
             let queue = Self::queue(stream);
             queue.findings.note_launcher();
-            queue.submit(self.checked_operation(launch)?);
+            let in_graph = queue.with_capture(|branch| branch.is_some());
+            queue.submit(self.checked_operation(launch, in_graph)?);
         }
         Ok(())
     }
@@ -136,12 +167,16 @@ impl Checking for HostContext {
         launch: DeclaredLaunch<'_>,
     ) -> Result<()> {
         // SAFETY: the handles are live, and no other thread uses the executable.
-        unsafe { Self::replace_node(executable, node, self.checked_operation(launch)?) };
+        unsafe { Self::replace_node(executable, node, self.checked_operation(launch, true)?) };
         Ok(())
     }
 
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync> {
         heap::exempt(address as usize..address as usize + bytes)
+    }
+
+    fn follow_growth(&self, address: Address) -> Arc<AtomicUsize> {
+        growth::follow(address as usize)
     }
 
     unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()> {

@@ -49,12 +49,14 @@ impl Run {
         let blocks: u64 = shape.grid.iter().map(|&size| u64::from(size)).product();
         let seed = plan.seed.unwrap_or(DEFAULT_SEED);
         let draw = |what: u8| BuildHasherDefault::<DefaultHasher>::default().hash_one((seed, what));
-        // Block 0 is never first, and a step of 1 is the last resort.
-        let first = (1 + draw(0) % (blocks - 1).max(1)) % blocks;
-        let least = 2 + draw(1) % blocks.saturating_sub(2).max(1);
+        // The default seed is sure to upset the usual order. Others may give any, or some races
+        // between two blocks would never show. A step of 1 is the last resort.
+        let skipped = u64::from(seed == DEFAULT_SEED);
+        let first = (skipped + draw(0) % (blocks - skipped).max(1)) % blocks;
+        let least = 1 + skipped + draw(1) % blocks.saturating_sub(1 + skipped).max(1);
         let step = (least..blocks).find(|&step| greatest_common_divisor(step, blocks) == 1);
         Ok(Self {
-            plan: plan.clone(),
+            plan: plan.as_grown(),
             shape,
             blocks,
             first,
@@ -87,6 +89,7 @@ impl Run {
             static_cells: static_cells.as_mut_ptr(),
             clock: shadow.clock,
             seed: plan.seed.unwrap_or(DEFAULT_SEED),
+            moves_all: plan.seed.is_none_or(|seed| seed == DEFAULT_SEED),
             position,
             block: (block % u128::from(self.blocks)) as u64,
             step: self.step,

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::{NativeEndian, pod};
+
 use super::scratch::Scratch;
 use super::{BUILD, LANGUAGE, tuning, unit};
 use crate::backend::CompileJob;
@@ -12,7 +15,9 @@ use crate::{Error, ErrorKind, Result};
 /// The thread sanitizer, since it reports each load and each store. The address sanitizer leaves
 /// out a store to what has just been loaded.
 pub(super) const INSTRUMENT: &[&str] = &[
-    "-fsanitize=thread,alignment,integer-divide-by-zero",
+    "-fsanitize=thread,alignment,integer-divide-by-zero,signed-integer-overflow,return,unreachable",
+    // For `leave_gaps`.
+    "-fdata-sections",
     "-fno-builtin-memcpy",
     "-fno-builtin-memset",
     // For the source line of a finding. With DWARF 5, addr2line 2.40 names the wrong file.
@@ -24,6 +29,11 @@ pub(super) const INSTRUMENT: &[&str] = &[
 pub(super) const INSTRUMENT_WITH_GCC: &[&str] = &[
     // It would warn that its own library does not follow fences.
     "-Wno-tsan",
+    // These load what the source does not, which would look like a race.
+    "-fno-tree-loop-im",
+    "-fno-hoist-adjacent-loads",
+    // Two functions that became one would give each other's lines.
+    "-fno-ipa-icf",
     // Beside the calls it gains nothing, and takes long.
     "-fno-unroll-loops",
     // The registers of the checker's `POLYGPU_PINNED`.
@@ -65,4 +75,25 @@ pub(super) fn checker(scratch: &Scratch<'_>, job: &CompileJob) -> Result<[&'stat
     }
     scratch.write(SCRIPT, NO_INITIALISER)?;
     Ok([OBJECT, "-T", SCRIPT])
+}
+
+/// Lengthens each variable's section in the kernels' object, so that an access past the end of one
+/// variable is in no other. A section with contents takes in the file's next bytes, which do no harm.
+pub(super) fn leave_gaps(object: &mut [u8]) -> Option<()> {
+    const GAP_BYTES: u64 = 128;
+    let (endian, file_bytes) = (NativeEndian, object.len() as u64);
+    let (header, _) = pod::from_bytes::<FileHeader64<NativeEndian>>(object).ok()?;
+    let (start, count) = (header.e_shoff.get(endian) as usize, header.e_shnum.get(endian).into());
+    let table = object.get_mut(start..)?;
+    for section in pod::slice_from_bytes_mut::<SectionHeader64<NativeEndian>>(table, count).ok()?.0
+    {
+        let (kind, bytes) = (section.sh_type.get(endian), section.sh_size.get(endian));
+        let has_room = kind == elf::SHT_NOBITS
+            || kind == elf::SHT_PROGBITS
+                && section.sh_offset.get(endian) + bytes + GAP_BYTES <= file_bytes;
+        if has_room && bytes > 0 && section.sh_flags.get(endian) & u64::from(elf::SHF_WRITE) != 0 {
+            section.sh_size.set(endian, bytes + GAP_BYTES);
+        }
+    }
+    Some(())
 }

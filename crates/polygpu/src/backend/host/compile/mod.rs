@@ -143,12 +143,14 @@ impl Compiler for HostCompiler {
         let scratch = Scratch::new(&self.toolchain)?;
         // A unit may be linked with stored ones, whose scheduler is not the checker's.
         let is_checked = self.checks && !job.relocatable;
-        let object = compile_object(&scratch, job, is_checked)?;
+        let mut object = compile_object(&scratch, job, is_checked)?;
         if job.relocatable {
             return Ok(object);
         }
         let mut inputs = vec![OBJECT];
         if is_checked {
+            checked::leave_gaps(&mut object.image);
+            scratch.write(OBJECT, &object.image)?;
             inputs.extend(checked::checker(&scratch, job)?);
         }
         let linked = link_objects(&scratch, &inputs).map_err(|error| error.context(&job.name))?;

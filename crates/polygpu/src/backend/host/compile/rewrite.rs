@@ -21,7 +21,7 @@ use crate::backend::host::abi;
 pub(super) enum KernelForm {
     /// They get descriptors.
     Launchable,
-    /// They also tell the checker which barrier a thread is at, and when it reaches their end.
+    /// The source also tells the checker which barrier a thread is at, and how it leaves.
     Checked,
     /// They stay ordinary functions, for diagnostics that name nothing generated.
     Plain,
@@ -56,6 +56,14 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
                 if form == KernelForm::Checked && scopes.len() > 1 =>
             {
                 rewriter.output[at] = format!("{name}<{at}>").into();
+            }
+            "return" if form == KernelForm::Checked => rewriter.early_return(at),
+            name @ ("__builtin_memcpy" | "__builtin_memmove" | "__builtin_memset"
+            | "__builtin_trap" | "__builtin_abort")
+                if form == KernelForm::Checked =>
+            {
+                // The compiler does not instrument these. `checked.h` has their stand-ins.
+                rewriter.output[at] = name.replace("__builtin", "__polygpu_checked").into();
             }
             "__launch_bounds__" => rewriter.erase(at..rewriter.after(at + 1)),
             "__shared__" => {
@@ -155,6 +163,9 @@ impl<'a> Rewriter<'a> {
             .unwrap_or_default();
 
         let end = if form == KernelForm::Checked { "::__polygpu::reached_end(); " } else { "" };
+        if form == KernelForm::Checked && self.ends_in_return(close) {
+            self.erase(close - 2..close - 1);
+        }
         let descriptor = abi::KERNEL_VARIABLE;
         self.output[at] = "__attribute__((used))".into();
         self.output[open] =
@@ -166,6 +177,21 @@ impl<'a> Rewriter<'a> {
         )
         .into();
         Some(())
+    }
+
+    /// Whether the block that ends at `close` has a last statement `return;`, under no condition.
+    fn ends_in_return(&self, close: usize) -> bool {
+        close > 2
+            && (self.text(close - 2), self.text(close - 1)) == ("return", ";")
+            && matches!(self.text(close - 3), ";" | "}")
+    }
+
+    /// Has a `return` without a value tell the checker, unless it has been erased.
+    fn early_return(&mut self, at: usize) {
+        if self.output[at] == "return" && self.text(at + 1) == ";" {
+            self.output[at] = "{ ::__polygpu::returns(); return".into();
+            self.output[at + 1] = "; }".into();
+        }
     }
 
     fn shared(&mut self, at: usize, declared: &mut HashSet<&'a str>) {

@@ -10,8 +10,11 @@ struct Checked {
     static void pause(unsigned nanoseconds);
 };
 
-// compile/rewrite.rs calls it at a kernel's closing brace, which a thread that returns does not reach.
-void reached_end();
+// compile/rewrite.rs calls these at a kernel's closing brace, and before each `return;`.
+void reached_end(), note_return();
+constexpr void returns() {
+    if (!__builtin_is_constant_evaluated()) note_return();
+}
 
 #if !POLYGPU_CHECKER
 // The image has this symbol only if some kernel can wait, and so needs stacks.
@@ -30,3 +33,19 @@ inline unsigned lane() { return thread_rank() % warpSize; }
 #endif
 
 }  // namespace __polygpu
+
+#if !POLYGPU_CHECKER
+// What compile/rewrite.rs puts in the place of the compiler's own. A copy that is one load and one
+// store is instrumented as such, and often needs no memory at all.
+extern "C" void* __tsan_memmove(void*, const void*, size_t);
+__forceinline__ void* __polygpu_checked_memmove(void* to, const void* from, size_t size) {
+    bool is_one_word = __builtin_constant_p(size) && size <= 8 && !(size & (size - 1));
+    return is_one_word ? __builtin_memmove(to, from, size) : __tsan_memmove(to, from, size);
+}
+__forceinline__ void* __polygpu_checked_memcpy(void* to, const void* from, size_t size) {
+    return __polygpu_checked_memmove(to, from, size);
+}
+__forceinline__ void* __polygpu_checked_memset(void* to, int value, size_t size) { return memset(to, value, size); }
+[[noreturn]] __forceinline__ void __polygpu_checked_trap() { __trap(); }
+[[noreturn]] __forceinline__ void __polygpu_checked_abort() { __trap(); }
+#endif

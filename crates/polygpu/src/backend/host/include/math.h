@@ -34,6 +34,15 @@ POLYGPU_TO(long long, long long, llrint) POLYGPU_TO(long long, long long, llroun
 POLYGPU_2(pow) POLYGPU_2(atan2) POLYGPU_2(hypot) POLYGPU_2(fmod) POLYGPU_2(remainder)
 POLYGPU_2(fmin) POLYGPU_2(fmax) POLYGPU_2(fdim) POLYGPU_2(copysign) POLYGPU_2(nextafter)
 POLYGPU_WITH(ldexp, int, int) POLYGPU_WITH(scalbn, int, int) POLYGPU_WITH(scalbln, long, long)
+#if POLYGPU_CHECKED
+// The checker has to see what these write, so it makes the calls.
+#define POLYGPU_WRITES(Result, name, ...) extern "C" Result name(__VA_ARGS__) noexcept __asm__("__polygpu_" #name);
+POLYGPU_WRITES(double, frexp, double, int*) POLYGPU_WRITES(float, frexpf, float, int*)
+POLYGPU_WRITES(double, modf, double, double*) POLYGPU_WRITES(float, modff, float, float*)
+POLYGPU_WRITES(double, remquo, double, double, int*) POLYGPU_WRITES(float, remquof, float, float, int*)
+POLYGPU_WRITES(void, sincos, double, double*, double*) POLYGPU_WRITES(void, sincosf, float, float*, float*)
+#undef POLYGPU_WRITES
+#endif
 POLYGPU_WITH(frexp, int*, int*) POLYGPU_WITH(modf, double*, float*)
 POLYGPU_LIBM(fma, double, (double x, double y, double z), float, (float x, float y, float z),
              (x, y, z))

@@ -19,7 +19,7 @@ namespace __polygpu {
 // barrier and warp operation as that completes. The scheduler knows a warp by its position.
 #if POLYGPU_CHECKER
 inline unsigned warp_at(unsigned position), lane_at(unsigned position), thread_position();
-inline void inspect_barrier(), inspect_meeting(unsigned warp, const Fiber& lane);
+inline void inspect_barrier(), inspect_meeting(unsigned warp, const Fiber& lane, Lanes live);
 [[noreturn]] void blame(uint3 thread, const char* what);
 // What a shuffle gives from a lane that takes no part.
 inline Word absent(const Fiber&) { return ~Word(0); }
@@ -28,7 +28,7 @@ inline unsigned warp_at(unsigned position) { return position; }
 inline unsigned lane_at(unsigned position) { return position; }
 inline unsigned thread_position() { return thread_rank(); }
 inline void inspect_barrier() {}
-inline void inspect_meeting(unsigned, const Fiber&) {}
+inline void inspect_meeting(unsigned, const Fiber&, Lanes) {}
 [[noreturn]] inline void blame(uint3 thread, const char* what) { threadIdx = thread, fault(what); }
 inline Word absent(const Fiber& reader) { return reader.value; }
 #endif
@@ -255,7 +255,7 @@ struct Block {
                 if (lane->meeting != meeting || lane->mask != all_lanes) return false;
                 lane->result = lanes[lane->source].value;
             }
-            inspect_meeting(warp_at(turn), lanes[0]);
+            inspect_meeting(warp_at(turn), lanes[0], all_lanes);
             warp.ready = all_lanes;
             return true;
         }
@@ -310,7 +310,7 @@ struct Block {
             else
                 lane.result = meeting == Meeting::Ballot ? ballot : equal(lanes, group, lane.value);
         }
-        inspect_meeting(warp_at(turn), lanes[first_lane(group)]);
+        inspect_meeting(warp_at(turn), lanes[first_lane(group)], warp.live);
         warp.ready |= group;
     }
 

@@ -73,6 +73,17 @@ template <class T> __attribute__((always_inline)) inline T* atomic(const volatil
     return word;
 }
 
+// For a result that the C library is about to store.
+template <class T> inline T* written(T* address, const void* site) {
+    use_aligned<sizeof(T), true, sizeof(T)>(address, site);
+    return address;
+}
+
+// A struct that is copied as a whole.
+template <bool Writes> __attribute__((always_inline)) inline void use_range(const void* address, size_t size, const void* site) {
+    if (!recent(Writes, site).holds(address, size) || !--checker->until_poll) use_slowly(address, size, Writes, site);
+}
+
 // What the undefined-behaviour sanitizer knows of a pointer's type.
 struct TypeCheck {
     const char* file;
@@ -96,8 +107,8 @@ POLYGPU_ACCESS(__tsan_, 2, 2) POLYGPU_ACCESS(__tsan_, 4, 4) POLYGPU_ACCESS(__tsa
 #endif
 POLYGPU_ACCESS(__tsan_, 1, 1)
 POLYGPU_ANY_ALIGNMENT(2) POLYGPU_ANY_ALIGNMENT(4) POLYGPU_ANY_ALIGNMENT(8) POLYGPU_ANY_ALIGNMENT(16)
-void __tsan_read_range(void* address, size_t size) { use_slowly(address, size, false, POLYGPU_CALLER); }
-void __tsan_write_range(void* address, size_t size) { use_slowly(address, size, true, POLYGPU_CALLER); }
+void __tsan_read_range(void* address, size_t size) { use_range<false>(address, size, POLYGPU_CALLER); }
+void __tsan_write_range(void* address, size_t size) { use_range<true>(address, size, POLYGPU_CALLER); }
 void __tsan_vptr_read(void* address) { use_slowly(address, sizeof address, false, POLYGPU_CALLER); }
 void __tsan_vptr_update(void* address, void*) { use_slowly(address, sizeof address, true, POLYGPU_CALLER); }
 
@@ -111,6 +122,16 @@ void* __tsan_memset(void* to, int value, size_t size) {
     use_slowly(to, size, true, POLYGPU_CALLER);
     return __builtin_memset(to, value, size);
 }
+
+#define POLYGPU_MATHS(T, f)                                                                   \
+    T __polygpu_frexp##f(T x, int* power) { return __builtin_frexp##f(x, written(power, POLYGPU_CALLER)); } \
+    T __polygpu_modf##f(T x, T* whole) { return __builtin_modf##f(x, written(whole, POLYGPU_CALLER)); } \
+    T __polygpu_remquo##f(T x, T y, int* bits) { return __builtin_remquo##f(x, y, written(bits, POLYGPU_CALLER)); } \
+    void __polygpu_sincos##f(T x, T* sine, T* cosine) {                                       \
+        *written(sine, POLYGPU_CALLER) = __builtin_sin##f(x);                                 \
+        *written(cosine, POLYGPU_CALLER) = __builtin_cos##f(x);                               \
+    }
+POLYGPU_MATHS(double, ) POLYGPU_MATHS(float, f)
 
 void* __polygpu_malloc(size_t size) { return checker->check->allocate(size); }
 void __polygpu_free(void* address) {
@@ -169,8 +190,19 @@ void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
     report(Kind::Misaligned, POLYGPU_CALLER, address, size_t(1) << ((TypeCheck*)data)->log_alignment);
 }
 
-void __ubsan_handle_divrem_overflow(void*, void*, void*) {
-    report("an integer was divided by zero", POLYGPU_CALLER);
+void __ubsan_handle_divrem_overflow(void*, void*, void* divisor) {
+    report(divisor ? "an integer division overflowed" : "an integer was divided by zero", POLYGPU_CALLER);
+}
+
+// These come with the check of a division's overflow. On a GPU they wrap, and kernels rely on that.
+void __ubsan_handle_add_overflow(void*, void*, void*) {}
+void __ubsan_handle_sub_overflow(void*, void*, void*) {}
+void __ubsan_handle_mul_overflow(void*, void*, void*) {}
+void __ubsan_handle_negate_overflow(void*, void*) {}
+
+void __ubsan_handle_missing_return(void*) { report("a function ended without returning its value", POLYGPU_CALLER); }
+void __ubsan_handle_builtin_unreachable(void*) {
+    report("it came to __builtin_unreachable(), or a __builtin_assume() was false", POLYGPU_CALLER);
 }
 
 }  // extern "C"

@@ -6,7 +6,7 @@
 //
 // - A cell that was written before `block_start` is fresh, and its bytes are poisoned on first use.
 // - A stamp from before `last_barrier` is settled. So is one of the same warp from before that
-//   warp's `last_meeting`.
+//   warp's `last_meeting` of all its lanes, or from before what this lane has `heard` from that one.
 // - Any other stamp of another thread races with this one.
 //
 // Two writes are no finding, since threads often store the same flag. Nor is a write that leaves
@@ -28,10 +28,30 @@ inline void settle_block() {
     restamp();
 }
 
+// For each thread and each lane of its warp, the time up to which meetings of only some lanes have put
+// that lane's work before the thread's, directly or through others.
+inline Word (&heard(unsigned rank))[warpSize] {
+    static thread_local Word times[POLYGPU_MAX_THREADS][warpSize];
+    return times[rank];
+}
+
+inline void settle_lanes(unsigned warp, Lanes group) {
+    Word now = tick(), merged[warpSize] = {};
+    for (Lanes rest = group; rest; rest &= rest - 1) {
+        const auto& own = heard(warp * warpSize + first_lane(rest));
+        for (unsigned lane = 0; lane < warpSize; lane++) merged[lane] = own[lane] > merged[lane] ? own[lane] : merged[lane];
+        merged[first_lane(rest)] = now;
+    }
+    for (Lanes rest = group; rest; rest &= rest - 1)
+        __builtin_memcpy(heard(warp * warpSize + first_lane(rest)), merged, sizeof merged);
+}
+
+inline bool is_own(Word stamp) { return stamp > checker->block_start && rank_of(stamp ^ checker->stamp) == 0; }
+
 inline bool races(Word stamp, unsigned bytes) {
     unsigned other = rank_of(stamp), warp = checker->rank / warpSize;
     return stamp >= checker->last_barrier && (stamp & bytes) && other != checker->rank &&
-           !(other / warpSize == warp && stamp < checker->last_meeting[warp]);
+           !(other / warpSize == warp && (stamp < checker->last_meeting[warp] || stamp < heard(checker->rank)[other % warpSize]));
 }
 
 inline void judge_suspect() {
@@ -95,10 +115,12 @@ __attribute__((always_inline)) inline bool use_shared_quickly(Cell* cells, size_
     constexpr size_t count = (Size + 3) / 4;
 #pragma GCC unroll 4
     for (size_t at = 0; at < count; at++) {
-        if (first[at].write - checker->block_start >= checker->settled) return false;
-        if (Writes && first[at].read >= checker->last_barrier) return false;
+        Cell cell = first[at];
+        if (__builtin_expect(cell.write - checker->block_start >= checker->settled, 0) && !is_own(cell.write)) return false;
+        if (Writes && cell.read >= checker->last_barrier && !is_own(cell.read)) return false;
     }
     Word stamp = checker->stamp | (Size < 4 ? ((1 << Size) - 1) << offset % 4 : 15);
+    if (Writes && Size < 4 && (first->write ^ stamp) < 16) stamp |= first->write;
 #pragma GCC unroll 4
     for (size_t at = 0; at < count; at++) (Writes ? first[at].write : first[at].read) = stamp;
     return true;

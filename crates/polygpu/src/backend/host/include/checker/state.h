@@ -44,6 +44,7 @@ struct Check {
     size_t dynamic_bytes;
     Cell *dynamic_cells, *static_cells;
     Word clock, seed;
+    bool moves_all;
     // The block at `position` of the shuffled order has the linear index `block`. The next has
     // `block + step`, modulo `blocks`.
     Word position, block, step, blocks;
@@ -76,6 +77,7 @@ struct Checker {
     unsigned rank;
     char* stack_top;
     Word stamp;
+    bool has_returned;  // early from some function, since it last waited
 
     // shared.h
     Span static_shared, dynamic_shared;

@@ -1,9 +1,10 @@
 // Running blocks and their threads in a shuffled order, and what barriers and warp operations must
 // keep to.
 //
-// A thread may leave early by `return`, and is then left out of barriers and masks, as on a GPU. One
-// that comes to the kernel's closing brace while others wait for it has taken a branch around the
-// barrier or the warp operation, and that is a finding.
+// A thread may leave early by `return`, from the kernel or from a function that it calls, and is then
+// left out of barriers and masks, as on a GPU. One that comes to the kernel's closing brace without
+// that, while others wait for it, has taken a branch around the barrier or the warp operation, and
+// that is a finding.
 
 namespace __polygpu {
 
@@ -22,7 +23,11 @@ void blame(uint3 thread, const char* what) {
     report(what, checker->stopped_at[thread_rank()]);
 }
 
-void reached_end() { checker->at_end[checker->rank / warpSize] |= lane_bit(checker->rank % warpSize); }
+void note_return() { checker->has_returned = true; }
+
+void reached_end() {
+    if (!checker->has_returned) checker->at_end[checker->rank / warpSize] |= lane_bit(checker->rank % warpSize);
+}
 
 void inspect_barrier() {
     for (unsigned warp = 0; warp < Block::instance().warp_count; warp++) {
@@ -35,10 +40,11 @@ void inspect_barrier() {
     settle_block();
 }
 
-void inspect_meeting(unsigned warp, const Fiber& lane) {
+void inspect_meeting(unsigned warp, const Fiber& lane, Lanes live) {
     if (lane.mask & checker->at_end[warp])
         blame(lane.index(), "the mask of a warp operation names lanes that went round it");
-    checker->last_meeting[warp] = tick();
+    if (live & ~lane.mask) settle_lanes(warp, live & lane.mask);
+    else checker->last_meeting[warp] = tick();
 }
 
 // Runs `wait`, in which other threads run, for the thread that stopped at `site`.
@@ -50,6 +56,7 @@ template <class Wait> __attribute__((always_inline)) inline auto stopping(const 
     auto result = wait();
     checker->rank = rank;
     checker->stack_top = stack_top;
+    checker->has_returned = false;
     restamp();
     return result;
 }
@@ -82,6 +89,7 @@ void Checked::pause(unsigned nanoseconds) {
 __attribute__((always_inline)) inline void run_thread_of(unsigned rank, const char* arguments) {
     checker->rank = rank;
     checker->stack_top = (char*)__builtin_frame_address(0);
+    checker->has_returned = false;
     restamp();
     checker->kernel->run_threads(arguments);
     judge_suspect();
@@ -89,12 +97,12 @@ __attribute__((always_inline)) inline void run_thread_of(unsigned rank, const ch
 
 static void run_thread(const char* arguments) { run_thread_of(thread_rank(), arguments); }
 
-// Sattolo's shuffle of the first `count`, which leaves none in its place.
-template <unsigned Size> void shuffle(unsigned char (&order)[Size], unsigned count, Word& state) {
+// Shuffles the first `count`. With `moves_all` it is Sattolo's shuffle, which leaves none in its place.
+template <unsigned Size> void shuffle(unsigned char (&order)[Size], unsigned count, Word& state, bool moves_all) {
     for (unsigned at = 0; at < Size; at++) order[at] = at;
     for (unsigned at = count < Size ? count : Size; at-- > 1;) {
         state = state * 6364136223846793005 + 1442695040888963407;
-        unsigned char &other = order[(state >> 33) % at], own = order[at];
+        unsigned char &other = order[(state >> 33) % (at + !moves_all)], own = order[at];
         order[at] = other;
         other = own;
     }
@@ -148,8 +156,8 @@ static void set_up(Checker& state, Check& check) {
 
     unsigned size = blockDim.x * blockDim.y * blockDim.z;
     Word random = check.seed;
-    shuffle(state.warp_order, (size + warpSize - 1) / warpSize, random);
-    shuffle(state.lane_order, size, random);
+    shuffle(state.warp_order, (size + warpSize - 1) / warpSize, random, check.moves_all);
+    shuffle(state.lane_order, size, random, check.moves_all);
 }
 
 __attribute__((noinline)) static void run_blocks(const Launch* given, Word, Word count) {
