@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 /// The thread sanitizer, since it reports each load and each store. The address sanitizer leaves
 /// out a store to what has just been loaded.
 pub(super) const INSTRUMENT: &[&str] = &[
-    "-fsanitize=thread,alignment,integer-divide-by-zero,signed-integer-overflow,return,unreachable",
+    "-fsanitize=thread,alignment,integer-divide-by-zero,signed-integer-overflow,return",
     // For `leave_gaps`.
     "-fdata-sections",
     "-fno-builtin-memcpy",

@@ -58,8 +58,12 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
                 rewriter.output[at] = format!("{name}<{at}>").into();
             }
             "return" if form == KernelForm::Checked => rewriter.early_return(at),
-            name @ ("__builtin_memcpy" | "__builtin_memmove" | "__builtin_memset"
-            | "__builtin_trap" | "__builtin_abort")
+            name @ ("__builtin_memcpy"
+            | "__builtin_memmove"
+            | "__builtin_memset"
+            | "__builtin_trap"
+            | "__builtin_abort"
+            | "__builtin_unreachable")
                 if form == KernelForm::Checked =>
             {
                 // The compiler does not instrument these. `checked.h` has their stand-ins.
@@ -162,7 +166,7 @@ impl<'a> Rewriter<'a> {
             .map(|at| format!(", {}", self.copy(at + 2..self.after(at + 1) - 1).trim_start()))
             .unwrap_or_default();
 
-        let end = if form == KernelForm::Checked { "::__polygpu::reached_end(); " } else { "" };
+        // A kernel's last statement is no early return.
         if form == KernelForm::Checked && self.ends_in_return(close) {
             self.erase(close - 2..close - 1);
         }
@@ -171,7 +175,7 @@ impl<'a> Rewriter<'a> {
         self.output[open] =
             format!("{{ struct __polygpu_body {{ static void run{parameters} {{").into();
         self.output[close] = format!(
-            "{end}}} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
+            "}} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
              ::__polygpu::describe<__polygpu_body>(&__polygpu_body::run{bounds}); \
              ::__polygpu::called_directly(&{descriptor}); }}"
         )

@@ -10,8 +10,8 @@ struct Checked {
     static void pause(unsigned nanoseconds);
 };
 
-// compile/rewrite.rs calls these at a kernel's closing brace, and before each `return;`.
-void reached_end(), note_return();
+// compile/rewrite.rs calls `returns` before each `return;`.
+void note_return();
 constexpr void returns() {
     if (!__builtin_is_constant_evaluated()) note_return();
 }
@@ -48,4 +48,7 @@ __forceinline__ void* __polygpu_checked_memcpy(void* to, const void* from, size_
 __forceinline__ void* __polygpu_checked_memset(void* to, int value, size_t size) { return memset(to, value, size); }
 [[noreturn]] __forceinline__ void __polygpu_checked_trap() { __trap(); }
 [[noreturn]] __forceinline__ void __polygpu_checked_abort() { __trap(); }
+[[noreturn]] __forceinline__ void __polygpu_checked_unreachable() {
+    __polygpu::fault("it came to __builtin_unreachable(), or a __builtin_assume() was false");
+}
 #endif

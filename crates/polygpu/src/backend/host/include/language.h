@@ -12,7 +12,7 @@
 #if POLYGPU_CHECKER
 #define POLYGPU_BUILT_IN(...) __attribute__((used)) __thread __VA_ARGS__
 #elif POLYGPU_CHECKED
-#define POLYGPU_BUILT_IN(...) extern __attribute__((visibility("hidden"))) __thread __VA_ARGS__ const
+#define POLYGPU_BUILT_IN(...) extern __attribute__((visibility("hidden"), tls_model("local-dynamic"))) __thread __VA_ARGS__ const
 #else
 #define POLYGPU_BUILT_IN(...) POLYGPU_STATE __VA_ARGS__
 #endif

@@ -16,8 +16,12 @@ inline void poll() {
     give_up_if_failed();
 }
 
-inline Span& recent(bool writes, const void* site) {
+inline Bounds& recent(bool writes, const void* site) {
     return checker->recent[writes][(size_t)site / 8 % Checker::recent_count];
+}
+
+inline void remember(Span span, bool writes, const void* site) {
+    if (span.start) recent(writes, site) = {(size_t)span.start, (size_t)span.start + span.bytes};
 }
 
 __attribute__((noinline)) inline void use_slowly(const void* address, size_t size, bool writes, const void* site) {
@@ -28,14 +32,14 @@ __attribute__((noinline)) inline void use_slowly(const void* address, size_t siz
     const Check& check = *checker->check;
     for (const Region* region = check.regions; region < check.regions + check.region_count; region++) {
         Span span = {region->start, region->bytes};
-        if (span.holds(address, size) && (region->is_writable || !writes)) return void(recent(writes, site) = span);
+        if (span.holds(address, size) && (region->is_writable || !writes)) return remember(span, writes, site);
     }
     // The built-in variables, and what the built-in functions read.
     const Span built_in[] = {{(char*)&threadIdx, sizeof threadIdx}, {(char*)&blockIdx, sizeof blockIdx},
                              {(char*)&blockDim, sizeof blockDim},   {(char*)&gridDim, sizeof gridDim},
                              {(char*)&launch, sizeof launch},       {(char*)launch, sizeof *launch}};
     for (Span span : built_in)
-        if (!writes && span.holds(address, size)) return void(recent(writes, site) = span);
+        if (!writes && span.holds(address, size)) return remember(span, writes, site);
     if (address && address == launch->grid_barrier) return;
     if (!check.is_allocated(address, size)) report(writes ? Kind::Write : Kind::Read, site, address, size);
     // It may be spinning on a signal.
@@ -45,10 +49,10 @@ __attribute__((noinline)) inline void use_slowly(const void* address, size_t siz
 template <size_t Size, bool Writes>
 __attribute__((always_inline)) inline void use(const void* address, const void* site) {
     size_t offset = (size_t)address - (size_t)checker->static_shared.start;
-    if (offset < checker->static_shared.bytes) {
+    if (__builtin_expect(offset < checker->static_shared.bytes, 0)) {
         if (use_shared_quickly<Size, Writes>(checker->static_cells, offset)) return;
     } else if (recent(Writes, site).holds(address, Size)) {
-        if (--checker->until_poll) return;
+        if (__builtin_expect(--checker->until_poll, 1)) return;
     } else if (checker->dynamic_shared.holds(address, Size)) {
         offset = (size_t)address - (size_t)checker->dynamic_shared.start;
         if (use_shared_quickly<Size, Writes>(checker->dynamic_cells, offset)) return;
@@ -81,7 +85,7 @@ template <class T> inline T* written(T* address, const void* site) {
 
 // A struct that is copied as a whole.
 template <bool Writes> __attribute__((always_inline)) inline void use_range(const void* address, size_t size, const void* site) {
-    if (!recent(Writes, site).holds(address, size) || !--checker->until_poll) use_slowly(address, size, Writes, site);
+    if (size > Bounds::max_size || !recent(Writes, site).holds(address, size) || !--checker->until_poll) use_slowly(address, size, Writes, site);
 }
 
 // What the undefined-behaviour sanitizer knows of a pointer's type.
@@ -201,9 +205,6 @@ void __ubsan_handle_mul_overflow(void*, void*, void*) {}
 void __ubsan_handle_negate_overflow(void*, void*) {}
 
 void __ubsan_handle_missing_return(void*) { report("a function ended without returning its value", POLYGPU_CALLER); }
-void __ubsan_handle_builtin_unreachable(void*) {
-    report("it came to __builtin_unreachable(), or a __builtin_assume() was false", POLYGPU_CALLER);
-}
 
 }  // extern "C"
 

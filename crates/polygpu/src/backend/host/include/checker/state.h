@@ -66,9 +66,19 @@ struct Span {
     }
 };
 
+// A span, in the form that is quickest to test for an access of up to `max_size`. It starts empty.
+struct Bounds {
+    static constexpr size_t max_size = 4096;
+    size_t start = ~size_t(0), end = max_size;
+
+    bool holds(const void* address, size_t size) const {
+        return __builtin_expect((size_t)address >= start, 1) && __builtin_expect((size_t)address <= end - size, 1);
+    }
+};
+
 struct Checker {
     static constexpr unsigned warp_capacity = POLYGPU_MAX_THREADS / warpSize;
-    static constexpr unsigned recent_count = 32, accesses_between_polls = 1 << 26;
+    static constexpr unsigned recent_count = 64, accesses_between_polls = 1 << 26;
 
     Check* check;
     const Kernel* kernel;
@@ -87,7 +97,7 @@ struct Checker {
     struct { const char* address; size_t bytes; char before[16]; Word read; const void* site; } suspect;
 
     // hooks.h: the region that each instruction used last, for loads and for stores.
-    Span recent[2][recent_count];
+    Bounds recent[2][recent_count];
     unsigned until_poll;
 
     // threads.h

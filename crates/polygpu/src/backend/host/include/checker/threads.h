@@ -25,10 +25,6 @@ void blame(uint3 thread, const char* what) {
 
 void note_return() { checker->has_returned = true; }
 
-void reached_end() {
-    if (!checker->has_returned) checker->at_end[checker->rank / warpSize] |= lane_bit(checker->rank % warpSize);
-}
-
 void inspect_barrier() {
     for (unsigned warp = 0; warp < Block::instance().warp_count; warp++) {
         if (!checker->at_end[warp]) continue;
@@ -93,6 +89,7 @@ __attribute__((always_inline)) inline void run_thread_of(unsigned rank, const ch
     restamp();
     checker->kernel->run_threads(arguments);
     judge_suspect();
+    if (!checker->has_returned) checker->at_end[rank / warpSize] |= lane_bit(rank % warpSize);
 }
 
 static void run_thread(const char* arguments) { run_thread_of(thread_rank(), arguments); }
@@ -148,7 +145,6 @@ static void set_up(Checker& state, Check& check) {
     state.static_cells = check.static_cells;
     state.dynamic_cells = check.dynamic_cells;
     state.suspect.address = nullptr;
-    __builtin_memset(state.recent, 0, sizeof state.recent);
     __builtin_memset(state.last_meeting, 0, sizeof state.last_meeting);
     __builtin_memset(state.barrier_site, 0, sizeof state.barrier_site);
     state.until_poll = Checker::accesses_between_polls;
