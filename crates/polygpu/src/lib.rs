@@ -77,12 +77,12 @@ pub use kernel::{
 pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, View, ViewMut,
 };
-pub use runtime::{Context, Device, Probe, Runtime};
+pub use runtime::{Context, Device, PciAddress, Probe, Runtime};
 pub use stream::{Completion, Event, SignalOp, Signals, Stream, WaitMode, Word};
 pub use transfer::{Copy2d, DataFile, TransferOptions, Uploads};
 pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
-    PciAddress, Rejected, Result, StateReason, Uuid, Version,
+    Rejected, Result, StateReason, Uuid, Version,
 };
 pub use types::{F8E4M3, F8E5M2};
 use types::{env, process, sync};

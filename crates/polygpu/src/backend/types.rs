@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::{Capabilities, Limits, PciAddress, Uuid};
+use crate::{Capabilities, Limits, Uuid};
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
@@ -56,7 +56,7 @@ pub(crate) struct DeviceInfo {
     pub name: String,
     /// What the compiler targets: `sm_90`, `gfx942:sramecc+:xnack-`, `x86_64`.
     pub architecture: String,
-    pub pci_address: Option<PciAddress>,
+    pub pci_address: Option<String>,
     pub uuid: Option<Uuid>,
     pub total_memory: usize,
     /// Its memory is the process's own, so staging a copy gains nothing.

@@ -76,7 +76,7 @@ impl Device {
 
     /// Where it sits on the bus. Host devices have no address.
     pub fn pci_address(&self) -> Option<PciAddress> {
-        self.info().pci_address
+        self.info().pci_address.as_ref()?.parse().ok()
     }
 
     /// The driver's identifier for it, if it has one.

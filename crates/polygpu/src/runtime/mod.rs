@@ -4,6 +4,7 @@ mod context;
 mod device;
 mod peers;
 mod probe;
+mod properties;
 mod reclaim;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 pub use context::Context;
 pub use device::Device;
 pub use probe::Probe;
+pub use properties::PciAddress;
 
 use crate::alloc::Neighbours;
 use crate::backend::{self, Driver};

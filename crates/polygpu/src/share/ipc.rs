@@ -184,6 +184,11 @@ impl IpcEvent {
     }
 }
 
+impl Drop for IpcEvent {
+    /// Returns at once. The event lasts until the work that was queued with it has finished.
+    fn drop(&mut self) {}
+}
+
 impl fmt::Debug for IpcEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "IpcEvent({})", self.uses.context.device())

@@ -18,4 +18,4 @@ pub use error::{Error, ErrorKind, Rejected, Result, StateReason};
 pub use float8::{F8E4M3, F8E5M2};
 pub use host_options::HostOptions;
 pub use jit::JitOptions;
-pub use properties::{Backend, Capabilities, Limits, PciAddress, Uuid, Version};
+pub use properties::{Backend, Capabilities, Limits, Uuid, Version};
