@@ -10,7 +10,7 @@ extern "C" __global__ void half2_kernel(const half2* x, half2* y, int rounds) {
         half2 gate = __h2div(sum, one + h2exp(-sum));
         sum = __hmax2(__hfma2(gate, a, __hmul2(sum, __hgt2(sum, a))), __hsub2(a, __habs2(sum)));
         float2 wide = __half22float2(sum);
-        sum = __floats2half2_rn(wide.y * 0.5f, wide.x * 0.25f) * a + __shfl_xor_sync(0xffffffff, sum, 1) * a;
+        sum = __floats2half2_rn(wide.y * 0.5f, wide.x * 0.25f) * a + __shfl_xor_sync(POLYGPU_FULL_MASK, sum, 1) * a;
     }
     y[i] = sum;
 }

@@ -111,7 +111,11 @@ fn fill<const WIDTH: usize>(state: &mut State, args: &Args) -> Done {
     // It checks the bounds against the first mapping.
     let spans = state.reachable(args.word(0), bytes.len(), WRITE)?.len() > 1;
     require(!(spans && state.spec.is_hip_in(..(6, 4))), super::INVALID_VALUE)?;
-    store(state, args.word(0), bytes, args.word(3))
+    let (target, stream) = (args.word(0), args.word(3));
+    store(state, target, bytes, stream)?;
+    let is_pinned = state.counts_as_host(target)? && !state.is_managed(target)?;
+    let waits = is_pinned && state.spec.is_hip_in(..(7, 2)) && !state.is_capturing(stream)?;
+    if waits { state.synchronize(stream) } else { Ok(()) }
 }
 
 fn store(state: &mut State, target: u64, bytes: Vec<u8>, stream: u64) -> Done {

@@ -56,10 +56,12 @@ pub(super) fn static_text(text: &str) -> u64 {
 static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
 static WOULD_CRASH_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
-/// Before 7.0, ROCr crashes on a mapping when its last user shuts it down.
+/// When its last user shuts ROCr down, it crashes on a mapping before 7.0, and later on unfinished work.
 pub(super) fn note_state_for_exit(state: &State) {
-    if state.spec.is_hip_in(..(7, 0)) {
-        WOULD_CRASH_AT_EXIT.store(state.hsa_references == 0 && state.vmm.has_mappings(), Relaxed);
+    if state.spec.is_hip() && state.hsa_references == 0 {
+        let is_old = state.spec.is_hip_in(..(7, 0));
+        let crashes = if is_old { state.vmm.has_mappings() } else { state.has_queued_work() };
+        WOULD_CRASH_AT_EXIT.store(crashes, Relaxed);
     }
 }
 
@@ -67,7 +69,9 @@ fn initialise(state: &mut State) -> Done {
     extern "C" fn shut_down() {
         SHUT_DOWN.store(true, Relaxed);
         if WOULD_CRASH_AT_EXIT.load(Relaxed) {
-            eprintln!("violation: a mapping is left at exit, which crashes ROCr's shutdown");
+            eprintln!(
+                "violation: a mapping or work is left at exit, which crashes ROCr's shutdown"
+            );
             // SAFETY: it ends the process, without the remaining exit handlers.
             unsafe { libc::_exit(1) }
         }

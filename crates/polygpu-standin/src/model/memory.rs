@@ -188,6 +188,10 @@ impl State {
         Ok(!self.memory.live[&self.allocation(address, 1)?].1.kind.is_device())
     }
 
+    pub(super) fn is_managed(&self, address: u64) -> Done<bool> {
+        Ok(matches!(self.memory.live[&self.allocation(address, 1)?].1.kind, Kind::Managed))
+    }
+
     /// The allocation that holds a byte, given by either side's address.
     fn known(&self, address: u64) -> Option<u64> {
         self.allocation(self.mapped(address).unwrap_or(address), 1).ok()

@@ -238,8 +238,10 @@ impl State {
             Some((_, status)) if gives_back(symbol) => {
                 self.dispatch(symbol, args).and(Err(Stop::Status(status)))
             }
-            // This one cannot fail: what it returns is the earlier error.
-            Some((_, status)) if symbol != "hipGetLastError" => Err(Stop::Status(status)),
+            // These cannot fail: one returns the earlier error, and the other only counts.
+            Some((_, status)) if !["hipGetLastError", "hsa_init"].contains(&symbol) => {
+                Err(Stop::Status(status))
+            }
             _ => self.dispatch(symbol, args),
         };
         let status = match outcome {

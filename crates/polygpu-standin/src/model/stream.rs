@@ -239,6 +239,10 @@ impl State {
         forbid(queued.any(|(_, work)| work.uses.contains(&object)), "queued work still uses it")
     }
 
+    pub(super) fn has_queued_work(&self) -> bool {
+        self.streams.live.values().any(|(_, stream)| !stream.queue.is_empty())
+    }
+
     fn event(&mut self, handle: u64) -> Done<&mut Event> {
         self.current().and_then(|context| self.events.get(handle, context))?;
         Ok(&mut self.events.any(self.sharing.origin(handle))?.1)

@@ -9,6 +9,7 @@ use crate::jobs::*;
 
 scenarios![
     small_uploads_do_not_wait_for_the_stream_and_each_keeps_its_bytes,
+    a_fill_of_pinned_memory_does_not_wait_for_the_stream,
     staging_for_small_uploads_is_used_again,
     copies_to_and_between_managed_memory_do_not_wait_for_the_stream,
     a_rectangle_between_managed_buffers_does_not_wait_for_the_stream,
@@ -27,6 +28,15 @@ fn small_uploads_do_not_wait_for_the_stream_and_each_keeps_its_bytes() -> Result
         for (buffer, values) in buffers.iter().zip(&sent) {
             assert_eq!(stream.download(buffer)?, *values);
         }
+        Ok(())
+    })
+}
+
+fn a_fill_of_pinned_memory_does_not_wait_for_the_stream() -> Result<()> {
+    each_with_stream(&hip_releases(), |_, stream| {
+        let mut pinned = stream.context().alloc_pinned::<u32>(LEN)?;
+        while_held(stream, || Ok(stream.fill(&mut pinned, 7)?))?;
+        assert_eq!(*pinned.read()?, [7; LEN]);
         Ok(())
     })
 }

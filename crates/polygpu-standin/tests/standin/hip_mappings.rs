@@ -102,7 +102,9 @@ fn a_process_may_exit_with_mappings_left() -> Result<()> {
         fork(|| {
             let mut grown = Context::gpu()?.alloc_growable::<u8>(PAGE, &GrowOptions::new())?;
             grown.resize(1)?;
-            std::mem::forget(grown);
+            let stream = Context::gpu()?.stream()?;
+            stream.fill(&mut grown, 1)?;
+            std::mem::forget((grown, stream));
             Ok(())
         })
     })

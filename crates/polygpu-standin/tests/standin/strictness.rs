@@ -31,6 +31,10 @@ fn with_queued_fill(body: impl Fn(&Standin, &Raw, u64, u64)) -> Result<()> {
         let raw = Raw::open(driver)?;
         // SAFETY: no argument is a host address.
         raw.on_device(0, || unsafe {
+            if spec.is_hip_in(..) {
+                // The fill may still be queued at exit.
+                raw.call(["", "hsa_init"], &[]);
+            }
             let (stream, memory) = (raw.get(CREATE, &[1, 0]), raw.get(ALLOCATE, &[8]));
             assert_eq!(raw.call(FILL, &[memory, 1, 8, stream]), 0);
             body(driver, &raw, stream, memory);

@@ -14,6 +14,7 @@ pub(crate) struct Supply {
     pub space: Arc<Space>,
     pub retired: RetiredList,
     pub total_bytes: usize,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(super) is_cpu: bool,
     pub(super) can_register: bool,
     pub(super) uses_pages: bool,

@@ -150,6 +150,10 @@ pub(crate) trait Peers {
 
 /// Copies and fills.
 pub(crate) trait Copies {
+    /// Whether a fill of pinned memory makes the caller wait for the stream.
+    fn pinned_fill_waits(&self) -> bool {
+        false
+    }
     /// Copies in stream order, and is finished with `source` on return. Up to 64 KiB of ordinary
     /// memory it does not wait for the stream, unless the device reads the host in place.
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()>;

@@ -37,7 +37,12 @@ impl Stream {
         if target.bytes == 0 {
             return self.admit([target.access]);
         }
-        if let Some((pattern, width)) = native_pattern(element, target.address) {
+        let is_pinned = matches!(target.place(), Place::Pinned(_));
+        let would_wait =
+            is_pinned && self.context().native().call(|it| Ok(it.pinned_fill_waits()))?;
+        if let Some((pattern, width)) =
+            native_pattern(element, target.address).filter(|_| !would_wait)
+        {
             let count = target.bytes / width;
             // SAFETY: the region is tracked, aligned to the pattern, and holds `count` of it.
             let filled = self.submit([target.access], |driver, stream| unsafe {
@@ -45,7 +50,7 @@ impl Stream {
             });
             return filled.map(drop);
         }
-        if let Place::Pinned(_) = target.place() {
+        if is_pinned {
             return self.fill_through_device(target, element);
         }
         // Upload a first run of elements, and double it on the device until it is long enough.

@@ -19,6 +19,10 @@ fn is_refusal(outcome: &Result<()>) -> bool {
 }
 
 impl Copies for Context {
+    fn pinned_fill_waits(&self) -> bool {
+        self.api.quirks.host_fill_waits
+    }
+
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
         let (quirks, bytes) = (self.api.quirks, source.len());
         // SAFETY: the caller vouches for the stream and the target, and so little fits a relay.

@@ -88,7 +88,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
     }
     api.quirks = quirks;
     // ROCr shuts down when its last user leaves. As one more, who never does, we prevent that.
-    if let Some(hsa_init) = hsa_init.filter(|_| quirks.crashes_at_exit_with_mappings) {
+    if let Some(hsa_init) = hsa_init.filter(|_| quirks.shutdown_at_exit_crashes) {
         // SAFETY: it takes nothing, and only counts, since HIP has started ROCr.
         unsafe { hsa_init() };
     }

@@ -42,8 +42,11 @@ quirks! {
     refuses_access_to_unequal_tail: (7, 0, 0)..;
     /// A fill that spans mappings is refused.
     refuses_spanning_fill: ..(6, 4, 0);
-    /// The shutdown of ROCr, the layer below HIP, crashes at exit if a mapping is left.
-    crashes_at_exit_with_mappings: ..(7, 0, 0);
+    /// A fill of pinned memory waits for the stream, and is then made by the calling thread.
+    host_fill_waits: ..(7, 2, 0);
+    /// ROCr, the layer below HIP, is shut down at exit. Before 7.0 that crashes if a mapping is
+    /// left. Later releases do not wait for running kernels, and unmap their code and memory.
+    shutdown_at_exit_crashes: ..;
 
     /// Every upload from ordinary memory waits for the stream, however small it is.
     small_upload_waits: ..(6, 4, 0);
