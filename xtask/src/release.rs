@@ -30,7 +30,8 @@ pub fn run() -> Result<()> {
             patches += &format!("{name} = {{ path = \"../{name}-{VERSION}\" }}\n");
         }
     }
-    main_job(&folder.join("from-packages"), &format!("\"{VERSION}\"\n{patches}"))?;
+    let others = format!("polygpu-blas = \"{VERSION}\"\npolygpu-collective = \"{VERSION}\"");
+    main_job(&folder.join("from-packages"), &format!("\"{VERSION}\"\n{others}\n{patches}"))?;
     let cli = folder.join(format!("polygpu-cli-{VERSION}"));
     fs::write(cli.join("Cargo.toml"), fs::read_to_string(cli.join("Cargo.toml"))? + &patches)?;
     // Its own lock file names the registry for the other packages.

@@ -1,4 +1,4 @@
-//! Matrix products on [polygpu](polygpu)'s buffers and streams: cuBLAS on NVIDIA, rocBLAS on AMD, and
+//! Matrix products on [polygpu]'s buffers and streams: cuBLAS on NVIDIA, rocBLAS on AMD, and
 //! the `matrixmultiply` crate on the host backend. The vendors' libraries are loaded at run time.
 //!
 //! ```

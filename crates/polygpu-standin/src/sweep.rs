@@ -36,7 +36,11 @@ pub fn fail_each_call(spec: Spec, fallbacks: &[&str], job: impl Fn() -> Result<(
                     }
                     Err(error) => ensure!(error.to_string().contains(stem(call)), error),
                 }
-                ensure!(standin.calls().get(index).is_some_and(|made| made == call), "not reached");
+                let made = standin.calls();
+                ensure!(
+                    made.get(index).is_some_and(|made| made == call),
+                    "the job's calls vary: it made {made:?}, and before {calls:?}"
+                );
                 Ok(())
             };
             fork(|| audited(run)).context(format!("with call {index}, {call}, failing"))?;

@@ -151,7 +151,7 @@ impl Job {
             self.fail_locked(&state, Error::new(ErrorKind::Io, message));
         } else if is_late {
             let (peer, call) = state.awaited(rank).next().expect("it has an unfinished call");
-            let what = format_args!("rank {rank} waits in {call}, and rank {peer} did not come");
+            let what = format!("rank {rank} waits in {call}, and rank {peer} did not come");
             self.fail_locked(&state, timed_out(what, timeout));
         }
     }

@@ -3,6 +3,7 @@
 //! These are plain data. They keep no stream alive, so dropping one runs nothing, and is safe under
 //! any lock.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -17,6 +18,7 @@ use crate::sync::atomic::Ordering::{AcqRel, Acquire};
 pub(crate) struct Progress(Arc<Shared>);
 
 struct Shared {
+    id: usize,
     /// The last operation known to have finished.
     finished: AtomicU64,
     timeline: Weak<Timeline>,
@@ -31,13 +33,15 @@ impl PartialEq for Progress {
 
 impl Progress {
     pub fn new(timeline: Weak<Timeline>) -> Self {
-        Self(Arc::new(Shared { finished: AtomicU64::new(0), timeline }))
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let id = MADE.fetch_add(1, Relaxed);
+        Self(Arc::new(Shared { id, finished: AtomicU64::new(0), timeline }))
     }
 
-    /// A number that no other has while this one lives.
+    /// A number that no other has. They rise, so the order of streams is the same in each run.
     #[inline]
     pub fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        self.0.id
     }
 
     /// Whether operation `number` is known to have finished, without asking the driver.

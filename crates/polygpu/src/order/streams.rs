@@ -1,6 +1,6 @@
 //! The streams of a context, including dropped ones that are still working.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::{Native, Patience, Pending, Timeline};
@@ -15,7 +15,7 @@ pub(crate) struct StreamSet {
 
 #[derive(Default)]
 struct Members {
-    live: HashMap<usize, Arc<Timeline>>,
+    live: BTreeMap<usize, Arc<Timeline>>,
     /// Nothing more is queued on these. Each is let go once it is idle.
     abandoned: VecDeque<Arc<Timeline>>,
     /// How many [`Busy`] there are.
