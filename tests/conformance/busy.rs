@@ -54,6 +54,7 @@ fn nothing_that_was_dropped_holds_up_a_request(fx: &Fixture) -> Outcome {
 }
 
 fn new_memory_is_put_behind_no_other_stream(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.isolated(|| {
         let (_limit, other) = (fx.cache_limit(usize::MAX)?, fx.stream()?);
         let parked = Parked::new(&fx.context)?;
@@ -79,6 +80,7 @@ fn a_stream_reuses_its_own_busy_memory(fx: &Fixture) -> Outcome {
 }
 
 fn a_reader_is_not_put_behind_the_writers_later_wait(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.isolated(|| {
         let (kernels, writer, reader) = (fx.basic()?, fx.stream()?, fx.stream()?);
         let (source, mut written) = (writer.upload(&[5u32])?, writer.zeros(1)?);
@@ -163,6 +165,7 @@ impl Wake for Count {
 }
 
 fn many_futures_hold_up_no_other_and_are_each_woken_once(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.isolated(|| {
         let (kernels, other, parked) = (fx.basic()?, fx.stream()?, Parked::new(&fx.context)?);
         let (event, wakes) = (parked.stream.record()?, Arc::new(Count(AtomicUsize::new(0))));

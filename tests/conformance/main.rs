@@ -8,6 +8,7 @@
 //! | `POLYGPU_BACKEND` | Runs that backend alone, and fails if it is absent. |
 //! | `POLYGPU_TEST_SMALL=1` | Small sizes and long timeouts, for a very slow device. |
 //! | `POLYGPU_TEST_NO_FAULTS=1` | Skips the tests that make a kernel fault, for a sanitizer. |
+//! | `POLYGPU_TEST_SERIAL=1` | Skips the tests that run a kernel while another stream waits. |
 //! | `POLYGPU_TEST_STRESS_SECONDS` | How long the stress test goes on. |
 
 #[macro_use]

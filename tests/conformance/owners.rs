@@ -66,6 +66,7 @@ fn an_owners_drop_may_call_anything(fx: &Fixture) -> Outcome {
 }
 
 fn an_owner_is_dropped_while_another_stream_waits(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.isolated(|| {
         let (kernels, stream, parked) = (fx.basic()?, fx.stream()?, Parked::new(&fx.context)?);
         let theirs = Arc::new(stream.zeros::<u32>(1)?);

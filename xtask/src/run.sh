@@ -16,7 +16,7 @@ run_test() {
 run_sanitize() {
     PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" \
         POLYGPU_BACKEND=cuda POLYGPU_TEST_SMALL=1 POLYGPU_TEST_NO_FAULTS=1 \
-        POLYGPU_MEMORY_CACHE_BYTES=0 \
+        POLYGPU_TEST_SERIAL=1 POLYGPU_MEMORY_CACHE_BYTES=0 \
         compute-sanitizer --tool memcheck --error-exitcode 1 --target-processes all \
         --report-api-errors no "$here/conformance" "$@"
 }

@@ -96,6 +96,11 @@ fn timeout() -> Duration {
     Duration::from_secs(sized(120, 1200)) + 2 * stress_time()
 }
 
+/// For a test that runs a kernel while another stream waits.
+pub fn require_overlap() -> Outcome {
+    require(!flag("POLYGPU_TEST_SERIAL"), "a sanitizer starts a kernel only after all earlier work")
+}
+
 pub fn stress_time() -> Duration {
     let seconds = env::var("POLYGPU_TEST_STRESS_SECONDS");
     Duration::from_secs(seconds.map_or(0, |seconds| seconds.parse().expect("a number of seconds")))

@@ -238,6 +238,7 @@ fn threads_share_one_blas(fx: &Fixture) -> Outcome {
 }
 
 fn a_stuck_stream_holds_up_no_product_and_no_drop(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.isolated(|| {
         let (blas, stream) = (blas(fx)?, fx.stream()?);
         let a = stream.upload(&A)?;
