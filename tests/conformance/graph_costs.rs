@@ -68,6 +68,7 @@ fn smaller_inferred_graphs_fit_where_the_largest_did(fx: &Fixture) -> Outcome {
 
 /// What a pool holds after a capture for each list, whose buffers are all alive at once.
 fn held_after(fx: &Fixture, captures: &[&[usize]]) -> Outcome<usize> {
+    fx.require_exact_sizes()?;
     let pool = fx.context.graph_pool()?;
     for sizes in captures {
         fx.context.capture_with(&inferred().pool(&pool), |capture| {
