@@ -115,18 +115,20 @@ impl Device {
     }
 }
 
-/// The calls that `order` makes. They are `unsafe` only because the real ones are.
-#[allow(clippy::missing_safety_doc)]
 /// The model has no checked mode.
+#[allow(clippy::missing_safety_doc)]
 pub trait Checking {
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
     unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()>;
 }
 
+/// The calls that `order` makes. They are `unsafe` only because the real ones are.
+#[allow(clippy::missing_safety_doc)]
 pub trait DriverContext: Send + Sync {
     fn checking(&self) -> Option<&dyn Checking> {
         None
     }
+
     fn device(&self) -> &Device;
 
     fn handle(&self) -> ContextHandle {}
