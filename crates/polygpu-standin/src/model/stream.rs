@@ -191,12 +191,7 @@ impl State {
         uses: Vec<u64>,
         action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
     ) -> Done {
-        let work = Work { need, uses, action: Arc::new(action) };
-        if self.is_capturing(stream)? {
-            self.capture(stream, work)
-        } else {
-            self.queue(stream, work)
-        }
+        self.submit(stream, Work { need, uses, action: Arc::new(action) }, Self::capture)
     }
 
     /// [`enqueue_after`](Self::enqueue_after), for another library's kernel.
@@ -208,8 +203,18 @@ impl State {
         action: impl Fn(&mut State) -> Done + Send + Sync + 'static,
     ) -> Done {
         let work = Work { need, uses, action: Arc::new(action) };
+        self.submit(stream, work, |state, stream, work| state.add_node(stream, Kind::Foreign, work))
+    }
+
+    /// Queues `work`, or gives it to `capture` if the stream is capturing.
+    fn submit(
+        &mut self,
+        stream: u64,
+        work: Work,
+        capture: fn(&mut Self, u64, Work) -> Done,
+    ) -> Done {
         if self.is_capturing(stream)? {
-            self.add_node(stream, Kind::Foreign, work)
+            capture(self, stream, work)
         } else {
             self.queue(stream, work)
         }
