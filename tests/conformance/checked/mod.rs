@@ -375,14 +375,10 @@ fn a_graph_may_use_what_a_buffer_has_grown_by(fx: &Fixture) -> Outcome {
 
 fn seeds_give_both_orders_of_two(fx: &Fixture) -> Outcome {
     require(fx.backend == Backend::Host, "only the host backend has a checked mode")?;
-    let (start, end) = ("KERNEL(relies_on_second_first)", "KERNEL(reads_fresh_shared)");
-    let kernel = &SOURCE[SOURCE.find(start).unwrap()..SOURCE.find(end).unwrap()];
-    let source = format!("{}\n{kernel}", SOURCE.lines().find(|it| it.contains("#define")).unwrap());
     // Of two warps, and of two blocks.
     let mut seen = std::collections::BTreeSet::new();
     for seed in 1..20 {
-        let module =
-            host_context(&HostOptions::new().checked(true).seed(seed))?.compile(&source)?;
+        let module = compile(HostOptions::new().seed(seed))?;
         for blocks in [1, 2] {
             seen.insert((blocks, run(&module, "relies_on_second_first", blocks, true)??[0] == 7.0));
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{DEFAULT_SEED, Plan, lines};
+use super::{Plan, lines};
 use crate::backend::LaunchShape;
 use crate::backend::host::abi::MAX_SHARED_BYTES;
 use crate::backend::host::image::check::{Finding, Kind};
@@ -81,7 +81,7 @@ impl Scene {
         let line = call.and_then(|offset| lines::source_line(&plan.image.bytes, offset));
         // An assertion states its own line.
         let line = line.filter(|line| !what.contains(line)).map(|line| format!(", at {line}"));
-        let seed = plan.seed.unwrap_or(DEFAULT_SEED);
+        let seed = plan.seed();
         let message = format!(
             "kernel `{}`, block {}, thread {}{}: {what} (seed {seed})",
             plan.kernel,

@@ -80,13 +80,22 @@ pub(super) struct Plan {
     regions: Vec<Region>,
     /// In a graph, the places in `declared` that reach to the end of a growable buffer.
     growing: Vec<(usize, Growth)>,
-    /// The seed that the user gave.
-    seed: Option<u64>,
+    given_seed: Option<u64>,
     /// The arguments are not of the kernel's types, so it must not run.
     mismatch: Option<Error>,
 }
 
 impl Plan {
+    fn seed(&self) -> u64 {
+        self.given_seed.unwrap_or(DEFAULT_SEED)
+    }
+
+    /// The default seed is sure to upset the usual order. Others may give any, or some races
+    /// between two blocks or warps would never show.
+    fn upsets_order(&self) -> bool {
+        self.seed() == DEFAULT_SEED
+    }
+
     /// The same, with its growable buffers as long as they are now.
     fn as_grown(self: &Arc<Self>) -> Arc<Self> {
         let mut plan = self.clone();
@@ -142,7 +151,7 @@ impl HostContext {
             regions: buffers.chain(image.regions(&memory)).collect(),
             growing,
             declared: memory,
-            seed: self.seed,
+            given_seed: self.seed,
         }));
         Ok(Operation::Launch(grid))
     }

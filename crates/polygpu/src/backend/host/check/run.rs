@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::explain::Scene;
-use super::{DEFAULT_SEED, Plan, heap};
+use super::{Plan, heap};
 use crate::Result;
 use crate::backend::LaunchShape;
 use crate::backend::host::abi;
@@ -47,13 +47,12 @@ impl Run {
     pub fn new(plan: &Arc<Plan>, shape: LaunchShape) -> Result<Self> {
         plan.mismatch.clone().map_or(Ok(()), Err)?;
         let blocks: u64 = shape.grid.iter().map(|&size| u64::from(size)).product();
-        let seed = plan.seed.unwrap_or(DEFAULT_SEED);
+        let seed = plan.seed();
         let draw = |what: u8| BuildHasherDefault::<DefaultHasher>::default().hash_one((seed, what));
-        // The default seed is sure to upset the usual order. Others may give any, or some races
-        // between two blocks would never show. A step of 1 is the last resort.
-        let skipped = u64::from(seed == DEFAULT_SEED);
+        let skipped = u64::from(plan.upsets_order());
         let first = (skipped + draw(0) % (blocks - skipped).max(1)) % blocks;
         let least = 1 + skipped + draw(1) % blocks.saturating_sub(1 + skipped).max(1);
+        // A step of 1 is the last resort.
         let step = (least..blocks).find(|&step| greatest_common_divisor(step, blocks) == 1);
         Ok(Self {
             plan: plan.as_grown(),
@@ -68,7 +67,7 @@ impl Run {
 
     /// With a seed of the user's, blocks run one after another, so that races between them replay.
     pub fn is_sequential(&self) -> bool {
-        self.plan.seed.is_some() && !self.shape.attributes.cooperative
+        self.plan.given_seed.is_some() && !self.shape.attributes.cooperative
     }
 
     /// What the checker needs to run blocks from `position` on. It points into `shadow`.
@@ -88,8 +87,8 @@ impl Run {
             dynamic_cells: dynamic_cells.as_mut_ptr(),
             static_cells: static_cells.as_mut_ptr(),
             clock: shadow.clock,
-            seed: plan.seed.unwrap_or(DEFAULT_SEED),
-            moves_all: plan.seed.is_none_or(|seed| seed == DEFAULT_SEED),
+            seed: plan.seed(),
+            moves_all: plan.upsets_order(),
             position,
             block: (block % u128::from(self.blocks)) as u64,
             step: self.step,
