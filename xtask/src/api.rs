@@ -7,7 +7,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use crate::{oldest, shell};
+use crate::{PUBLISHED, oldest, shell};
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -18,8 +18,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut changes = String::new();
-    for name in ["polygpu-sys", "polygpu", "polygpu-blas", "polygpu-collective", "polygpu-monitor"]
-    {
+    for name in PUBLISHED.into_iter().filter(|&name| name != "polygpu-cli") {
         let mut rustdoc = oldest::tool("cargo")?;
         rustdoc.env("RUSTC_BOOTSTRAP", "1").args([
             "rustdoc",
