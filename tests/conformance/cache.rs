@@ -18,6 +18,7 @@ tests![
     a_growing_temporary_leaves_little_behind,
     the_statistics_account_for_every_byte,
     scattered_free_pages_serve_a_large_buffer,
+    a_peak_before_a_trim_does_not_excuse_scattered_pages,
     random_buffers_in_pages_keep_their_contents,
 ];
 
@@ -219,27 +220,44 @@ fn with_pages(fx: &Fixture, body: impl FnOnce(&Context) -> Outcome) -> Outcome {
     fx.in_child(&variables, || body(&context()?))?.outcome()
 }
 
+/// Two pages.
+fn unit_of_pages(fx: &Fixture) -> usize {
+    if fx.backend == Backend::Host { 8 * MIB } else { 64 * MIB }
+}
+
+/// Frees every other one of 16 buffers, and sees that a buffer of the sum takes their pages.
+fn check_gathering(context: &Context, unit: usize) -> Outcome {
+    let (stream, mut kept) = (context.stream()?, Vec::new());
+    for value in 0..16 {
+        kept.push(stream.alloc::<u8>(unit)?);
+        stream.fill(&mut kept[value as usize].slice_mut(unit - 8..)?, value)?;
+    }
+    let kept: Vec<_> = kept.into_iter().step_by(2).collect();
+    stream.synchronize()?;
+    let mut large = stream.alloc::<u8>(8 * unit)?;
+    stream.fill(&mut large, 99)?;
+    let stats = context.memory_cache_stats()?;
+    assert!(stats.held_bytes() <= stats.used_bytes + 2 * unit, "{stats:?}");
+    let known = context.pointer_info(large.device_ptr().address())?.expect("it is a buffer");
+    assert!(known.range.end >= large.device_ptr().address() + 8 * unit as u64);
+    assert!(context.mapping_at(large.device_ptr().address())?.is_none());
+    for (value, buffer) in (0..).step_by(2).zip(&kept) {
+        assert_eq!(stream.download(&buffer.slice(unit - 8..)?)?, [value; 8]);
+    }
+    Ok(())
+}
+
 fn scattered_free_pages_serve_a_large_buffer(fx: &Fixture) -> Outcome {
+    with_pages(fx, |context| check_gathering(context, unit_of_pages(fx)))
+}
+
+fn a_peak_before_a_trim_does_not_excuse_scattered_pages(fx: &Fixture) -> Outcome {
     with_pages(fx, |context| {
-        let (stream, unit) =
-            (context.stream()?, if fx.backend == Backend::Host { 8 } else { 64 } * MIB);
-        let mut kept = Vec::new();
-        for value in 0..16 {
-            kept.push(stream.alloc::<u8>(unit)?);
-            stream.fill(&mut kept[value as usize].slice_mut(unit - 8..)?, value)?;
-        }
-        let kept: Vec<_> = kept.into_iter().step_by(2).collect();
-        stream.synchronize()?;
-        let mut large = stream.alloc::<u8>(8 * unit)?;
-        stream.fill(&mut large, 99)?;
-        let stats = context.memory_cache_stats()?;
-        assert!(stats.held_bytes() <= stats.used_bytes + 2 * unit, "{stats:?}");
-        let known = context.pointer_info(large.device_ptr().address())?.expect("it is a buffer");
-        assert!(known.range.end >= large.device_ptr().address() + 8 * unit as u64);
-        assert!(context.mapping_at(large.device_ptr().address())?.is_none());
-        for (value, buffer) in (0..).step_by(2).zip(&kept) {
-            assert_eq!(stream.download(&buffer.slice(unit - 8..)?)?, [value; 8]);
-        }
+        let unit = unit_of_pages(fx);
+        drop(context.stream()?.alloc::<u8>(24 * unit)?);
+        context.trim()?;
+        check_gathering(context, unit)?;
+        assert!(context.memory_cache_stats()?.peak_used_bytes >= 24 * unit);
         Ok(())
     })
 }

@@ -63,7 +63,7 @@ pub(crate) struct Loan {
     pub is_zeroed: bool,
 }
 
-/// Free pages are moved only once a heap holds this much more than it has ever had in use.
+/// Free pages are moved only once a heap holds this much more than its recent peak of use.
 /// Moving costs time, and this much slack spares most allocations that.
 const SLACK_DIVISOR: usize = 24;
 /// The most that is unmapped in one step, which takes a third of a millisecond.
@@ -88,6 +88,9 @@ struct State {
     pages: Option<Pages>,
     /// What the segments and pages add up to.
     held_bytes: usize,
+    /// The most that has been in use, but no more than was still held when pages last went back.
+    /// Otherwise a large load long ago would let a smaller one scatter over as much memory.
+    recent_peak_bytes: usize,
     /// Memory has been freed since it was last seen that none is beyond the cap.
     may_have_surplus: bool,
     stats: MemoryCacheStats,
@@ -116,6 +119,7 @@ impl State {
         *if is_hit { &mut stats.hits } else { &mut stats.misses } += 1;
         stats.used_bytes += extent.bytes;
         stats.peak_used_bytes = stats.peak_used_bytes.max(stats.used_bytes);
+        self.recent_peak_bytes = self.recent_peak_bytes.max(stats.used_bytes);
         Loan { extent, pending, is_zeroed: false }
     }
 
@@ -271,7 +275,7 @@ impl Heap {
         if let Some(loan) = state.reuse(Class::Large, bytes, reuse) {
             return Some(Ok(loan));
         }
-        let peak = state.stats.peak_used_bytes.max(state.stats.used_bytes + bytes);
+        let peak = state.recent_peak_bytes.max(state.stats.used_bytes + bytes);
         let allowance = (peak + peak / SLACK_DIVISOR).saturating_sub(state.held_bytes);
         drop(state);
         // Creating page after page until memory runs out would take it from everybody else.
@@ -408,11 +412,13 @@ impl Heap {
             // SAFETY: the page was clean, and has been in no ledger since.
             let is_unmapped = unsafe { page.unmap() }.is_ok();
             let mut state = lock(&self.state);
-            let State { pages, ledgers: [_, ledger], held_bytes, .. } = &mut *state;
+            let State { pages, ledgers: [_, ledger], held_bytes, recent_peak_bytes, .. } =
+                &mut *state;
             let pages = pages.as_mut().expect("a heap never gives its range up");
             if is_unmapped {
                 pages.vacate(page.address);
                 *held_bytes -= page.physical.bytes;
+                *recent_peak_bytes = (*recent_peak_bytes).min(*held_bytes);
                 released += page.physical.bytes;
             } else {
                 pages.put_back(ledger, page.clone());
