@@ -111,6 +111,8 @@ __attribute__((noinline)) static void run_blocks(const Launch* next, unsigned lo
     gridDim = next->grid;
     blockDim = next->block;
     blockIdx = block_at(first);
+    // Unrolling calls gains nothing, and would add a tenth to the time that a small kernel compiles in.
+#pragma GCC unroll 1
     for (; count; count--, advance(blockIdx, gridDim)) {
         threadIdx = {0, 0, 0};
         next->kernel->run_threads(next->arguments);
