@@ -10,7 +10,7 @@ use crate::test;
 pub fn run(options: &test::Backends) -> Result<()> {
     CANDLE.fetch()?;
     let run = |mut command: Command| {
-        crate::shell::run(command.arg("::candle::").env("POLYGPU_TEST_CANDLE", CANDLE.path("src")))
+        test::run_afresh(command.arg("::candle::").env("POLYGPU_TEST_CANDLE", CANDLE.path("src")))
     };
     run(test::command("--test conformance", options.backend.as_deref(), "32"))?;
     if options.include_host() {

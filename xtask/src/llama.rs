@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::{shell, test};
+use crate::test;
 
 pub fn run() -> Result<()> {
-    shell::run(test::command("--test llama", Some("host"), "32").arg("--ignored"))
+    test::run_afresh(test::command("--test llama", Some("host"), "32").arg("--ignored"))
 }

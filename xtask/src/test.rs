@@ -28,16 +28,24 @@ impl Backends {
 }
 
 pub fn run(Options { backends, filter }: &Options) -> Result<()> {
-    shell::run(command("--no-fail-fast", backends.backend.as_deref(), "32").args(filter))?;
+    run_afresh(command("--no-fail-fast", backends.backend.as_deref(), "32").args(filter))?;
     if backends.include_host() {
         // The tests of checked mode choose their own devices, and have run already.
-        shell::run(checked().args(["--skip", "::checked::"]).args(filter))?;
+        run_afresh(checked().args(["--skip", "::checked::"]).args(filter))?;
         // Only these tell the ordinary scheduler's 64 lanes from the checker's.
         for module in ["::warps::", "::blocks::"].into_iter().filter(|_| filter.is_none()) {
-            shell::run(command("--test conformance", Some("host"), "64").arg(module))?;
+            run_afresh(command("--test conformance", Some("host"), "64").arg(module))?;
         }
     }
     Ok(())
+}
+
+/// Runs tests with an empty disk cache. The compilers then run whatever an earlier run has left,
+/// but not once more for each child process.
+pub fn run_afresh(command: &mut Command) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    command.env("POLYGPU_CACHE_DIR", folder.path().join("cache"));
+    shell::run(command.env_remove("POLYGPU_CACHE_BYTES"))
 }
 
 /// The conformance suite on the host backend, in checked mode and with 64 lanes.
@@ -51,8 +59,6 @@ pub fn checked() -> Command {
 pub fn command(targets: &str, backend: Option<&str>, lanes: &str) -> Command {
     let mut command = shell::cargo(&format!("test --workspace {targets} --"));
     command.env("POLYGPU_HOST_WARP_SIZE", lanes);
-    // So that the compilers run, whatever an earlier run has left.
-    command.env("POLYGPU_CACHE_BYTES", "0");
     match backend {
         Some(backend) => command.env("POLYGPU_BACKEND", backend),
         None => command.env_remove("POLYGPU_BACKEND"),
