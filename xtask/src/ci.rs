@@ -1,11 +1,26 @@
-//! `cargo xtask ci`: the quick checks first, then the tests, then those that download.
+//! `cargo xtask ci`: the quick checks first, then the tests, with the other checks beside them.
 
-use anyhow::Result;
+use std::process::Command;
+use std::{env, thread};
+
+use anyhow::{Result, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, api, build_script, candle, llama, python, release, test, windows};
+use crate::{BACKENDS, abi, candle, llama, test};
+
+/// The suite runs one test at a time, which leaves a core to these. None builds in its target folder.
+const BESIDE_THE_TESTS: [&str; 5] = ["python", "windows", "api", "release", "build-script"];
 
 pub fn run() -> Result<()> {
+    quick_checks()?;
+    thread::scope(|scope| {
+        let others = scope.spawn(|| BESIDE_THE_TESTS.into_iter().try_for_each(in_background));
+        let tested = tests();
+        tested.and(others.join().expect("a thread panicked"))
+    })
+}
+
+fn quick_checks() -> Result<()> {
     let clippy = |what: &str| shell::run(&mut cargo(&format!("clippy {what} -- -D warnings")));
 
     shell::run(&mut cargo("fmt --all --check"))?;
@@ -27,14 +42,22 @@ pub fn run() -> Result<()> {
     shell::run(
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;
-    shell::run(&mut cargo("run --example saxpy"))?;
+    shell::run(&mut cargo("run --example saxpy"))
+}
+
+fn tests() -> Result<()> {
     test::run(&test::Options::default())?;
-    python::run()?;
-    windows::run()?;
-    api::run(&api::Options::default())?;
-    release::run()?;
     candle::run(&test::Backends::default())?;
     llama::run()?;
-    build_script::run()?;
     abi::run(&abi::Options::default())
+}
+
+/// Runs `cargo xtask TASK` at a lower priority, and prints its output in one piece at its end.
+fn in_background(task: &str) -> Result<()> {
+    let output =
+        Command::new("nice").args(["-n", "5"]).arg(env::current_exe()?).arg(task).output()?;
+    let text = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    eprint!("\n$ cargo xtask {task}\n{text}");
+    ensure!(output.status.success(), "`cargo xtask {task}` failed ({})", output.status);
+    Ok(())
 }
