@@ -25,8 +25,17 @@ scenarios![
 fn each_library(body: impl Fn(Spec, &Standin) -> Result<()>) -> Result<()> {
     each(&VENDORS.map(Spec::with_two_gpus), |spec| {
         spec.force()?;
-        body(spec, spec.collectives().force_library()?)
+        body(spec, spec.collectives().force_library()?).and_then(|()| await_release())
     })
+}
+
+/// If a keeper looks just as its communicator is dropped, another thread makes the release.
+/// The scenario's timeout ends this wait.
+fn await_release() -> Result<()> {
+    while std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Ok(())
 }
 
 /// Rank 0 has `[1, 2]` as its input, and rank 1 has `[10, 20]`.
@@ -131,7 +140,7 @@ fn failing_each_function_of_the_library_gives_an_error_and_leaks_nothing() -> Re
                 let error =
                     every_operation(spec).err().context("the failure was lost")?.to_string();
                 ensure!(error.contains(symbol) && error.contains("ncclInternalError"), error);
-                Ok(())
+                await_release()
             };
             fork(|| audited(job)).context(symbol)?;
         }
@@ -151,7 +160,10 @@ fn failing_each_call_of_the_driver_leaks_nothing() -> Result<()> {
             let job = || {
                 driver.fail_call(index, 999);
                 // The job asserts its result, if it gets one.
-                job().or_else(|error| error.to_string().contains("999").then_some(()).ok_or(error))
+                job().or_else(|error| {
+                    error.to_string().contains("999").then_some(()).ok_or(error)
+                })?;
+                await_release()
             };
             fork(|| audited(job)).context(format!("with call {index} failing"))?;
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::alloc::Deferred;
@@ -103,11 +104,21 @@ impl ResourceWatch {
     pub fn unfinished_for(&mut self) -> Result<Option<Duration>> {
         self.native.check()?;
         if self.seen.as_ref().is_none_or(|(uses, _)| uses.is_over()) {
-            let uses = (self.resource.upgrade())
-                .map_or_else(|| self.streams.pending(), |resource| resource.tracker().pending());
+            let uses = self.uses();
             self.seen = (!uses.is_over()).then(|| (uses, Instant::now()));
         }
         Ok(self.seen.as_ref().map(|(_, since)| since.elapsed()))
+    }
+
+    fn uses(&self) -> Pending {
+        let Some(resource) = self.resource.upgrade() else { return self.streams.pending() };
+        let uses = resource.tracker().pending();
+        // The user may have let go of it and of its context meanwhile. A context's drop waits for
+        // the very work that the caller watches, so that drop gets a thread, if one can be had.
+        if let Some(last) = Arc::into_inner(resource) {
+            let _ = thread::Builder::new().name("polygpu-release".into()).spawn(|| drop(last));
+        }
+        uses
     }
 }
 
