@@ -6,10 +6,10 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, abi, candle, llama, test};
+use crate::{BACKENDS, candle, llama, test};
 
-/// The suite runs one test at a time, which leaves a core to these. None builds in its target folder.
-const BESIDE_THE_TESTS: [&str; 5] = ["python", "windows", "api", "release", "build-script"];
+/// The suite runs one test at a time, which leaves a core to these.
+const BESIDE_THE_TESTS: [&str; 6] = ["python", "windows", "api", "release", "build-script", "abi"];
 
 pub fn run() -> Result<()> {
     quick_checks()?;
@@ -48,8 +48,7 @@ fn quick_checks() -> Result<()> {
 fn tests() -> Result<()> {
     test::run(&test::Options::default())?;
     candle::run(&test::Backends::default())?;
-    llama::run()?;
-    abi::run(&abi::Options::default())
+    llama::run()
 }
 
 /// Runs `cargo xtask TASK` at a lower priority, and prints its output in one piece at its end.

@@ -12,7 +12,7 @@ use wait_timeout::ChildExt;
 
 /// Names the one part that a child runs.
 const CHILD: &str = "POLYGPU_ABI_PART";
-const TIMEOUT: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// It passes if all its parts succeed, with the same answer.
 pub struct Check {
