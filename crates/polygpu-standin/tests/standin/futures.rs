@@ -1,13 +1,13 @@
 //! Awaiting.
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Barrier};
 use std::task::{self, Poll, Wake, Waker};
 use std::time::Duration;
 
 use anyhow::Result;
-use polygpu::{Context, ErrorKind, Launch};
+use polygpu::{Completion, Context, ErrorKind, Launch, Stream};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, scenarios};
 
@@ -17,6 +17,8 @@ scenarios![
     a_fault_wakes_a_sleeping_future_with_the_error,
     an_awaited_download_is_right_with_or_without_pinned_memory,
     an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about,
+    the_watcher_keeps_nothing_alive_while_it_wakes_a_task,
+    the_watcher_keeps_nothing_alive_once_the_future_is_dropped,
 ];
 
 struct Signal(Sender<()>);
@@ -78,5 +80,52 @@ fn an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about() -> Result<()
         let ((), calls) = driver.calls_during(|| drop((start, end)));
         assert_eq!(count(&calls, "StreamDestroy"), 1, "{calls:?}");
         Ok(())
+    })
+}
+
+/// A future that the watcher has taken on. `stream` has to be held.
+fn watched(stream: &Stream, waker: &Waker) -> Result<Completion> {
+    let mut future = stream.record()?.into_future();
+    std::thread::sleep(Duration::from_millis(1));
+    assert!(Pin::new(&mut future).poll(&mut task::Context::from_waker(waker)).is_pending());
+    Ok(future)
+}
+
+/// Keeps the thread that wakes it from one meeting to the next.
+struct SlowWaker(Barrier);
+
+impl Wake for SlowWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.wait();
+        self.0.wait();
+    }
+}
+
+fn the_watcher_keeps_nothing_alive_while_it_wakes_a_task() -> Result<()> {
+    each(&VENDORS, |spec| {
+        let (driver, stream) = (spec.force()?.driver, Context::gpu()?.stream()?);
+        let waker = Arc::new(SlowWaker(Barrier::new(2)));
+        let future = while_held(&stream, || watched(&stream, &waker.clone().into()))?;
+        waker.0.wait();
+        drop((future, stream));
+        let audit = driver.audit();
+        waker.0.wait();
+        audit
+    })
+}
+
+fn the_watcher_keeps_nothing_alive_once_the_future_is_dropped() -> Result<()> {
+    each(&VENDORS, |spec| {
+        let (driver, stream) = (spec.force()?.driver, Context::gpu()?.stream()?);
+        while_held(&stream, || {
+            let (_future, (sender, asked)) = (watched(&stream, Waker::noop())?, channel());
+            driver.before_next("EventQuery", move || {
+                sender.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(200));
+            });
+            Ok(asked.recv()?)
+        })?;
+        drop(stream);
+        driver.audit()
     })
 }

@@ -3,6 +3,13 @@
 //! It sleeps, and polls their fences. A blocking wait would take a thread for each stream, and the
 //! drivers' host callbacks do not run after a fault. A stream's fences fire in order, so a round
 //! asks about one for each stream, however many futures wait.
+//!
+//! # Invariants
+//!
+//! 1. The watcher never has the last reference to a stream or a fence, so the user's own drop
+//!    releases them. A [`Watch`] is dropped before its event. That drop waits while the watcher asks
+//!    about its stream, and the watcher lets go of both before it wakes anyone.
+//! 2. A waker can run anything, so none is woken or dropped under the lock.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
@@ -11,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use super::Event;
 use crate::order::{Fence, Timeline, pause_after};
-use crate::sync::{lock, wait_timeout};
+use crate::sync::{lock, wait_timeout, wait_while};
 use crate::{Error, Result, process};
 
 /// The thread ends after this long with nothing to watch.
@@ -19,10 +26,11 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// A fence's number, and one that tells its futures apart.
 type Key = (u64, u64);
+type Futures = BTreeMap<Key, (Arc<Fence>, Waker)>;
 
 struct Watched {
     timeline: Arc<Timeline>,
-    futures: BTreeMap<Key, (Arc<Fence>, Waker)>,
+    futures: Futures,
 }
 
 #[derive(Default)]
@@ -33,10 +41,25 @@ struct State {
     /// When the latest wait began. The next round comes soon enough for that one.
     youngest: Option<Instant>,
     is_running: bool,
+    /// The stream about which the watcher is asking the driver, outside the lock.
+    asking: Option<usize>,
+}
+
+impl State {
+    /// Takes futures of one stream out, and leaves only their wakers.
+    fn take(&mut self, stream: usize, take: impl FnOnce(&mut Futures) -> Futures) -> Vec<Waker> {
+        let Some(watched) = self.streams.get_mut(&stream) else { return Vec::new() };
+        let taken = take(&mut watched.futures);
+        if watched.futures.is_empty() {
+            self.streams.remove(&stream);
+        }
+        taken.into_values().map(|(_, waker)| waker).collect()
+    }
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static ADDED: Condvar = Condvar::new();
+static ANSWERED: Condvar = Condvar::new();
 
 /// Wakes a task when an event is done or fails, unless it is dropped first.
 #[derive(Debug)]
@@ -71,44 +94,48 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if process::is_live() {
-            take(self.stream, |futures| futures.remove(&self.key));
+            let is_asked = |state: &mut State| state.asking == Some(self.stream);
+            let mut state = wait_while(&ANSWERED, lock(&STATE), is_asked);
+            let _waker =
+                state.take(self.stream, |all| all.remove_entry(&self.key).into_iter().collect());
+            drop(state);
         }
     }
 }
 
-/// Takes futures of one stream out. The caller drops them, since dropping a waker can run anything.
-fn take<T>(
-    stream: usize,
-    take: impl FnOnce(&mut BTreeMap<Key, (Arc<Fence>, Waker)>) -> T,
-) -> Option<T> {
+/// Takes out the futures of `stream`'s earliest fence, if it has fired.
+fn take_ready(stream: usize) -> Option<Vec<Waker>> {
     let mut state = lock(&STATE);
-    let futures = &mut state.streams.get_mut(&stream)?.futures;
-    let taken = take(futures);
-    let _unwatched = futures.is_empty().then(|| state.streams.remove(&stream));
+    let watched = state.streams.get(&stream)?;
+    let (timeline, fence) = (watched.timeline.clone(), watched.futures.values().next()?.0.clone());
+    state.asking = Some(stream);
     drop(state);
-    Some(taken)
+    // After a failure the future asks too, and gets the error itself.
+    let has_fired = timeline.has_fired(&fence).unwrap_or(true);
+    let first_later = (fence.number + 1, 0);
+    drop((timeline, fence));
+
+    let mut state = lock(&STATE);
+    state.asking = None;
+    ANSWERED.notify_all();
+    has_fired.then(|| {
+        state.take(stream, |futures| {
+            let later = futures.split_off(&first_later);
+            std::mem::replace(futures, later)
+        })
+    })
 }
 
-/// Wakes the futures of each stream's earliest fence, if it has fired. Says whether any had.
+/// Asks about each stream once, and wakes the futures that are ready. Says whether any were.
 fn wake_ready() -> bool {
-    let earliest = |watched: &Watched| {
-        let (fence, _) = watched.futures.values().next()?;
-        Some((watched.timeline.clone(), fence.clone()))
-    };
-    let mut asked: Vec<_> = lock(&STATE).streams.values().filter_map(earliest).collect();
-    // After a failure the future asks too, and gets the error itself.
-    asked.retain(|(timeline, fence)| timeline.has_fired(fence).unwrap_or(true));
-    for (timeline, fence) in &asked {
-        let ready = take(timeline.progress().id(), |futures| {
-            let later = futures.split_off(&(fence.number + 1, 0));
-            std::mem::replace(futures, later)
-        });
-        for (_, waker) in ready.into_iter().flat_map(BTreeMap::into_values) {
-            // One executor's panic must not strand the futures of all the others.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
-        }
+    let streams: Vec<_> = lock(&STATE).streams.keys().copied().collect();
+    let mut any_were = false;
+    for waker in streams.into_iter().filter_map(take_ready).flatten() {
+        any_were = true;
+        // One executor's panic must not strand the futures of all the others.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
     }
-    !asked.is_empty()
+    any_were
 }
 
 fn watch() {
