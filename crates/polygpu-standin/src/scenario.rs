@@ -78,13 +78,14 @@ fn describe(status: ExitStatus) -> String {
     if status.signal() == Some(libc::SIGALRM) { "timed out".into() } else { status.to_string() }
 }
 
-fn restart_timeout() {
+/// 0 is no timeout.
+fn set_timeout(seconds: u32) {
     // SAFETY: it only sets a timer, whose signal ends the process.
-    unsafe { libc::alarm(TIMEOUT_SECONDS) };
+    unsafe { libc::alarm(seconds) };
 }
 
 fn finish(body: impl FnOnce() -> Result<()>) -> ! {
-    restart_timeout();
+    set_timeout(TIMEOUT_SECONDS);
     // A panic in a forked child must not unwind into its copy of the parent's frames.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
     let outcome = outcome.map(|outcome| outcome.inspect_err(|error| eprintln!("{error:#}")));
@@ -103,12 +104,13 @@ pub fn fork(body: impl FnOnce() -> Result<()>) -> Result<()> {
     if child == 0 {
         finish(body);
     }
+    // The timeout is for a hang. The child has its own, and may run a sweep of thousands in turn.
+    set_timeout(0);
     let mut status = 0;
     // SAFETY: the output is a local.
     let waited = child > 0 && unsafe { libc::waitpid(child, &mut status, 0) } == child;
     ensure!(waited, io::Error::last_os_error());
-    // A sweep has thousands of children, and the timeout is for a hang of one.
-    restart_timeout();
+    set_timeout(TIMEOUT_SECONDS);
     let status = ExitStatus::from_raw(status);
     if status.code() == Some(SKIPPED) {
         exit(SKIPPED);
