@@ -17,15 +17,11 @@ POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__float2, 2_rn)(float a) { return POLYGP
 POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__float22, 2_rn)(float2 a) { return POLYGPU_NAME(__floats2, 2_rn)(a.x, a.y); }
 POLYGPU_INLINE float __low2float(POLYGPU_TWO a) { return a.x; }
 POLYGPU_INLINE float __high2float(POLYGPU_TWO a) { return a.y; }
-#if POLYGPU_HOST
-// GCC makes faster loops of a pair that is read as one word than of its two members.
+// Compilers make shorter loops of a pair that is read as one word than of its two members.
 POLYGPU_INLINE float2 POLYGPU_NAME(__, 22float2)(POLYGPU_TWO a) {
     return make_float2(POLYGPU_FORMAT::widen(polygpu::low(POLYGPU_BITS(a))),
                        POLYGPU_FORMAT::widen(polygpu::high(POLYGPU_BITS(a))));
 }
-#else
-POLYGPU_INLINE float2 POLYGPU_NAME(__, 22float2)(POLYGPU_TWO a) { return make_float2(a.x, a.y); }
-#endif
 
 // Conversions to and from integers.
 #define POLYGPU_ROUNDED(name, Integer, mode, whole)                                           \
