@@ -198,9 +198,24 @@ fn an_error_or_a_panic_discards_the_capture(fx: &Fixture) -> Outcome {
 }
 
 fn a_stream_that_outlives_its_capture_is_refused(fx: &Fixture) -> Outcome {
-    let mut count = fx.stream()?.zeros(1)?;
-    let (_graph, fork) = fx.context.capture(|capture| capture.fork())?;
-    assert_error(fx.basic()?.increment(&fork, &mut count), ErrorKind::InvalidState, &["ended"]);
+    let (kernels, mut count) = (fx.basic()?, fx.stream()?.zeros(1)?);
+    let (graph, (fork, clone)) =
+        fx.context.capture(|capture| Ok((capture.fork()?, polygpu::Stream::clone(capture))))?;
+    let executable = graph.instantiate()?;
+    for escaped in [&*fork, &clone] {
+        for outcome in [
+            kernels.increment(escaped, &mut count),
+            escaped.fill(&mut count, 1),
+            escaped.upload(&[1u32]).map(drop),
+            escaped.download(&count).map(drop),
+            escaped.record().map(drop),
+            escaped.synchronize(),
+            replay(escaped, &executable),
+        ] {
+            let error = assert_error(outcome, ErrorKind::InvalidState, &["ended"]);
+            assert_eq!(error.state_reason(), Some(polygpu::StateReason::CaptureEnded));
+        }
+    }
     assert_error(fork.fork(), ErrorKind::InvalidState, &["ended"]);
     assert_error(
         fx.context.capture(|capture| capture.wait_for(&fork)),

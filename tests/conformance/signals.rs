@@ -4,10 +4,11 @@
 //! driver may wait for every stream when it allocates or loads code.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use polygpu::{Capabilities, DevicePtr, ErrorKind, HostOptions, Launch, Signals, Word};
+use polygpu::{Capabilities, DevicePtr, Error, ErrorKind, HostOptions, Launch, Signals, Word};
 
 use crate::harness::*;
 
@@ -19,6 +20,8 @@ tests![
     a_long_batch_runs_in_order,
     two_streams_each_write_then_wait_in_one_batch,
     a_kernel_can_end_a_wait,
+    a_context_is_dropped_though_a_wait_can_never_end,
+    a_context_is_waited_for_if_its_waits_can_end,
     ordering_a_buffer_does_not_wait_behind_a_later_signal,
     one_threads_wait_for_an_event_does_not_block_anothers_use_of_it,
 ];
@@ -147,6 +150,44 @@ fn two_streams_each_write_then_wait_in_one_batch(fx: &Fixture) -> Outcome {
         }
         fx.context.synchronize()?;
         assert_eq!(all(&flags)?, [20, 20]);
+        Ok(())
+    })
+}
+
+fn a_context_is_dropped_though_a_wait_can_never_end(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::SIGNALS)?;
+    // The sanitizer itself waits for the device at exit.
+    require_overlap()?;
+    fx.isolated(|| {
+        let leave_early = |context: polygpu::Context| -> polygpu::Result<()> {
+            let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
+            let mut values = stream.zeros::<u32>(LEN)?;
+            stream.signal(&[flags.wait_at_least(0, 2), flags.write(1, 1)])?;
+            stream.fill(&mut values, 1)?;
+            flags.store(0, 1)?;
+            flags.store(2, 2)
+        };
+        assert_error(leave_early(fx.other_context()?), ErrorKind::InvalidArgument, &["signal 2"]);
+        Ok(())
+    })
+}
+
+fn a_context_is_waited_for_if_its_waits_can_end(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::SIGNALS | Capabilities::HOST_REGISTRATION)?;
+    struct Owner(Vec<u8>, #[expect(dead_code, reason = "only counted")] Arc<()>);
+    impl AsMut<[u8]> for Owner {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    fx.isolated(|| {
+        let (context, owners) = (fx.other_context()?, Arc::new(()));
+        let held = context.register(Owner(vec![0; 4096], owners.clone())).map_err(Error::from)?;
+        let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
+        stream.signal(&[flags.wait_equal(0, 1), flags.write(1, 1), flags.wait_equal(1, 1)])?;
+        flags.store(0, 1)?;
+        drop((held, flags, stream, context));
+        assert_eq!(Arc::strong_count(&owners), 1, "the context was leaked");
         Ok(())
     })
 }

@@ -197,6 +197,11 @@ impl Lane {
             .call(|driver| step(lock(&self.shared.state).as_mut().ok_or_else(ended)?, driver))
     }
 
+    /// Fails once the capture has ended.
+    pub fn expect_open(&self) -> Result<()> {
+        self.with(|_, _| Ok(()))
+    }
+
     /// Another lane, which starts behind this one.
     pub(super) fn fork(&self) -> Result<(Stream, Lane)> {
         let stream = self.shared.context.stream()?;

@@ -1,6 +1,7 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Device, probe};
@@ -34,6 +35,8 @@ pub(super) struct Shared {
     granularities: [OnceLock<usize>; 2],
     mapper: Mapper,
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
+    /// One of its streams waits for a signal that nothing can write any more.
+    is_stuck: AtomicBool,
 }
 
 impl Context {
@@ -48,6 +51,7 @@ impl Context {
             native,
             pipeline: Pipeline::new(options),
             peers: Mutex::default(),
+            is_stuck: AtomicBool::new(false),
         }));
         context.set_wait_mode(env::parse("POLYGPU_WAIT")?.unwrap_or_default());
         Ok(context)
@@ -106,6 +110,11 @@ impl Context {
         &self.0.mapper
     }
 
+    /// One of its streams will never finish, so its drop must not wait.
+    pub(crate) fn mark_stuck(&self) {
+        self.0.is_stuck.store(true, Relaxed);
+    }
+
     /// Fails unless `owner`, the context of `what`, is this one.
     #[inline]
     pub(crate) fn expect_own(&self, owner: &Context, what: &str) -> Result<()> {
@@ -124,7 +133,7 @@ impl Context {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !process::is_live() {
+        if !process::is_live() || (*self.is_stuck.get_mut() && !self.native.has_faulted()) {
             // It has the user's owners, and memory that a copy may still be using.
             return std::mem::forget(self.stock.clone());
         }

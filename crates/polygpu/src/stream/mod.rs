@@ -3,6 +3,7 @@
 mod event;
 mod future;
 mod signal;
+mod unanswered;
 mod waiting;
 mod watcher;
 
@@ -97,7 +98,10 @@ impl Stream {
     /// Fails on a stream that is capturing, which takes only what goes through `submit`.
     #[inline]
     pub(crate) fn timeline(&self) -> Result<&Arc<Timeline>> {
-        if self.0.lane.is_none() { Ok(&self.0.timeline) } else { Err(not_capturable()) }
+        match &self.0.lane {
+            None => Ok(&self.0.timeline),
+            Some(lane) => Err(not_capturable(lane)),
+        }
     }
 
     /// The timeline that its allocations are first used on.
@@ -156,7 +160,10 @@ impl Stream {
 }
 
 #[cold]
-fn not_capturable() -> Error {
+fn not_capturable(lane: &Lane) -> Error {
+    if let Err(ended) = lane.expect_open() {
+        return ended;
+    }
     Error::invalid_state(StateReason::Capturing, "this call cannot be part of a graph, and the stream is a capture's")
         .with_advice("a capture takes launches, copies, fills, uploads and allocations; use another stream for the rest")
 }

@@ -3,14 +3,16 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::Stream;
+use super::unanswered::Unanswered;
 use crate::backend::{Address, MemoryKind, SignalAction, SignalStep, pointer};
 use crate::memory::{Allocation, byte_size};
+use crate::sync::lock;
 use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result, process};
 
 /// The type of a signal: `u32` or `u64`.
@@ -29,7 +31,9 @@ mod sealed {
 /// and clones share them.
 ///
 /// Unlike a buffer's, their uses are not ordered for you: waiting for a write that is queued later
-/// is what they are for. A wait that nothing ends holds its stream for good.
+/// is what they are for. A wait that nothing ends holds its stream for good. If only
+/// [`store`](Self::store) could have ended it, and the signals are dropped, then the context's drop
+/// does not wait, and leaks what the context holds.
 ///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
@@ -55,6 +59,8 @@ struct Words {
     memory: Arc<Allocation>,
     /// How the host reaches them otherwise.
     stream: OnceLock<Stream>,
+    /// `None` if kernels or other processes can write them, so that any wait may yet end.
+    unanswered: Mutex<Option<Unanswered>>,
     /// A launch has no way to declare signals, so checked mode must not ask for that.
     _exempt: Option<Arc<dyn Send + Sync>>,
     context: Context,
@@ -70,13 +76,42 @@ impl Words {
         let stream = self.context.stream_with_priority(Priority::High)?;
         Ok(self.stream.get_or_init(|| stream))
     }
+
+    /// Notes a step on one of them that is about to be queued.
+    fn note(&self, step: SignalStep) {
+        if let Some(unanswered) = &mut *lock(&self.unanswered) {
+            // SAFETY: private signals are pinned, and a step's address is one of their words.
+            let value = unsafe { read(self.memory.host_address(step.address), step.wide) };
+            unanswered.queue(step, value);
+        }
+    }
+
+    /// From now on it cannot be told which waits will end.
+    fn lose_track(&self) {
+        // In a forked child, the lock may be held for good.
+        if process::is_live() {
+            *lock(&self.unanswered) = None;
+        }
+    }
+}
+
+/// # Safety
+/// `word` is the host's address of a live signal, which has 64 bits if `wide` and else 32.
+unsafe fn read(word: Address, wide: bool) -> u64 {
+    // SAFETY: signals are aligned, and the host touches them only atomically.
+    unsafe {
+        match wide {
+            false => AtomicU32::from_ptr(pointer(word)).load(SeqCst).into(),
+            true => AtomicU64::from_ptr(pointer(word)).load(SeqCst),
+        }
+    }
 }
 
 /// One write or wait, for [`Stream::signal`].
 #[derive(Clone)]
 #[must_use = "it does nothing until it is given to `Stream::signal`"]
 pub struct SignalOp<'a> {
-    context: &'a Context,
+    words: &'a Words,
     step: Result<SignalStep>,
 }
 
@@ -84,7 +119,10 @@ impl Context {
     /// `len` signals for use within this process. It needs [`Capabilities::SIGNALS`].
     pub fn signals<T: Word>(&self, len: usize) -> Result<Signals<T>> {
         self.device().require(Capabilities::SIGNALS)?;
-        Ok(Signals::new(Allocation::pinned(self, byte_size::<T>(len)?.max(size_of::<T>()))?, len))
+        let memory = Allocation::pinned(self, byte_size::<T>(len)?.max(size_of::<T>()))?;
+        let signals = Signals::new(memory, len);
+        *lock(&signals.words.unanswered) = Some(Unanswered::default());
+        Ok(signals)
     }
 }
 
@@ -94,8 +132,8 @@ impl<T: Word> Signals<T> {
         let (address, context) = (memory.address, memory.context.clone());
         let host = (memory.kind == MemoryKind::Pinned).then(|| memory.host_address(address));
         let _exempt = context.native().exempt(address, len * size_of::<T>());
-        let words =
-            Arc::new(Words { address, host, memory, stream: OnceLock::new(), _exempt, context });
+        let (stream, unanswered) = (OnceLock::new(), Mutex::new(None));
+        let words = Arc::new(Words { address, host, memory, stream, unanswered, _exempt, context });
         Self { words, len, word: PhantomData }
     }
 
@@ -111,6 +149,7 @@ impl<T: Word> Signals<T> {
 
     /// The address of the first, for a kernel to use with volatile accesses and `__threadfence_system`.
     pub fn device_ptr(&self) -> DevicePtr<T> {
+        self.words.lose_track();
         DevicePtr::new(self.words.address)
     }
 
@@ -156,7 +195,7 @@ impl<T: Word> Signals<T> {
             wide: size_of::<T>() == 8,
             value,
         };
-        SignalOp { context: &self.words.context, step: self.offset(index).map(step) }
+        SignalOp { words: &self.words, step: self.offset(index).map(step) }
     }
 
     /// Word `index` as it is now. It waits for no stream.
@@ -167,13 +206,9 @@ impl<T: Word> Signals<T> {
             let word = Buffer::<T>::new(memory.part(offset as usize, size_of::<T>()), 1);
             return Ok(self.words.stream()?.download(&word)?[0]);
         };
-        // SAFETY: the word is live and aligned, and the host touches it only atomically.
-        Ok(unsafe {
-            match size_of::<T>() {
-                4 => bytemuck::cast(AtomicU32::from_ptr(pointer(word)).load(SeqCst)),
-                _ => bytemuck::cast(AtomicU64::from_ptr(pointer(word)).load(SeqCst)),
-            }
-        })
+        // SAFETY: the word is one of these signals.
+        let value = unsafe { read(word, size_of::<T>() == 8) };
+        Ok(if size_of::<T>() == 8 { bytemuck::cast(value) } else { bytemuck::cast(value as u32) })
     }
 
     /// Sets word `index` now. It waits for no stream.
@@ -184,7 +219,11 @@ impl<T: Word> Signals<T> {
             let stream = self.words.stream()?;
             return stream.signal(&[self.write(index, value)]).and_then(|()| stream.synchronize());
         };
-        // SAFETY: as in `load`.
+        let mut unanswered = lock(&self.words.unanswered);
+        if let Some(unanswered) = &mut *unanswered {
+            unanswered.store(self.words.address + offset, value.into());
+        }
+        // SAFETY: the word is live and aligned, and the host touches it only atomically.
         unsafe {
             match size_of::<T>() {
                 4 => AtomicU32::from_ptr(pointer(word)).store(bytemuck::cast(value), SeqCst),
@@ -202,7 +241,7 @@ impl Stream {
         let context = self.context();
         let step = |operation: &SignalOp<'_>| {
             context
-                .expect_own(operation.context, "the signal")
+                .expect_own(&operation.words.context, "the signal")
                 .and_then(|()| operation.step.clone())
         };
         let steps = operations.iter().map(step).collect::<Result<SmallVec<[_; 4]>>>()?;
@@ -210,16 +249,27 @@ impl Stream {
             return Ok(());
         }
         let waits = steps.iter().any(|step| step.action != SignalAction::Write);
+        let timeline = self.timeline()?;
+        context.native().check()?;
+        operations.iter().zip(&steps).for_each(|(operation, &step)| operation.words.note(step));
         // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
-        self.timeline()?
+        timeline
             .submit_untracked(waits, |driver, stream| unsafe { driver.signal(stream, &steps) })
+            .inspect_err(|_| operations.iter().for_each(|operation| operation.words.lose_track()))
     }
 }
 
 impl Drop for Words {
     fn drop(&mut self) {
-        if process::is_live() {
-            self.memory.tracker().keep_until(self.context.streams().pending());
+        if !process::is_live() {
+            return;
+        }
+        self.memory.tracker().keep_until(self.context.streams().pending());
+        if lock(&self.unanswered).as_ref().is_some_and(Unanswered::has_any) {
+            log::warn!(
+                "signals were dropped while a stream waits for one, so it will never finish"
+            );
+            self.context.mark_stuck();
         }
     }
 }
