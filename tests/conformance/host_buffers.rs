@@ -14,6 +14,7 @@ tests![
     a_pinned_copy_does_not_wait_for_its_stream,
     writing_a_pinned_source_waits_for_its_upload,
     a_registered_owner_comes_back_with_the_results,
+    the_last_part_gives_the_registered_owner_back,
     a_dropped_registration_keeps_its_owner_until_the_work_ends,
     a_failed_registration_gives_the_owner_back,
     a_read_guard_refuses_writers_until_it_goes,
@@ -120,6 +121,21 @@ fn a_registered_owner_comes_back_with_the_results(fx: &Fixture) -> Outcome {
     assert_eq!(owner.as_ptr(), start);
     assert_eq!(fx.context.pointer_info(start.addr() as u64)?, None);
     assert!(fx.context.alloc_pinned::<u32>(1)?.into_owner::<Vec<u32>>().is_err());
+    Ok(())
+}
+
+fn the_last_part_gives_the_registered_owner_back(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::HOST_REGISTRATION)?;
+    let (kernels, stream, data) = (fx.basic()?, fx.stream()?, words(63, LEN));
+    let (first, second) = fx.context.register(data.clone())?.split_at(LEN / 2)?;
+    let early = first.into_owner::<Vec<u32>>().expect_err("there is another part");
+    assert_eq!(early.error().state_reason(), Some(polygpu::StateReason::StillShared));
+    assert_same(&early.into_inner().join(second)?.into_owner::<Vec<u32>>()?, &data);
+
+    let (first, mut second) = fx.context.register(vec![0u32; 2 * LEN])?.split_at(LEN)?;
+    kernels.slow_copy(&stream, &stream.upload(&data)?, &mut second)?;
+    drop(second);
+    assert_same(&first.into_owner::<Vec<u32>>()?[LEN..], &data);
     Ok(())
 }
 

@@ -86,6 +86,28 @@ fn take_owner<O: 'static>(pinned: &Pinned) -> Option<O> {
     lock(&pinned.owner).as_mut()?.downcast_mut::<Vec<O>>()?.pop()
 }
 
+/// Takes the owner out of `allocation`, whose own uses have finished, if that is an `O`.
+fn unpin<O: 'static>(allocation: &mut Arc<Allocation>) -> Result<Option<O>> {
+    let in_use = |what| {
+        Error::invalid_state(StateReason::StillShared, format!("{what} still holds the buffer"))
+    };
+    let allocation = Arc::get_mut(allocation).ok_or_else(|| in_use("something else"))?;
+    match &mut allocation.backing {
+        Backing::Registered(pinned) => {
+            Ok(take_owner(pinned).inspect(|_| allocation.backing = Backing::Empty))
+        }
+        Backing::Part { root, .. } => {
+            let Backing::Registered(pinned) = &root.backing else { return Ok(None) };
+            let bytes = pinned.bytes;
+            Arc::get_mut(root).ok_or_else(|| in_use("another part, or something else,"))?;
+            // Work on parts that have been dropped may still be queued.
+            HostBuffer::<u8>(Buffer::new(root.clone(), bytes)).write()?;
+            unpin(root)
+        }
+        _ => Ok(None),
+    }
+}
+
 impl<T: Pod> HostBuffer<T> {
     /// Whether it is pinned or managed.
     pub fn kind(&self) -> MemoryKind {
@@ -124,18 +146,10 @@ impl<T: Pod> HostBuffer<T> {
 
     /// Waits for all queued work on it, unpins it, and gives back the `O` that was
     /// [registered](Context::register). On a GPU, unpinning waits for all other work too.
+    ///
+    /// A [part](Self::into_parts) gives the whole `O`, once the other parts are joined to it or dropped.
     pub fn into_owner<O: 'static>(mut self) -> Result<O, Rejected<Self>> {
-        let owner = self.write().map(drop).and_then(|()| {
-            let in_use = || {
-                Error::invalid_state(
-                    StateReason::StillShared,
-                    "something else still holds the buffer",
-                )
-            };
-            let allocation = Arc::get_mut(&mut self.0.allocation).ok_or_else(in_use)?;
-            let Backing::Registered(pinned) = &allocation.backing else { return Ok(None) };
-            Ok(take_owner(pinned).inspect(|_| allocation.backing = Backing::Empty))
-        });
+        let owner = self.write().map(drop).and_then(|()| unpin(&mut self.0.allocation));
         let other = || {
             Error::invalid(format!(
                 "the buffer was not registered from a `{}`",
