@@ -16,7 +16,9 @@ const MAX_OWNER_ROUNDS: usize = 8;
 
 impl Context {
     /// Gives the driver back all that no live object uses: cached memory, dropped buffers and
-    /// modules, and the threads and staging memory of large copies.
+    /// modules, and the threads and staging memory of large copies. Free memory that shares one of
+    /// the driver's allocations with a live buffer stays, as
+    /// [`fragment_bytes`](crate::MemoryCacheStats::fragment_bytes).
     ///
     /// It waits for their last uses, and on a GPU the driver then waits for all other work too.
     /// Beside a kernel that waits for this thread, use [`try_trim`](Self::try_trim).
