@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use polygpu::DataFile;
@@ -19,8 +20,15 @@ pub struct Checkpoint {
     /// The tokens that end a text.
     pub stops: Vec<u64>,
     files: Vec<DataFile>,
-    /// For each tensor, its file and where that file's data starts.
-    tensors: HashMap<String, (usize, usize, TensorInfo)>,
+    tensors: HashMap<String, Entry>,
+}
+
+struct Entry {
+    file: usize,
+    /// Where the data of that file starts.
+    start: usize,
+    info: TensorInfo,
+    is_used: AtomicBool,
 }
 
 /// Where a tensor is stored.
@@ -74,16 +82,32 @@ impl Checkpoint {
         for (name, info) in metadata.tensors() {
             ensure!(!name.ends_with(".bias"), "biases such as {name} are not supported");
             ensure!(!self.tensors.contains_key(&name), "another shard has the tensor {name} too");
-            self.tensors.insert(name, (self.files.len(), size_of::<u64>() + header, info.clone()));
+            let (file, start) = (self.files.len(), size_of::<u64>() + header);
+            self.tensors
+                .insert(name, Entry { file, start, info: info.clone(), is_used: false.into() });
         }
         self.files.push(file);
         Ok(())
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// The tensors that nobody has asked for, but for the rope's table, which older files store.
+    pub fn unused(&self) -> Vec<&String> {
+        let unused = self.tensors.iter().filter(|(_, it)| !it.is_used.load(Relaxed));
+        let mut names =
+            Vec::from_iter(unused.map(|it| it.0).filter(|it| !it.ends_with("inv_freq")));
+        names.sort();
+        names
+    }
+
     /// The tensor of this name, which must have this shape.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Stored<'_>> {
-        let (file, start, info) =
+        let Entry { file, start, info, is_used } =
             self.tensors.get(name).with_context(|| format!("the tensor {name} is missing"))?;
+        is_used.store(true, Relaxed);
         ensure!(
             info.shape == shape,
             "the tensor {name} has the shape {:?}, and config.json implies {shape:?}",
@@ -147,7 +171,9 @@ fn download(owner: &str, repository: &str, name: &str) -> Result<Option<PathBuf>
     let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
     let is_offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
     if name.ends_with(".safetensors") && !is_offline {
-        eprintln!("fetching {name} of {owner}/{repository}, unless it is in the hub's cache");
+        crate::tell(&format!(
+            "fetching {name} of {owner}/{repository}, unless it is in the hub's cache"
+        ));
     }
     let repository = hf_hub::HFClientSync::new()?.model(owner, repository);
     match repository.download_file().filename(name).local_files_only(is_offline).send() {

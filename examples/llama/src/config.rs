@@ -71,7 +71,14 @@ impl Config {
             let found = &file[field];
             ensure!(found.is_null() || *found == usual, "`{field}`: {found} is not supported");
         }
-        let config: Self = serde_path_to_error::deserialize(file)?;
+        // Mistral has defaults of its own, which a `null` in the file turns off.
+        let mut fields = file.as_object().cloned().unwrap_or_default();
+        if kind == "mistral" {
+            fields.entry("sliding_window").or_insert(json!(4096));
+            fields.entry("max_position_embeddings").or_insert(json!(131_072));
+            fields.entry("num_key_value_heads").or_insert(json!(8));
+        }
+        let config: Self = serde_path_to_error::deserialize(fields)?;
         let within = |name, value, most| {
             ensure!((1..=most).contains(&value), "`{name}` is {value}, and must be 1 to {most}");
             Ok(())

@@ -207,16 +207,22 @@ extern "C" __global__ void add_hidden(const bf16* matrix, const bf16* gate, cons
 }
 
 // Appends the likeliest token to `tokens`, copies it to `picked`, and moves on by one position.
+// If a logit is NaN or infinitely high, `picked` is `count` instead, which is no token.
 // One block does it. Floats hold the ids exactly, since there are at most 2^24.
 extern "C" __global__ void pick(const float* logits, unsigned count, unsigned* tokens, unsigned* position,
                                 unsigned* picked) {
     float best = -INFINITY, id = 0;
 #pragma unroll 32
-    for (unsigned i = threadIdx.x; i < count; i += THREADS)
-        if (logits[i] > best) best = logits[i], id = i;
+    for (unsigned i = threadIdx.x; i < count; i += THREADS) {
+        float logit = fminf(logits[i], INFINITY);  // NaN becomes infinity
+        if (logit > best) best = logit, id = i;
+    }
     float highest = across_block(best, [](float a, float b) { return fmaxf(a, b); });
     id = across_block(best == highest ? id : count - 1, [](float a, float b) { return fminf(a, b); });
-    if (threadIdx.x == 0) tokens[++*position] = *picked = id;
+    if (threadIdx.x == 0) {
+        tokens[++*position] = id;
+        *picked = isfinite(highest) ? unsigned(id) : count;
+    }
 }
 
 // ---- Loading ----

@@ -60,8 +60,13 @@ fn main() -> ExitCode {
     if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error:#}");
+    tell(&format!("error: {error:#}"));
     ExitCode::FAILURE
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nobody reads that.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 fn run(arguments: Arguments) -> Result<()> {
@@ -114,7 +119,7 @@ impl Job {
     fn run(&self, context: &Context, peers: Option<&Communicator>) -> Result<()> {
         let Self { arguments, checkpoint, prompt } = self;
         let is_first = peers.is_none_or(|it| it.rank() == 0);
-        let report = |line: String| is_first.then(|| eprintln!("{line}"));
+        let report = |line: String| is_first.then(|| tell(&line));
         let mut text: Box<dyn Write> =
             if is_first { Box::new(io::stdout()) } else { Box::new(io::sink()) };
         let create = |path| File::create(path).context("could not create the file for the logits");
@@ -125,11 +130,12 @@ impl Job {
         let mut model = Model::load(&stream, checkpoint, peers)?;
         stream.synchronize()?;
         let gigabytes = model.weights.bytes() as f64 / 1e9;
-        eprintln!(
-            "loaded the model on {} in {:.3} s",
-            context.device(),
-            start.elapsed().as_secs_f64()
-        );
+        let seconds = start.elapsed().as_secs_f64();
+        tell(&format!("loaded the model on {} in {seconds:.3} s", context.device()));
+        if let unused @ [first, ..] = &checkpoint.unused()[..] {
+            let count = unused.len();
+            report(format!("warning: config.json has no use for {first} ({count} such tensors)"));
+        }
 
         let start = Instant::now();
         model.prefill(&stream, prompt)?;
@@ -142,7 +148,9 @@ impl Job {
 
         // How a token is spelt depends on those before it, so the decoder sees the prompt too.
         let mut decoder = checkpoint.tokenizer.decode_stream(true);
-        let mut spell = |token| decoder.step(token).map_err(|error| anyhow!(error));
+        let mut spell = |token| {
+            decoder.step(token).map_err(|it| anyhow!("the tokens are not valid text: {it}"))
+        };
         prompt.iter().try_for_each(|&token| spell(token).map(drop))?;
 
         let step = model.capture(context, !arguments.chain)?;
@@ -164,6 +172,10 @@ impl Job {
                 file.write_all(bytemuck::cast_slice(&logits.read()?))
                     .context("could not write the logits")?;
             }
+            ensure!(
+                (token as usize) < checkpoint.config.vocab_size,
+                "the logits are not finite: the checkpoint may have weights that are NaN or infinite"
+            );
             if checkpoint.stops.contains(&token.into()) {
                 break;
             }

@@ -66,14 +66,19 @@ impl Weights {
         };
         let single = |part| load(stream, kernels, from, "", [part]).map(|[buffer]| buffer);
         let (table, rows, gains) = (&[words, dim], &(0..words), &[dim]);
+        // As in `transformers`, a tied table serves for the other one only where that is absent.
+        let is_tied = config.tie_word_embeddings == Some(true);
+        let (input, output) =
+            match (from.has("model.embed_tokens.weight"), from.has("lm_head.weight")) {
+                (_, false) if is_tied => ("model.embed_tokens", None),
+                (false, true) if is_tied => ("lm_head", None),
+                _ => ("model.embed_tokens", Some("lm_head")),
+            };
         Ok(Self {
-            embeddings: single(("model.embed_tokens", table, rows, all))?,
+            embeddings: single((input, table, rows, all))?,
             layers: (0..config.num_hidden_layers).map(load_layer).collect::<Result<_>>()?,
             final_gains: single(("model.norm", gains, one, all))?,
-            output: match config.tie_word_embeddings {
-                Some(true) => None,
-                _ => Some(single(("lm_head", table, rows, all))?),
-            },
+            output: output.map(|name| single((name, table, rows, all))).transpose()?,
         })
     }
 

@@ -99,6 +99,48 @@ fn so_do_shards_tied_embeddings_and_other_stored_types() {
 }
 
 #[test]
+fn a_tied_model_uses_whichever_tables_it_stores() {
+    let mut tiny = Tiny::new();
+    tiny.config["tie_word_embeddings"] = true.into();
+    assert_matches_the_formulas(&tiny, 3, &[]);
+    tiny.tensors.remove("model.embed_tokens.weight");
+    assert_matches_the_formulas(&tiny, 3, &[]);
+}
+
+/// Runs it on `folder`, with `errors` as its standard error.
+fn succeed_with(folder: &Path, errors: impl Into<Stdio>) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu-llama"));
+    command.args(["--prompt", "t1", "--model"]).arg(folder).env("POLYGPU_BACKEND", "host");
+    let mut child = command.stdout(Stdio::null()).stderr(errors).spawn().unwrap();
+    if child.wait_timeout(Duration::from_secs(600)).unwrap().is_none() {
+        child.kill().unwrap();
+    }
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn tensors_that_go_unused_are_named_in_a_warning() {
+    let mut tiny = Tiny::new();
+    tiny.tensors.insert("model.rotary_emb.inv_freq".into(), (vec![1], vec![1.0]));
+    let messages = |tiny: &Tiny| {
+        let folder = saved(tiny);
+        let log = folder.path().join("log");
+        succeed_with(folder.path(), fs::File::create(&log).unwrap());
+        fs::read_to_string(log).unwrap()
+    };
+    assert!(!messages(&tiny).contains("warning"));
+    tiny.config["num_hidden_layers"] = 1.into();
+    assert!(messages(&tiny).contains("model.layers.1.input_layernorm.weight (9 such tensors)"));
+}
+
+#[test]
+fn nobody_has_to_read_its_messages() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    succeed_with(saved(&Tiny::new()).path(), writer);
+}
+
+#[test]
 fn checked_mode_finds_no_bug_in_its_kernels() {
     let folder = saved(&Tiny::new());
     let arguments = ["--model", folder.path().to_str().unwrap(), "--prompt", "t1 t2 t3"];
@@ -161,6 +203,29 @@ fn a_model_that_is_not_supported_is_refused_with_the_reason() {
         assert_refused(saved(&tiny).path(), &[1], &[], reason);
     }
     assert_refused(saved(&Tiny { dtype: Dtype::I32, ..Tiny::new() }).path(), &[1], &[], "is I32");
+}
+
+#[test]
+fn weights_that_are_not_finite_are_an_error() {
+    for (name, value) in [
+        ("model.layers.1.mlp.up_proj.weight", f32::NAN),
+        ("model.layers.0.self_attn.o_proj.weight", f32::INFINITY),
+        ("lm_head.weight", f32::NAN),
+    ] {
+        let mut tiny = Tiny::new();
+        tiny.tensors.get_mut(name).unwrap().1[99] = value;
+        assert_refused(saved(&tiny).path(), &[1, 2], &[], "the logits are not finite");
+    }
+}
+
+#[test]
+fn mistral_has_a_sliding_window_unless_the_file_turns_it_off() {
+    let mut tiny = Tiny::new();
+    tiny.config["model_type"] = "mistral".into();
+    tiny.config["max_position_embeddings"] = 5000.into();
+    assert_refused(saved(&tiny).path(), &[1; 5001], &[], "context of 4096");
+    tiny.config["sliding_window"] = json!(null);
+    assert_refused(saved(&tiny).path(), &[1; 5001], &[], "context of 5000");
 }
 
 #[test]

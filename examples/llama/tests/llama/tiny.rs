@@ -105,6 +105,11 @@ impl Tiny {
         &self.tensors[&format!("{name}.weight")].1
     }
 
+    /// `name`, or if that is not stored, the table that it is tied to.
+    fn table<'a>(&self, name: &'a str, tied: &'a str) -> &'a str {
+        if self.tensors.contains_key(&format!("{name}.weight")) { name } else { tied }
+    }
+
     fn times(&self, name: &str, x: &[f64]) -> Vec<f64> {
         let dot = |row: &[f32]| row.iter().zip(x).map(|(&w, x)| f64::from(w) * x).sum();
         self.tensor(name).chunks(x.len()).map(dot).collect()
@@ -119,7 +124,8 @@ impl Tiny {
     pub fn logits(&self, tokens: &[usize]) -> Vec<Vec<f64>> {
         let mut caches = vec![Vec::new(); LAYERS];
         let step = |(position, &token): (usize, &usize)| {
-            let row = &self.tensor("model.embed_tokens")[token * DIM..][..DIM];
+            let row =
+                &self.tensor(self.table("model.embed_tokens", "lm_head"))[token * DIM..][..DIM];
             let mut x: Vec<_> = row.iter().map(|&it| f64::from(it)).collect();
             for (layer, cache) in caches.iter_mut().enumerate() {
                 let name = |name| format!("model.layers.{layer}.{name}");
@@ -141,11 +147,7 @@ impl Tiny {
                     .zip(self.times(&name("mlp.down_proj"), &hidden))
                     .for_each(|(x, y)| *x += y);
             }
-            let is_tied = self.config["tie_word_embeddings"] == true;
-            self.times(
-                if is_tied { "model.embed_tokens" } else { "lm_head" },
-                &self.norm("model.norm", &x),
-            )
+            self.times(self.table("lm_head", "model.embed_tokens"), &self.norm("model.norm", &x))
         };
         tokens.iter().enumerate().map(step).collect()
     }
