@@ -69,7 +69,8 @@ extern "C" __global__ void check(int* failed) {
     CHECK((float)cuda::std::numeric_limits<__nv_bfloat16>::min() == FLT_MIN && __hisinf(CUDART_INF_FP16));
     CHECK((float)__nv_fp8_e4m3(zero + 1000) == 448 && (float)__nv_fp8_e5m2(zero + 0.3f) == 0.3125f);
 
-    array<int, 3> values = {5, 6, 7};
+    array values = {5, 6, 7};
+    CHECK(is_same_v<decltype(values), array<int, 3>>);
     std::swap(values[0], values.back());
     auto [first, size] = make_pair(std::move(values.front()), values.size());
     CHECK(first == 7 && size == 3 && clamp(first, 0, 4) == 4 && std::min(first, 2) == 2);

@@ -21,7 +21,15 @@ template <class Type, size_t Size> struct array {
     POLYGPU_ACCESS() POLYGPU_ACCESS(const)
 #undef POLYGPU_ACCESS
 };
+
+#if POLYGPU_ROCM
+// Without attributes, Clang before 22 keeps a guide to the host. Clang 22 warns if they are written out.
+#pragma clang force_cuda_host_device begin
+template <class First, class... Rest> array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
+#pragma clang force_cuda_host_device end
+#else
 template <class First, class... Rest> __host__ __device__ array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
+#endif
 
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type& get(array<Type, Size>& from) { return from[Index]; }
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR const Type& get(const array<Type, Size>& from) { return from[Index]; }
