@@ -55,7 +55,7 @@ impl Rig {
         let device = Device::default();
         let streams = StreamSet::new(Native::new(Box::new(device.clone())));
         let timelines = std::array::from_fn(|_| streams.open(Priority).unwrap());
-        let trackers = Arc::new(std::array::from_fn(|_| Tracker::new(Pending::default())));
+        let trackers = Arc::new(std::array::from_fn(|_| Tracker::default()));
         Self { device, streams, timelines, trackers }
     }
 

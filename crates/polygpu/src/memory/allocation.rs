@@ -110,8 +110,14 @@ impl Allocation {
         backing: Backing,
         earlier: Pending,
     ) -> Arc<Self> {
-        let (tracker, context) = (Tracker::new(earlier), context.clone());
-        Arc::new(Self { tracker, kind, is_variable: false, address, host, backing, context })
+        let (tracker, context) = (Tracker::default(), context.clone());
+        let mut new =
+            Arc::new(Self { tracker, kind, is_variable: false, address, host, backing, context });
+        // Entered in place, since moving a tracker that has just been written stalls the CPU.
+        if !earlier.points().is_empty() {
+            Arc::get_mut(&mut new).expect("it is new").tracker.inherit(earlier);
+        }
+        new
     }
 
     fn empty(context: &Context, kind: MemoryKind) -> Arc<Self> {
@@ -304,24 +310,23 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let backing = std::mem::take(&mut self.backing);
         if !process::is_live() {
             // A copy may still be running at exit, and a forked child must not run its parent's drops.
-            return std::mem::forget(backing);
+            return std::mem::forget(std::mem::take(&mut self.backing));
         }
         let after = self.tracker.take_pending();
-        match backing {
+        match self.backing {
             Backing::Cached(pool, extent, _) => self.context.stock().heap(pool).put(extent, after),
-            other => self.retire(other, after),
+            _ => self.retire(after),
         }
     }
 }
 
 impl Allocation {
     #[inline(never)]
-    fn retire(&self, backing: Backing, after: Pending) {
+    fn retire(&mut self, after: Pending) {
         let supply = &self.context.stock().supply;
-        match backing {
+        match std::mem::take(&mut self.backing) {
             Backing::Retired(cost, retired) => {
                 let retired = retired.into_inner().unwrap_or_else(PoisonError::into_inner);
                 supply.retired.push(cost, Retired { after, ..retired });

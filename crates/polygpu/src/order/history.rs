@@ -45,20 +45,20 @@ impl<Q: PartialEq> Uses<Q> {
 pub(crate) struct History<Q>(SpanMap<Uses<Q>>);
 
 impl<Q: Clone + PartialEq> Default for History<Q> {
+    #[inline]
     fn default() -> Self {
-        Self::after([])
+        Self(SpanMap::new(Uses(SmallVec::new())))
     }
 }
 
 impl<Q: Clone + PartialEq> History<Q> {
-    /// That of memory which these operations may still be writing.
+    /// Enters, in a new history, the operations that may still be writing its memory.
     #[inline]
-    pub fn after(earlier: impl IntoIterator<Item = (Q, u64)>) -> Self {
-        let mut entries = SmallVec::new();
+    pub fn inherit(&mut self, earlier: impl IntoIterator<Item = (Q, u64)>) {
+        let Uses(entries) = self.0.only().expect("a new history is in one piece");
         for (queue, number) in earlier {
             entries.push(Entry { queue, last_use: number, last_write: number });
         }
-        Self(SpanMap::new(Uses(entries)))
     }
 
     /// The operations that a read or a write of `span` has to follow.

@@ -99,6 +99,7 @@ impl Pending {
         other.0.into_iter().for_each(|point| self.add(point.stream, point.number));
     }
 
+    #[inline]
     pub fn points(&self) -> &[Point] {
         &self.0
     }

@@ -33,11 +33,13 @@ pub(super) enum Obstacle {
 }
 
 /// The latest uses of one allocation, and its leases. No driver call is made under its lock.
+#[derive(Default)]
 pub(crate) struct Tracker {
     state: Mutex<State>,
     lease_returned: Condvar,
 }
 
+#[derive(Default)]
 struct State {
     history: History<Progress>,
     /// The uses that are [`Usage::Keep`].
@@ -48,15 +50,11 @@ struct State {
 }
 
 impl Tracker {
-    /// For memory that `earlier` may still be using.
+    /// Has a new tracker start behind `earlier`, which may still be using its memory.
     #[inline]
-    pub fn new(earlier: Pending) -> Self {
-        let history = History::after(earlier.into_points().map(|it| (it.stream, it.number)));
-        let (kept, leases) = Default::default();
-        Self {
-            state: Mutex::new(State { history, kept, leases, is_awaited: false }),
-            lease_returned: Condvar::new(),
-        }
+    pub fn inherit(&mut self, earlier: Pending) {
+        let state = self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        state.history.inherit(earlier.into_points().map(|it| (it.stream, it.number)));
     }
 
     /// Every use that may not have finished, once no more can come.
