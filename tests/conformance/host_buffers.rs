@@ -140,7 +140,7 @@ fn the_last_part_gives_the_registered_owner_back(fx: &Fixture) -> Outcome {
 }
 
 /// Wipes its elements when it is dropped, and counts as a holder of the `Arc` until then.
-struct Wiped(Vec<u32>, #[expect(dead_code, reason = "only counted")] Arc<()>);
+pub struct Wiped(pub Vec<u32>, #[expect(dead_code, reason = "only counted")] pub Arc<()>);
 
 impl AsMut<[u32]> for Wiped {
     fn as_mut(&mut self) -> &mut [u32] {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use polygpu::{Capabilities, DevicePtr, Error, ErrorKind, HostOptions, Launch, Signals, Word};
+use polygpu::{Capabilities, DevicePtr, ErrorKind, HostOptions, Launch, Signals, Word};
 
 use crate::harness::*;
+use crate::host_buffers::Wiped;
 
 tests![
     a_write_follows_earlier_work_and_fits_its_word,
@@ -156,7 +157,7 @@ fn two_streams_each_write_then_wait_in_one_batch(fx: &Fixture) -> Outcome {
 
 fn a_context_is_dropped_though_a_wait_can_never_end(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::SIGNALS)?;
-    // The sanitizer itself waits for the device at exit.
+    // It exits while a stream waits, and a sanitizer may wait for the device then.
     require_overlap()?;
     fx.isolated(|| {
         let leave_early = |context: polygpu::Context| -> polygpu::Result<()> {
@@ -174,15 +175,9 @@ fn a_context_is_dropped_though_a_wait_can_never_end(fx: &Fixture) -> Outcome {
 
 fn a_context_is_waited_for_if_its_waits_can_end(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::SIGNALS | Capabilities::HOST_REGISTRATION)?;
-    struct Owner(Vec<u8>, #[expect(dead_code, reason = "only counted")] Arc<()>);
-    impl AsMut<[u8]> for Owner {
-        fn as_mut(&mut self) -> &mut [u8] {
-            &mut self.0
-        }
-    }
     fx.isolated(|| {
         let (context, owners) = (fx.other_context()?, Arc::new(()));
-        let held = context.register(Owner(vec![0; 4096], owners.clone())).map_err(Error::from)?;
+        let held = context.register(Wiped(vec![0; 1024], owners.clone()))?;
         let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
         stream.signal(&[flags.wait_equal(0, 1), flags.write(1, 1), flags.wait_equal(1, 1)])?;
         flags.store(0, 1)?;

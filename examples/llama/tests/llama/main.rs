@@ -6,7 +6,7 @@ mod tiny;
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use safetensors::Dtype;
@@ -20,15 +20,20 @@ fn run(arguments: &[&str]) -> Result<String, String> {
     run_with(&[], arguments)
 }
 
-fn run_with(variables: &[(&str, &str)], arguments: &[&str]) -> Result<String, String> {
+/// Runs it to its end, or kills it, with `errors` as its standard error.
+fn output(variables: &[(&str, &str)], arguments: &[&str], errors: impl Into<Stdio>) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu-llama"));
     command.args(arguments).env("POLYGPU_BACKEND", "host").env_remove("POLYGPU_CACHE_BYTES");
     command.envs(variables.iter().copied());
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command.stdout(Stdio::piped()).stderr(errors).spawn().unwrap();
     if child.wait_timeout(Duration::from_secs(600)).unwrap().is_none() {
         child.kill().unwrap();
     }
-    let output = child.wait_with_output().unwrap();
+    child.wait_with_output().unwrap()
+}
+
+fn run_with(variables: &[(&str, &str)], arguments: &[&str]) -> Result<String, String> {
+    let output = output(variables, arguments, Stdio::piped());
     match output.status.code() {
         Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
         Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
@@ -109,13 +114,8 @@ fn a_tied_model_uses_whichever_tables_it_stores() {
 
 /// Runs it on `folder`, with `errors` as its standard error.
 fn succeed_with(folder: &Path, errors: impl Into<Stdio>) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu-llama"));
-    command.args(["--prompt", "t1", "--model"]).arg(folder).env("POLYGPU_BACKEND", "host");
-    let mut child = command.stdout(Stdio::null()).stderr(errors).spawn().unwrap();
-    if child.wait_timeout(Duration::from_secs(600)).unwrap().is_none() {
-        child.kill().unwrap();
-    }
-    assert!(child.wait().unwrap().success());
+    let arguments = ["--prompt", "t1", "--model", folder.to_str().unwrap()];
+    assert!(output(&[], &arguments, errors).status.success());
 }
 
 #[test]
