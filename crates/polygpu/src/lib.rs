@@ -54,6 +54,7 @@ mod order;
 pub mod profile;
 mod runtime;
 pub mod share;
+mod signal;
 mod stream;
 mod transfer;
 mod types;
@@ -77,9 +78,10 @@ pub use kernel::{
 pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, View, ViewMut,
 };
-pub use runtime::{Context, Device, PciAddress, Probe, Runtime};
-pub use stream::{Completion, Event, SignalOp, Signals, Stream, WaitMode, Word};
-pub use transfer::{Copy2d, DataFile, TransferOptions, Uploads};
+pub use runtime::{Context, Device, PciAddress, Probe, Runtime, TransferOptions, WaitMode};
+pub use signal::{SignalOp, Signals, Word};
+pub use stream::{Completion, Event, Stream};
+pub use transfer::{Copy2d, DataFile, Uploads};
 pub use types::{
     Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
     Rejected, Result, StateReason, Uuid, Version,

@@ -272,7 +272,7 @@ impl<'a> Bound<'a> {
 
     /// The same from a simpler iterator, unless something is declared.
     #[inline]
-    pub(super) fn direct_accesses(
+    pub(crate) fn direct_accesses(
         &self,
     ) -> Option<impl Iterator<Item = Access<'a>> + Clone + use<'a>> {
         self.declared

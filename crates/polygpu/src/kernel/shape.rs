@@ -124,7 +124,7 @@ impl Launch {
     /// [`resolve`](Self::resolve), for the usual launch alone: within the limits, not empty, without
     /// attributes, and with fewer than 2^32 threads on each axis.
     #[inline(always)]
-    pub(super) fn resolve_plain(&self, function: &Function) -> Option<LaunchShape> {
+    pub(crate) fn resolve_plain(&self, function: &Function) -> Option<LaunchShape> {
         let (limits, most) = (&function.limits, function.info.max_threads_per_block);
         let (grid, block) = match self.extent {
             Extent::Linear(threads) => {

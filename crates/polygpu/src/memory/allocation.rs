@@ -101,6 +101,16 @@ impl<'a> Access<'a> {
     }
 }
 
+impl Context {
+    /// Fails unless this context's work may touch the memory of `accesses`.
+    #[inline]
+    pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
+        accesses
+            .into_iter()
+            .try_for_each(|access| self.expect_reachable(&access.allocation.context))
+    }
+}
+
 impl Allocation {
     #[inline(always)]
     pub(super) fn new(

@@ -8,9 +8,8 @@ use bytemuck::Pod;
 use super::View;
 use super::allocation::{Allocation, byte_size};
 use super::view::owner_methods;
-use crate::alloc::{Pool, Reuse};
 use crate::backend::MemoryKind;
-use crate::{Context, Result, Stream};
+use crate::{Context, Result};
 
 /// An array of `T` in device memory. Any stream of its context can use it.
 ///
@@ -34,41 +33,6 @@ impl<T> Buffer<T> {
     #[inline]
     pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
         Self { allocation, len, element: PhantomData }
-    }
-}
-
-impl Stream {
-    /// A buffer of `len` elements with arbitrary contents.
-    ///
-    /// It comes from the context's [cache](Context::set_memory_cache_limit), and is memory that this
-    /// stream can use without waiting for another. Before the call reports
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), every context on the device gives back what it
-    /// can spare, and memory that other streams are still using is taken too, in order behind them.
-    #[inline]
-    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let bytes = byte_size::<T>(len)?;
-        let taken = self.context().with_gap(bytes);
-        let allocation = match self.lane() {
-            None => self.allocation(Pool::Device, taken)?,
-            Some(lane) => lane.temporary(self, taken)?,
-        };
-        if self.context().native().is_checked() && self.lane().is_none() {
-            self.poison(&allocation, bytes)?;
-        }
-        Ok(Buffer::new(allocation, len))
-    }
-
-    /// Memory from `pool` that this stream can use without waiting for another.
-    #[inline]
-    pub(crate) fn allocation(&self, pool: Pool, bytes: usize) -> Result<Arc<Allocation>> {
-        Allocation::cached(self.context(), pool, bytes, Reuse::By(self.home().progress()))
-    }
-
-    /// A buffer of `len` zeroed elements.
-    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.alloc(len)?;
-        self.fill(&mut buffer, T::zeroed())?;
-        Ok(buffer)
     }
 }
 

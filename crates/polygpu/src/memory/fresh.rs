@@ -6,22 +6,22 @@ use std::time::Duration;
 use super::{Allocation, Region};
 use crate::backend::pointer;
 use crate::order::{Patience, Purpose};
-use crate::{Context, Result, Stream};
+use crate::{Context, Result};
 
 /// Without it, the first element past one buffer could be the first of the next, which the same
 /// launch may well have declared.
 const GAP_BYTES: usize = 256;
 
 /// It is NaN in every float type, and −1 or the greatest value in every integer type.
-const POISON: u8 = 0xff;
+pub(crate) const POISON: u8 = 0xff;
 
 /// Memory takes RAM only once it is touched, and a program may count on that for a huge buffer.
-const MAX_POISONED_BYTES: usize = 256 << 20;
+pub(crate) const MAX_POISONED_BYTES: usize = 256 << 20;
 
 impl Context {
     /// How much to take from a heap for a buffer of `bytes`.
     #[inline]
-    pub(super) fn with_gap(&self, bytes: usize) -> usize {
+    pub(crate) fn with_gap(&self, bytes: usize) -> usize {
         // What cannot fit anyway is refused with the size that was asked for.
         let has_gap =
             self.native().is_checked() && (1..self.device().total_memory()).contains(&bytes);
@@ -31,7 +31,7 @@ impl Context {
 
 /// Poisons the first `bytes` of `allocation` from the calling thread, which gives the buffer no
 /// dependency. It fails if earlier work is still using that memory.
-pub(super) fn poison_now(allocation: &Arc<Allocation>, bytes: usize) -> Result<()> {
+pub(crate) fn poison_now(allocation: &Arc<Allocation>, bytes: usize) -> Result<()> {
     let region = Region::whole(allocation, bytes.min(MAX_POISONED_BYTES), true);
     if bytes == 0 {
         return Ok(());
@@ -41,13 +41,4 @@ pub(super) fn poison_now(allocation: &Arc<Allocation>, bytes: usize) -> Result<(
     // The lease keeps all other use off it.
     unsafe { pointer::<u8>(region.address).write_bytes(POISON, region.bytes) };
     Ok(())
-}
-
-impl Stream {
-    /// Poisons new memory: at once, or else behind the work that is still using it.
-    #[cold]
-    pub(super) fn poison(&self, allocation: &Arc<Allocation>, bytes: usize) -> Result<()> {
-        let region = Region::whole(allocation, bytes.min(MAX_POISONED_BYTES), true);
-        poison_now(allocation, bytes).or_else(|_| self.fill_bytes(region, &[POISON]))
-    }
 }

@@ -3,7 +3,7 @@
 mod allocation;
 mod buffer;
 mod cache;
-mod fresh;
+pub(crate) mod fresh;
 mod guard;
 mod host_buffer;
 mod parts;

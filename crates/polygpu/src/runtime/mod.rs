@@ -6,6 +6,8 @@ mod peers;
 mod probe;
 mod properties;
 mod reclaim;
+mod transfer_options;
+mod wait_mode;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
@@ -14,6 +16,8 @@ pub use context::Context;
 pub use device::Device;
 pub use probe::Probe;
 pub use properties::PciAddress;
+pub use transfer_options::TransferOptions;
+pub use wait_mode::WaitMode;
 
 use crate::alloc::Neighbours;
 use crate::backend::{self, Driver};

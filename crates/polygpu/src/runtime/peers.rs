@@ -4,7 +4,6 @@ use std::sync::{Arc, Weak};
 
 use super::{Context, Device};
 use crate::alloc::space::Space;
-use crate::memory::Access;
 use crate::sync::lock;
 use crate::{Error, Result, process};
 
@@ -20,14 +19,6 @@ impl Device {
 }
 
 impl Context {
-    /// Fails unless this context's work may touch the memory of `accesses`.
-    #[inline]
-    pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
-        accesses
-            .into_iter()
-            .try_for_each(|access| self.expect_reachable(&access.allocation.context))
-    }
-
     /// Lets this context's streams use the buffers of `peer`, in launches and copies, ordered like
     /// their own. It holds in one direction, until either context goes.
     pub fn enable_peer_access(&self, peer: &Context) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Streams and events.
 
+mod alloc;
 mod event;
 mod future;
-mod signal;
-mod unanswered;
+mod launch;
+mod staging;
 mod waiting;
 mod watcher;
 
@@ -12,14 +13,12 @@ use std::sync::Arc;
 
 pub use event::Event;
 pub use future::Completion;
-pub use signal::{SignalOp, Signals, Word};
-pub use waiting::WaitMode;
+use staging::DriverStaging;
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::graph::Lane;
 use crate::memory::Access;
 use crate::order::{Timeline, Use};
-use crate::transfer::DriverStaging;
 use crate::{Context, Error, Result, StateReason, process};
 
 /// A queue of device work that runs in order. Clones share it.

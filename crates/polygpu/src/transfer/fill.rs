@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 
-use crate::AsViewMut;
 use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern, Place};
 use crate::memory::Region;
+use crate::{AsViewMut, Buffer};
 use crate::{Result, Stream};
 
 /// A fill of pinned memory repeats a run of at least this size, in at most so many copies.
@@ -28,6 +28,13 @@ fn native_pattern(element: &[u8], address: Address) -> Option<(Pattern, usize)> 
 }
 
 impl Stream {
+    /// A buffer of `len` zeroed elements.
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        self.fill(&mut buffer, T::zeroed())?;
+        Ok(buffer)
+    }
+
     /// Queues a write of `value` to every element of `target`.
     pub fn fill<T: Pod>(&self, target: &mut impl AsViewMut<Element = T>, value: T) -> Result<()> {
         self.fill_bytes(target.as_view_mut().region(), bytemuck::bytes_of(&value))

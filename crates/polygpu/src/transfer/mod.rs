@@ -8,7 +8,6 @@ mod crew;
 mod file;
 mod fill;
 mod future;
-mod options;
 mod ordinary;
 mod peer;
 mod pipeline;
@@ -17,8 +16,6 @@ mod slots;
 pub use batch::Uploads;
 pub use copy::Copy2d;
 pub use file::DataFile;
-pub use options::TransferOptions;
-pub(crate) use ordinary::DriverStaging;
 pub(crate) use pipeline::Pipeline;
 
 use crate::{Error, Result};

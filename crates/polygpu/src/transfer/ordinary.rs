@@ -1,7 +1,6 @@
 //! Uploads from and downloads to ordinary memory, and the choice of their route.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
@@ -11,37 +10,11 @@ use super::same_length;
 use crate::alloc::{Effort, Pool, Reuse, advise_huge_pages};
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Access, Allocation, Region};
-use crate::order::{Lease, Patience, Progress, Purpose};
+use crate::order::{Lease, Patience, Purpose};
 use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
 
 /// Up to this size, a download through a pinned block of our own beats the driver's staging.
 const BOUNCED_BYTES: usize = 256 << 10;
-
-/// How much of the driver's own staging memory one stream's unfinished uploads hold.
-///
-/// That route is the quickest for a small upload, but CUDA has only about 4 MiB of it, and blocks
-/// the caller once that is full. Threads that share a stream may miscount a little, which the
-/// margin covers.
-#[derive(Default)]
-pub(crate) struct DriverStaging {
-    bytes: AtomicUsize,
-    /// The last upload that went that way.
-    latest: AtomicU64,
-}
-
-impl DriverStaging {
-    const BUDGET: usize = 512 << 10;
-
-    /// Counts `bytes` in, if they fit.
-    fn admits(&self, stream: &Progress, bytes: usize) -> bool {
-        let is_drained = stream.has_finished(self.latest.load(Relaxed));
-        let held = bytes + if is_drained { 0 } else { self.bytes.load(Relaxed) };
-        if held <= Self::BUDGET {
-            self.bytes.store(held, Relaxed);
-        }
-        held <= Self::BUDGET
-    }
-}
 
 /// A vector with room for `len` elements.
 pub(super) fn empty_vec<T>(len: usize) -> Result<Vec<T>> {
@@ -143,9 +116,7 @@ impl Stream {
             {
                 return self.enqueue_copy_of(source, target);
             }
-            return self
-                .submit([target.access], upload)
-                .map(|it| staging.latest.store(it, Relaxed));
+            return self.submit([target.access], upload).map(|it| staging.note(it));
         }
         let host = address(source.as_ptr());
         let is_parallel = self.is_for_pipeline(Direction::Upload, host, source.len());

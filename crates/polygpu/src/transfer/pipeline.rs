@@ -9,13 +9,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::chunks::{Chunks, Piece};
+use super::cpu;
 use super::crew::Crew;
 use super::slots::{Slots, fetch};
-use super::{TransferOptions, cpu};
 use crate::backend::{Priority, StreamHandle};
 use crate::order::Native;
 use crate::sync::lock;
-use crate::{Context, Result};
+use crate::{Context, Result, TransferOptions};
 
 /// With smaller chunks, the driver's calls set the pace.
 const MIN_CHUNK_BYTES: usize = 512 << 10;

@@ -1,5 +1,7 @@
 //! Words that streams write and wait for.
 
+mod unanswered;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -8,12 +10,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::Stream;
-use super::unanswered::Unanswered;
+use self::unanswered::Unanswered;
 use crate::backend::{Address, MemoryKind, SignalAction, SignalStep, pointer};
 use crate::memory::{Allocation, byte_size};
 use crate::sync::lock;
-use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result, process};
+use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result, Stream, process};
 
 /// The type of a signal: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + sealed::Sealed {}

@@ -13,7 +13,7 @@ use crate::{Error, Result, env};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct TransferOptions {
-    pub(super) threads: Option<usize>,
+    pub(crate) threads: Option<usize>,
     pub(crate) staging_bytes: usize,
 }
 
@@ -51,7 +51,7 @@ impl TransferOptions {
         options.validate().map(|()| options).map_err(|error| error.context("POLYGPU_COPY_THREADS"))
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         match self.threads {
             Some(count) if !(1..=Self::MAX_THREADS).contains(&count) => Err(Error::invalid(
                 format!("a copy uses 1 to {} threads, not {count}", Self::MAX_THREADS),

@@ -1,0 +1,53 @@
+//! New memory for a stream.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::Stream;
+use crate::Result;
+use crate::alloc::{Pool, Reuse};
+use crate::backend::Pattern;
+use crate::memory::{Access, Allocation, Buffer, byte_size, fresh};
+
+impl Stream {
+    /// A buffer of `len` elements with arbitrary contents.
+    ///
+    /// It comes from the context's [cache](crate::Context::set_memory_cache_limit), and is memory that this
+    /// stream can use without waiting for another. Before the call reports
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), every context on the device gives back what it
+    /// can spare, and memory that other streams are still using is taken too, in order behind them.
+    #[inline]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let bytes = byte_size::<T>(len)?;
+        let taken = self.context().with_gap(bytes);
+        let allocation = match self.lane() {
+            None => self.allocation(Pool::Device, taken)?,
+            Some(lane) => lane.temporary(self, taken)?,
+        };
+        if self.context().native().is_checked() && self.lane().is_none() {
+            self.poison(&allocation, bytes)?;
+        }
+        Ok(Buffer::new(allocation, len))
+    }
+
+    /// Memory from `pool` that this stream can use without waiting for another.
+    #[inline]
+    pub(crate) fn allocation(&self, pool: Pool, bytes: usize) -> Result<Arc<Allocation>> {
+        Allocation::cached(self.context(), pool, bytes, Reuse::By(self.home().progress()))
+    }
+
+    /// Poisons new memory: at once, or else behind the work that is still using it.
+    #[cold]
+    fn poison(&self, allocation: &Arc<Allocation>, bytes: usize) -> Result<()> {
+        fresh::poison_now(allocation, bytes).or_else(|_| {
+            let (pattern, count) =
+                (Pattern::U8(fresh::POISON), bytes.min(fresh::MAX_POISONED_BYTES));
+            // SAFETY: the allocation is tracked, and at least that long.
+            let filled = self.submit([Access::new(allocation, true)], |driver, stream| unsafe {
+                driver.fill(stream, allocation.address, pattern, count)
+            });
+            filled.map(drop)
+        })
+    }
+}
