@@ -3,8 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::recorder::{Identity, Recorder};
-use super::{CaptureOptions, Graph, Lane};
+use super::recorder::{Identity, Lane, Session};
+use super::{CaptureOptions, Graph};
+use crate::stream::Recorder;
 use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, Stream};
 
 /// A [`Stream`] whose work goes into a graph, and does not run.
@@ -76,9 +77,9 @@ impl Context {
         record: impl FnOnce(&Capture) -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
         self.device().require(Capabilities::GRAPHS)?;
-        let (recorder, first) = Recorder::begin(self, options)?;
+        let (session, first) = Session::begin(self, options)?;
         let returned = record(&Capture::new(first))?;
-        Ok((recorder.end()?, returned))
+        Ok((session.end()?, returned))
     }
 }
 

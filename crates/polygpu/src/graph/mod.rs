@@ -44,7 +44,6 @@ pub use capture::{Capture, LaunchToken};
 pub use executable::Executable;
 pub use node::{KernelNode, Node};
 pub use options::{CaptureOptions, GraphPool};
-pub(crate) use recorder::Lane;
 pub use recording::Graph;
 
 pub use crate::backend::NodeKind;

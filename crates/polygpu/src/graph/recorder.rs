@@ -18,6 +18,7 @@ use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
 use crate::memory::{Access, Allocation};
 use crate::order::{Busy, Usage};
+use crate::stream::{Enqueue, Recorder};
 use crate::sync::lock;
 use crate::{Context, Error, Result, StateReason, Stream, process};
 
@@ -26,7 +27,7 @@ use crate::{Context, Error, Result, StateReason, Stream, process};
 const MIN_SLACK_BYTES: usize = 4 << 20;
 
 /// Ends the capture when dropped.
-pub(super) struct Recorder(Arc<Shared>);
+pub(super) struct Session(Arc<Shared>);
 
 struct Shared {
     context: Context,
@@ -38,7 +39,7 @@ struct Shared {
 
 /// One stream of a capture.
 #[derive(Clone)]
-pub(crate) struct Lane {
+pub(super) struct Lane {
     shared: Arc<Shared>,
     index: usize,
 }
@@ -114,7 +115,7 @@ impl State {
     }
 }
 
-impl Recorder {
+impl Session {
     /// Starts a capture, and gives its first stream.
     pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Lane))> {
         let (pool, mut uses) = (options.pool.clone(), Uses::default());
@@ -148,7 +149,7 @@ impl Recorder {
             state: Mutex::new(Some(state)),
         });
         let lane = Lane { shared: shared.clone(), index: 0 };
-        Ok((Self(shared), (stream.as_lane(lane.clone()), lane)))
+        Ok((Self(shared), (stream.recorded_by(lane.clone()), lane)))
     }
 
     pub fn end(&self) -> Result<Graph> {
@@ -170,7 +171,7 @@ impl Recorder {
     }
 }
 
-impl Drop for Recorder {
+impl Drop for Session {
     fn drop(&mut self) {
         if process::is_live() && lock(&self.0.state).is_some() {
             let _ = self.end();
@@ -197,11 +198,6 @@ impl Lane {
             .call(|driver| step(lock(&self.shared.state).as_mut().ok_or_else(ended)?, driver))
     }
 
-    /// Fails once the capture has ended.
-    pub fn expect_open(&self) -> Result<()> {
-        self.with(|_, _| Ok(()))
-    }
-
     /// Another lane, which starts behind this one.
     pub(super) fn fork(&self) -> Result<(Stream, Lane)> {
         let stream = self.shared.context.stream()?;
@@ -211,7 +207,7 @@ impl Lane {
             Ok(index)
         })?;
         let lane = Lane { shared: self.shared.clone(), index };
-        Ok((stream.as_lane(lane.clone()), lane))
+        Ok((stream.recorded_by(lane.clone()), lane))
     }
 
     pub(super) fn wait_for(&self, other: &Lane) -> Result<()> {
@@ -220,26 +216,24 @@ impl Lane {
         }
         self.with(|state, driver| state.edges.wait_for(driver, self.index, other.index))
     }
+}
 
-    #[inline(never)]
-    pub fn submit<'a>(
-        &self,
-        accesses: impl IntoIterator<Item = Access<'a>>,
-        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
-    ) -> Result<()> {
-        let accesses = Vec::from_iter(accesses);
+impl Recorder for Lane {
+    fn expect_open(&self) -> Result<()> {
+        self.with(|_, _| Ok(()))
+    }
+
+    fn submit(&self, accesses: &[Access<'_>], enqueue: Enqueue<'_>) -> Result<()> {
         self.with(|state, driver| {
             let accesses = accesses.iter().copied();
             state.submit((driver, self.index), accesses, Hidden::Nothing, |it| enqueue(driver, it))
         })
     }
 
-    /// Has `work` add another library's nodes, which use `accesses`. It says whether `work` recorded
-    /// anything through polygpu meanwhile.
-    pub fn foreign(
+    fn foreign(
         &self,
         accesses: &[Access<'_>],
-        work: impl FnOnce() -> Result<()>,
+        work: &mut dyn FnMut() -> Result<()>,
     ) -> Result<bool> {
         // Foreign code runs under no lock: between an empty operation that orders it, and one that
         // stands for it.
@@ -260,8 +254,8 @@ impl Lane {
         })
     }
 
-    /// Another library has the lane's handle, and may add nodes at any time. So it stays a chain.
-    pub fn expose(&self) -> Result<()> {
+    /// The lane stays a chain from here on.
+    fn expose(&self) -> Result<()> {
         self.with(|state, driver| {
             if state.edges.infers() && !state.edges.is_lent(self.index) {
                 state.submit((driver, self.index), std::iter::empty(), Hidden::Anything, |_| {
@@ -273,12 +267,7 @@ impl Lane {
         })
     }
 
-    /// Records a launch, and gives its number.
-    ///
-    /// # Safety
-    /// The function is of this context, and the shape and the arguments are checked against it.
-    #[inline(never)]
-    pub unsafe fn launch(
+    unsafe fn launch(
         &self,
         function: &Arc<Function>,
         shape: &LaunchShape,
@@ -327,9 +316,7 @@ impl Lane {
         })
     }
 
-    /// Device memory for `stream`, whose lane this is. It may be some that the capture has finished with.
-    #[inline(never)]
-    pub fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
+    fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
         if bytes == 0 {
             return self.with(|_, _| Ok(())).and_then(|()| stream.allocation(Pool::Device, 0));
         }

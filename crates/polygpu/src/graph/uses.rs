@@ -6,8 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::temporaries::Lender;
-use crate::interop::ResourceHold;
-use crate::memory::{Access, Allocation, Hold};
+use crate::memory::{Access, Allocation, Hold, ResourceHold};
 use crate::order::{Span, Usage, Use};
 
 /// Names an allocation that is no part, for as long as something keeps it alive.

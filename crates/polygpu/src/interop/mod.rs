@@ -33,7 +33,6 @@ use std::ffi::c_void;
 
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
-pub(crate) use resource::ResourceHold;
 pub use resource::{Resource, ResourceWatch};
 pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
 
@@ -91,9 +90,9 @@ pub unsafe fn borrow_stream(
 pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;
     // The other library may queue a wait, and an event recorded after that would order too much.
-    match stream.lane() {
+    match stream.recorder() {
         None => stream.home().fence_latest()?,
-        Some(lane) => lane.expose()?,
+        Some(recorder) => recorder.expose()?,
     }
     Ok(stream.home().handle().0)
 }
@@ -103,7 +102,7 @@ pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
 #[inline]
 pub fn stream_id(stream: &Stream) -> Result<Option<usize>> {
     stream.context().native().check()?;
-    Ok(stream.lane().is_none().then(|| stream.home().progress().id()))
+    Ok(stream.recorder().is_none().then(|| stream.home().progress().id()))
 }
 
 /// A [`Buffer`] over another library's device memory, which is ready once `stream` has done the work

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::alloc::Deferred;
-use crate::memory::{Allocation, Region};
+use crate::memory::{Allocation, Region, ResourceHold};
 use crate::order::{Native, Pending, StreamSet};
 use crate::{Argument, Context, MemoryKind, Result};
 
@@ -132,14 +131,6 @@ impl fmt::Debug for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Resource({})", self.context().device())
     }
-}
-
-/// Puts off a resource's destruction, and keeps no context alive. A native graph has one for each of
-/// its resources, since it may go back to the driver later than the graph's memory.
-#[derive(Clone)]
-pub(crate) struct ResourceHold {
-    /// The mutex makes it `Sync`.
-    _destroy: Arc<Deferred<Mutex<Destroy>>>,
 }
 
 struct Destroy {

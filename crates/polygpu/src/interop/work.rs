@@ -40,10 +40,10 @@ pub fn enqueue<R>(
     let mut run =
         || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
     let mut call = || context.native().call(|driver| driver.while_current(&mut run));
-    let ordered = match stream.lane() {
+    let ordered = match stream.recorder() {
         None => order_around(stream, accesses, call),
-        Some(lane) => stream.admit(accesses.clone()).and_then(|()| {
-            if lane.foreign(&Vec::from_iter(accesses), &mut call)?
+        Some(recorder) => stream.admit(accesses.clone()).and_then(|()| {
+            if recorder.foreign(&Vec::from_iter(accesses), &mut call)?
                 || !context.device().info().is_cpu
             {
                 return Ok(());

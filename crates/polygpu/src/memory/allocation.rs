@@ -25,6 +25,13 @@ pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
 /// Its drop tells whoever lent some bytes of an allocation that they are no longer held.
 pub(crate) type Hold = Arc<dyn Any + Send + Sync>;
 
+/// Puts off the destruction of another library's object, and keeps no context alive. A native graph has
+/// one for each that it uses, since it may go back to the driver later than the graph's memory.
+#[derive(Clone)]
+pub(crate) struct ResourceHold {
+    pub _destroy: Hold,
+}
+
 /// Where an allocation's memory comes from, and so what its drop does.
 #[derive(Default)]
 pub(crate) enum Backing {

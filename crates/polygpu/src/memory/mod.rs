@@ -10,7 +10,7 @@ mod parts;
 mod pointer;
 mod view;
 
-pub(crate) use allocation::{Access, Allocation, Borrowed, Hold, byte_size};
+pub(crate) use allocation::{Access, Allocation, Borrowed, Hold, ResourceHold, byte_size};
 pub use buffer::Buffer;
 pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::{Device, probe};
+use super::services::Services;
+use super::{Device, TransferOptions, probe};
 use crate::alloc::Stock;
 use crate::alloc::space::Space;
 use crate::backend::DriverContext;
 use crate::order::{Native, StreamSet};
-use crate::transfer::Pipeline;
-use crate::vmm::Mapper;
-use crate::{Error, ErrorKind, Result, TransferOptions, env, process};
+use crate::{Error, ErrorKind, Result, env, process};
 
 /// The owner of streams, modules and memory on one device. Clones share it.
 ///
@@ -30,10 +29,10 @@ pub(super) struct Shared {
     device: Device,
     native: Arc<Native>,
     stock: Arc<Stock>,
-    pipeline: Pipeline,
+    services: Services,
+    transfer_options: Mutex<TransferOptions>,
     /// By `Location`.
     granularities: [OnceLock<usize>; 2],
-    mapper: Mapper,
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
     /// One of its streams waits for a signal that nothing can write any more.
     is_stuck: AtomicBool,
@@ -46,10 +45,10 @@ impl Context {
         let context = Self(Arc::new(Shared {
             stock: Stock::new(&native, about, device.neighbours(), options.staging_bytes)?,
             granularities: Default::default(),
-            mapper: Mapper::default(),
             device,
             native,
-            pipeline: Pipeline::new(options),
+            services: Services::default(),
+            transfer_options: Mutex::new(options),
             peers: Mutex::default(),
             is_stuck: AtomicBool::new(false),
         }));
@@ -85,8 +84,8 @@ impl Context {
         &self.0.stock
     }
 
-    pub(crate) fn pipeline(&self) -> &Pipeline {
-        &self.0.pipeline
+    pub(crate) fn services(&self) -> &Services {
+        &self.0.services
     }
 
     #[inline]
@@ -106,8 +105,8 @@ impl Context {
         &self.0.granularities
     }
 
-    pub(crate) fn mapper(&self) -> &Mapper {
-        &self.0.mapper
+    pub(crate) fn transfer_options(&self) -> &Mutex<TransferOptions> {
+        &self.0.transfer_options
     }
 
     /// One of its streams will never finish, so its drop must not wait.

@@ -6,6 +6,7 @@ mod peers;
 mod probe;
 mod properties;
 mod reclaim;
+mod services;
 mod transfer_options;
 mod wait_mode;
 
@@ -16,6 +17,7 @@ pub use context::Context;
 pub use device::Device;
 pub use probe::Probe;
 pub use properties::PciAddress;
+pub(crate) use services::Service;
 pub use transfer_options::TransferOptions;
 pub use wait_mode::WaitMode;
 

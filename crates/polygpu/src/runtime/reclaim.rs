@@ -24,7 +24,7 @@ impl Context {
     /// Beside a kernel that waits for this thread, use [`try_trim`](Self::try_trim).
     pub fn trim(&self) -> Result<()> {
         self.native().check()?;
-        self.pipeline().stop();
+        self.services().trim();
         // An owner may hold buffers, which go to the cache when it is dropped.
         loop {
             self.stock().trim()?;
@@ -37,7 +37,7 @@ impl Context {
     /// Like [`trim`](Self::trim), but gives back only what costs no wait. It says whether that was all.
     pub fn try_trim(&self) -> Result<bool> {
         self.native().check()?;
-        self.pipeline().stop();
+        self.services().trim();
         loop {
             self.stock().release_ready(Patience::None);
             if !self.stock().supply.retired.drop_owners(true) {

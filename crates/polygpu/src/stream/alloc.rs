@@ -21,11 +21,11 @@ impl Stream {
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;
         let taken = self.context().with_gap(bytes);
-        let allocation = match self.lane() {
+        let allocation = match self.recorder() {
             None => self.allocation(Pool::Device, taken)?,
-            Some(lane) => lane.temporary(self, taken)?,
+            Some(recorder) => recorder.temporary(self, taken)?,
         };
-        if self.context().native().is_checked() && self.lane().is_none() {
+        if self.context().native().is_checked() && self.recorder().is_none() {
             self.poison(&allocation, bytes)?;
         }
         Ok(Buffer::new(allocation, len))

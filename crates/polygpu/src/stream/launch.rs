@@ -48,7 +48,7 @@ impl Stream {
         let context = self.context();
         if let Some(shape) = launch.resolve_plain(function)
             && let Some(accesses) = bound.direct_accesses()
-            && self.lane().is_none()
+            && self.recorder().is_none()
             && !context.native().is_checked()
             && context == function.module.context()
             && accesses.clone().all(|access| access.allocation.context == *context)
@@ -75,9 +75,9 @@ impl Stream {
     ) -> Result<()> {
         self.context().expect_own(function.module.context(), "the kernel")?;
         let Some(shape) = launch.resolve(function)? else { return self.admit(bound.accesses()) };
-        if let Some(lane) = self.lane() {
+        if let Some(recorder) = self.recorder() {
             // SAFETY: as the caller promises.
-            return unsafe { lane.launch(function, &shape, bound) }.map(drop);
+            return unsafe { recorder.launch(function, &shape, bound) }.map(drop);
         }
         self.submit(bound.accesses(), |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.

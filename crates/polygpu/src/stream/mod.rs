@@ -4,6 +4,7 @@ mod alloc;
 mod event;
 mod future;
 mod launch;
+mod recorder;
 mod staging;
 mod waiting;
 mod watcher;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 
 pub use event::Event;
 pub use future::Completion;
+pub(crate) use recorder::{Enqueue, Recorder};
 use staging::DriverStaging;
 
 use crate::backend::{DriverContext, Priority, StreamHandle};
-use crate::graph::Lane;
 use crate::memory::Access;
 use crate::order::{Timeline, Use};
 use crate::{Context, Error, Result, StateReason, process};
@@ -41,7 +42,7 @@ pub struct Stream(Arc<Shared>);
 struct Shared {
     timeline: Arc<Timeline>,
     /// Set if its work goes into a graph. The capture then owns the timeline, which stays empty.
-    lane: Option<Lane>,
+    recorder: Option<Box<dyn Recorder>>,
     priority: Priority,
     driver_staging: DriverStaging,
     context: Context,
@@ -65,7 +66,7 @@ impl Context {
 impl Stream {
     pub(crate) fn new(context: &Context, timeline: Arc<Timeline>, priority: Priority) -> Self {
         let (driver_staging, context) = (DriverStaging::default(), context.clone());
-        Self(Arc::new(Shared { timeline, lane: None, priority, driver_staging, context }))
+        Self(Arc::new(Shared { timeline, recorder: None, priority, driver_staging, context }))
     }
 
     /// The context that it belongs to.
@@ -97,9 +98,9 @@ impl Stream {
     /// Fails on a stream that is capturing, which takes only what goes through `submit`.
     #[inline]
     pub(crate) fn timeline(&self) -> Result<&Arc<Timeline>> {
-        match &self.0.lane {
+        match self.recorder() {
             None => Ok(&self.0.timeline),
-            Some(lane) => Err(not_capturable(lane)),
+            Some(recorder) => Err(not_capturable(recorder)),
         }
     }
 
@@ -110,16 +111,16 @@ impl Stream {
     }
 
     #[inline]
-    pub(crate) fn lane(&self) -> Option<&Lane> {
-        self.0.lane.as_ref()
+    pub(crate) fn recorder(&self) -> Option<&dyn Recorder> {
+        self.0.recorder.as_deref()
     }
 
-    /// The face of this stream, which is capturing, that the user gets.
-    pub(crate) fn as_lane(&self, lane: Lane) -> Self {
+    /// A handle to the same native stream, which is capturing, whose work goes to `recorder`.
+    pub(crate) fn recorded_by(&self, recorder: impl Recorder + 'static) -> Self {
         let Shared { timeline, priority, context, .. } = &*self.0;
         Self(Arc::new(Shared {
             timeline: timeline.clone(),
-            lane: Some(lane),
+            recorder: Some(Box::new(recorder)),
             priority: *priority,
             driver_staging: DriverStaging::default(),
             context: context.clone(),
@@ -141,9 +142,9 @@ impl Stream {
         enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
         self.admit(accesses.clone())?;
-        match &self.0.lane {
+        match self.recorder() {
             None => self.submit_admitted(accesses.into_iter().map(Access::tracked), enqueue),
-            Some(lane) => lane.submit(accesses, enqueue).map(|()| 0),
+            Some(recorder) => record(recorder, accesses, &enqueue).map(|()| 0),
         }
     }
 
@@ -158,9 +159,19 @@ impl Stream {
     }
 }
 
+/// Out of line, so that streams that run their work carry none of its code.
+#[inline(never)]
+fn record<'a>(
+    recorder: &dyn Recorder,
+    accesses: impl IntoIterator<Item = Access<'a>>,
+    enqueue: Enqueue<'_>,
+) -> Result<()> {
+    recorder.submit(&Vec::from_iter(accesses), enqueue)
+}
+
 #[cold]
-fn not_capturable(lane: &Lane) -> Error {
-    if let Err(ended) = lane.expect_open() {
+fn not_capturable(recorder: &dyn Recorder) -> Error {
+    if let Err(ended) = recorder.expect_open() {
         return ended;
     }
     Error::invalid_state(StateReason::Capturing, "this call cannot be part of a graph, and the stream is a capture's")
@@ -169,7 +180,7 @@ fn not_capturable(lane: &Lane) -> Error {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.lane.is_none() && process::is_live() {
+        if self.recorder.is_none() && process::is_live() {
             self.context.streams().abandon(&self.timeline);
         }
     }

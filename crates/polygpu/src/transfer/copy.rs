@@ -142,7 +142,7 @@ impl Stream {
                 self.timeline()?;
                 copy_on_host(source, target, shape)
             }
-            (Place::Pinned(_), _) | (_, Place::Pinned(_)) if self.lane().is_none() => {
+            (Place::Pinned(_), _) | (_, Place::Pinned(_)) if self.recorder().is_none() => {
                 self.submit_fenced(source, target, enqueue)
             }
             _ => self.submit([source.access, target.access], enqueue).map(drop),

@@ -16,7 +16,6 @@ mod slots;
 pub use batch::Uploads;
 pub use copy::Copy2d;
 pub use file::DataFile;
-pub(crate) use pipeline::Pipeline;
 
 use crate::{Error, Result};
 

@@ -99,7 +99,7 @@ impl Stream {
         if source.is_empty() {
             return Ok(());
         }
-        if self.lane().is_some() {
+        if self.recorder().is_some() {
             return self.enqueue_copy_of(source, target);
         }
         if let Place::Pinned(_) = target.place() {

@@ -36,17 +36,18 @@ impl Stream {
         match (source.place(), target.place()) {
             _ if from == to => self.copy_bytes(source, target),
             _ if source.bytes == 0 => Ok(()),
-            (Place::Pinned(_), Place::Pinned(_)) if self.lane().is_some() => {
+            (Place::Pinned(_), Place::Pinned(_)) if self.recorder().is_some() => {
                 self.timeline().map(drop)
             }
             (from_place, to_place)
-                if self.lane().is_some() && from.device().runtime() == to.device().runtime() =>
+                if self.recorder().is_some()
+                    && from.device().runtime() == to.device().runtime() =>
             {
                 // The drivers' peer copies cannot be captured, but a plain copy may span contexts.
                 // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
-                self.lane().expect("it has one").submit(
-                    [source.access, target.access],
-                    |driver, stream| unsafe {
+                self.recorder().expect("it has one").submit(
+                    &[source.access, target.access],
+                    &|driver, stream| unsafe {
                         driver.copy(stream, to_place, from_place, source.bytes)
                     },
                 )

@@ -14,6 +14,7 @@ use super::crew::Crew;
 use super::slots::{Slots, fetch};
 use crate::backend::{Priority, StreamHandle};
 use crate::order::Native;
+use crate::runtime::Service;
 use crate::sync::lock;
 use crate::{Context, Result, TransferOptions};
 
@@ -43,7 +44,8 @@ impl Direction {
 }
 
 /// A context's threads for large copies. They start on first need.
-pub(crate) struct Pipeline(Mutex<(TransferOptions, Option<Arc<Engine>>)>);
+#[derive(Default)]
+pub(super) struct Pipeline(Mutex<Option<Arc<Engine>>>);
 
 struct Engine {
     crew: Crew,
@@ -61,22 +63,21 @@ impl Drop for PrivateStream {
     }
 }
 
-impl Pipeline {
-    pub fn new(options: TransferOptions) -> Self {
-        Self(Mutex::new((options, None)))
-    }
-
+impl Service for Pipeline {
     /// Ends the threads, once no copy is using them.
-    pub fn stop(&self) {
-        let _engine = lock(&self.0).1.take();
+    fn trim(&self) {
+        let _engine = lock(&self.0).take();
     }
+}
 
+impl Pipeline {
     fn engine(&self, context: &Context) -> Result<Arc<Engine>> {
-        let (options, engine) = &mut *lock(&self.0);
-        match engine {
-            Some(engine) => Ok(engine.clone()),
-            None => Ok(engine.insert(Arc::new(Engine::new(context, options)?)).clone()),
+        let mut engine = lock(&self.0);
+        if let Some(engine) = &*engine {
+            return Ok(engine.clone());
         }
+        let options = lock(context.transfer_options()).clone();
+        Ok(engine.insert(Arc::new(Engine::new(context, &options)?)).clone())
     }
 
     /// Makes one copy, and returns when that is done. Returns `false` instead if the driver's own
@@ -90,7 +91,7 @@ impl Pipeline {
         direction: Direction,
         piece: Piece<'_>,
     ) -> Result<bool> {
-        let threads = lock(&self.0).0.threads;
+        let threads = lock(context.transfer_options()).threads;
         // The CPU's own copy needs no staging.
         if threads == Some(1) || threads.is_none() && context.device().info().is_cpu {
             return Ok(false);
@@ -120,13 +121,18 @@ impl Pipeline {
 }
 
 impl Context {
+    pub(super) fn pipeline(&self) -> Arc<Pipeline> {
+        self.services().get()
+    }
+
     /// Sets what large uploads and downloads may use, from the next one on.
     ///
     /// The defaults come from `POLYGPU_COPY_THREADS` and `POLYGPU_STAGING_BYTES`, if they are set.
     pub fn set_transfer_options(&self, options: &TransferOptions) -> Result<()> {
         self.native().check()?;
         options.validate()?;
-        let _earlier = std::mem::replace(&mut *lock(&self.pipeline().0), (options.clone(), None));
+        *lock(self.transfer_options()) = options.clone();
+        self.pipeline().trim();
         self.stock().set_staging_bytes(options.staging_bytes);
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::Location;
+use super::mapper::Mapper;
 use crate::alloc::space::{Mapped, Range};
 use crate::memory::{Allocation, byte_size, owner_methods};
 use crate::order::{Patience, Purpose};
@@ -211,7 +212,7 @@ impl<T: Pod> GrowableBuffer<T> {
             && mapped <= needed + self.ahead / 2
             && !chunks.requested.swap(true, SeqCst)
         {
-            self.allocation.context.mapper().request(chunks);
+            self.allocation.context.services().get::<Mapper>().request(chunks);
         }
     }
 }

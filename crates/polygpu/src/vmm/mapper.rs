@@ -6,16 +6,19 @@ use std::thread::JoinHandle;
 
 use super::growable::Chunks;
 use crate::process;
+use crate::runtime::Service;
 use crate::sync::lock;
 
 /// It starts on first need, and ends with the context.
 #[derive(Default)]
-pub(crate) struct Mapper(Mutex<Option<Worker>>);
+pub(super) struct Mapper(Mutex<Option<Worker>>);
 
 struct Worker {
     requests: Sender<Weak<Chunks>>,
     thread: JoinHandle<()>,
 }
+
+impl Service for Mapper {}
 
 impl Mapper {
     /// Has `chunks` mapped up to its goal. Without a thread, growing does that work itself.

@@ -29,7 +29,6 @@ pub(crate) mod pool;
 mod reservation;
 mod sleeper;
 
-pub(crate) use mapper::Mapper;
 pub use mapping::{Mapping, MappingInfo};
 pub use physical::PhysicalMemory;
 pub use reservation::Reservation;
