@@ -5,8 +5,10 @@ use std::ops::Deref;
 
 use super::recorder::{Identity, Lane, Session};
 use super::{CaptureOptions, Graph};
-use crate::stream::Recorder;
-use crate::{AcceptsAll, Capabilities, Context, Error, Kernel, Launch, Result, Stream};
+use crate::kernel::{AcceptsAll, Kernel, Launch};
+use crate::runtime::Context;
+use crate::stream::{Recorder, Stream};
+use crate::{Capabilities, Error, Result};
 
 /// A [`Stream`] whose work goes into a graph, and does not run.
 ///

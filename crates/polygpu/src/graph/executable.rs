@@ -6,11 +6,14 @@ use std::sync::Arc;
 use super::recording::Recording;
 use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
-use crate::backend::ExecutableHandle;
+use crate::backend::{ExecutableHandle, MemoryKind};
+use crate::kernel::{AcceptsAll, Launch};
 use crate::memory::Access;
 use crate::memory::Allocation;
 use crate::order::{Label, OnDrop};
-use crate::{AcceptsAll, Context, Error, ErrorKind, Launch, MemoryKind, Result, Stream};
+use crate::runtime::Context;
+use crate::stream::Stream;
+use crate::{Error, ErrorKind, Result};
 
 /// A graph that is ready for [`Stream::replay`].
 ///

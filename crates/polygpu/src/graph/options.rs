@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::temporaries::Arena;
 use crate::memory::{Allocation, Borrowed};
-use crate::{Capabilities, Context, Result, SleepingPool};
+use crate::runtime::Context;
+use crate::vmm::pool::SleepingPool;
+use crate::{Capabilities, Result};
 
 /// The options of [`Context::capture_with`].
 #[derive(Clone, Debug, Default)]

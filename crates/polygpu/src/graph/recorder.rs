@@ -18,9 +18,10 @@ use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
 use crate::memory::{Access, Allocation};
 use crate::order::{Busy, Usage};
-use crate::stream::{Enqueue, Recorder};
+use crate::runtime::Context;
+use crate::stream::{Enqueue, Recorder, Stream};
 use crate::sync::lock;
-use crate::{Context, Error, Result, StateReason, Stream, process};
+use crate::{Error, Result, StateReason, process};
 
 /// With inferred edges, a capture takes new memory in place of reusing what would add an edge, until
 /// it holds twice what it has had in use, or this much more.

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use super::recorder::Identity;
 use super::uses::{Claims, Uses};
+use crate::Result;
 use crate::backend::{Attributes, DriverContext, GraphHandle, NodeHandle};
 use crate::kernel::Function;
 use crate::memory::ResourceHold;
 use crate::order::Native;
+use crate::runtime::Context;
 use crate::sync::lock;
-use crate::{Context, Result};
 
 /// Captured work, to [inspect](Self::nodes) or to [instantiate](Self::instantiate). Clones share it.
 ///

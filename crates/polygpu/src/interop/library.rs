@@ -7,7 +7,8 @@ use polygpu_sys::Function;
 use polygpu_sys::search::{Library, Wanted};
 
 use crate::backend::{Search, require_symbols};
-use crate::{Attempt, Backend, Error, ErrorKind, Probe, Result, Runtime, process};
+use crate::runtime::{Probe, Runtime};
+use crate::{Attempt, Backend, Error, ErrorKind, Result, process};
 
 /// The search for a library that works on a [`Runtime`]'s streams, such as cuBLAS.
 ///

@@ -36,10 +36,14 @@ pub use library::LibrarySearch;
 pub use resource::{Resource, ResourceWatch};
 pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
 
-use crate::backend::{ContextHandle, FoundContext, Owner, StreamHandle};
-use crate::memory::Access;
+use bytemuck::Pod;
+
+use crate::backend::{ContextHandle, FoundContext, Owner, Priority, StreamHandle};
+use crate::memory::{Access, Buffer, DevicePtr};
 use crate::memory::{Allocation, Borrowed, byte_size};
-use crate::{Buffer, Context, DevicePtr, Error, Pod, Priority, Result, Runtime, Stream, process};
+use crate::runtime::{Context, Runtime};
+use crate::stream::Stream;
+use crate::{Error, Result, process};
 
 /// The context with this handle, or with null the one that is current on this thread.
 ///

@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::Result;
+use crate::backend::MemoryKind;
+use crate::kernel::Argument;
 use crate::memory::{Allocation, Region, ResourceHold};
 use crate::order::{Native, Pending, StreamSet};
-use crate::{Argument, Context, MemoryKind, Result};
+use crate::runtime::Context;
 
 /// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
 ///

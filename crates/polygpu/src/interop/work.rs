@@ -5,9 +5,12 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use crate::kernel::Argument;
 use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Label, Lease, Patience, Purpose};
-use crate::{Argument, Context, Error, ErrorKind, Result, Stream};
+use crate::runtime::Context;
+use crate::stream::Stream;
+use crate::{Error, ErrorKind, Result};
 
 /// Has `work` queue another library's calls on the stream, and orders them like a launch with the
 /// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.

@@ -10,9 +10,8 @@ use smallvec::SmallVec;
 use super::parameters::sealed;
 use super::{AcceptsAll, Signature};
 use crate::backend::{Address, DeclaredLaunch, DeclaredMemory, FunctionHandle, LaunchShape};
-use crate::memory::{Access, Region};
+use crate::memory::{Access, AsView, DevicePtr, Region, View};
 use crate::order::Usage;
-use crate::{AsView, DevicePtr, View};
 
 /// The signature of a kernel whose parameters are known only at run time.
 ///

@@ -4,11 +4,13 @@ use std::any::type_name;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use bytemuck::Pod;
+
 use super::Module;
 use crate::backend::Address;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Buffer};
 use crate::sync::lock;
-use crate::{Buffer, Error, ErrorKind, Pod, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// One allocation for each variable that was looked up, so that all its buffers are ordered as one.
 pub(super) type Globals = Mutex<HashMap<Address, Arc<Allocation>>>;

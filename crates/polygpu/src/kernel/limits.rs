@@ -1,6 +1,8 @@
 //! Giving kernels more stack or heap.
 
-use crate::{Context, KernelLimit, Result};
+use crate::Result;
+use crate::backend::KernelLimit;
+use crate::runtime::Context;
 
 impl Context {
     /// How many bytes its kernels have of that memory.

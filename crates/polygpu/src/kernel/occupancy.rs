@@ -1,6 +1,7 @@
 //! How much of a device a kernel can fill.
 
-use crate::{Dim3, Kernel, Launch, Need, Result};
+use super::{Dim3, Kernel, Launch, Need};
+use crate::Result;
 
 /// How many blocks of one size a device runs at once.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::argument::{Argument, Bound};
 use crate::backend::Address;
-use crate::{AsView, AsViewMut, View, ViewMut};
+use crate::memory::{AsView, AsViewMut, View, ViewMut};
 
 /// A `const T*` parameter. It takes `&buffer` or a [`View`].
 #[derive(Debug)]

@@ -5,7 +5,8 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::backend::{Number, Swizzle, Tiled};
-use crate::{AsView, Capabilities, Error, Result};
+use crate::memory::AsView;
+use crate::{Capabilities, Error, Result};
 
 /// A tensor's place, shape and tile size, as `cp.async.bulk.tensor` takes them.
 ///

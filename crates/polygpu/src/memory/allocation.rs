@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::alloc::{ALIGNMENT, Block, Extent, Loan, Pinned, Pool, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
 use crate::order::{Pending, Release, Retired, Span, Tracker, Usage, Use};
-use crate::{Context, Error, Result, process};
+use crate::runtime::Context;
+use crate::{Error, Result, process};
 
 /// The size of `len` elements.
 #[inline]

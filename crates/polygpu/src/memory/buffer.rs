@@ -8,8 +8,9 @@ use bytemuck::Pod;
 use super::View;
 use super::allocation::{Allocation, byte_size};
 use super::view::owner_methods;
+use crate::Result;
 use crate::backend::MemoryKind;
-use crate::{Context, Result};
+use crate::runtime::Context;
 
 /// An array of `T` in device memory. Any stream of its context can use it.
 ///

@@ -2,7 +2,8 @@
 
 use crate::alloc::{Effort, Loan, MemoryCacheStats, Pool, Reuse};
 use crate::backend::MemoryKind;
-use crate::{Context, Result, process};
+use crate::runtime::Context;
+use crate::{Result, process};
 
 impl Context {
     /// How much device memory the context holds, for what, and how well its cache has served.

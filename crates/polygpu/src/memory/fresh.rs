@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Allocation, Region};
+use crate::Result;
 use crate::backend::pointer;
 use crate::order::{Patience, Purpose};
-use crate::{Context, Result};
+use crate::runtime::Context;
 
 /// Without it, the first element past one buffer could be the first of the next, which the same
 /// launch may well have declared.

@@ -8,12 +8,13 @@ use bytemuck::Pod;
 
 use super::allocation::{Allocation, Backing, byte_size};
 use super::view::owner_methods;
-use super::{Buffer, HostRead, HostWrite};
+use super::{AsView, Buffer, HostRead, HostWrite};
 use crate::alloc::Pinned;
 use crate::backend::{MemoryKind, address};
 use crate::order::{Patience, Pending};
+use crate::runtime::Context;
 use crate::sync::lock;
-use crate::{AsView, Capabilities, Context, Error, ErrorKind, Rejected, Result, StateReason};
+use crate::{Capabilities, Error, ErrorKind, Rejected, Result, StateReason};
 
 /// An array in pinned or managed memory. It works wherever a [`Buffer`] does, and the host reaches
 /// it through [`read`](Self::read) and [`write`](Self::write), which wait for the device.

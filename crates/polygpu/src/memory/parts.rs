@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::{Buffer, HostBuffer};
-use crate::{AsView, Error, Rejected, Result};
+use super::{AsView, Buffer, HostBuffer};
+use crate::{Error, Rejected, Result};
 
 impl<T: Pod> Buffer<T> {
     fn part(&self, start: usize, len: usize) -> Self {

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use crate::Result;
 use crate::alloc::Pool;
 use crate::backend::{Address, PointerInfo};
-use crate::{Context, Result};
+use crate::runtime::Context;
 
 /// The address of a `T` as kernels see it. It owns nothing, and orders nothing.
 #[repr(transparent)]

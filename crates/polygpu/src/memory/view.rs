@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Access, Allocation};
+use super::{Access, Allocation, DevicePtr};
 use crate::backend::{Address, MemoryKind, Place};
-use crate::{Context, DevicePtr, Error, Result};
+use crate::runtime::Context;
+use crate::{Error, Result};
 
 /// Memory that a device can read: a buffer, a view, or your own type around one.
 pub trait AsView {
@@ -275,10 +276,10 @@ impl<T: Pod> fmt::Debug for ViewMut<'_, T> {
 /// Gives a type that owns device memory the methods and traits that all such types have.
 macro_rules! owner_methods {
     ($owner:ident, |$this:ident| $view:expr) => {
-        impl<T: $crate::Pod> $owner<T> {
+        impl<T: bytemuck::Pod> $owner<T> {
             /// The number of elements.
             pub fn len(&self) -> usize {
-                $crate::AsView::as_view(self).len()
+                $crate::memory::AsView::as_view(self).len()
             }
 
             /// Whether it has no elements.
@@ -287,52 +288,52 @@ macro_rules! owner_methods {
             }
 
             /// The context that it belongs to.
-            pub fn context(&self) -> &$crate::Context {
-                $crate::AsView::as_view(self).context()
+            pub fn context(&self) -> &$crate::runtime::Context {
+                $crate::memory::AsView::as_view(self).context()
             }
 
             /// The address at which kernels reach its first element.
-            pub fn device_ptr(&self) -> $crate::DevicePtr<T> {
-                $crate::AsView::as_view(self).device_ptr()
+            pub fn device_ptr(&self) -> $crate::memory::DevicePtr<T> {
+                $crate::memory::AsView::as_view(self).device_ptr()
             }
 
             /// The elements in `range`, for reading.
             pub fn slice(
                 &self,
                 range: impl std::ops::RangeBounds<usize>,
-            ) -> $crate::Result<$crate::View<'_, T>> {
-                $crate::AsView::as_view(self).slice(range)
+            ) -> $crate::Result<$crate::memory::View<'_, T>> {
+                $crate::memory::AsView::as_view(self).slice(range)
             }
 
             /// The elements in `range`, for writing.
             pub fn slice_mut(
                 &mut self,
                 range: impl std::ops::RangeBounds<usize>,
-            ) -> $crate::Result<$crate::ViewMut<'_, T>> {
-                self.slice(range).map($crate::ViewMut)
+            ) -> $crate::Result<$crate::memory::ViewMut<'_, T>> {
+                self.slice(range).map($crate::memory::ViewMut)
             }
         }
 
-        impl<T: $crate::Pod> $crate::AsView for $owner<T> {
+        impl<T: bytemuck::Pod> $crate::memory::AsView for $owner<T> {
             type Element = T;
 
             #[inline]
-            fn as_view(&self) -> $crate::View<'_, T> {
+            fn as_view(&self) -> $crate::memory::View<'_, T> {
                 let $this = self;
                 $view
             }
         }
 
-        impl<T: $crate::Pod> $crate::AsViewMut for $owner<T> {
+        impl<T: bytemuck::Pod> $crate::memory::AsViewMut for $owner<T> {
             #[inline]
-            fn as_view_mut(&mut self) -> $crate::ViewMut<'_, T> {
-                $crate::ViewMut($crate::AsView::as_view(self))
+            fn as_view_mut(&mut self) -> $crate::memory::ViewMut<'_, T> {
+                $crate::memory::ViewMut($crate::memory::AsView::as_view(self))
             }
         }
 
-        impl<T: $crate::Pod> std::fmt::Debug for $owner<T> {
+        impl<T: bytemuck::Pod> std::fmt::Debug for $owner<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                $crate::AsView::as_view(self).describe(stringify!($owner), f)
+                $crate::memory::AsView::as_view(self).describe(stringify!($owner), f)
             }
         }
     };

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, Runtime};
+use super::{Context, PciAddress, Runtime};
 use crate::alloc::Neighbours;
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
-use crate::{
-    Backend, Capabilities, Error, Limits, PciAddress, Result, Target, Uuid, Version, process,
-};
+use crate::{Backend, Capabilities, Error, Limits, Result, Target, Uuid, Version, process};
 
 /// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
 ///

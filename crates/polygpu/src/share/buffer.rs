@@ -7,9 +7,11 @@ use bytemuck::Pod;
 use super::SharedDescriptor;
 use super::wire::{Kind, Record, malformed};
 use crate::alloc::space::{Mapped, Reach};
-use crate::memory::{Allocation, byte_size, owner_methods};
+use crate::memory::{Allocation, Buffer, byte_size, owner_methods};
+use crate::runtime::Context;
+use crate::signal::{Signals, Word};
 use crate::vmm::{ExportedHandle, Location, PhysicalMemory, Transport};
-use crate::{Buffer, Capabilities, Context, Error, ErrorKind, Result, Signals, Word};
+use crate::{Capabilities, Error, ErrorKind, Result};
 
 /// How [`Context::alloc_shared`] makes its buffer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -188,4 +190,4 @@ impl<T: Pod> SharedBuffer<T> {
     }
 }
 
-owner_methods!(SharedBuffer, |shared| crate::AsView::as_view(&shared.buffer));
+owner_methods!(SharedBuffer, |shared| crate::memory::AsView::as_view(&shared.buffer));

@@ -7,9 +7,11 @@ use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
 use crate::backend::{DriverContext, EventHandle, MemoryKind, StreamHandle};
-use crate::memory::{Allocation, byte_size, owner_methods};
+use crate::memory::{Allocation, Buffer, byte_size, owner_methods};
 use crate::order::{OnDrop, Pending};
-use crate::{Buffer, Capabilities, Context, Result, Stream};
+use crate::runtime::Context;
+use crate::stream::Stream;
+use crate::{Capabilities, Result};
 
 /// Names an [`IpcBuffer`] or an [`IpcEvent`] to another process on the same machine, as plain bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,7 +133,7 @@ impl<T> IpcBuffer<T> {
     }
 }
 
-owner_methods!(IpcBuffer, |ipc| crate::AsView::as_view(&ipc.buffer));
+owner_methods!(IpcBuffer, |ipc| crate::memory::AsView::as_view(&ipc.buffer));
 
 impl IpcEvent {
     fn new(context: &Context, event: EventHandle, handle: IpcHandle) -> Self {

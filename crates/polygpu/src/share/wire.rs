@@ -1,7 +1,8 @@
 //! What crosses between processes: one record of fixed size, whose numbers are little-endian.
 //! `docs/virtual-memory.md` has the layout.
 
-use crate::{Backend, Context, Device, Error, Result};
+use crate::runtime::{Context, Device};
+use crate::{Backend, Error, Result};
 
 pub(super) const BYTES: usize = 160;
 const MAGIC: &[u8; 8] = b"polygpu\0";

@@ -11,10 +11,12 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use self::unanswered::Unanswered;
-use crate::backend::{Address, MemoryKind, SignalAction, SignalStep, pointer};
-use crate::memory::{Allocation, byte_size};
+use crate::backend::{Address, MemoryKind, Priority, SignalAction, SignalStep, pointer};
+use crate::memory::{Allocation, Buffer, DevicePtr, byte_size};
+use crate::runtime::Context;
+use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{Buffer, Capabilities, Context, DevicePtr, Error, Priority, Result, Stream, process};
+use crate::{Capabilities, Error, Result, process};
 
 /// The type of a signal: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + sealed::Sealed {}

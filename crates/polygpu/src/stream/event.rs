@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::Stream;
 use crate::backend::EventKind;
 use crate::order::{Fence, Timeline};
-use crate::{Context, Error, Result};
+use crate::runtime::Context;
+use crate::{Error, Result};
 
 /// A point in a stream's work, reached when all that was queued before it has finished.
 ///

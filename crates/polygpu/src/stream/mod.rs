@@ -20,7 +20,8 @@ use staging::DriverStaging;
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::memory::Access;
 use crate::order::{Timeline, Use};
-use crate::{Context, Error, Result, StateReason, process};
+use crate::runtime::Context;
+use crate::{Error, Result, StateReason, process};
 
 /// A queue of device work that runs in order. Clones share it.
 ///

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::{Event, Stream};
+use crate::Result;
 use crate::alloc::Effort;
 use crate::order::Patience;
-use crate::{Context, Result};
+use crate::runtime::Context;
 
 impl Context {
     /// Waits for the work queued on all of this context's streams, dropped ones too.

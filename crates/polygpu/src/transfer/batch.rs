@@ -8,11 +8,12 @@ use bytemuck::Pod;
 use super::chunks::{HostSide, Piece};
 use super::pipeline::Direction;
 use super::{DataFile, same_length};
+use crate::Result;
 use crate::alloc::Effort;
 use crate::backend::address;
-use crate::memory::Region;
+use crate::memory::{AsViewMut, Buffer, Region, ViewMut};
 use crate::order::{Lease, Patience, Span, Tracker};
-use crate::{AsViewMut, Buffer, Result, Stream, ViewMut};
+use crate::stream::Stream;
 
 /// Slices and ranges of files, each with its target, for [`Stream::upload_all`].
 ///

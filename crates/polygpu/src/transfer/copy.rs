@@ -4,9 +4,10 @@ use bytemuck::Pod;
 
 use super::same_length;
 use crate::backend::{DriverContext, Place, Rectangle, StreamHandle};
-use crate::memory::Region;
+use crate::memory::{AsView, AsViewMut, Region};
 use crate::order::{Lease, Patience, Purpose};
-use crate::{AsView, AsViewMut, Error, Result, Stream};
+use crate::stream::Stream;
+use crate::{Error, Result};
 
 /// The shape of a [`Stream::copy_2d`], in elements.
 ///

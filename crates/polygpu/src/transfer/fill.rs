@@ -2,10 +2,10 @@
 
 use bytemuck::Pod;
 
+use crate::Result;
 use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern, Place};
-use crate::memory::Region;
-use crate::{AsViewMut, Buffer};
-use crate::{Result, Stream};
+use crate::memory::{AsViewMut, Buffer, Region};
+use crate::stream::Stream;
 
 /// A fill of pinned memory repeats a run of at least this size, in at most so many copies.
 const MIN_RUN_BYTES: usize = 4 << 20;

@@ -10,9 +10,10 @@ use super::ordinary::{empty_vec, filled_vec};
 use super::pipeline::Direction;
 use crate::alloc::Pool;
 use crate::backend::Place;
-use crate::memory::Region;
+use crate::memory::{AsView, Region};
+use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{AsView, Error, Result, Stream};
+use crate::{Error, Result};
 
 /// The most device memory that a large download borrows.
 const SNAPSHOT_BYTES: usize = 64 << 20;

@@ -9,9 +9,10 @@ use super::pipeline::Direction;
 use super::same_length;
 use crate::alloc::{Effort, Pool, Reuse, advise_huge_pages};
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
-use crate::memory::{Access, Allocation, Region};
+use crate::memory::{Access, Allocation, AsView, AsViewMut, Buffer, Region};
 use crate::order::{Lease, Patience, Purpose};
-use crate::{AsView, AsViewMut, Buffer, Error, ErrorKind, Result, Stream};
+use crate::stream::Stream;
+use crate::{Error, ErrorKind, Result};
 
 /// Up to this size, a download through a pinned block of our own beats the driver's staging.
 const BOUNCED_BYTES: usize = 256 << 10;

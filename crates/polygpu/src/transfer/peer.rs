@@ -3,11 +3,13 @@
 use bytemuck::Pod;
 
 use super::copy::copy_on_host;
-use super::same_length;
+use super::{Copy2d, same_length};
+use crate::Result;
 use crate::backend::{Place, pointer};
-use crate::memory::Region;
+use crate::memory::{AsView, AsViewMut, Region};
 use crate::order::{Patience, Purpose};
-use crate::{AsView, AsViewMut, Context, Copy2d, Result, Stream};
+use crate::runtime::Context;
+use crate::stream::Stream;
 
 /// How much passes through the host at a time.
 const RELAY_BYTES: usize = 64 << 20;

@@ -12,11 +12,11 @@ use super::chunks::{Chunks, Piece};
 use super::cpu;
 use super::crew::Crew;
 use super::slots::{Slots, fetch};
+use crate::Result;
 use crate::backend::{Priority, StreamHandle};
 use crate::order::Native;
-use crate::runtime::Service;
+use crate::runtime::{Context, Service, TransferOptions};
 use crate::sync::lock;
-use crate::{Context, Result, TransferOptions};
 
 /// With smaller chunks, the driver's calls set the pace.
 const MIN_CHUNK_BYTES: usize = 512 << 10;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::chunks::{Chunks, HostSide, Piece};
 use super::cpu;
 use super::pipeline::Direction;
+use crate::Result;
 use crate::alloc::{Pool, Reuse};
 use crate::backend::{Address, EventKind, Place, StreamHandle, pointer};
 use crate::memory::Allocation;
 use crate::order::PooledEvent;
-use crate::{Context, Result};
+use crate::runtime::Context;
 
 /// Up to this size, an upload is staged with streaming stores. Its slots are not in any cache yet, and
 /// only a longer job fills them often enough to gain by putting them there.

@@ -10,10 +10,12 @@ use bytemuck::Pod;
 use super::Location;
 use super::mapper::Mapper;
 use crate::alloc::space::{Mapped, Range};
-use crate::memory::{Allocation, byte_size, owner_methods};
+use crate::backend::MemoryKind;
+use crate::memory::{Allocation, AsView, View, byte_size, owner_methods};
 use crate::order::{Patience, Purpose};
+use crate::runtime::Context;
 use crate::sync::lock;
-use crate::{AsView, Context, Error, MemoryKind, Result, View};
+use crate::{Error, Result};
 
 /// How a [`GrowableBuffer`] takes memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,8 @@ use crate::alloc::Pool;
 use crate::alloc::space::{Mapped, Physical};
 use crate::memory::Allocation;
 use crate::order::Patience;
-use crate::{Context, Device, Error, ErrorKind, Rejected, Result, process};
+use crate::runtime::{Context, Device};
+use crate::{Error, ErrorKind, Rejected, Result, process};
 
 /// Physical memory at an address, from [`Reservation::map`](super::Reservation::map).
 ///

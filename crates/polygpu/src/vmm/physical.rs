@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::{ExportedHandle, Location, Transport};
 use crate::alloc::space::Physical;
-use crate::{Capabilities, Context, Error, ErrorKind, MemoryKind, Result};
+use crate::backend::MemoryKind;
+use crate::runtime::Context;
+use crate::{Capabilities, Error, ErrorKind, Result};
 
 /// Memory without an address. Clones share it, and its mappings keep it alive.
 #[derive(Clone)]

@@ -9,9 +9,10 @@ use super::physical::expect_aligned;
 use super::{Location, Mapping, PhysicalMemory, Protection};
 use crate::alloc::space::{Range, Reach};
 use crate::backend::Address;
-use crate::memory::{Allocation, byte_size};
+use crate::memory::{Allocation, Buffer, byte_size};
 use crate::order::Patience;
-use crate::{Buffer, Context, Error, Result};
+use crate::runtime::Context;
+use crate::{Error, Result};
 
 /// A range of device addresses, which takes no memory until some is mapped there. Clones share it.
 #[derive(Clone)]

@@ -4,12 +4,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::pool::Slab;
+use crate::Result;
 use crate::alloc::space::{Mapped, Range};
 use crate::alloc::{Deferred, Pinned};
 use crate::backend::{Address, MemoryKind, Place};
 use crate::order::DetachedLease;
+use crate::runtime::Context;
+use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{Context, Result, Stream};
 
 /// Mapped, saved and restored in pieces of at most this, so that the steps overlap.
 const PIECE_BYTES: usize = 256 << 20;

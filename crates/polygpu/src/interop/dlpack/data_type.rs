@@ -4,8 +4,8 @@ use std::fmt;
 
 use dlpack_ffi::{DLDataType, DLDataTypeCode as Code};
 
-use crate::TensorElement;
 use crate::backend::Number;
+use crate::kernel::TensorElement;
 
 /// The type of a tensor's elements: a code for the kind of number, the bits of one, and how many
 /// make an element. It can name types that Rust has not got.

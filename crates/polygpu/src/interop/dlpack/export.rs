@@ -7,12 +7,16 @@ use std::sync::Arc;
 
 use dlpack_ffi::*;
 
+use bytemuck::Pod;
+
 use super::layout::MAX_AXES;
 use super::{Abi, DataType, Layout};
-use crate::backend::{dlpack_device, pointer};
+use crate::backend::{MemoryKind, dlpack_device, pointer};
 use crate::interop::stream_handle;
-use crate::memory::{Access, Allocation};
-use crate::{AsView, Backend, Error, ErrorKind, MemoryKind, Pod, Result, Stream, TensorElement};
+use crate::kernel::TensorElement;
+use crate::memory::{Access, Allocation, AsView};
+use crate::stream::Stream;
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// All that an exported tensor points to. It starts with the struct that the consumer gets.
 #[repr(C)]

@@ -7,12 +7,17 @@ use std::sync::{Arc, OnceLock};
 
 use dlpack_ffi::*;
 
+use bytemuck::Pod;
+
 use super::layout::MAX_AXES;
 use super::{Abi, DataType, Layout, Tensor};
-use crate::backend::{Address, address, dlpack_device};
+use crate::backend::{Address, MemoryKind, address, dlpack_device};
 use crate::interop::borrow;
+use crate::kernel::TensorElement;
 use crate::memory::Borrowed;
-use crate::{Backend, Context, Error, ErrorKind, MemoryKind, Pod, Result, Stream, TensorElement};
+use crate::runtime::Context;
+use crate::stream::Stream;
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// Calls a tensor's deleter when dropped.
 struct Imported(NonNull<c_void>, Abi);

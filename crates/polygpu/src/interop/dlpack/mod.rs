@@ -24,7 +24,10 @@ pub use export::{export, export_with};
 pub use import::{data_type, import, import_bits};
 pub use layout::Layout;
 
-use crate::{AsView, Buffer, Error, ErrorKind, Pod, Rejected, Result, View};
+use bytemuck::Pod;
+
+use crate::memory::{AsView, Buffer, View};
+use crate::{Error, ErrorKind, Rejected, Result};
 
 /// Which of DLPack's two structs a pointer is to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

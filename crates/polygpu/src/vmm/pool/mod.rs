@@ -14,10 +14,13 @@ pub(super) use self::slab::Slab;
 use super::Location;
 use super::sleeper::{Sleeper, State};
 use crate::alloc::Effort;
-use crate::memory::{Access, Allocation, byte_size};
+use crate::backend::MemoryKind;
+use crate::memory::{Access, Allocation, Buffer, byte_size};
 use crate::order::{Lease, Patience, Purpose};
+use crate::runtime::Context;
+use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{Buffer, Context, Error, ErrorKind, MemoryKind, Result, Stream};
+use crate::{Error, ErrorKind, Result};
 
 /// Buffers below this many pages are packed, into ranges that grow to the second number.
 const MAX_PACKED_PAGES: usize = 8;
