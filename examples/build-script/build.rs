@@ -1,7 +1,7 @@
 //! Compiles the kernels for NVIDIA, AMD and the CPU, with whichever compilers are installed.
 
-use polygpu::CompileOptions;
-use polygpu::build::{Kernels, MissingCompiler};
+use polygpu_compile::CompileOptions;
+use polygpu_compile::build::{Kernels, MissingCompiler};
 
 fn main() {
     // A developer's machine may lack a vendor's compiler, but what is shipped needs every target.

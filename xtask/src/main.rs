@@ -22,8 +22,10 @@ use xtask::shell;
 
 /// The library's backends, each of which is also a cargo feature.
 const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
-const PUBLISHED: [&str; 6] = [
+const PUBLISHED: [&str; 8] = [
     "polygpu-sys",
+    "polygpu-base",
+    "polygpu-compile",
     "polygpu",
     "polygpu-blas",
     "polygpu-collective",

@@ -8,8 +8,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// Every folder, from the bottom up. docs/architecture.md says what each is for.
 const LAYERS: &[&str] = &[
-    "types", "format", "backend", "order", "alloc", "runtime", "memory", "kernel", "compile",
-    "stream", "transfer", "signal", "vmm", "graph", "share", "interop", "profile",
+    "types", "backend", "order", "alloc", "runtime", "memory", "kernel", "stream", "transfer",
+    "signal", "vmm", "graph", "share", "interop", "profile",
 ];
 
 struct File {

@@ -1,6 +1,6 @@
 //! Clocks, memory, load, temperature and power of NVIDIA and AMD GPUs.
 //!
-//! A GPU is named by its PCI address, which [`polygpu::Device::pci_address`] gives. Ordinals would
+//! A GPU is named by its PCI address, which `polygpu::Device::pci_address` gives. Ordinals would
 //! not do: variables such as `CUDA_VISIBLE_DEVICES` reorder them. NVIDIA's are read through NVML,
 //! and AMD's through the kernel's files. Neither needs a compute driver or a context.
 //!
@@ -26,7 +26,7 @@ use std::path::PathBuf;
 pub use clocks::{ClockGuard, Clocks};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{Gpu, Reading, Vendor};
-pub use polygpu::PciAddress;
+pub use polygpu_base::PciAddress;
 
 /// Where a [`Monitor`] looks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,10 +38,9 @@ pub struct Sources {
 
 impl Default for Sources {
     fn default() -> Self {
-        let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         Self {
-            nvml: variable("POLYGPU_NVML_LIB"),
-            sysfs: variable("POLYGPU_SYSFS").unwrap_or("/sys".into()),
+            nvml: polygpu_base::env::NVML_LIB.path(),
+            sysfs: polygpu_base::env::SYSFS.path().unwrap_or("/sys".into()),
         }
     }
 }

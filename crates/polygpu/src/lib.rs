@@ -40,10 +40,6 @@
 
 mod alloc;
 mod backend;
-mod compile;
-mod format;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
 pub mod graph;
 pub mod interop;
 mod kernel;
@@ -61,12 +57,8 @@ mod types;
 pub mod vmm;
 
 pub use alloc::MemoryCacheStats;
-pub use backend::{
-    CachePreference, Dialect, KernelLimit, MemoryKind, PointerInfo, Priority, Swizzle,
-};
+pub use backend::{CachePreference, KernelLimit, MemoryKind, PointerInfo, Priority, Swizzle};
 pub use bytemuck::{Pod, Zeroable};
-pub use compile::{CompileOptions, DiskCache, DiskCacheUsage, SourceFile, Unit, build};
-pub use format::{Bundle, BundlePart, Image, ImageFormat, Target};
 /// The 16-bit floats that kernels know as `__nv_bfloat16` and `__half`.
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
@@ -78,15 +70,19 @@ pub use kernel::{
 pub use memory::{
     AsView, AsViewMut, Buffer, DevicePtr, HostBuffer, HostRead, HostWrite, View, ViewMut,
 };
-pub use runtime::{Context, Device, PciAddress, Probe, Runtime, TransferOptions, WaitMode};
+pub use polygpu_base::{
+    Attempt, Backend, Error, ErrorKind, PciAddress, Result, StateReason, Version,
+};
+use polygpu_base::{env, process};
+pub use polygpu_compile::{
+    Bundle, BundlePart, CompileOptions, Dialect, DiskCache, DiskCacheUsage, Image, ImageFormat,
+    KernelInfo, SourceFile, Target, Unit, build,
+};
+pub use runtime::{Context, Device, Probe, Runtime, TransferOptions, WaitMode};
 pub use signal::{SignalOp, Signals, Word};
 pub use stream::{Completion, Event, Stream};
 pub use transfer::{Copy2d, DataFile, Uploads};
-pub use types::{
-    Attempt, Backend, Capabilities, Error, ErrorKind, HostOptions, JitOptions, KernelInfo, Limits,
-    Rejected, Result, StateReason, Uuid, Version,
-};
-pub use types::{F8E4M3, F8E5M2};
-use types::{env, process, sync};
+use types::sync;
+pub use types::{Capabilities, F8E4M3, F8E5M2, HostOptions, JitOptions, Limits, Rejected, Uuid};
 pub use vmm::growable::{GrowOptions, GrowableBuffer};
 pub use vmm::pool::{PoolStats, SleepingPool};

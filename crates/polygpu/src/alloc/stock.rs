@@ -76,9 +76,9 @@ impl Stock {
         neighbours: &Arc<Neighbours>,
         staging_bytes: usize,
     ) -> Result<Arc<Self>> {
-        let limit = env::parse("POLYGPU_MEMORY_CACHE_BYTES")?.unwrap_or(info.total_memory / 4);
+        let limit = env::MEMORY_CACHE_BYTES.parse()?.unwrap_or(info.total_memory / 4);
         // Turning the cache off is for sanitizers, which want pinned buffers exact too.
-        let pinned_limit = env::parse("POLYGPU_PINNED_CACHE_BYTES")?.unwrap_or(if limit == 0 {
+        let pinned_limit = env::PINNED_CACHE_BYTES.parse()?.unwrap_or(if limit == 0 {
             0
         } else {
             PINNED_CACHE_BYTES

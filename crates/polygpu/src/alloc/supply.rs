@@ -56,7 +56,7 @@ impl Supply {
         ordinal: usize,
         info: &DeviceInfo,
     ) -> Result<Arc<Self>> {
-        let wants_pages = env::parse::<u8>("POLYGPU_MEMORY_PAGES")?.map(|value| value != 0);
+        let wants_pages = env::MEMORY_PAGES.switch()?;
         let cost = |waits| if waits { Release::WaitsForDevice } else { Release::Prompt };
         native.call(|driver| {
             Ok(Arc::new(Self {

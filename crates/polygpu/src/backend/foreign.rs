@@ -45,12 +45,12 @@ pub(crate) trait Foreign {
 pub(crate) fn dlpack_device(backend: Backend, ordinal: usize, kind: MemoryKind) -> DLDevice {
     let own = ordinal as i32;
     let (device_type, device_id) = match (backend, kind) {
-        (Backend::Host, _) => (DLDeviceType::kDLCPU, 0),
         (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
         (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),
         (Backend::Cuda, MemoryKind::Managed) => (DLDeviceType::kDLCUDAManaged, 0),
         (Backend::Rocm, MemoryKind::Pinned) => (DLDeviceType::kDLROCMHost, 0),
         (Backend::Rocm, _) => (DLDeviceType::kDLROCM, own),
+        _ => (DLDeviceType::kDLCPU, 0),
     };
     DLDevice { device_type, device_id }
 }

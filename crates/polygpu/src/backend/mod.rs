@@ -4,18 +4,14 @@
 //! that the API can, owns nothing beyond its context, and tracks no ordering.
 
 mod checking;
-mod compiling;
 mod foreign;
 mod graphs;
 #[cfg(all(feature = "host", target_os = "linux"))]
 mod host;
-pub(crate) mod include;
 mod launching;
-mod lazy;
 mod limits;
 mod modules;
 mod open;
-pub(crate) mod prelude;
 mod sharing;
 mod traits;
 mod types;
@@ -28,20 +24,15 @@ mod rocm;
 mod vendor;
 
 pub(crate) use checking::*;
-pub use compiling::Dialect;
-pub(crate) use compiling::*;
 pub(crate) use foreign::*;
 pub use graphs::NodeKind;
 pub(crate) use graphs::*;
-#[cfg(all(any(test, fuzzing), feature = "host", target_os = "linux"))]
-pub(crate) use host::compile::rewrite_both_ways as rewrite_for_host;
 pub(crate) use launching::*;
 pub use launching::{CachePreference, Swizzle};
-pub(crate) use lazy::*;
 pub use limits::KernelLimit;
 pub(crate) use limits::*;
 pub(crate) use modules::*;
-pub(crate) use open::{offline_compiler, open_host, open_vendor};
+pub(crate) use open::{open_host, open_vendor};
 pub(crate) use sharing::*;
 pub use sharing::{ExportedHandle, Location, Protection, Transport};
 pub(crate) use traits::*;
@@ -49,5 +40,3 @@ pub(crate) use types::*;
 pub use types::{MemoryKind, PointerInfo, Priority};
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub(crate) use vendor::search::{Search, require_symbols};
-
-pub(crate) use crate::types::{Compiled, KernelInfo, LinkFormat};

@@ -1,17 +1,14 @@
 //! What a backend implements to load code. The rules of `traits` hold here too.
 
-use super::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle};
-use crate::{JitOptions, Result};
+use polygpu_compile::Compiler;
+
+use super::{Address, ModuleHandle};
+use crate::{Image, JitOptions, Result, Unit};
 
 /// Linking, loading and unloading.
 pub(crate) trait Modules {
     /// Makes one image of trusted units. An unresolved symbol is `ErrorKind::Compile`, with a log.
-    unsafe fn link(
-        &self,
-        compiler: &LazyCompiler,
-        units: &[LinkInput<'_>],
-        jit: &JitOptions,
-    ) -> Result<Compiled>;
+    unsafe fn link(&self, compiler: &Compiler, units: &[Unit], jit: &JitOptions) -> Result<Image>;
     /// Loads the bytes of an [`Image`](crate::Image), whose code is trusted, and gives the JIT's log.
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)>;
     /// The address and size of the variable with this symbol, or `ErrorKind::NotFound`.

@@ -1,8 +1,8 @@
 //! Which backends this build has.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::{Driver, LazyCompiler};
+use super::Driver;
 use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result};
 
 /// Searches for a vendor's library, noting each candidate. `None` for the host, which has none.
@@ -37,26 +37,6 @@ pub(crate) fn open_host(options: &HostOptions) -> Result<Arc<dyn Driver>> {
             Err(left_out(Backend::Host))
         }
     }
-}
-
-/// A compiler for `backend` that is bound to no driver.
-pub(crate) fn offline_compiler(backend: Backend) -> Result<&'static LazyCompiler> {
-    static COMPILERS: [OnceLock<Option<LazyCompiler>>; Backend::ALL.len()] =
-        [const { OnceLock::new() }; Backend::ALL.len()];
-    crate::process::check()?;
-    let describe = || match backend {
-        #[cfg(feature = "cuda")]
-        Backend::Cuda => Some(super::cuda::compiler::lazy(None)),
-        #[cfg(feature = "rocm")]
-        Backend::Rocm => Some(super::rocm::compiler::lazy(None)),
-        #[cfg(all(feature = "host", target_os = "linux"))]
-        Backend::Host => Some(super::host::lazy_compiler(false)),
-        #[allow(unreachable_patterns)]
-        _ => None,
-    };
-    (COMPILERS[backend as usize].get_or_init(describe).as_ref()).ok_or_else(|| {
-        Error::unsupported(format!("this build of polygpu has no `{backend}` backend"))
-    })
 }
 
 fn left_out(backend: Backend) -> Error {

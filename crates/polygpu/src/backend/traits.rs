@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::types::*;
 use super::{
-    Foreign, FoundContext, Graphs, Ipc, KernelLimits, Kernels, LazyCompiler, Modules, Owner,
-    Signalling, VirtualMemory,
+    Foreign, FoundContext, Graphs, Ipc, KernelLimits, Kernels, Modules, Owner, Signalling,
+    VirtualMemory,
 };
 use crate::{Result, Version};
 
@@ -33,7 +33,7 @@ pub(crate) trait Driver: Send + Sync {
     /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
     /// A compiler whose output this driver loads.
-    fn compiler(&self) -> &LazyCompiler;
+    fn compiler(&self) -> &polygpu_compile::Compiler;
 }
 
 /// A context. Dropping it releases the vendor's; all its objects are destroyed before that.

@@ -56,7 +56,7 @@ pub(crate) struct DeviceInfo {
     pub name: String,
     /// What the compiler targets: `sm_90`, `gfx942:sramecc+:xnack-`, `x86_64`.
     pub architecture: String,
-    pub pci_address: Option<String>,
+    pub pci_address: Option<crate::PciAddress>,
     pub uuid: Option<Uuid>,
     pub total_memory: usize,
     /// Its memory is the process's own, so staging a copy gains nothing.

@@ -53,8 +53,8 @@ impl Module {
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
         let module = self.home_of(name)?;
         let found = module.find(name)?;
-        let actual = &found.argument_sizes;
-        if let Some(declared) = P::SIZES.filter(|declared| declared != actual) {
+        let actual = found.argument_sizes();
+        if let Some(declared) = P::SIZES.filter(|&declared| declared != actual) {
             let message = format!(
                 "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
                 actual.len(),
@@ -66,7 +66,7 @@ impl Module {
         let (context, device) = (self.context(), self.context().device());
         // SAFETY: the module is loaded, and listed this kernel.
         let (handle, info) =
-            context.acquire(|driver| unsafe { driver.function(module.handle(), &found.name) })?;
+            context.acquire(|driver| unsafe { driver.function(module.handle(), found.name()) })?;
         let cluster = match device.capabilities().contains(Capabilities::CLUSTERS) {
             // SAFETY: the module is loaded.
             true => context.native().call(|driver| unsafe { driver.own_cluster(handle) })?,
@@ -79,7 +79,7 @@ impl Module {
             limits: device.limits().clone(),
             name: name.into(),
             label: context.native().flights.label(format!("`{name}`")),
-            argument_sizes: actual.clone(),
+            argument_sizes: actual.to_vec(),
             module: module.clone(),
         };
         Ok(Kernel { function: Arc::new(function), parameters: PhantomData })

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::Module;
 use super::parts::Parts;
-use super::select::runs_on;
 use crate::{Bundle, Context, ErrorKind, Image, JitOptions, Result};
 
 impl Context {
@@ -19,7 +18,7 @@ impl Context {
     /// cut or other vendor's file is an error; but a driver believes the code and attributes
     /// within, and the host backend loads them into this process.
     pub unsafe fn load(&self, bytes: &[u8]) -> Result<Module> {
-        let bundle = Bundle::from_bytes_for(bytes, &|target| runs_on(self.device(), target))?;
+        let bundle = Bundle::from_bytes_for(bytes, &self.device().target())?;
         // SAFETY: the caller vouches for the bytes.
         unsafe { self.load_bundle(&bundle, &JitOptions::new()) }
     }
@@ -29,7 +28,7 @@ impl Context {
     /// # Safety
     /// As for `load`.
     pub unsafe fn load_file(&self, path: impl AsRef<Path>) -> Result<Module> {
-        let bundle = Bundle::open_for(path.as_ref(), &|target| runs_on(self.device(), target))?;
+        let bundle = Bundle::open_for(path.as_ref(), &self.device().target())?;
         // SAFETY: the caller vouches for the file.
         let loaded = unsafe { self.load_bundle(&bundle, &JitOptions::new()) };
         loaded.map_err(|error| error.context(path.as_ref().display()))
@@ -46,8 +45,8 @@ impl Context {
     pub unsafe fn load_bundle(&self, bundle: &Bundle, jit: &JitOptions) -> Result<Module> {
         self.native().check()?;
         jit.validate()?;
-        match &bundle.suited_to(self.device())[..] {
-            [] => Err(bundle.nothing_for(self.device())),
+        let suited = bundle.suited_to(&self.device().target());
+        match &suited.map_err(|error| error.context(self.device()))?[..] {
             // SAFETY: the caller vouches for the bundle.
             [(_, images)] => unsafe { self.load_best(images, jit) },
             several => {

@@ -2,6 +2,7 @@
 
 mod argument;
 mod attributes;
+mod compile;
 mod function;
 mod global;
 mod launch;
@@ -11,7 +12,6 @@ mod module;
 mod occupancy;
 mod parameters;
 mod parts;
-mod select;
 mod shape;
 mod tensor_map;
 

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use polygpu_base::listed;
+
 use super::global::Globals;
 use super::parts::Parts;
-use super::select::listed;
-use crate::backend::{Compiled, KernelInfo, ModuleHandle};
+use crate::backend::ModuleHandle;
 use crate::order::OnDrop;
-use crate::{Context, Error, ErrorKind, Image, JitOptions, Result};
+use crate::{Context, Error, ErrorKind, Image, JitOptions, KernelInfo, Result};
 
 /// Kernels loaded into a context. Clones share them.
 ///
@@ -39,14 +40,6 @@ struct Shared {
 }
 
 impl Module {
-    /// # Safety
-    /// The image's code is trusted.
-    pub(crate) unsafe fn load(context: &Context, compiled: Compiled) -> Result<Self> {
-        let image = Image::from_compiled(compiled)?;
-        // SAFETY: the caller vouches for the image.
-        unsafe { Self::load_image(context, &image, &JitOptions::new(), "") }
-    }
-
     /// Its log starts with `notes`.
     ///
     /// # Safety
@@ -79,8 +72,8 @@ impl Module {
     /// One that has the kernels of all of `parts`, and no code of its own.
     pub(super) fn of_parts(context: &Context, parts: Parts) -> Self {
         let mut kernels: Vec<_> = parts.best_images().flat_map(Image::kernels).cloned().collect();
-        kernels.sort_by(|a, b| a.name.cmp(&b.name));
-        kernels.dedup_by(|a, b| a.name == b.name);
+        kernels.sort_by(|a, b| a.name().cmp(b.name()));
+        kernels.dedup_by(|a, b| a.name() == b.name());
         let symbols = parts.best_images().flat_map(Image::symbols);
         Self(Arc::new(Shared {
             handle: ModuleHandle(std::ptr::null_mut()),
@@ -109,7 +102,7 @@ impl Module {
                 self.context().device()
             )),
         })?;
-        parts.with_kernel(self.context(), &found.name)
+        parts.with_kernel(self.context(), found.name())
     }
 
     /// The context that it is loaded into.
@@ -120,7 +113,7 @@ impl Module {
 
     /// The symbols of its kernels, sorted. They are mangled, unless declared `extern "C"`.
     pub fn kernel_names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.0.kernels.iter().map(|kernel| kernel.name.as_str())
+        self.0.kernels.iter().map(|kernel| kernel.name())
     }
 
     /// The compiler's warnings, what the driver's JIT said, and why a better image was passed over.
@@ -155,12 +148,12 @@ impl Module {
     /// The kernel with the symbol `name`, or else the only C++ kernel at file scope of that name.
     pub(super) fn find(&self, name: &str) -> Result<&KernelInfo> {
         let (kernels, name) = (&self.0.kernels, self.symbol(name));
-        if let Ok(index) = kernels.binary_search_by(|kernel| kernel.name.as_str().cmp(name)) {
+        if let Ok(index) = kernels.binary_search_by(|kernel| kernel.name().cmp(name)) {
             return Ok(&kernels[index]);
         }
         let mangled = format!("_Z{}{name}", name.len());
         let overloads: Vec<_> =
-            kernels.iter().filter(|kernel| kernel.name.starts_with(&mangled)).collect();
+            kernels.iter().filter(|kernel| kernel.name().starts_with(&mangled)).collect();
         let problem = match overloads[..] {
             [only] => return Ok(only),
             [] => "no kernel is",
@@ -169,7 +162,7 @@ impl Module {
         let known = match overloads.len() {
             _ if kernels.is_empty() => "none".into(),
             // Among thousands of names, only these are of interest.
-            2.. => listed(overloads.iter().map(|kernel| &kernel.name)),
+            2.. => listed(overloads.iter().map(|kernel| kernel.name())),
             _ => listed(self.kernel_names()),
         };
         Err(Error::new(

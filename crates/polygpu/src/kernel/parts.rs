@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use polygpu_base::listed;
+
 use super::Module;
-use super::select::{CHOOSE_A_PART, listed};
 use crate::{Buffer, BundlePart, Context, Error, ErrorKind, Image, JitOptions, Pod, Result};
 
 pub(super) struct Parts {
@@ -38,7 +39,7 @@ impl Parts {
         let mut homes = HashMap::<_, Vec<_>>::new();
         for (index, (_, images)) in suited.iter().enumerate() {
             for kernel in images[0].kernels() {
-                homes.entry(kernel.name.clone()).or_default().push(index);
+                homes.entry(kernel.name().to_owned()).or_default().push(index);
             }
         }
         let parts = suited.iter().map(|(part, images)| Part {
@@ -100,7 +101,7 @@ fn only<'a>(homes: Vec<&'a Part>, what: &str, name: &str) -> Result<&'a Part> {
         _ => {
             let parts = listed(homes.iter().map(|part| &part.label));
             Err(absent(format!("several parts have a {what} named `{name}`: {parts}"))
-                .with_advice(CHOOSE_A_PART))
+                .with_advice(BundlePart::HOW_TO_CHOOSE))
         }
     }
 }

@@ -66,7 +66,7 @@ fn nvtx() -> Option<Tool> {
     use polygpu_sys::nvtx::{VARIABLE, attach};
     use polygpu_sys::search::Library;
 
-    let path = std::path::PathBuf::from(std::env::var_os(VARIABLE).filter(|it| !it.is_empty())?);
+    let path = crate::env::Variable::foreign(VARIABLE).path()?;
     let found = |what: &dyn std::fmt::Display| format!("{VARIABLE}={}: {what}", path.display());
     // SAFETY: the user has named this library, to be loaded by every program that has ranges.
     let opened = unsafe { Library::open_file(&path) };
@@ -107,8 +107,8 @@ fn roctx() -> Option<Tool> {
     // `rocprofv3` preloads its own copy, and listens to no other.
     let preloaded = (!is_forced).then(|| adopt(Library::this_process(), &mut None).ok()).flatten();
     let functions = preloaded.or_else(|| {
-        let is_set = |name: &&str| std::env::var_os(name).is_some_and(|it| !it.is_empty());
-        (is_forced || SIGNS_OF_A_TOOL.iter().any(is_set)).then_some(())?;
+        let is_set = |name| crate::env::Variable::foreign(name).get().is_some();
+        (is_forced || SIGNS_OF_A_TOOL.into_iter().any(is_set)).then_some(())?;
         let install = "install ROCm's `rocprofiler-sdk-roctx` package";
         let found =
             Search { wanted: &LIBRARY, title: "ROCTx", companion: None, install }.tool(adopt);

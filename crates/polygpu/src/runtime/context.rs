@@ -52,7 +52,7 @@ impl Context {
             peers: Mutex::default(),
             is_stuck: AtomicBool::new(false),
         }));
-        context.set_wait_mode(env::parse("POLYGPU_WAIT")?.unwrap_or_default());
+        context.set_wait_mode(env::WAIT.parse()?.unwrap_or_default());
         Ok(context)
     }
 

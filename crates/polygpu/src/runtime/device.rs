@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, PciAddress, Runtime};
+use super::{Context, Runtime};
 use crate::alloc::Neighbours;
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
-use crate::{Backend, Capabilities, Error, Limits, Result, Target, Uuid, Version, process};
+use crate::{
+    Backend, Capabilities, Error, Limits, PciAddress, Result, Target, Uuid, Version, process,
+};
 
 /// A GPU, or the CPU as the host backend presents it. It prints as `cuda:0 NVIDIA H100 (sm_90)`.
 ///
@@ -74,7 +76,7 @@ impl Device {
 
     /// Where it sits on the bus. Host devices have no address.
     pub fn pci_address(&self) -> Option<PciAddress> {
-        self.info().pci_address.as_ref()?.parse().ok()
+        self.info().pci_address
     }
 
     /// The driver's identifier for it, if it has one.
@@ -133,6 +135,12 @@ impl Device {
                     .with_advice(who))
             }
         }
+    }
+}
+
+impl From<&Device> for Target {
+    fn from(device: &Device) -> Self {
+        device.target()
     }
 }
 

@@ -59,8 +59,8 @@ impl Probe {
 
     /// The library in use. Failing that, the first one that loaded, such as a stub.
     pub fn library(&self) -> Option<&Attempt> {
-        let in_use = self.attempts.iter().find(|attempt| attempt.rejection.is_none());
-        in_use.or_else(|| self.attempts.iter().find(|attempt| attempt.loaded))
+        let in_use = self.attempts.iter().find(|attempt| attempt.rejection().is_none());
+        in_use.or_else(|| self.attempts.iter().find(|attempt| attempt.is_loaded()))
     }
 
     /// Every library that was considered, in order.
@@ -73,7 +73,7 @@ impl Probe {
 ///
 /// With `fall_back`, the host serves where there is no GPU, but not where one's driver is broken.
 pub(super) fn choose(fall_back: bool) -> Result<Runtime> {
-    if let Some(forced) = env::parse::<Backend>("POLYGPU_BACKEND")? {
+    if let Some(forced) = env::BACKEND.parse::<Backend>()? {
         return Runtime::load(forced)
             .map_err(|error| error.context(format_args!("POLYGPU_BACKEND={forced}")));
     }
@@ -82,7 +82,7 @@ pub(super) fn choose(fall_back: bool) -> Result<Runtime> {
         let probe = Probe::of(vendor)?;
         match probe.runtime() {
             Ok(runtime) => return Ok(runtime),
-            Err(reason) if probe.attempts.iter().any(|attempt| attempt.forced) => {
+            Err(reason) if probe.attempts.iter().any(Attempt::is_forced) => {
                 return Err(reason);
             }
             Err(reason) => reasons.push(reason),

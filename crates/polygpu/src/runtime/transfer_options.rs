@@ -45,9 +45,8 @@ impl TransferOptions {
 
     /// The defaults, as `POLYGPU_COPY_THREADS` and `POLYGPU_STAGING_BYTES` change them.
     pub(crate) fn from_env() -> Result<Self> {
-        let staging_bytes =
-            env::parse("POLYGPU_STAGING_BYTES")?.unwrap_or(Self::default().staging_bytes);
-        let options = Self { threads: env::parse("POLYGPU_COPY_THREADS")?, staging_bytes };
+        let staging_bytes = env::STAGING_BYTES.parse()?.unwrap_or(Self::default().staging_bytes);
+        let options = Self { threads: env::COPY_THREADS.parse()?, staging_bytes };
         options.validate().map(|()| options).map_err(|error| error.context("POLYGPU_COPY_THREADS"))
     }
 

@@ -1,6 +1,6 @@
 //! What the host backend presents.
 
-use crate::{Error, Result};
+use crate::{Error, Result, env};
 
 /// The devices that the host backend presents, for [`Runtime::host`](crate::Runtime::host).
 ///
@@ -94,17 +94,10 @@ impl HostOptions {
     /// The defaults, as the `POLYGPU_HOST_` variables change them.
     pub(crate) fn from_env() -> Result<Self> {
         let defaults = Self::default();
-        let checked = match crate::env::parse::<String>("POLYGPU_HOST_CHECK")?.as_deref() {
-            None | Some("0") => false,
-            Some("1") => true,
-            Some(other) => {
-                return Err(Error::invalid(format!("POLYGPU_HOST_CHECK={other}: write 1 or 0")));
-            }
-        };
         Ok(Self {
-            devices: crate::env::parse("POLYGPU_HOST_DEVICES")?.unwrap_or(defaults.devices),
-            warp_size: crate::env::parse("POLYGPU_HOST_WARP_SIZE")?.unwrap_or(defaults.warp_size),
-            checked,
+            devices: env::HOST_DEVICES.parse()?.unwrap_or(defaults.devices),
+            warp_size: env::HOST_WARP_SIZE.parse()?.unwrap_or(defaults.warp_size),
+            checked: env::HOST_CHECK.switch()?.unwrap_or(defaults.checked),
             ..defaults
         })
     }

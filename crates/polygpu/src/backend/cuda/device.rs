@@ -33,7 +33,7 @@ pub(super) fn describe(api: &Api, version: Version, device: CUdevice) -> Result<
     Ok(DeviceInfo {
         name: text(&name),
         architecture: format!("sm_{major}{minor}"),
-        pci_address: Some(text(&bus_id)),
+        pci_address: text(&bus_id).parse().ok(),
         uuid: uuid.map(|uuid| Uuid(bytemuck::cast(uuid.bytes))),
         total_memory,
         is_cpu: false,

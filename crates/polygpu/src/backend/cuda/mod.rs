@@ -1,7 +1,6 @@
 //! NVIDIA GPUs, through the CUDA driver API.
 
 mod api;
-pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
@@ -18,6 +17,7 @@ mod vmm;
 
 use std::sync::Arc;
 
+use polygpu_compile::Compiler;
 use polygpu_sys::cuda::*;
 use polygpu_sys::search::Library;
 
@@ -25,7 +25,7 @@ use self::api::Api;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, Owner};
 use crate::{Attempt, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(12, 0);
@@ -35,7 +35,7 @@ struct Cuda {
     version: Version,
     handles: Vec<CUdevice>,
     devices: Vec<DeviceInfo>,
-    compiler: LazyCompiler,
+    compiler: Compiler,
 }
 
 pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
@@ -80,7 +80,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Cuda> {
         version,
         handles,
         devices,
-        compiler: compiler::lazy(Some(version)),
+        compiler: Compiler::nvrtc(Some(version)),
     })
 }
 
@@ -112,7 +112,7 @@ impl Driver for Cuda {
             .map(|can| count(can) > 0)
     }
 
-    fn compiler(&self) -> &LazyCompiler {
+    fn compiler(&self) -> &Compiler {
         &self.compiler
     }
 }

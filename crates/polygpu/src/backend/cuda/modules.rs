@@ -3,14 +3,13 @@
 use std::ffi::{c_char, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 
+use polygpu_compile::{Compiler, UnitFormat};
 use polygpu_sys::cuda::*;
 
 use super::context::Context;
-use crate::backend::vendor::{bytes_at, c_string, call, release, text, within};
-use crate::backend::{
-    Address, Compiled, LazyCompiler, LinkFormat, LinkInput, ModuleHandle, Modules,
-};
-use crate::{Error, ErrorKind, JitOptions, Result, format};
+use crate::backend::vendor::{bytes_at, c_string, call, for_driver, release, text, within};
+use crate::backend::{Address, ModuleHandle, Modules};
+use crate::{Error, ErrorKind, Image, JitOptions, Result, Unit};
 
 const LOG_BYTES: usize = 64 << 10;
 
@@ -65,26 +64,21 @@ impl Jit {
 }
 
 impl Modules for Context {
-    unsafe fn link(
-        &self,
-        _: &LazyCompiler,
-        units: &[LinkInput<'_>],
-        jit: &JitOptions,
-    ) -> Result<Compiled> {
+    unsafe fn link(&self, _: &Compiler, units: &[Unit], jit: &JitOptions) -> Result<Image> {
         let (_current, mut jit, mut state) = (self.enter()?, Jit::new(jit), CUlinkState::NULL);
         let (count, options, values) = jit.lists();
         // SAFETY: the lists and logs outlive the state.
         unsafe { call!(self.api, cuLinkCreate(count, options, values, &mut state)) }?;
         let added = units.iter().try_for_each(|unit| {
-            let kind = match unit.format {
-                LinkFormat::Ptx => CU_JIT_INPUT_PTX,
-                LinkFormat::Fatbin => CU_JIT_INPUT_FATBINARY,
-                LinkFormat::NvccObject => CU_JIT_INPUT_OBJECT,
-                LinkFormat::NvccLibrary => CU_JIT_INPUT_LIBRARY,
+            let kind = match unit.format() {
+                UnitFormat::Ptx => CU_JIT_INPUT_PTX,
+                UnitFormat::Fatbin => CU_JIT_INPUT_FATBINARY,
+                UnitFormat::NvccObject => CU_JIT_INPUT_OBJECT,
+                UnitFormat::NvccLibrary => CU_JIT_INPUT_LIBRARY,
                 _ => CU_JIT_INPUT_CUBIN,
             };
-            let (mut copy, name) = (format::for_driver(unit.bytes), c_string(unit.name)?);
-            let len = unit.bytes.len() + usize::from(unit.format == LinkFormat::Ptx);
+            let (mut copy, name) = (for_driver(unit.as_bytes()), c_string(unit.name())?);
+            let len = unit.as_bytes().len() + usize::from(unit.format() == UnitFormat::Ptx);
             // SAFETY: the copy is that long with its terminator, and the driver keeps its own.
             unsafe {
                 call!(
@@ -101,7 +95,7 @@ impl Modules for Context {
                     )
                 )
             }
-            .map_err(|error| error.context(unit.name))
+            .map_err(|error| error.context(unit.name()))
         });
         // SAFETY: the state owns the output, which is copied before it is destroyed.
         let image = added.and_then(|()| unsafe {
@@ -119,11 +113,11 @@ impl Modules for Context {
         // SAFETY: the state is not used again.
         let _ = unsafe { call!(self.api, cuLinkDestroy(state)) };
         let image = image.map_err(|error| jit.explain(error))?;
-        Ok(Compiled { image, log: jit.log(), ..Compiled::default() })
+        Image::linked(image, &jit.log(), units)
     }
 
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
-        let (image, mut jit) = (format::for_driver(image), Jit::new(jit));
+        let (image, mut jit) = (for_driver(image), Jit::new(jit));
         let (count, options, values) = jit.lists();
         // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
         // driver is told.

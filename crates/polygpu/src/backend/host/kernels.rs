@@ -20,10 +20,10 @@ impl Kernels for HostContext {
     ) -> Result<(FunctionHandle, FunctionInfo)> {
         // SAFETY: a live handle is the box that `load_module` made.
         let module = unsafe { &*module.0.cast::<Module>() };
-        let function = (module.functions.iter().find(|function| function.signature.name == name))
+        let function = (module.functions.iter().find(|function| function.signature.name() == name))
             .ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format!("no kernel is named `{name}`"))
-        })?;
+                Error::new(ErrorKind::NotFound, format!("no kernel is named `{name}`"))
+            })?;
         Ok((FunctionHandle(std::ptr::from_ref(function).cast_mut().cast()), function.info))
     }
 
@@ -69,7 +69,7 @@ pub(super) unsafe fn grid(
     }
     let mut grid =
         Grid { entry: function.entry, shape: *shape, arguments: Default::default(), plan: None };
-    for (&value, &size) in arguments.iter().zip(&function.signature.argument_sizes) {
+    for (&value, &size) in arguments.iter().zip(function.signature.argument_sizes()) {
         // SAFETY: the caller passes a plain value of the right size for each parameter.
         let bytes = unsafe { std::slice::from_raw_parts(value.cast(), size) };
         grid.arguments.extend_from_slice(bytes);

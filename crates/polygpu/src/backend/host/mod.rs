@@ -1,12 +1,11 @@
 //! The CPU as a device.
 //!
-//! `compile` builds kernel source, with the headers in `include/`, into a shared object that
+//! `polygpu-compile` builds kernel source into a shared object that
 //! `kernels` loads. Each stream is a `queue` with a thread, which shares a launch's blocks with
 //! the `pool`. Within a block, the image's own code runs the threads. `check` is the mode
 //! that finds bugs in kernels.
 
 mod check;
-pub(super) mod compile;
 mod copies;
 mod foreign;
 mod graphs;
@@ -30,10 +29,11 @@ mod workspace;
 
 use std::sync::Arc;
 
-pub(crate) use self::compile::lazy as lazy_compiler;
+use polygpu_compile::Compiler;
+use polygpu_compile::host_image::{self as image, ARCHITECTURE, abi};
+
 use self::memory::{Budget, Ranges};
-use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
-use crate::format::host::{self as image, ARCHITECTURE, abi};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, Owner};
 use crate::{Capabilities, Error, ErrorKind, HostOptions, Limits, Result, Uuid, Version, env};
 
 /// Presents the devices that `options` describes. It starts no thread and needs no compiler.
@@ -62,7 +62,7 @@ pub(crate) fn open(options: &HostOptions) -> Result<Arc<dyn Driver>> {
         devices: (0..options.devices).map(device).collect(),
         budgets: (0..options.devices).map(|_| Arc::new(Budget::new(memory))).collect(),
         ranges: Arc::default(),
-        compiler: lazy_compiler(options.checked),
+        compiler: Compiler::host(options.checked),
         options: options.clone(),
     }))
 }
@@ -71,7 +71,7 @@ struct HostDriver {
     devices: Vec<DeviceInfo>,
     budgets: Vec<Arc<Budget>>,
     ranges: Arc<Ranges>,
-    compiler: LazyCompiler,
+    compiler: Compiler,
     options: HostOptions,
 }
 
@@ -113,10 +113,7 @@ impl Driver for HostDriver {
             ranges: Arc::clone(&self.ranges),
             warp_size: device.warp_size,
             is_checked: self.options.checked,
-            seed: self
-                .options
-                .seed
-                .map_or_else(|| env::parse("POLYGPU_HOST_SHUFFLE"), |it| Ok(Some(it)))?,
+            seed: self.options.seed.map_or_else(|| env::HOST_SHUFFLE.parse(), |it| Ok(Some(it)))?,
             findings: Arc::default(),
         }))
     }
@@ -129,7 +126,7 @@ impl Driver for HostDriver {
         Ok(true)
     }
 
-    fn compiler(&self) -> &LazyCompiler {
+    fn compiler(&self) -> &Compiler {
         &self.compiler
     }
 }

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use libloading::os::unix::Library;
+use polygpu_compile::{Compiler, KernelInfo};
 
 use super::check::{CheckedImage, NOT_CHECKED};
 use super::image::{self, Image};
 use super::pool::Entry;
 use super::{HostContext, abi, library};
-use crate::backend::{
-    Address, Compiled, FunctionInfo, KernelInfo, LazyCompiler, LinkInput, ModuleHandle, Modules,
-};
-use crate::{Error, ErrorKind, JitOptions, Result};
+use crate::backend::{Address, FunctionInfo, ModuleHandle, Modules};
+use crate::{Error, ErrorKind, JitOptions, Result, Unit};
 
 pub(super) struct Module {
     pub functions: Vec<Function>,
@@ -73,7 +72,7 @@ impl Module {
             };
             let static_shared_bytes = found.static_shared_bytes;
             Function {
-                signature: KernelInfo { name: found.name, argument_sizes: found.argument_sizes },
+                signature: KernelInfo::new(found.name, found.argument_sizes),
                 info: FunctionInfo {
                     max_threads_per_block,
                     static_shared_bytes,
@@ -98,11 +97,11 @@ impl Module {
 impl Modules for HostContext {
     unsafe fn link(
         &self,
-        compiler: &LazyCompiler,
-        units: &[LinkInput<'_>],
+        compiler: &Compiler,
+        units: &[Unit],
         _: &JitOptions,
-    ) -> Result<Compiled> {
-        compiler.load()?.compiler.link(units)
+    ) -> Result<crate::Image> {
+        compiler.link(units)
     }
 
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {

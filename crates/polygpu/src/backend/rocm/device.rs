@@ -32,7 +32,7 @@ pub(super) fn describe(api: &Api, quirks: Quirks, device: c_int) -> Result<Devic
     Ok(DeviceInfo {
         name: text(&properties.name),
         architecture: text(&properties.gcnArchName),
-        pci_address: Some(text(&bus_id)),
+        pci_address: text(&bus_id).parse().ok(),
         uuid: (uuid != [0; 16] && !uuid.starts_with(b"XX")).then_some(Uuid(uuid)),
         total_memory: properties.totalGlobalMem,
         is_cpu: false,

@@ -6,14 +6,12 @@
 
 mod api;
 mod captures;
-pub(super) mod compiler;
 mod context;
 mod copies;
 mod device;
 mod executable;
 mod foreign;
 mod graphs;
-mod hidden;
 mod kernels;
 mod limits;
 mod link;
@@ -33,6 +31,7 @@ mod vmm;
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use polygpu_compile::Compiler;
 use polygpu_sys::hip::*;
 use polygpu_sys::search::Library;
 
@@ -41,7 +40,7 @@ use self::context::Context;
 use self::quirks::Quirks;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
-use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, LazyCompiler, Owner};
+use super::{ContextHandle, DeviceInfo, Driver, DriverContext, FoundContext, Owner};
 use crate::{Attempt, Capabilities, Error, ErrorKind, Result, Version};
 
 const OLDEST: Version = Version::new(6, 0);
@@ -50,7 +49,7 @@ struct Rocm {
     api: &'static Api,
     version: Version,
     devices: Vec<DeviceInfo>,
-    compiler: LazyCompiler,
+    compiler: Compiler,
 }
 
 pub(super) fn open(attempts: &mut Vec<Attempt>) -> Result<Arc<dyn Driver>> {
@@ -96,7 +95,7 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
         api: Box::leak(Box::new(api)),
         version,
         devices,
-        compiler: compiler::lazy(Some(path)),
+        compiler: Compiler::hiprtc(Some(path)),
     })
 }
 
@@ -143,7 +142,7 @@ impl Driver for Rocm {
             .map(|can| count(can) > 0)
     }
 
-    fn compiler(&self) -> &LazyCompiler {
+    fn compiler(&self) -> &Compiler {
         &self.compiler
     }
 }

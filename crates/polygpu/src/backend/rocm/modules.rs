@@ -1,26 +1,22 @@
 //! Loading and unloading.
 
+use polygpu_compile::Compiler;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
 use super::link;
-use crate::backend::vendor::{c_string, release, within};
-use crate::backend::{Address, Compiled, LazyCompiler, LinkInput, ModuleHandle, Modules, address};
-use crate::{JitOptions, Result, format};
+use crate::backend::vendor::{c_string, for_driver, release, within};
+use crate::backend::{Address, ModuleHandle, Modules, address};
+use crate::{Image, JitOptions, Result, Unit};
 
 impl Modules for Context {
-    unsafe fn link(
-        &self,
-        compiler: &LazyCompiler,
-        units: &[LinkInput<'_>],
-        _: &JitOptions,
-    ) -> Result<Compiled> {
-        let (loaded, _current) = (compiler.load()?, self.enter()?);
-        loaded.compiler.link(units).map_err(|error| link::explain(error, self.api.quirks, &loaded))
+    unsafe fn link(&self, compiler: &Compiler, units: &[Unit], _: &JitOptions) -> Result<Image> {
+        let _current = self.enter()?;
+        compiler.link(units).map_err(|error| link::explain(error, self.api.quirks, compiler))
     }
 
     unsafe fn load_module(&self, image: &[u8], _: &JitOptions) -> Result<(ModuleHandle, String)> {
-        let image = format::for_driver(image);
+        let image = for_driver(image);
         // SAFETY: the image is trusted and whole, and the runtime keeps its own copy.
         let module: hipModule_t =
             unsafe { within!(self, get!(hipModuleLoadData(image.as_ptr().cast()))) }?;

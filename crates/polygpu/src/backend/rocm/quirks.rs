@@ -94,7 +94,7 @@ impl Quirks {
 /// The last part of the number that HIP reports is a build's, and does not tell 7.2.0 from 7.2.1.
 /// AMD's own packages have the release in the file's name: `libamdhip64.so.7.2.70204` is 7.2.4's.
 /// Any other library is taken for the first of its series.
-fn patch_in_name(Version { major, minor }: Version, file: &Path) -> Option<u32> {
+fn patch_in_name(Version { major, minor, .. }: Version, file: &Path) -> Option<u32> {
     let release: u32 = file.extension()?.to_str()?.parse().ok()?;
     (release / 100 == major * 100 + minor).then_some(release % 100)
 }

@@ -142,7 +142,7 @@ impl HostContext {
         let growing = (memory.iter().enumerate().filter(|_| in_graph))
             .filter_map(|(index, it)| Some((index, Growth::ending(it)?)))
             .collect();
-        let kernel = function.signature.name.clone();
+        let kernel = function.signature.name().to_owned();
         grid.plan = Some(Arc::new(Plan {
             mismatch: types::mismatch(&kernel, &taken, &given, is_null),
             kernel,

@@ -1,0 +1,183 @@
+//! Images of one program for several targets.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use super::container::{check_count, check_file_size};
+use super::part::{BundlePart, Span};
+use super::{Image, Target, notes, offload};
+use crate::{CompileOptions, Error, Result};
+
+/// [`Image`]s for several targets, stored as one file in clang's offload bundle format.
+///
+/// Building one needs the compilers but no GPU, and loading it the reverse.
+///
+/// A bundle of several source files has a [part](BundlePart) for each, and a build script makes one
+/// with [`build::Kernels`](crate::build::Kernels).
+///
+/// ```no_run
+/// # use polygpu_compile::{Bundle, CompileOptions};
+/// let targets = ["sm_90".parse()?, "compute_80".parse()?, "gfx942".parse()?];
+/// let source = std::fs::read_to_string("kernels.cu")?;
+/// Bundle::compile(&source, &targets, &CompileOptions::new())?.save("kernels.bundle")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Bundle {
+    images: Vec<Image>,
+    /// They cover the images, in order.
+    parts: Vec<Span>,
+    pub(super) skipped: Vec<(String, String)>,
+    /// The targets of the images that the reader was told not to unpack.
+    pub(super) unread: Vec<Target>,
+}
+
+impl Bundle {
+    /// The largest file that is read or written, and the most that its entries may unpack to.
+    /// It is 32 GiB, or 1 GiB where addresses have 32 bits.
+    pub const MAX_BYTES: usize = 1 << if usize::BITS > 32 { 35 } else { 30 };
+    /// The most entries in a file, over all its parts.
+    pub const MAX_ENTRIES: usize = 1 << 20;
+
+    /// One without images.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// [Compiles](Image::compile) `source` for each of `targets`.
+    pub fn compile(source: &str, targets: &[Target], options: &CompileOptions) -> Result<Self> {
+        if targets.is_empty() {
+            return Err(Error::invalid("a bundle needs at least one target"));
+        }
+        let mut bundle = Self::new();
+        for target in targets {
+            bundle.insert(Image::compile(source, target, options)?);
+        }
+        Ok(bundle)
+    }
+
+    /// Reads and checks all the GPU code in a file. It runs none of it.
+    ///
+    /// The file is a single [`Image`], an offload bundle or a fatbin, several of those end to end,
+    /// or an object file, archive or shared library from nvcc or hipcc.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::read(bytes, None)
+    }
+
+    /// [`from_bytes`](Self::from_bytes), from a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read_file(path.as_ref(), None)
+    }
+
+    /// Adds `image` to the last part, and returns the one that it replaces there for the same target.
+    pub fn insert(&mut self, image: Image) -> Option<Image> {
+        let Some(last) = self.parts.last_mut() else {
+            self.push_part(String::new(), [image]);
+            return None;
+        };
+        let own = &mut self.images[last.images.clone()];
+        if let Some(known) = own.iter_mut().find(|known| known.target() == image.target()) {
+            return Some(std::mem::replace(known, image));
+        }
+        self.images.push(image);
+        last.images.end += 1;
+        None
+    }
+
+    /// Adds the parts of `other` after its own. Those without a name are called `name`.
+    pub fn append(&mut self, name: &str, other: Bundle) {
+        for part in other.parts() {
+            self.push_part(part.name().unwrap_or(name).into(), part.images().iter().cloned());
+        }
+        self.skipped.extend(other.skipped);
+    }
+
+    pub(super) fn push_part(&mut self, name: String, images: impl IntoIterator<Item = Image>) {
+        let start = self.images.len();
+        self.images.extend(images);
+        self.parts.push(Span { name, images: start..self.images.len() });
+    }
+
+    /// One for each source file that went into it.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = BundlePart<'_>> + Clone {
+        self.parts.iter().enumerate().map(|(index, span)| BundlePart { bundle: self, span, index })
+    }
+
+    /// The part with this [index](BundlePart::index).
+    pub fn part(&self, index: usize) -> Option<BundlePart<'_>> {
+        self.parts.get(index).map(|span| BundlePart { bundle: self, span, index })
+    }
+
+    /// Every target that the file has code for, each once.
+    pub(crate) fn target_names(&self) -> Vec<&str> {
+        let (all, mut seen) = (self.images.iter().map(Image::target), HashSet::new());
+        all.chain(&self.unread).map(Target::name).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// The images of all its parts, in the file's order.
+    pub fn images(&self) -> &[Image] {
+        &self.images
+    }
+
+    /// The first image for exactly `target`.
+    pub fn get(&self, target: &Target) -> Option<&Image> {
+        self.images.iter().find(|image| image.target() == target)
+    }
+
+    /// The name of each entry of the file that this build cannot load, such as bitcode, and why.
+    /// These are not written back.
+    pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.skipped.iter().map(|(name, reason)| (&**name, &**reason))
+    }
+
+    /// The file. The same images always give the same bytes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        check_count((self.images.len() + self.parts.len()) as u64)?;
+        let mut file = Vec::new();
+        for part in self.parts().filter(|part| !part.images().is_empty()) {
+            file.resize(file.len().next_multiple_of(offload::BUNDLE_ALIGNMENT), 0);
+            file.append(&mut write_part(part.name(), part.images())?);
+            check_file_size(file.len() as u64)?;
+        }
+        if file.is_empty() { write_part(None, &[]) } else { Ok(file) }
+    }
+
+    /// Writes the file. A failure leaves an earlier file at `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        replace(path, &self.to_bytes()?)
+            .map_err(|error| Error::io(format_args!("write {}", path.display()), error))
+    }
+}
+
+impl From<Image> for Bundle {
+    fn from(image: Image) -> Self {
+        let mut bundle = Self::new();
+        bundle.insert(image);
+        bundle
+    }
+}
+
+fn write_part(name: Option<&str>, images: &[Image]) -> Result<Vec<u8>> {
+    let notes = notes::write(name, images);
+    let images = images.iter().map(|image| (offload::id(image.target()), image.as_bytes()));
+    let host = (offload::HOST_ID.to_owned(), notes.as_bytes());
+    offload::write(&[host].into_iter().chain(images).collect::<Vec<_>>())
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    // A rename would put a file in place of a device or a pipe.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return fs::write(path, bytes);
+    }
+    let folder = path.parent().unwrap_or(&path);
+    // `tempfile`'s own files are for their owner alone.
+    let mut draft =
+        tempfile::Builder::new().prefix(".polygpu").make_in(folder, |it| File::create_new(it))?;
+    io::Write::write_all(&mut draft, bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
+}

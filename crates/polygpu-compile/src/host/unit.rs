@@ -1,0 +1,95 @@
+//! The text that the compiler is given: built-ins, prelude, macros, then the user's source.
+
+use crate::format::host::abi;
+use crate::job::CompileJob;
+use crate::prelude;
+
+/// Ends the part that is plain C++ already.
+pub(super) const END_OF_BUILT_INS: &str = "struct __polygpu_end_of_built_ins;";
+
+macro_rules! headers {
+    ($($folder:literal / $name:literal),*) => {
+        concat!($("#line 1 \"<polygpu>/", $name, "\"\n", include_str!(concat!($folder, "/", $name))),*)
+    };
+}
+
+const LANGUAGE: &str = headers!(
+    "include" / "keywords.h",
+    "../prelude" / "vectors.h",
+    "include" / "language.h",
+    "include" / "launch.h",
+    "include" / "lanes.h"
+);
+const SCHEDULER: &str =
+    headers!("include" / "context.h", "include" / "fiber.h", "include" / "scheduler.h");
+const LINKED_SCHEDULER: &str = headers!("include" / "context.h", "include" / "linked_scheduler.h");
+const CHECKED: &str = headers!("include" / "checked.h");
+const FUNCTIONS: &str = headers!(
+    "include" / "sync.h",
+    "include" / "memory.h",
+    "include" / "math.h",
+    "../prelude" / "arithmetic.h",
+    "include" / "integer.h"
+);
+const CHECKER: &str = headers!(
+    "include" / "checker/state.h",
+    "include" / "checker/shared.h",
+    "include" / "checker/hooks.h",
+    "include" / "checker/threads.h"
+);
+
+/// All of the text that is the backend's own.
+pub(super) const BUILT_INS: [&str; 6] =
+    [LANGUAGE, SCHEDULER, LINKED_SCHEDULER, CHECKED, FUNCTIONS, CHECKER];
+
+/// The macros that the built-ins test, and `mode`, which says what the unit is.
+fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
+    let settings = [
+        ("HOST", 1),
+        (mode.0, mode.1.into()),
+        ("DEVICE_WARP_SIZE", job.warp_size as usize),
+        ("ABI_VERSION", abi::VERSION as usize),
+        ("RELOCATABLE", job.relocatable.into()),
+        ("MAX_THREADS", abi::MAX_THREADS as usize),
+        ("STACK_BYTES", abi::STACK_BYTES),
+        ("STACK_STRIDE", abi::STACK_STRIDE),
+        ("STACK_GUARD", abi::STACK_GUARD_BYTES),
+        ("CLOCK_MONOTONIC", libc::CLOCK_MONOTONIC as usize),
+    ];
+    let settings = settings.iter().chain(UCONTEXT);
+    let own: String =
+        settings.map(|(name, value)| format!("#define POLYGPU_{name} {value}\n")).collect();
+    own + &prelude::settings(job)
+}
+
+pub(super) fn assemble(job: &CompileJob, is_checked: bool) -> String {
+    let (settings, text) = (settings(job, ("CHECKED", is_checked)), prelude::HOST.around(job));
+    let mut instances = super::object::pointers_to(&job.instances);
+    let waiting = if is_checked {
+        CHECKED
+    } else if job.relocatable {
+        instances += &super::object::markers(job);
+        LINKED_SCHEDULER
+    } else {
+        SCHEDULER
+    };
+    format!("{settings}{LANGUAGE}{waiting}{FUNCTIONS}{END_OF_BUILT_INS}\n{text}\n{instances}")
+}
+
+/// The unit that is linked with a checked one.
+pub(super) fn checker(job: &CompileJob) -> String {
+    [&settings(job, ("CHECKER", true)), LANGUAGE, CHECKED, SCHEDULER, CHECKER].concat()
+}
+
+cfg_if::cfg_if! {
+    if #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))] {
+        const UCONTEXT: &[(&str, usize)] = &[];
+    } else {
+        /// The layout of `ucontext_t`, for CPUs that have no switch of their own in `context.h`.
+        const UCONTEXT: &[(&str, usize)] = &[
+            ("UCONTEXT_BYTES", size_of::<libc::ucontext_t>()),
+            ("UCONTEXT_STACK", std::mem::offset_of!(libc::ucontext_t, uc_stack.ss_sp)),
+            ("UCONTEXT_STACK_SIZE", std::mem::offset_of!(libc::ucontext_t, uc_stack.ss_size)),
+        ];
+    }
+}

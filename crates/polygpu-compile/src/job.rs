@@ -1,0 +1,117 @@
+//! What a compiler is given, and what it gives.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::include::BuiltIns;
+use crate::{Error, ErrorKind, Result};
+
+/// What a source may assume of the device and the compiler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// For source that is written for warps of both 32 and 64 lanes. `warpSize` and masks are the
+    /// device's own, and `__CUDA_ARCH__` is defined only on NVIDIA's cards.
+    #[default]
+    Portable,
+    /// For existing CUDA source, unchanged. Warps have 32 lanes on every device, whatever
+    /// `Device::warp_size` says, and `__CUDA_ARCH__` is 900 where the
+    /// card is not NVIDIA's, unless the options define it.
+    ///
+    /// On an AMD card with 64 lanes, two warps share a wave and run in lockstep. They must reach the
+    /// same `__syncthreads()`, and neither may spin until the other has done something.
+    Cuda,
+}
+
+impl Dialect {
+    /// Its name in lower case, which also [parses](FromStr).
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_named = |dialect: &Self| dialect.name().eq_ignore_ascii_case(text.trim());
+        [Self::Portable, Self::Cuda].into_iter().find(is_named).ok_or_else(|| {
+            Error::invalid(format!("`{text}` is not a dialect"))
+                .with_advice("write portable or cuda")
+        })
+    }
+}
+
+/// One translation unit to compile.
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct CompileJob {
+    /// The user's text, without NUL bytes. The compiler puts its prelude in front, and keeps the
+    /// text's own line numbers in diagnostics.
+    pub source: String,
+    /// The file name that diagnostics use. It has no quote, backslash or control character.
+    pub name: String,
+    /// As in `DeviceInfo::architecture`.
+    pub architecture: String,
+    /// The device's. The source sees [`lanes`](Self::lanes).
+    pub warp_size: u32,
+    pub dialect: Dialect,
+    pub built_ins: BuiltIns,
+    /// Macros, as name and value.
+    pub defines: Vec<(String, String)>,
+    /// Absolute paths.
+    pub include_dirs: Vec<String>,
+    /// Each has a relative path that stays below its root, and a text.
+    pub headers: Vec<(String, String)>,
+    /// The name expressions for [`Compiled::symbols`], each once.
+    pub instances: Vec<String>,
+    /// The user's arguments for this compiler, which go last.
+    pub flags: Vec<String>,
+    pub fast_math: bool,
+    /// `a * b + c` may be rounded once.
+    pub fused_multiply_add: bool,
+    pub line_info: bool,
+    /// The output is for the linker, and may use what other units define.
+    pub relocatable: bool,
+}
+
+#[allow(dead_code, reason = "a build may have no backend")]
+impl CompileJob {
+    /// The size of a warp, as the source sees it.
+    pub fn lanes(&self) -> u32 {
+        if self.dialect == Dialect::Cuda { 32 } else { self.warp_size }
+    }
+
+    /// The name and text of each header that the compiler is given in memory.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        let own = self.headers.iter().map(|(name, text)| (name.as_str(), text.into()));
+        own.chain(self.built_ins.headers().map(|(name, text)| (name as &str, text)))
+    }
+
+    /// The error for one of `instances` that compiled, but has no symbol.
+    pub fn not_a_kernel(&self, expression: &str) -> Error {
+        Error::new(ErrorKind::Compile, format!("{}: `{expression}` names no kernel", self.name))
+    }
+}
+
+/// What a compiler produced.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Compiled {
+    /// Ready for a backend to load.
+    pub image: Vec<u8>,
+    /// Warnings, if any.
+    pub log: String,
+    /// Each name expression that was asked for, with its symbol.
+    pub symbols: Vec<(String, String)>,
+    /// Its code is known to use no variable, whichever the image declares.
+    pub is_stateless: bool,
+}
