@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
-use super::supply::Supply;
+use super::upstream::Upstream;
 use crate::backend::{Address, MemoryKind, address};
 use crate::order::Native;
 use crate::sync::lock;
@@ -65,9 +65,9 @@ impl Pinned {
     /// Zeroed memory.
     ///
     /// Registering huge pages is over ten times as fast as CUDA's own pinned allocation.
-    pub fn new(supply: &Supply, bytes: usize) -> Result<Self> {
-        let native = &supply.native;
-        if bytes < HUGE_PAGE_BYTES || !supply.can_register {
+    pub fn new(upstream: &Upstream, bytes: usize) -> Result<Self> {
+        let native = &upstream.native;
+        if bytes < HUGE_PAGE_BYTES || !upstream.can_register {
             let block = Block::new(native, MemoryKind::Pinned, bytes)?;
             // SAFETY: the block is new, and that long.
             unsafe { crate::backend::pointer::<u8>(block.address).write_bytes(0, bytes) };
@@ -79,7 +79,7 @@ impl Pinned {
         advise_huge_pages(pages.as_mut_ptr(), bytes);
         // A fork would make the pages copy-on-write, for which AMD's driver stops every queue.
         #[cfg(target_os = "linux")]
-        if !supply.is_cpu {
+        if !upstream.is_cpu {
             let _ = pages.advise(memmap2::Advice::DontFork);
         }
         // The driver would fault them in too, but under a lock that keeps other threads from pinning.

@@ -1,23 +1,23 @@
-//! A seeded property test of the ledger, against a model that has one cell for each unit of memory.
+//! A seeded property test of the free list, against a model that has one cell for each unit of memory.
 
 use std::sync::Weak;
 
 use fastrand::Rng;
 
-use super::ledger::{Class, Extent, Home, Ledger, Reuse};
+use super::{Extent, FreeList, Reuse};
 use crate::order::{Pending, Progress};
 
 const UNIT: usize = 256;
-const CELLS_PER_HOME: usize = 24;
+const CELLS_PER_SEGMENT: usize = 24;
 /// They adjoin, so that a merge across their border would show.
-const HOMES: usize = 3;
+const SEGMENTS: usize = 3;
 const STREAMS: usize = 3;
 
 /// `None` while it is lent out. Otherwise each stream's last use of it.
 type Cell = Option<[u64; STREAMS]>;
 
 struct Model {
-    ledger: Ledger,
+    free: FreeList,
     cells: Vec<Cell>,
     streams: [Progress; STREAMS],
     submitted: [u64; STREAMS],
@@ -30,17 +30,13 @@ fn cells_of(extent: Extent) -> std::ops::Range<usize> {
 
 impl Model {
     fn new() -> Self {
-        let mut ledger = Ledger::default();
-        for start in (0..HOMES).map(|home| (home * CELLS_PER_HOME * UNIT) as u64) {
-            let home = Home { start, host: 0, class: Class::Large };
-            ledger.insert(
-                Extent { address: start, bytes: CELLS_PER_HOME * UNIT, home },
-                Pending::default(),
-            );
+        let mut free = FreeList::default();
+        for start in (0..SEGMENTS).map(|segment| (segment * CELLS_PER_SEGMENT * UNIT) as u64) {
+            free.insert(Extent::segment(start, CELLS_PER_SEGMENT * UNIT), Pending::default());
         }
         let streams = std::array::from_fn(|_| Progress::new(Weak::new()));
-        let cells = vec![Some([0; STREAMS]); HOMES * CELLS_PER_HOME];
-        Self { ledger, cells, streams, submitted: [0; STREAMS], lent: Vec::new() }
+        let cells = vec![Some([0; STREAMS]); SEGMENTS * CELLS_PER_SEGMENT];
+        Self { free, cells, streams, submitted: [0; STREAMS], lent: Vec::new() }
     }
 
     /// Whether it is free, and only the streams that are `allowed` may still be using it.
@@ -50,22 +46,31 @@ impl Model {
         })
     }
 
-    /// Says whether the ledger found room.
+    /// Says whether the free list found room.
     fn take(&mut self, random: &mut Rng) -> bool {
         let (len, stream, how) = (random.usize(1..14), random.usize(..STREAMS), random.u8(..6));
         let progress = self.streams[stream].clone();
         let reuse = [Reuse::Clean, Reuse::Anyhow].get(how as usize).copied();
         let allowed = |other| how == 1 || how > 1 && other == stream;
-        let found = self.ledger.take(len * UNIT, reuse.unwrap_or(Reuse::By(&progress)));
+        let found = match reuse {
+            Some(reuse) => self.free.search(len * UNIT, reuse, |_| true),
+            // The model is too small for the limit of a quick search to matter.
+            None => self.free.take(len * UNIT, Reuse::By(&progress), |_| true),
+        };
         let Some((extent, inherited)) = found else {
-            let mut windows = self.cells.chunks(CELLS_PER_HOME).flat_map(|home| home.windows(len));
+            let mut windows =
+                self.cells.chunks(CELLS_PER_SEGMENT).flat_map(|segment| segment.windows(len));
             let fits = windows.any(|cells| cells.iter().all(|cell| self.is_usable(cell, allowed)));
             assert!(!fits, "there was room for {len} cells");
             return false;
         };
         let cells = cells_of(extent);
         assert_eq!(cells.len(), len);
-        assert_eq!(cells.start / CELLS_PER_HOME, (cells.end - 1) / CELLS_PER_HOME, "two homes");
+        assert_eq!(
+            cells.start / CELLS_PER_SEGMENT,
+            (cells.end - 1) / CELLS_PER_SEGMENT,
+            "two segments"
+        );
         for index in cells {
             assert!(self.is_usable(&self.cells[index], allowed), "cell {index} was not to be had");
             let uses = self.cells[index].take().expect("it is free");
@@ -88,12 +93,12 @@ impl Model {
             pending.points().iter().find(|it| it.stream == *stream).map_or(0, |it| it.number)
         });
         self.cells[cells_of(extent)].fill(Some(uses));
-        self.ledger.insert(extent, pending);
+        self.free.insert(extent, pending);
     }
 }
 
 #[test]
-fn the_ledger_lends_exactly_what_the_model_allows() {
+fn the_free_list_lends_exactly_what_the_model_allows() {
     let mut outcomes = [0; 2];
     for seed in 0..200 {
         let (mut model, mut random) = (Model::new(), Rng::with_seed(seed));
@@ -106,17 +111,19 @@ fn the_ledger_lends_exactly_what_the_model_allows() {
                     model.streams[stream].note_finished(random.u64(..=model.submitted[stream]));
                 }
             }
-            let free: Vec<_> = model.ledger.runs().flat_map(cells_of).collect();
-            let expected = (0..model.cells.len()).filter(|&index| model.cells[index].is_some());
-            assert!(expected.eq(free), "seed {seed}: the free cells differ");
+            for (index, cell) in model.cells.iter().enumerate() {
+                let found = model.free.around((index * UNIT) as u64);
+                assert_eq!(found.is_some(), cell.is_some(), "seed {seed}: cell {index}");
+            }
         }
         while !model.lent.is_empty() {
             model.put(&mut random);
         }
         model.streams.iter().for_each(|stream| stream.note_finished(u64::MAX));
-        model.ledger.settle();
-        let whole: Vec<_> = model.ledger.clean(0..usize::MAX).map(|it| it.bytes).collect();
-        assert_eq!(whole, [CELLS_PER_HOME * UNIT; HOMES], "seed {seed}: not all has merged");
+        model.free.settle();
+        let whole: Vec<_> = model.free.clean_segments(0..usize::MAX).map(|it| it.bytes).collect();
+        assert_eq!(whole, [CELLS_PER_SEGMENT * UNIT; SEGMENTS], "seed {seed}: not all has merged");
+        assert_eq!(model.free.clean_bytes(), SEGMENTS * CELLS_PER_SEGMENT * UNIT);
     }
     assert!(outcomes.iter().all(|&count| count > 5000), "{outcomes:?} refusals and grants");
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::recording::Recording;
 use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
+use crate::alloc::{Need, Owners};
 use crate::backend::{ExecutableHandle, MemoryKind};
 use crate::kernel::{AcceptsAll, Launch};
 use crate::memory::Access;
@@ -48,15 +49,16 @@ impl Graph {
     pub fn instantiate(&self) -> Result<Executable> {
         let (context, graph) = (self.context(), &self.recording.native);
         // SAFETY: the graph is live.
-        let handle = context
-            .retrying(|| graph.call(|driver, graph| unsafe { driver.instantiate(graph) }))?;
+        let handle = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            graph.call(|driver, graph| unsafe { driver.instantiate(graph) })
+        })?;
         // SAFETY: this is dropped only after the last replay has finished.
         let destroy = OnDrop::new(context.native(), move |driver| unsafe {
             driver.destroy_executable(handle)
         });
         let launches = self.recording.launches.iter();
         let code: Vec<_> = launches.map(|launch| launch.function.module.code()).collect();
-        let code = context.stock().supply.defer((MemoryKind::Device, 0), code);
+        let code = context.allocator().upstream.defer((MemoryKind::Device, 0), code);
         Ok(Executable {
             turn: Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code)),
             handle,

@@ -111,7 +111,7 @@ impl Context {
         self.native().check()?;
         self.device().require(Capabilities::GRAPHS)?;
         let turn = Allocation::borrowed(self, Borrowed::on_device(0), Box::new(()));
-        Ok(GraphPool { arena: Arena::default(), turn, sleeping: None })
+        Ok(GraphPool { arena: Arena::for_pool(self), turn, sleeping: None })
     }
 }
 
@@ -130,7 +130,8 @@ impl GraphPool {
         &self.turn.context
     }
 
-    /// The device memory that it has taken. That goes back when the pool and its graphs are gone.
+    /// The device memory that it has taken. What no graph uses any more goes back with
+    /// the pool, on a [trim](Context::trim), and when memory runs out.
     pub fn held_bytes(&self) -> usize {
         if crate::process::is_live() { self.arena.sizes().held } else { 0 }
     }

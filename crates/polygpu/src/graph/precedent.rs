@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::temporaries::Place;
+use crate::backend::Address;
 
 /// A temporary that is smaller than its precedent by more than this factor is of another program,
 /// whose large buffers may need that place, or of a graph so small that it fits anyhow.
@@ -14,7 +14,8 @@ const MAX_SHRINKING: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Placement {
-    place: Place,
+    /// In the arena.
+    offset: Address,
     bytes: usize,
     /// The bytes of this temporary and of all before it.
     total: usize,
@@ -45,20 +46,14 @@ impl Placements {
     }
 
     /// Where the next temporary should go.
-    pub fn suggest(&self, bytes: usize) -> Option<Place> {
+    pub fn suggest(&self, bytes: usize) -> Option<Address> {
         let is_alike = |it: &&Placement| (it.bytes / MAX_SHRINKING..=it.bytes).contains(&bytes);
-        self.counterpart().filter(is_alike).filter(|_| !self.has_strayed).map(|it| it.place)
+        self.counterpart().filter(is_alike).filter(|_| !self.has_strayed).map(|it| it.offset)
     }
 
-    /// Whether, with `bytes` more, it has asked for more than the precedent had by then.
-    pub fn outgrows(&self, bytes: usize) -> bool {
-        let theirs = self.counterpart().map_or(total(&self.precedent), |it| it.total);
-        total(&self.own).saturating_add(bytes) > theirs
-    }
-
-    pub fn add(&mut self, place: Place, bytes: usize) {
-        self.has_strayed |= self.counterpart().is_none_or(|it| it.place != place);
-        self.own.push(Placement { place, bytes, total: total(&self.own).saturating_add(bytes) });
+    pub fn add(&mut self, offset: Address, bytes: usize) {
+        self.has_strayed |= self.counterpart().is_none_or(|it| it.offset != offset);
+        self.own.push(Placement { offset, bytes, total: total(&self.own).saturating_add(bytes) });
     }
 
     /// Becomes the pool's `precedent`, if it is the larger.

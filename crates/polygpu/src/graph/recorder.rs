@@ -13,7 +13,7 @@ use super::temporaries::{Arena, Lent};
 use super::uses::{Key, Uses, claims};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
-use crate::alloc::{ALIGNMENT, Pool};
+use crate::alloc::{ALIGNMENT, HeapId};
 use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
 use crate::memory::{Access, Allocation};
@@ -99,10 +99,10 @@ impl State {
     fn spare(&self, lane: usize, bytes: usize) -> Option<Lent> {
         let is_free = |root| !self.kept.contains(&root);
         let is_past = |root, span| is_free(root) && self.edges.is_past(lane, root, span);
-        let as_before = self.placements.suggest(bytes).and_then(|place| {
+        let as_before = self.placements.suggest(bytes).and_then(|offset| {
             let suit =
                 |root, span| if self.edges.infers() { is_free(root) } else { is_past(root, span) };
-            self.arena.take_at(place, bytes, suit)
+            self.arena.take_at(offset, bytes, suit)
         });
         as_before.or_else(|| self.arena.take(bytes, is_past)).or_else(|| {
             let sizes = self.arena.sizes();
@@ -319,29 +319,20 @@ impl Recorder for Lane {
 
     fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
         if bytes == 0 {
-            return self.with(|_, _| Ok(())).and_then(|()| stream.allocation(Pool::Device, 0));
+            return self.with(|_, _| Ok(())).and_then(|()| stream.allocation(HeapId::Device, 0));
         }
         let bytes = bytes.next_multiple_of(ALIGNMENT);
-        let (spare, arena, outgrows_others) = self.with(|state, _| {
-            let outgrows_others = state.follows_others && state.placements.outgrows(bytes);
-            Ok((state.spare(self.index, bytes), state.arena.clone(), outgrows_others))
-        })?;
-        let (allocation, place) = match spare {
-            Some(spare) => spare,
-            None => {
-                // Doubling keeps a rising series of graphs short.
-                let mut size =
-                    bytes.max(if outgrows_others { 2 * arena.outgrown(bytes) } else { 0 });
-                let chunk = match self.shared.pool.as_ref().and_then(|pool| pool.sleeping.as_ref())
-                {
-                    Some((sleeping, tag)) => sleeping.slab(tag, &mut size)?,
-                    None => stream.allocation(Pool::Device, size)?,
-                };
-                arena.grow(chunk, size, bytes)
-            }
+        let (spare, arena) =
+            self.with(|state, _| Ok((state.spare(self.index, bytes), state.arena.clone())))?;
+        let sleeping = self.shared.pool.as_ref().and_then(|pool| pool.sleeping.as_ref());
+        let allocate = |size: &mut usize| match sleeping {
+            Some((sleeping, tag)) => sleeping.slab(tag, size),
+            None => stream.allocation(HeapId::Device, *size),
         };
+        let (allocation, offset) =
+            spare.map_or_else(|| arena.grow(stream.context(), bytes, allocate), Ok)?;
         self.with(|state, _| {
-            state.placements.add(place, bytes);
+            state.placements.add(offset, bytes);
             Ok(())
         })?;
         Ok(allocation)

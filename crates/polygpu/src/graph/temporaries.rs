@@ -4,36 +4,35 @@
 //! handles on. Whether the work recorded so far lets a capture reuse the rest is for that capture to
 //! say, and replays are ordered by the bytes that they use, like any other work.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::precedent::{Placements, Precedent};
 use super::uses::{Key, key};
-use crate::alloc::ALIGNMENT;
+use crate::alloc::{ALIGNMENT, Cache, Extent, FreeList};
+use crate::backend::Address;
 use crate::memory::Allocation;
-use crate::order::Span;
-use crate::process;
+use crate::order::{Pending, Span};
+use crate::runtime::Context;
 use crate::sync::lock;
+use crate::{ErrorKind, Result, process};
 
-/// How many free ranges an allocation looks at, so that a capture takes time in proportion to its nodes.
+/// How many free extents an allocation looks at, so that a capture takes time in proportion to its nodes.
 const SEARCH_DEPTH: usize = 64;
 
-/// A chunk's number, and an offset in it.
-pub(super) type Place = (usize, usize);
-
-/// A temporary, and where it lies.
-pub(super) type Lent = (Arc<Allocation>, Place);
+/// A temporary, and its offset in the arena.
+pub(super) type Lent = (Arc<Allocation>, Address);
 
 #[derive(Clone, Default)]
 pub(super) struct Arena(Arc<Mutex<State>>);
 
+/// Its addresses are offsets, as if the chunks lay side by side in the order in which they came.
 #[derive(Default)]
 struct State {
-    /// None is a part.
-    chunks: Vec<(Arc<Allocation>, usize)>,
-    /// The length of each free range. Adjoining ones are merged.
-    free: BTreeMap<Place, usize>,
-    by_length: BTreeSet<(usize, Place)>,
+    /// By their offset. None is a part.
+    chunks: BTreeMap<Address, Arc<Allocation>>,
+    next_offset: Address,
+    free: FreeList,
     sizes: Sizes,
     precedent: Precedent,
 }
@@ -46,46 +45,71 @@ pub(super) struct Sizes {
 }
 
 impl State {
-    fn remove(&mut self, place: Place) -> usize {
-        let length = self.free.remove(&place).unwrap_or(0);
-        self.by_length.remove(&(length, place));
-        length
+    /// The chunk that `extent` is in, and which of its bytes that is.
+    fn locate(&self, extent: Extent) -> (&Arc<Allocation>, Span) {
+        let start = (extent.address - extent.segment_start()) as usize;
+        // A whole chunk is tracked as such, which is quicker at each replay.
+        let span = match extent.is_whole_segment() {
+            true => Span::WHOLE,
+            false => Span { start, end: start + extent.bytes },
+        };
+        (&self.chunks[&extent.segment_start()], span)
     }
 
-    fn insert(&mut self, (chunk, mut start): Place, mut length: usize) {
-        if length == 0 {
-            return;
-        }
-        length += self.remove((chunk, start + length));
-        if let Some((&before, &its)) = self.free.range((chunk, 0)..(chunk, start)).next_back()
-            && before.1 + its == start
-        {
-            (start, length) = (before.1, length + self.remove(before));
-        }
-        self.free.insert((chunk, start), length);
-        self.by_length.insert((length, (chunk, start)));
+    fn suits(&self, extent: Extent, suit: impl Fn(Key, Span) -> bool) -> bool {
+        let (chunk, span) = self.locate(extent);
+        suit(key(chunk), span)
     }
 
-    /// A whole chunk is tracked as such, which is quicker at each replay.
-    fn span(&self, (chunk, start): Place, bytes: usize) -> Span {
-        if bytes == self.chunks[chunk].1 { Span::WHOLE } else { Span { start, end: start + bytes } }
+    /// Whether a chunk of `bytes` would have it hold over twice what it has ever had in use.
+    fn is_wasteful_with(&self, bytes: usize) -> bool {
+        let Sizes { held, lent, most_lent } = self.sizes;
+        held.saturating_add(bytes) / 2 > most_lent.max(lent.saturating_add(bytes))
     }
 }
 
-/// Frees a range once its buffer and all parts of that are gone. A drop may come from any thread.
-pub(super) struct Lender(Weak<Mutex<State>>, Place, usize);
+impl Cache for Mutex<State> {
+    /// A chunk is unused once no graph has a node on it, and no temporary is in it.
+    fn release_unused(&self) -> bool {
+        let mut state = lock(self);
+        let is_unused = |(&offset, chunk): (&Address, &Arc<Allocation>)| {
+            let whole = state.free.around(offset).filter(Extent::is_whole_segment);
+            whole.filter(|_| Arc::strong_count(chunk) == 1)
+        };
+        let unused: Vec<_> = state.chunks.iter().filter_map(is_unused).collect();
+        let mut chunks = Vec::new();
+        for whole in unused {
+            state.free.carve(whole);
+            state.sizes.held -= whole.bytes;
+            chunks.extend(state.chunks.remove(&whole.address));
+        }
+        state.sizes.most_lent = state.sizes.most_lent.min(state.sizes.held);
+        drop(state);
+        !chunks.is_empty()
+    }
+}
+
+/// Frees an extent once its buffer and all parts of that are gone. A drop may come from any thread.
+pub(super) struct Lender(Weak<Mutex<State>>, Extent);
 
 impl Drop for Lender {
     fn drop(&mut self) {
         if let Some(arena) = self.0.upgrade().filter(|_| process::is_live()) {
             let mut state = lock(&arena);
-            state.sizes.lent -= self.2;
-            state.insert(self.1, self.2);
+            state.sizes.lent -= self.1.bytes;
+            state.free.insert(self.1, Pending::default());
         }
     }
 }
 
 impl Arena {
+    /// One that outlives its graphs. Their chunks go back on a trim, and when memory runs out.
+    pub fn for_pool(context: &Context) -> Self {
+        let arena = Self::default();
+        context.allocator().add_cache(Arc::<Mutex<State>>::downgrade(&arena.0));
+        arena
+    }
+
     pub fn sizes(&self) -> Sizes {
         lock(&self.0).sizes
     }
@@ -100,59 +124,77 @@ impl Arena {
         placements.replace(&mut lock(&self.0).precedent);
     }
 
-    fn lend(&self, state: &mut State, place: Place, bytes: usize) -> Lent {
-        state.sizes.lent += bytes;
+    /// Lends `extent`, which is free.
+    fn lend(&self, state: &mut State, extent: Extent) -> Lent {
+        state.free.carve(extent);
+        state.sizes.lent += extent.bytes;
         state.sizes.most_lent = state.sizes.most_lent.max(state.sizes.lent);
-        let lender = Arc::new(Lender(Arc::downgrade(&self.0), place, bytes));
-        (state.chunks[place.0].0.lend(state.span(place, bytes), Some(lender)), place)
+        let (chunk, span) = state.locate(extent);
+        (chunk.lend(span, Some(Arc::new(Lender(Arc::downgrade(&self.0), extent)))), extent.address)
     }
 
-    /// `bytes` at either end of the smallest free range where they `suit`.
+    /// `bytes` at either end of the smallest free extent where they `suit`. Here and below, they are
+    /// a multiple of the alignment.
     pub fn take(&self, bytes: usize, suit: impl Fn(Key, Span) -> bool) -> Option<Lent> {
-        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
-        let ranges = state.by_length.range((bytes, (0, 0))..).take(SEARCH_DEPTH);
-        let (range, start) = ranges
-            .flat_map(|&(length, range)| [(range, range.1), (range, range.1 + length - bytes)])
-            .find(|&((chunk, _), start)| {
-                suit(key(&state.chunks[chunk].0), state.span((chunk, start), bytes))
-            })?;
-        Some(self.carve(&mut state, range, start, bytes))
+        let mut state = lock(&self.0);
+        let extent = (state.free.clean(bytes..usize::MAX).take(SEARCH_DEPTH))
+            .flat_map(|free| [free.first(bytes), free.last(bytes)])
+            .find(|&extent| state.suits(extent, &suit))?;
+        Some(self.lend(&mut state, extent))
     }
 
-    /// `bytes` at `place`, if they are free and `suit`. They are a multiple of the alignment.
+    /// `bytes` at `offset`, if they are free and `suit`.
     pub fn take_at(
         &self,
-        place: Place,
+        offset: Address,
         bytes: usize,
         suit: impl Fn(Key, Span) -> bool,
     ) -> Option<Lent> {
+        let (mut state, end) = (lock(&self.0), offset + bytes as Address);
+        let extent =
+            state.free.around(offset).filter(|free| end <= free.end())?.between(offset, end);
+        state.suits(extent, suit).then(|| self.lend(&mut state, extent))
+    }
+
+    /// `bytes` at the start of a new chunk. `allocate` makes that, and may round its size up.
+    pub fn grow(
+        &self,
+        context: &Context,
+        bytes: usize,
+        allocate: impl Fn(&mut usize) -> Result<Arc<Allocation>>,
+    ) -> Result<Lent> {
+        let mut size = bytes + self.headroom(context, bytes)?;
+        let chunk = match allocate(&mut size) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && size > bytes => {
+                size = bytes;
+                allocate(&mut size)
+            }
+            outcome => outcome,
+        }?;
         let mut state = lock(&self.0);
-        let (&range, &length) = state.free.range((place.0, 0)..=place).next_back()?;
-        let (root, span) = (key(&state.chunks[place.0].0), state.span(place, bytes));
-        (place.1 + bytes <= range.1 + length && suit(root, span))
-            .then(|| self.carve(&mut state, range, place.1, bytes))
-    }
-
-    /// Lends `bytes` from `start` on, which lie in the free `range`.
-    fn carve(&self, state: &mut State, range: Place, start: usize, bytes: usize) -> Lent {
-        let end = range.1 + state.remove(range);
-        state.insert(range, start - range.1);
-        state.insert((range.0, start + bytes), end - start - bytes);
-        self.lend(state, (range.0, start), bytes)
-    }
-
-    /// Adds a chunk of `size`, and lends its first `bytes`. The size is a multiple of the alignment.
-    pub fn grow(&self, chunk: Arc<Allocation>, size: usize, bytes: usize) -> Lent {
-        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
-        let number = state.chunks.len();
-        state.chunks.push((chunk, size));
+        let whole = Extent::segment(state.next_offset, size);
+        state.next_offset = whole.end();
+        state.chunks.insert(whole.address, chunk);
         state.sizes.held += size;
-        state.insert((number, bytes), size - bytes);
-        self.lend(&mut state, (number, 0), bytes)
+        state.free.insert(whole, Pending::default());
+        Ok(self.lend(&mut state, whole.first(bytes)))
     }
 
-    /// The largest free range that is shorter than `bytes`.
-    pub fn outgrown(&self, bytes: usize) -> usize {
-        lock(&self.0).by_length.range(..(bytes, (0, 0))).next_back().map_or(0, |range| range.0)
+    /// How much larger than `bytes` a new chunk should be.
+    ///
+    /// A graph has its addresses built in, so a chunk that it has outgrown cannot go back. If such
+    /// chunks pile up, each new one is twice as large, and a temporary that keeps growing leaves only
+    /// a few behind. That never takes more than a quarter of what the device has left.
+    fn headroom(&self, context: &Context, bytes: usize) -> Result<usize> {
+        let doubled = || {
+            let state = lock(&self.0);
+            let outgrown = state.free.clean(0..bytes).next_back();
+            outgrown.filter(|_| state.is_wasteful_with(bytes)).map_or(0, |it| 2 * it.bytes)
+        };
+        if doubled() <= bytes || self.0.release_unused() && doubled() <= bytes {
+            return Ok(0);
+        }
+        let spare = context.free_memory()?.saturating_sub(bytes) / 4;
+        Ok(doubled().saturating_sub(bytes).min(spare / ALIGNMENT * ALIGNMENT))
     }
 }

@@ -42,7 +42,8 @@ impl Resource {
     pub fn new(context: &Context, destroy: impl FnOnce() + Send + 'static) -> Result<Self> {
         context.native().check()?;
         let destroy = Destroy { native: context.native().clone(), call: Some(Box::new(destroy)) };
-        let destroy = context.stock().supply.defer((MemoryKind::Device, 0), Mutex::new(destroy));
+        let destroy =
+            context.allocator().upstream.defer((MemoryKind::Device, 0), Mutex::new(destroy));
         Ok(Self(Allocation::over(context, 0, 0, ResourceHold { _destroy: Arc::new(destroy) })))
     }
 

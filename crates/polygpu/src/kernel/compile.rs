@@ -4,6 +4,7 @@ use std::path::Path;
 
 use polygpu_compile::Compiler;
 
+use crate::alloc::{Need, Owners};
 use crate::{CompileOptions, Context, Error, JitOptions, Module, Result, SourceFile, Unit};
 
 impl Context {
@@ -77,7 +78,9 @@ impl Context {
         let (compiler, target) = (self.compiler()?, self.device().target());
         units.iter().try_for_each(|unit| unit.require(&target))?;
         // SAFETY: the caller trusts the units, and each is checked and of this backend.
-        let image = self.acquire(|driver| unsafe { driver.link(compiler, units, jit) })?;
+        let image = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            self.native().call(|driver| unsafe { driver.link(compiler, units, jit) })
+        })?;
         // SAFETY: as above.
         unsafe { Module::load_image(self, &image, &JitOptions::new(), "") }
     }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::{Module, Signature};
+use crate::alloc::{Need, Owners};
 use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
 use crate::order::Label;
 use crate::{Capabilities, Error, ErrorKind, Limits, Result};
@@ -66,7 +67,11 @@ impl Module {
         let (context, device) = (self.context(), self.context().device());
         // SAFETY: the module is loaded, and listed this kernel.
         let (handle, info) =
-            context.acquire(|driver| unsafe { driver.function(module.handle(), found.name()) })?;
+            context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+                context
+                    .native()
+                    .call(|driver| unsafe { driver.function(module.handle(), found.name()) })
+            })?;
         let cluster = match device.capabilities().contains(Capabilities::CLUSTERS) {
             // SAFETY: the module is loaded.
             true => context.native().call(|driver| unsafe { driver.own_cluster(handle) })?,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use super::Module;
+use crate::alloc::{Need, Owners};
 use crate::backend::Address;
 use crate::memory::{Allocation, Buffer};
 use crate::sync::lock;
@@ -50,7 +51,9 @@ impl Module {
             return parts.global(context, name, &symbol);
         }
         // SAFETY: the module is loaded.
-        let found = context.acquire(|driver| unsafe { driver.global(self.handle(), &symbol) });
+        let found = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            context.native().call(|driver| unsafe { driver.global(self.handle(), &symbol) })
+        });
         let (address, bytes) = found
             .map_err(|error| if error.kind() == ErrorKind::NotFound { absent() } else { error })?;
 

@@ -1,6 +1,7 @@
 //! Giving kernels more stack or heap.
 
 use crate::Result;
+use crate::alloc::{Need, Owners};
 use crate::backend::KernelLimit;
 use crate::runtime::Context;
 
@@ -28,7 +29,11 @@ impl Context {
         let refused = |error: crate::Error| {
             error.context(format_args!("cannot give kernels a {limit} of {bytes} bytes"))
         };
-        self.acquire(|driver| driver.set_kernel_limit(limit, bytes)).map_err(refused)?;
+        self.allocator()
+            .with_memory(Need::Unknown, Owners::Drop, || {
+                self.native().call(|driver| driver.set_kernel_limit(limit, bytes))
+            })
+            .map_err(refused)?;
         // A driver may also clamp a size, and report success.
         match self.kernel_limit(limit)? {
             granted if granted >= bytes => Ok(()),

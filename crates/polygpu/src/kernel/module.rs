@@ -7,6 +7,7 @@ use polygpu_base::listed;
 
 use super::global::Globals;
 use super::parts::Parts;
+use crate::alloc::{Need, Owners};
 use crate::backend::ModuleHandle;
 use crate::order::OnDrop;
 use crate::{Context, Error, ErrorKind, Image, JitOptions, KernelInfo, Result};
@@ -52,7 +53,9 @@ impl Module {
     ) -> Result<Self> {
         // SAFETY: the caller vouches for the code, and an `Image` has had its bounds checked.
         let (handle, jit_log) =
-            context.acquire(|driver| unsafe { driver.load_module(image.as_bytes(), jit) })?;
+            context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+                context.native().call(|driver| unsafe { driver.load_module(image.as_bytes(), jit) })
+            })?;
         // SAFETY: this is dropped only after the last use of the module's kernels and globals.
         let unload =
             OnDrop::new(context.native(), move |driver| unsafe { driver.unload_module(handle) });

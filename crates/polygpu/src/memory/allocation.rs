@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::alloc::{ALIGNMENT, Block, Extent, Loan, Pinned, Pool, Reuse};
+use crate::alloc::{ALIGNMENT, Block, Extent, HeapId, Loan, Need, Owners, Pinned, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
 use crate::order::{Pending, Release, Retired, Span, Tracker, Usage, Use};
 use crate::runtime::Context;
@@ -40,7 +40,7 @@ pub(crate) enum Backing {
     #[default]
     Empty,
     /// With the bytes that were asked for. The rest of the extent is padding.
-    Cached(Pool, Extent, usize),
+    Cached(HeapId, Extent, usize),
     /// The user's own memory, pinned.
     Registered(Box<Pinned>),
     /// Anything else of the driver's. It lacks only its last uses. The mutex makes it `Sync`.
@@ -146,15 +146,15 @@ impl Allocation {
     #[inline]
     pub fn cached(
         context: &Context,
-        pool: Pool,
+        heap_id: HeapId,
         bytes: usize,
         reuse: Reuse<'_>,
     ) -> Result<Arc<Self>> {
         context.native().check()?;
         if bytes == 0 {
-            return Ok(Self::empty(context, pool.kind()));
+            return Ok(Self::empty(context, heap_id.kind()));
         }
-        Ok(Self::lent(context, pool, bytes, context.borrow_extent(pool, bytes, reuse)?))
+        Ok(Self::lent(context, heap_id, bytes, context.borrow_extent(heap_id, bytes, reuse)?))
     }
 
     /// Zeroed pinned memory from the context's heap.
@@ -163,25 +163,31 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::empty(context, MemoryKind::Pinned));
         }
-        let loan = context.borrow_extent(Pool::Pinned, bytes, Reuse::Clean)?;
+        let loan = context.borrow_extent(HeapId::Pinned, bytes, Reuse::Clean)?;
         if !loan.is_zeroed {
             // SAFETY: the extent is that long, is ours alone, and no queued work uses it.
             unsafe {
                 crate::backend::pointer::<u8>(loan.extent.host_address()).write_bytes(0, bytes)
             };
         }
-        Ok(Self::lent(context, Pool::Pinned, bytes, loan))
+        Ok(Self::lent(context, HeapId::Pinned, bytes, loan))
     }
 
     #[inline(always)]
     fn lent(
         context: &Context,
-        pool: Pool,
+        heap_id: HeapId,
         bytes: usize,
         Loan { extent, pending, .. }: Loan,
     ) -> Arc<Self> {
         let addresses = (extent.address, extent.host_address());
-        Self::new(context, pool.kind(), addresses, Backing::Cached(pool, extent, bytes), pending)
+        Self::new(
+            context,
+            heap_id.kind(),
+            addresses,
+            Backing::Cached(heap_id, extent, bytes),
+            pending,
+        )
     }
 
     /// Device or managed memory that is one allocation of the driver's.
@@ -190,18 +196,18 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::empty(context, kind));
         }
-        context.expect_fits(bytes)?;
-        let supply = &context.stock().supply;
+        let upstream = &context.allocator().upstream;
         // While the device is busy nothing can go back, so what is waiting to serves again.
         let attempt =
-            || match supply.retired.revive(|it: &Block| (it.kind, it.bytes) == (kind, bytes)) {
+            || match upstream.retired.revive(|it: &Block| (it.kind, it.bytes) == (kind, bytes)) {
                 Some(block) => Ok(*block),
                 None => Block::new(context.native(), kind, bytes),
             };
-        let block = context.allocating((kind, bytes), attempt)?;
+        let block =
+            context.allocator().with_memory(Need::Bytes(kind, bytes), Owners::Drop, attempt)?;
         let address = block.address;
         let retired = Retired { kind, ..Retired::new(Pending::default(), bytes, block) };
-        let backing = Backing::Retired(supply.freeing, Box::new(retired.into()));
+        let backing = Backing::Retired(upstream.freeing, Box::new(retired.into()));
         Ok(Self::new(context, kind, (address, address), backing, Pending::default()))
     }
 
@@ -214,7 +220,7 @@ impl Allocation {
         keep: impl Any + Send,
     ) -> Arc<Self> {
         let retired = Retired::new(Pending::default(), bytes, keep);
-        Self::retiring(context, address, context.stock().supply.freeing, retired)
+        Self::retiring(context, address, context.allocator().upstream.freeing, retired)
     }
 
     /// Like [`over`](Self::over), for a variable of the module that `keep` holds.
@@ -233,7 +239,7 @@ impl Allocation {
     ) -> Arc<Self> {
         let retired =
             Retired { is_mapping: bytes > 0, ..Retired::new(Pending::default(), bytes, keep) };
-        Self::retiring(context, address, context.stock().supply.unmapping, retired)
+        Self::retiring(context, address, context.allocator().upstream.unmapping, retired)
     }
 
     fn retiring(context: &Context, address: Address, cost: Release, retired: Retired) -> Arc<Self> {
@@ -309,8 +315,8 @@ impl Allocation {
     /// Its padding, if `next` starts where that ends and one copy may span the two.
     pub fn padding_before(&self, next: &Self) -> Option<Range<Address>> {
         let (
-            Backing::Cached(Pool::Device, extent, bytes),
-            Backing::Cached(Pool::Device, following, _),
+            Backing::Cached(HeapId::Device, extent, bytes),
+            Backing::Cached(HeapId::Device, following, _),
         ) = (&self.backing, &next.backing)
         else {
             return None;
@@ -334,7 +340,9 @@ impl Drop for Allocation {
         }
         let after = self.tracker.take_pending();
         match self.backing {
-            Backing::Cached(pool, extent, _) => self.context.stock().heap(pool).put(extent, after),
+            Backing::Cached(heap_id, extent, _) => {
+                self.context.allocator().heap(heap_id).put(extent, after)
+            }
             _ => self.retire(after),
         }
     }
@@ -343,21 +351,21 @@ impl Drop for Allocation {
 impl Allocation {
     #[inline(never)]
     fn retire(&mut self, after: Pending) {
-        let supply = &self.context.stock().supply;
+        let upstream = &self.context.allocator().upstream;
         match std::mem::take(&mut self.backing) {
             Backing::Retired(cost, retired) => {
                 let retired = retired.into_inner().unwrap_or_else(PoisonError::into_inner);
-                supply.retired.push(cost, Retired { after, ..retired });
+                upstream.retired.push(cost, Retired { after, ..retired });
             }
             Backing::Registered(pinned) => {
                 let (owner, kind) = (pinned.take_owner().map(|it| it as _), MemoryKind::Pinned);
                 let retired = Retired { owner, kind, ..Retired::new(after, pinned.bytes, pinned) };
-                supply.retired.push(supply.freeing, retired);
+                upstream.retired.push(upstream.freeing, retired);
             }
             Backing::Borrowed { owner, .. } if !after.is_over() => {
                 let (owner, resource) = (Some(owner as _), None);
                 let retired = Retired { owner, resource, ..Retired::new(after, 0, ()) };
-                supply.retired.push(Release::Prompt, retired);
+                upstream.retired.push(Release::Prompt, retired);
             }
             Backing::Borrowed { .. }
             | Backing::Part { .. }

@@ -1,7 +1,6 @@
 //! The user's view of a context's heaps.
 
-use crate::alloc::{Effort, Loan, MemoryCacheStats, Pool, Reuse};
-use crate::backend::MemoryKind;
+use crate::alloc::{Effort, HeapId, Loan, MemoryCacheStats, Owners, Reuse};
 use crate::runtime::Context;
 use crate::{Result, process};
 
@@ -11,14 +10,14 @@ impl Context {
     /// Live buffers that did not come through the cache are not counted: uncached, growable, shared
     /// and sleeping ones. Once dropped they are, until the driver has them back.
     pub fn memory_cache_stats(&self) -> Result<MemoryCacheStats> {
-        self.stats_of(Pool::Device)
+        self.stats_of(HeapId::Device)
     }
 
     /// The same for pinned memory. The bytes include what polygpu's own copies pass through, which
     /// has a cap of its own in [`TransferOptions`](crate::TransferOptions).
     pub fn pinned_cache_stats(&self) -> Result<MemoryCacheStats> {
-        let mut stats = self.stats_of(Pool::Pinned)?;
-        let staging = self.stock().heap(Pool::Staging).stats();
+        let mut stats = self.stats_of(HeapId::Pinned)?;
+        let staging = self.allocator().heap(HeapId::Staging).stats();
         stats.used_bytes += staging.used_bytes;
         stats.idle_bytes += staging.idle_bytes;
         stats.fragment_bytes += staging.fragment_bytes;
@@ -26,10 +25,10 @@ impl Context {
         Ok(stats)
     }
 
-    fn stats_of(&self, pool: Pool) -> Result<MemoryCacheStats> {
+    fn stats_of(&self, heap_id: HeapId) -> Result<MemoryCacheStats> {
         process::check()?;
-        let mut stats = self.stock().heap(pool).stats();
-        stats.releasing_bytes += self.stock().supply.retired.bytes(pool.kind());
+        let mut stats = self.allocator().heap(heap_id).stats();
+        stats.releasing_bytes += self.allocator().upstream.retired.bytes(heap_id.kind());
         Ok(stats)
     }
 
@@ -39,40 +38,31 @@ impl Context {
     /// The default is a quarter of the device's memory, or `POLYGPU_MEMORY_CACHE_BYTES`.
     /// 0 turns the cache off, so that every buffer is an allocation of its exact size.
     pub fn set_memory_cache_limit(&self, bytes: usize) -> Result<()> {
-        self.set_limit(Pool::Device, bytes)
+        self.set_limit(HeapId::Device, bytes)
     }
 
     /// The same for pinned memory. The default is 256 MiB, or `POLYGPU_PINNED_CACHE_BYTES`.
     pub fn set_pinned_cache_limit(&self, bytes: usize) -> Result<()> {
-        self.set_limit(Pool::Pinned, bytes)
+        self.set_limit(HeapId::Pinned, bytes)
     }
 
-    fn set_limit(&self, pool: Pool, bytes: usize) -> Result<()> {
+    fn set_limit(&self, heap_id: HeapId, bytes: usize) -> Result<()> {
         self.native().check()?;
-        self.stock().heap(pool).set_limit(bytes);
+        self.allocator().heap(heap_id).set_limit(bytes);
         self.tidy(Effort::Idle);
         Ok(())
     }
 
     #[inline]
-    pub(crate) fn borrow_extent(&self, pool: Pool, bytes: usize, reuse: Reuse<'_>) -> Result<Loan> {
-        let found = self.stock().heap(pool).take_quickly(bytes, reuse);
-        found.map_or_else(|| self.grow(pool, bytes, reuse), Ok)
-    }
-
-    #[inline(never)]
-    fn grow(&self, pool: Pool, bytes: usize, reuse: Reuse<'_>) -> Result<Loan> {
-        if pool.kind() == MemoryKind::Device {
-            self.expect_fits(bytes)?;
-        }
-        let take = || self.stock().take(pool, bytes, reuse);
-        // Staging memory is taken under leases, where no owner may be dropped.
-        let taken = if pool == Pool::Staging {
-            take()
-        } else {
-            self.stock().supply.retired.drop_owners(false);
-            self.at_owners_cost(take)
-        };
-        taken.map_err(|error| self.could_not_allocate(bytes, error))
+    pub(super) fn borrow_extent(
+        &self,
+        heap_id: HeapId,
+        bytes: usize,
+        reuse: Reuse<'_>,
+    ) -> Result<Loan> {
+        let found = self.allocator().heap(heap_id).take_quickly(bytes, reuse);
+        // Staging memory is taken under leases.
+        let owners = if heap_id == HeapId::Staging { Owners::Keep } else { Owners::Drop };
+        found.map_or_else(|| self.allocator().take(heap_id, bytes, reuse, owners), Ok)
     }
 }

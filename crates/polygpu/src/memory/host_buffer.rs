@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::allocation::{Allocation, Backing, byte_size};
 use super::view::owner_methods;
 use super::{AsView, Buffer, HostRead, HostWrite};
-use crate::alloc::Pinned;
+use crate::alloc::{Need, Owners, Pinned};
 use crate::backend::{MemoryKind, address};
 use crate::order::{Patience, Pending};
 use crate::runtime::Context;
@@ -71,7 +71,9 @@ impl Context {
         let pin = || if bytes > 0 { unsafe { pinned.borrow_mut().pin() } } else { Ok(()) };
         let outcome = (self.native().check())
             .and_then(|()| self.device().require(Capabilities::HOST_REGISTRATION))
-            .and_then(|()| self.allocating((MemoryKind::Pinned, 0), pin));
+            .and_then(|()| {
+                self.allocator().with_memory(Need::Bytes(MemoryKind::Pinned, 0), Owners::Drop, pin)
+            });
         let pinned = pinned.into_inner();
         if let Err(error) = outcome {
             return Err(Rejected::new(error, take_owner(&pinned).expect("it was just stored")));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::Result;
-use crate::alloc::Pool;
+use crate::alloc::HeapId;
 use crate::backend::{Address, PointerInfo};
 use crate::runtime::Context;
 
@@ -71,7 +71,7 @@ impl Context {
     pub fn pointer_info(&self, address: u64) -> Result<Option<PointerInfo>> {
         let info = self.native().call(|driver| driver.pointer_info(address))?;
         // The driver knows only the one page, and a buffer may span many.
-        let pages = self.stock().heap(Pool::Device).pages_around(address);
+        let pages = self.allocator().heap(HeapId::Device).pages_around(address);
         Ok(info.map(|info| PointerInfo { range: pages.unwrap_or(info.range), ..info }))
     }
 }

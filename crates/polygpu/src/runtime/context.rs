@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::services::Services;
 use super::{Device, TransferOptions, probe};
-use crate::alloc::Stock;
+use crate::alloc::Allocator;
 use crate::alloc::space::Space;
 use crate::backend::DriverContext;
 use crate::order::{Native, StreamSet};
@@ -28,7 +28,7 @@ pub struct Context(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     device: Device,
     native: Arc<Native>,
-    stock: Arc<Stock>,
+    allocator: Arc<Allocator>,
     services: Services,
     transfer_options: Mutex<TransferOptions>,
     /// By `Location`.
@@ -41,9 +41,9 @@ pub(super) struct Shared {
 impl Context {
     pub(crate) fn new(device: Device, context: Box<dyn DriverContext>) -> Result<Self> {
         let (native, options) = (Native::new(context), TransferOptions::from_env()?);
-        let about = (device.ordinal(), device.info());
+        let about = (device.to_string(), device.ordinal(), device.info());
         let context = Self(Arc::new(Shared {
-            stock: Stock::new(&native, about, device.neighbours(), options.staging_bytes)?,
+            allocator: Allocator::new(&native, about, device.allocators(), options.staging_bytes)?,
             granularities: Default::default(),
             device,
             native,
@@ -80,8 +80,8 @@ impl Context {
     }
 
     #[inline]
-    pub(crate) fn stock(&self) -> &Arc<Stock> {
-        &self.0.stock
+    pub(crate) fn allocator(&self) -> &Arc<Allocator> {
+        &self.0.allocator
     }
 
     pub(crate) fn services(&self) -> &Services {
@@ -94,11 +94,11 @@ impl Context {
     }
 
     pub(crate) fn streams(&self) -> &Arc<StreamSet> {
-        &self.0.stock.streams
+        &self.0.allocator.upstream.streams
     }
 
     pub(crate) fn space(&self) -> &Arc<Space> {
-        &self.0.stock.supply.space
+        &self.0.allocator.upstream.space
     }
 
     pub(crate) fn granularities(&self) -> &[OnceLock<usize>; 2] {
@@ -134,12 +134,12 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if !process::is_live() || (*self.is_stuck.get_mut() && !self.native.has_faulted()) {
             // It has the user's owners, and memory that a copy may still be using.
-            return std::mem::forget(self.stock.clone());
+            return std::mem::forget(self.allocator.clone());
         }
-        self.stock.streams.close_all();
+        self.allocator.upstream.streams.close_all();
         // Peers' work on its memory is not over when its own is. If this fails, the rest goes anyway.
-        let _ = self.stock.trim();
-        self.stock.supply.retired.drop_owners(true);
+        let _ = self.allocator.trim();
+        self.allocator.upstream.retired.drop_owners(true);
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Context, Runtime};
-use crate::alloc::Neighbours;
+use crate::alloc::DeviceAllocators;
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
 use crate::{
@@ -35,8 +35,8 @@ impl Device {
         &self.runtime.driver().devices()[self.ordinal]
     }
 
-    pub(super) fn neighbours(&self) -> &Arc<Neighbours> {
-        &self.runtime.0.neighbours[self.ordinal]
+    pub(super) fn allocators(&self) -> &Arc<DeviceAllocators> {
+        &self.runtime.0.allocators[self.ordinal]
     }
 
     /// The runtime that it belongs to.

@@ -19,7 +19,7 @@ pub(crate) use services::Service;
 pub use transfer_options::TransferOptions;
 pub use wait_mode::WaitMode;
 
-use crate::alloc::Neighbours;
+use crate::alloc::DeviceAllocators;
 use crate::backend::{self, Driver};
 use crate::{Backend, Error, ErrorKind, HostOptions, Result, Version, process};
 
@@ -44,14 +44,14 @@ struct Shared {
     /// The primary context of each device, while anything uses it.
     primaries: Vec<Mutex<Weak<context::Shared>>>,
     /// What the contexts of each device hold.
-    neighbours: Vec<Arc<Neighbours>>,
+    allocators: Vec<Arc<DeviceAllocators>>,
 }
 
 impl Runtime {
     fn new(backend: Backend, driver: Arc<dyn Driver>) -> Self {
         let primaries = driver.devices().iter().map(|_| Mutex::default()).collect();
-        let neighbours = driver.devices().iter().map(|_| Arc::default()).collect();
-        Self(Arc::new(Shared { backend, driver, primaries, neighbours }))
+        let allocators = driver.devices().iter().map(|_| Arc::default()).collect();
+        Self(Arc::new(Shared { backend, driver, primaries, allocators }))
     }
 
     /// The runtime of `backend`, or why it is unusable. The search runs once in a process.

@@ -41,7 +41,7 @@ impl Context {
     pub(crate) fn reachable_spaces(&self) -> Vec<Arc<Space>> {
         let peers: Vec<_> =
             lock(&self.0.peers).iter().filter_map(Weak::upgrade).map(Self).collect();
-        peers.iter().chain([self]).map(|it| it.stock().supply.space.clone()).collect()
+        peers.iter().chain([self]).map(|it| it.allocator().upstream.space.clone()).collect()
     }
 
     /// Fails unless this context's streams may use memory that belongs to `owner`.

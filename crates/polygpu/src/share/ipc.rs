@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
+use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, EventHandle, MemoryKind, StreamHandle};
 use crate::memory::{Allocation, Buffer, byte_size, owner_methods};
 use crate::order::{OnDrop, Pending};
@@ -67,10 +68,11 @@ impl Context {
         self.device().require(Capabilities::IPC)?;
         // CUDA shares whole blocks of 2 MiB, and would put other buffers in the rest of one.
         let bytes = byte_size::<T>(len)?.max(1).next_multiple_of(2 << 20);
-        self.expect_fits(bytes)?;
-        let (address, token) = self.allocating((MemoryKind::Device, bytes), || {
-            self.native().call(|driver| driver.allocate_ipc(bytes))
-        })?;
+        let (address, token) = self.allocator().with_memory(
+            Need::Bytes(MemoryKind::Device, bytes),
+            Owners::Drop,
+            || self.native().call(|driver| driver.allocate_ipc(bytes)),
+        )?;
         // SAFETY: an allocation's memory is dropped only after its last use has finished.
         let free =
             OnDrop::new(self.native(), move |driver| unsafe { driver.free_ipc(address, bytes) });
@@ -93,7 +95,9 @@ impl Context {
         let (len, bytes) =
             (record.len_of::<T>(record.bytes)?, usize::try_from(record.bytes).map_err(malformed)?);
         // SAFETY: the caller vouches for the handle.
-        let address = self.acquire(|driver| unsafe { driver.open_ipc(&record.token, bytes) })?;
+        let address = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            self.native().call(|driver| unsafe { driver.open_ipc(&record.token, bytes) })
+        })?;
         // SAFETY: an allocation's memory is dropped only after its last use has finished.
         let close =
             OnDrop::new(self.native(), move |driver| unsafe { driver.close_ipc(address, bytes) });
@@ -106,7 +110,9 @@ impl Context {
     /// An event that other processes can open. It needs [`Capabilities::IPC`].
     pub fn ipc_event(&self) -> Result<IpcEvent> {
         self.device().require(Capabilities::IPC)?;
-        let (event, token) = self.acquire(|driver| driver.create_ipc_event())?;
+        let (event, token) = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            self.native().call(|driver| driver.create_ipc_event())
+        })?;
         Ok(IpcEvent::new(
             self,
             event,

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::Stream;
 use crate::Result;
-use crate::alloc::{Pool, Reuse};
+use crate::alloc::{HeapId, Reuse};
 use crate::backend::Pattern;
 use crate::memory::{Access, Allocation, Buffer, byte_size, fresh};
 
@@ -22,7 +22,7 @@ impl Stream {
         let bytes = byte_size::<T>(len)?;
         let taken = self.context().with_gap(bytes);
         let allocation = match self.recorder() {
-            None => self.allocation(Pool::Device, taken)?,
+            None => self.allocation(HeapId::Device, taken)?,
             Some(recorder) => recorder.temporary(self, taken)?,
         };
         if self.context().native().is_checked() && self.recorder().is_none() {
@@ -31,10 +31,10 @@ impl Stream {
         Ok(Buffer::new(allocation, len))
     }
 
-    /// Memory from `pool` that this stream can use without waiting for another.
+    /// Memory from a heap that this stream can use without waiting for another.
     #[inline]
-    pub(crate) fn allocation(&self, pool: Pool, bytes: usize) -> Result<Arc<Allocation>> {
-        Allocation::cached(self.context(), pool, bytes, Reuse::By(self.home().progress()))
+    pub(crate) fn allocation(&self, heap_id: HeapId, bytes: usize) -> Result<Arc<Allocation>> {
+        Allocation::cached(self.context(), heap_id, bytes, Reuse::By(self.home().progress()))
     }
 
     /// Poisons new memory: at once, or else behind the work that is still using it.

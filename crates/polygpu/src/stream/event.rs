@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Stream;
+use crate::alloc::{Need, Owners};
 use crate::backend::EventKind;
 use crate::order::{Fence, Timeline};
 use crate::runtime::Context;
@@ -42,7 +43,10 @@ impl Stream {
 
     fn record_kind(&self, kind: EventKind) -> Result<Event> {
         let timeline = self.timeline()?.clone();
-        let fence = self.context().insisting(|| timeline.record(kind))?;
+        let fence =
+            self.context()
+                .allocator()
+                .with_memory(Need::Incidental, Owners::Keep, || timeline.record(kind))?;
         Ok(Event { fence, timeline, recorded: Instant::now(), context: self.context().clone() })
     }
 

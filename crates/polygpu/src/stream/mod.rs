@@ -17,6 +17,7 @@ pub use future::Completion;
 pub(crate) use recorder::{Enqueue, Recorder};
 use staging::DriverStaging;
 
+use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::memory::Access;
 use crate::order::{Timeline, Use};
@@ -60,7 +61,12 @@ impl Context {
     /// The priority is a hint that changes no result. It has an effect on devices with
     /// [`Capabilities::STREAM_PRIORITIES`](crate::Capabilities::STREAM_PRIORITIES).
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Ok(Stream::new(self, self.insisting(|| self.streams().open(priority))?, priority))
+        Ok(Stream::new(
+            self,
+            self.allocator()
+                .with_memory(Need::Incidental, Owners::Keep, || self.streams().open(priority))?,
+            priority,
+        ))
     }
 }
 
@@ -156,7 +162,9 @@ impl Stream {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
-        self.context().insisting(|| self.0.timeline.submit(uses.clone(), &enqueue))
+        self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
+            self.0.timeline.submit(uses.clone(), &enqueue)
+        })
     }
 }
 

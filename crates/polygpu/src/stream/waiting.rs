@@ -24,8 +24,8 @@ impl Context {
         self.native().check()?;
         self.streams().pending().wait(patience)?;
         self.streams().close_abandoned(usize::MAX);
-        self.stock().tidy(Effort::Idle);
-        self.stock().supply.retired.drop_owners(true);
+        self.allocator().tidy(Effort::Idle);
+        self.allocator().upstream.retired.drop_owners(true);
         self.native().findings(None)
     }
 }

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::ordinary::{empty_vec, filled_vec};
 use super::pipeline::Direction;
-use crate::alloc::Pool;
+use crate::alloc::HeapId;
 use crate::backend::Place;
 use crate::memory::{AsView, Region};
 use crate::stream::Stream;
@@ -43,7 +43,7 @@ impl Stream {
         }
         if region.bytes < Direction::Download.parallel_bytes()
             && matches!(region.place(), Place::Device(_))
-            && let Ok(bounce) = self.allocation(Pool::Staging, region.bytes)
+            && let Ok(bounce) = self.allocation(HeapId::Staging, region.bytes)
         {
             self.enqueue_copy(region, Region::whole(&bounce, region.bytes, true))?;
             self.await?;

@@ -4,7 +4,6 @@ mod batch;
 mod chunks;
 mod copy;
 mod cpu;
-mod crew;
 mod file;
 mod fill;
 mod future;
@@ -12,6 +11,7 @@ mod ordinary;
 mod peer;
 mod pipeline;
 mod slots;
+mod workers;
 
 pub use batch::Uploads;
 pub use copy::Copy2d;

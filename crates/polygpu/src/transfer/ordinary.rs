@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::chunks::{HostSide, Piece};
 use super::pipeline::Direction;
 use super::same_length;
-use crate::alloc::{Effort, Pool, Reuse, advise_huge_pages};
+use crate::alloc::{Effort, HeapId, Reuse, advise_huge_pages};
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Access, Allocation, AsView, AsViewMut, Buffer, Region};
 use crate::order::{Lease, Patience, Purpose};
@@ -133,7 +133,7 @@ impl Stream {
 
     /// Queues a copy from pinned memory of polygpu's own, which a graph keeps for its replays.
     fn enqueue_copy_of(&self, source: &[u8], target: Region<'_>) -> Result<()> {
-        let kept = Allocation::cached(self.context(), Pool::Staging, source.len(), Reuse::Clean)?;
+        let kept = Allocation::cached(self.context(), HeapId::Staging, source.len(), Reuse::Clean)?;
         let kept = Region::whole(&kept, source.len(), false);
         // SAFETY: the memory is that long, is ours alone, and no queued work uses it.
         unsafe { kept.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len()) };
@@ -188,7 +188,7 @@ impl Stream {
             return source.lease(Purpose::Copy, Patience::Endless).map(|_lease| take_from(host));
         }
         if bytes <= BOUNCED_BYTES
-            && let Ok(bounce) = self.allocation(Pool::Staging, bytes)
+            && let Ok(bounce) = self.allocation(HeapId::Staging, bytes)
         {
             self.enqueue_copy(source, Region::whole(&bounce, bytes, true))?;
             timeline.synchronize(Patience::Endless)?;

@@ -1,7 +1,7 @@
 //! Large copies to and from ordinary memory and files.
 //!
 //! A device reaches only pinned memory, so a driver stages ordinary memory through some, on one
-//! thread, and that thread's `memcpy` sets the pace. Here a [crew](super::crew) of threads stages
+//! thread, and that thread's `memcpy` sets the pace. Here a [pool](super::workers) of threads stages
 //! [chunks](super::chunks), each through [slots](super::slots) of its own.
 
 use std::num::NonZero;
@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::chunks::{Chunks, Piece};
 use super::cpu;
-use super::crew::Crew;
 use super::slots::{Slots, fetch};
+use super::workers::WorkerPool;
 use crate::Result;
 use crate::backend::{Priority, StreamHandle};
 use crate::order::Native;
@@ -48,7 +48,7 @@ impl Direction {
 pub(super) struct Pipeline(Mutex<Option<Arc<Engine>>>);
 
 struct Engine {
-    crew: Crew,
+    workers: WorkerPool,
     slot_bytes: usize,
     /// One keeps the link as busy as several, and its calls contend less.
     stream: PrivateStream,
@@ -97,7 +97,7 @@ impl Pipeline {
             return Ok(false);
         }
         let engine = self.engine(context)?;
-        if engine.crew.seats() == 1 || !engine.crew.has_a_seat() {
+        if engine.workers.threads() == 1 || !engine.workers.has_room() {
             return Ok(false);
         }
         // SAFETY: as the caller promises.
@@ -133,7 +133,7 @@ impl Context {
         options.validate()?;
         *lock(self.transfer_options()) = options.clone();
         self.pipeline().trim();
-        self.stock().set_staging_bytes(options.staging_bytes);
+        self.allocator().set_staging_bytes(options.staging_bytes);
         Ok(())
     }
 }
@@ -148,7 +148,7 @@ impl Engine {
         // this one could land behind a stream that waits for a signal.
         let handle = context.native().call(|driver| driver.create_stream(Priority::High))?;
         let stream = PrivateStream(context.native().clone(), handle);
-        Ok(Self { crew: Crew::new(threads), slot_bytes: 1 << share.ilog2(), stream })
+        Ok(Self { workers: WorkerPool::new(threads), slot_bytes: 1 << share.ilog2(), stream })
     }
 
     /// The inner error says why no thread could get staging memory. The job is unfinished then.
@@ -165,7 +165,7 @@ impl Engine {
         let (stream, _busy) = (self.stream.1, context.streams().busy());
         let bytes: usize = pieces.iter().map(|piece| piece.bytes).sum();
         // Two chunks a thread or more, so that staging and the device's copying overlap.
-        let share = (bytes / (2 * self.crew.seats())).max(1);
+        let share = (bytes / (2 * self.workers.threads())).max(1);
         let chunk_bytes = (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes);
         let chunks = Chunks::new(pieces, chunk_bytes);
         let (failure, no_slots, mut panic) = (OnceLock::new(), OnceLock::new(), None);
@@ -198,7 +198,7 @@ impl Engine {
                 panic.iter().for_each(|_| chunks.cancel());
             }
         };
-        self.crew.run(chunks.count(), &job, &mut between_chunks);
+        self.workers.run(chunks.count(), &job, &mut between_chunks);
         if let Some(panic) = panic {
             resume_unwind(panic);
         }

@@ -7,7 +7,7 @@ use super::chunks::{Chunks, HostSide, Piece};
 use super::cpu;
 use super::pipeline::Direction;
 use crate::Result;
-use crate::alloc::{Pool, Reuse};
+use crate::alloc::{HeapId, Reuse};
 use crate::backend::{Address, EventKind, Place, StreamHandle, pointer};
 use crate::memory::Allocation;
 use crate::order::PooledEvent;
@@ -53,7 +53,7 @@ pub(super) unsafe fn fetch(piece: Piece<'_>, target: Address, copy: cpu::Copier)
 impl Slots {
     pub fn new(context: &Context, bytes: usize) -> Result<Self> {
         let event = || context.native().event(EventKind::Ordering);
-        let memory = Allocation::cached(context, Pool::Staging, 2 * bytes, Reuse::Clean)?;
+        let memory = Allocation::cached(context, HeapId::Staging, 2 * bytes, Reuse::Clean)?;
         Ok(Self { memory, bytes, events: [event()?, event()?] })
     }
 

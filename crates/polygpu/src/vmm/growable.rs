@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use super::Location;
 use super::mapper::Mapper;
 use crate::alloc::space::{Mapped, Range};
+use crate::alloc::{Need, Owners};
 use crate::backend::MemoryKind;
 use crate::memory::{Allocation, AsView, View, byte_size, owner_methods};
 use crate::order::{Patience, Purpose};
@@ -182,7 +183,7 @@ impl<T: Pod> GrowableBuffer<T> {
         let (needed, mapped) =
             ((len * size_of::<T>()).div_ceil(chunks.chunk_bytes), chunks.count.load(Acquire));
         if needed > mapped {
-            context.expect_fits(needed * chunks.chunk_bytes)?;
+            context.allocator().expect_fits(needed * chunks.chunk_bytes)?;
             let grow = || {
                 while chunks.step(|count| count >= needed)? {}
                 Ok(())
@@ -190,7 +191,11 @@ impl<T: Pod> GrowableBuffer<T> {
             let missing = (needed - mapped) * chunks.chunk_bytes;
             // A failed attempt keeps nothing, so that what is missing stays the same.
             let attempt = || grow().inspect_err(|_| chunks.truncate(mapped));
-            context.allocating((MemoryKind::Device, missing), attempt)?;
+            context.allocator().with_memory(
+                Need::Bytes(MemoryKind::Device, missing),
+                Owners::Drop,
+                attempt,
+            )?;
         } else if len < self.len && needed + self.ahead < mapped {
             let _lease = self.as_view().region(true).lease(Purpose::Guard, Patience::Endless)?;
             chunks.truncate(needed + self.ahead);

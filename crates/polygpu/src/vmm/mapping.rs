@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Location, PhysicalMemory, Protection};
-use crate::alloc::Pool;
+use crate::alloc::HeapId;
 use crate::alloc::space::{Mapped, Physical};
 use crate::memory::Allocation;
 use crate::order::Patience;
@@ -38,7 +38,7 @@ impl Context {
     pub fn mapping_at(&self, address: u64) -> Result<Option<MappingInfo>> {
         self.native().check()?;
         // The pages of ordinary buffers move, and are the allocator's own business.
-        let is_cached = self.stock().heap(Pool::Device).pages_around(address).is_some();
+        let is_cached = self.allocator().heap(HeapId::Device).pages_around(address).is_some();
         Ok(self.space().find(address).filter(|_| !is_cached).map(|mapped| MappingInfo {
             range: mapped.address..mapped.address + mapped.physical.bytes as u64,
             reservation: mapped.range.address..mapped.range.address + mapped.range.bytes as u64,
@@ -107,7 +107,7 @@ impl Mapping {
             self.context.native().check()?;
             self.context.streams().pending().wait(Patience::Endless)?;
             if Arc::strong_count(&self.mapped) > 1 {
-                self.context.stock().release_mappings(Patience::Endless)?;
+                self.context.allocator().release_mappings(Patience::Endless)?;
             }
             // SAFETY: the untracked work has finished, and a buffer's work holds the mapping.
             unsafe { self.mapped.unmap_if_sole() }

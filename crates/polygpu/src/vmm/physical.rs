@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{ExportedHandle, Location, Transport};
 use crate::alloc::space::Physical;
+use crate::alloc::{Need, Owners};
 use crate::backend::MemoryKind;
 use crate::runtime::Context;
 use crate::{Capabilities, Error, ErrorKind, Result};
@@ -72,7 +73,8 @@ impl Context {
         self.expect_granules(bytes, location)?;
         let kind = if location == Location::Host { MemoryKind::Pinned } else { MemoryKind::Device };
         let create = || self.space().create(bytes, location, transport);
-        let physical = self.allocating((kind, bytes), create)?;
+        let physical =
+            self.allocator().with_memory(Need::Bytes(kind, bytes), Owners::Drop, create)?;
         Ok(PhysicalMemory { physical, context: self.clone() })
     }
 

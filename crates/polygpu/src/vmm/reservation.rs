@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::physical::expect_aligned;
 use super::{Location, Mapping, PhysicalMemory, Protection};
 use crate::alloc::space::{Range, Reach};
+use crate::alloc::{Need, Owners};
 use crate::backend::Address;
 use crate::memory::{Allocation, Buffer, byte_size};
 use crate::order::Patience;
@@ -30,7 +31,8 @@ impl Context {
     pub(crate) fn reserve_range(&self, bytes: usize) -> Result<Arc<Range>> {
         self.expect_granules(bytes, Location::Device)?;
         let granularity = self.granularity(Location::Device)?;
-        self.retrying(|| self.space().reserve(bytes, granularity))
+        self.allocator()
+            .with_memory(Need::Unknown, Owners::Drop, || self.space().reserve(bytes, granularity))
     }
 }
 
@@ -80,7 +82,7 @@ impl Reservation {
         physical.expect_reachable_by(context.device())?;
         if self.range.is_taken(offset, physical.bytes) {
             // It may be a dropped mapping that is only waiting for its last use.
-            context.stock().release_mappings(Patience::Endless)?;
+            context.allocator().release_mappings(Patience::Endless)?;
         }
         Ok(Mapping::new(
             context,

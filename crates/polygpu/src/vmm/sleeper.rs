@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::pool::Slab;
 use crate::Result;
 use crate::alloc::space::{Mapped, Range};
-use crate::alloc::{Deferred, Pinned};
+use crate::alloc::{Allocator, Deferred, Need, Owners, Pinned};
 use crate::backend::{Address, MemoryKind, Place};
 use crate::order::DetachedLease;
-use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
 
@@ -23,7 +22,7 @@ pub(super) struct Sleeper {
     /// Each of its small buffers holds a clone.
     pub packed: Arc<Slab>,
     /// A sleep is waiting for the work on it. This changes only under the pool's lock.
-    pub is_drowsy: AtomicBool,
+    pub is_falling_asleep: AtomicBool,
     pub range: Arc<Range>,
     pub pieces: Vec<Piece>,
     state: Mutex<State>,
@@ -53,7 +52,7 @@ impl Sleeper {
             tag,
             bytes,
             packed: Arc::default(),
-            is_drowsy: AtomicBool::new(false),
+            is_falling_asleep: AtomicBool::new(false),
             pieces: (0..bytes).step_by(PIECE_BYTES).map(piece).collect(),
             range,
             state: Mutex::new(State::Awake),
@@ -87,12 +86,12 @@ impl Sleeper {
         self.pieces.iter().filter_map(|piece| Some(lock(&piece.copy).as_ref()?.bytes)).sum()
     }
 
-    pub fn map(&self, context: &Context, piece: &Piece) -> Result<()> {
+    pub fn map(&self, allocator: &Allocator, piece: &Piece, owners: Owners) -> Result<()> {
         if lock(&piece.mapped).is_none() {
             let bytes = PIECE_BYTES.min(self.range.bytes - piece.offset);
-            let mapped = context.stock().retrying((MemoryKind::Device, bytes), || {
-                self.range.map_new(piece.offset, bytes)
-            })?;
+            let map = || self.range.map_new(piece.offset, bytes);
+            let mapped =
+                allocator.with_memory(Need::Bytes(MemoryKind::Device, bytes), owners, map)?;
             *lock(&piece.mapped) = Some(mapped);
         }
         Ok(())
@@ -127,10 +126,11 @@ impl Sleeper {
     /// Nothing else uses the piece, and the stream is drained before it changes.
     pub unsafe fn save(&self, stream: &Stream, piece: &Piece) -> Result<()> {
         if !self.has_copy(piece) {
-            let (stock, bytes) = (stream.context().stock(), self.used_of(piece));
-            let pin = || Pinned::new(&stock.supply, bytes);
-            let copy = stock.retrying((MemoryKind::Pinned, bytes), pin)?;
-            *lock(&piece.copy) = Some(stock.supply.defer((MemoryKind::Pinned, bytes), copy));
+            let (allocator, bytes) = (stream.context().allocator(), self.used_of(piece));
+            let pin = || Pinned::new(&allocator.upstream, bytes);
+            let copy =
+                allocator.with_memory(Need::Bytes(MemoryKind::Pinned, bytes), Owners::Keep, pin)?;
+            *lock(&piece.copy) = Some(allocator.upstream.defer((MemoryKind::Pinned, bytes), copy));
         }
         // SAFETY: as the caller promises.
         unsafe { self.transfer(stream, piece, |device, host| (host, device)) }

@@ -4,8 +4,9 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{Member, Roster, SleepingPool};
+use super::{Member, Registry, SleepingPool};
 use crate::Result;
+use crate::alloc::{Need, Owners};
 use crate::order::Patience;
 use crate::sync::{lock, wait_timeout};
 use crate::vmm::sleeper::{Sleeper, State};
@@ -29,8 +30,8 @@ impl SleepingPool {
     /// whole, and calling this again finishes the job.
     pub fn sleep(&self, save: &[&str]) -> Result<()> {
         let tags = {
-            let roster = self.roster()?;
-            roster.expect_known(save).map(|()| roster.tags.clone())?
+            let registry = self.registry()?;
+            registry.expect_known(save).map(|()| registry.tags.clone())?
         };
         self.put_to_sleep(&tags, Contents::Save(save))
     }
@@ -40,24 +41,24 @@ impl SleepingPool {
     /// as they are.
     pub fn discard(&self, tags: &[&str]) -> Result<()> {
         let mut tags: Vec<_> = {
-            let mut roster = self.roster()?;
-            roster.expect_known(tags)?;
-            tags.iter().map(|tag| roster.intern(tag)).collect()
+            let mut registry = self.registry()?;
+            registry.expect_known(tags)?;
+            tags.iter().map(|tag| registry.intern(tag)).collect()
         };
         tags.sort();
         self.put_to_sleep(&tags, Contents::Forget)
     }
 
-    /// `tags` are the roster's own, and sorted.
+    /// `tags` are the registry's own, and sorted.
     fn put_to_sleep(&self, tags: &[Arc<str>], contents: Contents<'_>) -> Result<()> {
         let is_chosen = |sleeper: &Sleeper| {
             tags.binary_search(&sleeper.tag).is_ok_and(|it| Arc::ptr_eq(&tags[it], &sleeper.tag))
         };
-        let awake = self.make_drowsy(is_chosen)?;
+        let awake = self.begin_sleep(is_chosen)?;
         // This work may be waiting for a thread that calls the pool, so no lock is held.
         let barred = awake.iter().try_for_each(Member::bar);
-        let roster = lock(&self.0.roster);
-        awake.iter().for_each(|member| member.sleeper.is_drowsy.store(false, Relaxed));
+        let registry = lock(&self.0.registry);
+        awake.iter().for_each(|member| member.sleeper.is_falling_asleep.store(false, Relaxed));
         self.0.wait_ended.notify_all();
 
         let is_saved =
@@ -69,14 +70,14 @@ impl SleepingPool {
         });
         if saved.is_err() {
             awake.iter().for_each(Member::unbar);
-            self.drop_spare_copies(&roster);
+            self.drop_spare_copies(&registry);
             return saved;
         }
         for member in &awake {
             *member.sleeper.state() =
                 if is_saved(member) { State::Saved } else { State::Discarded };
         }
-        let mut asleep = roster.live();
+        let mut asleep = registry.live();
         asleep.retain(|member| is_chosen(&member.sleeper) && !member.is(State::Awake));
         if matches!(contents, Contents::Forget) {
             for member in &asleep {
@@ -90,23 +91,25 @@ impl SleepingPool {
         // One failure does not keep the others' memory.
         unmapped.into_iter().collect::<Result<()>>()?;
         // Dropped buffers hold memory too.
-        drop((awake, asleep, roster));
-        self.context().stock().release_dropped(|dropped: &Arc<Sleeper>| is_chosen(dropped))
+        drop((awake, asleep, registry));
+        self.context().allocator().release_dropped(|dropped: &Arc<Sleeper>| is_chosen(dropped))
     }
 
     /// Takes the chosen members that are awake for this call alone, once no other sleep has any of
     /// them. They get no new buffer from then on.
-    fn make_drowsy(&self, is_chosen: impl Fn(&Sleeper) -> bool) -> Result<Vec<Member>> {
-        let mut roster = self.roster()?;
+    fn begin_sleep(&self, is_chosen: impl Fn(&Sleeper) -> bool) -> Result<Vec<Member>> {
+        let mut registry = self.registry()?;
         loop {
-            let mut awake = roster.live();
+            let mut awake = registry.live();
             awake.retain(|member| is_chosen(&member.sleeper) && member.is(State::Awake));
-            if !awake.iter().any(Member::is_drowsy) {
-                awake.iter().for_each(|member| member.sleeper.is_drowsy.store(true, Relaxed));
+            if !awake.iter().any(Member::is_falling_asleep) {
+                awake
+                    .iter()
+                    .for_each(|member| member.sleeper.is_falling_asleep.store(true, Relaxed));
                 return Ok(awake);
             }
             drop(awake);
-            roster = wait_timeout(&self.0.wait_ended, roster, None);
+            registry = wait_timeout(&self.0.wait_ended, registry, None);
         }
     }
 
@@ -158,24 +161,29 @@ impl SleepingPool {
     ///
     /// If it fails, they all stay asleep with nothing lost, and it can be called again.
     pub fn wake(&self, tags: &[&str]) -> Result<()> {
-        self.roster()?.expect_known(tags)?;
-        let wake = || self.wake_where(&*self.roster()?, |member| member.has_tag_in(tags));
-        self.context().at_owners_cost(wake)
+        self.registry()?.expect_known(tags)?;
+        self.wake_where(|member| member.has_tag_in(tags))
     }
 
     /// [`wake`](Self::wake), for every tag.
     pub fn wake_all(&self) -> Result<()> {
-        self.context().at_owners_cost(|| self.wake_where(&*self.roster()?, |_| true))
+        self.wake_where(|_| true)
     }
 
-    fn wake_where(&self, roster: &Roster, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {
-        let mut members = roster.live();
+    fn wake_where(&self, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {
+        let wake = || self.try_wake(&*self.registry()?, &is_chosen);
+        // No owner can be dropped under the pool's lock.
+        self.context().allocator().with_memory(Need::Incidental, Owners::Drop, wake)
+    }
+
+    fn try_wake(&self, registry: &Registry, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {
+        let mut members = registry.live();
         members.retain(|member| !member.is(State::Awake) && is_chosen(member));
         // Saved ones first, so that their copies overlap the mapping of the rest.
         members.sort_by_key(|member| !member.is(State::Saved));
         let restored = self.drain(members.iter().try_for_each(|member| {
             member.sleeper.pieces.iter().try_for_each(|piece| {
-                member.sleeper.map(self.context(), piece)?;
+                member.sleeper.map(self.context().allocator(), piece, Owners::Keep)?;
                 if member.is(State::Saved) {
                     // SAFETY: the buffer is still barred, and the stream is drained around this.
                     unsafe { member.sleeper.restore(&self.0.stream, piece) }
@@ -193,7 +201,7 @@ impl SleepingPool {
                 let _ = unsafe { member.sleeper.unmap() };
             }
         }
-        self.drop_spare_copies(roster);
+        self.drop_spare_copies(registry);
         restored
     }
 }

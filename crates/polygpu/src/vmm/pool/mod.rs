@@ -13,8 +13,7 @@ use bytemuck::Pod;
 pub(super) use self::slab::Slab;
 use super::Location;
 use super::sleeper::{Sleeper, State};
-use crate::alloc::Effort;
-use crate::backend::MemoryKind;
+use crate::alloc::{Effort, Need, Owners};
 use crate::memory::{Access, Allocation, Buffer, byte_size};
 use crate::order::{Lease, Patience, Purpose};
 use crate::runtime::Context;
@@ -50,14 +49,14 @@ pub struct SleepingPool(Arc<Shared>);
 struct Shared {
     /// Held while a sleep or a wake moves memory, but never while it waits for the user's work.
     /// Nothing but the pool's own calls takes it.
-    roster: Mutex<Roster>,
-    /// Some members have stopped being drowsy.
+    registry: Mutex<Registry>,
+    /// Some members are no longer falling asleep.
     wait_ended: Condvar,
     stream: Stream,
 }
 
 #[derive(Default)]
-struct Roster {
+struct Registry {
     members: Vec<Entry>,
     /// For each tag, the members that take its small buffers, the oldest first.
     packing: HashMap<Arc<str>, Vec<Entry>>,
@@ -99,7 +98,7 @@ pub struct PoolStats {
     pub host_bytes: usize,
 }
 
-impl Roster {
+impl Registry {
     fn live(&self) -> Vec<Member> {
         self.members.iter().filter_map(Entry::member).collect()
     }
@@ -141,15 +140,15 @@ impl Member {
         *self.sleeper.state() == state
     }
 
-    fn is_drowsy(&self) -> bool {
-        self.sleeper.is_drowsy.load(Relaxed)
+    fn is_falling_asleep(&self) -> bool {
+        self.sleeper.is_falling_asleep.load(Relaxed)
     }
 
     /// A small buffer in it, if it has room.
     fn lend(&self, bytes: usize) -> Option<Arc<Allocation>> {
         self.sleeper.packed.collect(self.allocation.tracker());
-        let tenant = self.sleeper.packed.take(bytes)?;
-        Some(self.allocation.lend(tenant.span, Some(Arc::new(tenant))))
+        let hold = self.sleeper.packed.take(bytes)?;
+        Some(self.allocation.lend(hold.span, Some(Arc::new(hold))))
     }
 
     /// Waits for the work on the buffer, and refuses all further work.
@@ -175,8 +174,8 @@ impl Context {
     /// An empty pool.
     pub fn sleeping_pool(&self) -> Result<SleepingPool> {
         self.granularity(Location::Device)?;
-        let (roster, wait_ended) = Default::default();
-        Ok(SleepingPool(Arc::new(Shared { roster, wait_ended, stream: self.stream()? })))
+        let (registry, wait_ended) = Default::default();
+        Ok(SleepingPool(Arc::new(Shared { registry, wait_ended, stream: self.stream()? })))
     }
 }
 
@@ -186,9 +185,9 @@ impl SleepingPool {
         self.0.stream.context()
     }
 
-    fn roster(&self) -> Result<MutexGuard<'_, Roster>> {
+    fn registry(&self) -> Result<MutexGuard<'_, Registry>> {
         self.context().native().check()?;
-        Ok(lock(&self.0.roster))
+        Ok(lock(&self.0.registry))
     }
 
     /// A buffer of `len` elements with arbitrary contents. It is awake, whatever the others are.
@@ -200,7 +199,9 @@ impl SleepingPool {
         let (bytes, page) = (byte_size::<T>(len)?, self.context().granularity(Location::Device)?);
         let is_small = bytes < MAX_PACKED_PAGES * page && !bytes.is_multiple_of(page);
         let allocation = if is_small {
-            self.context().at_owners_cost(|| self.pack(tag, bytes, page))?
+            // No owner can be dropped under the pool's lock.
+            let pack = || self.pack(tag, bytes, page);
+            self.context().allocator().with_memory(Need::Incidental, Owners::Drop, pack)?
         } else {
             self.range_of_its_own(tag, bytes)?
         };
@@ -209,27 +210,30 @@ impl SleepingPool {
 
     fn range_of_its_own(&self, tag: &str, bytes: usize) -> Result<Arc<Allocation>> {
         let tag = self.intern(tag)?;
-        let member = self.context().at_owners_cost(|| self.new_member(&tag, bytes))?;
-        self.roster()?.add(&member);
+        let member = self.new_member(&tag, bytes, Owners::Drop)?;
+        self.registry()?.add(&member);
         Ok(member.allocation)
     }
 
-    /// `tag` is the roster's own, by which a dropped member is known as this pool's.
-    fn new_member(&self, tag: &Arc<str>, bytes: usize) -> Result<Member> {
-        let (context, stock) = (self.context(), self.context().stock());
-        context.expect_fits(bytes)?;
+    /// `tag` is the registry's own, by which a dropped member is known as this pool's.
+    fn new_member(&self, tag: &Arc<str>, bytes: usize, owners: Owners) -> Result<Member> {
+        let (context, allocator) = (self.context(), self.context().allocator());
+        allocator.expect_fits(bytes)?;
         let page = context.granularity(Location::Device)?;
         // Where nothing can go back while the device is busy, what is waiting to serves again.
         let suits = |it: &Arc<Sleeper>| it.can_serve(bytes.next_multiple_of(page)) && bytes > 0;
-        let sleeper = match stock.supply.retired.revive(suits).and_then(|it| Arc::into_inner(*it)) {
-            Some(dropped) => dropped.reuse(tag.clone(), bytes),
-            None => {
-                let reserve = || context.space().reserve(bytes.max(1).next_multiple_of(page), page);
-                Sleeper::new(tag.clone(), bytes, stock.retrying((MemoryKind::Device, 0), reserve)?)
-            }
-        };
+        let sleeper =
+            match allocator.upstream.retired.revive(suits).and_then(|it| Arc::into_inner(*it)) {
+                Some(dropped) => dropped.reuse(tag.clone(), bytes),
+                None => {
+                    let reserve =
+                        || context.space().reserve(bytes.max(1).next_multiple_of(page), page);
+                    let range = allocator.with_memory(Need::Unknown, owners, reserve)?;
+                    Sleeper::new(tag.clone(), bytes, range)
+                }
+            };
         let sleeper = Arc::new(sleeper);
-        sleeper.pieces.iter().try_for_each(|piece| sleeper.map(context, piece))?;
+        sleeper.pieces.iter().try_for_each(|piece| sleeper.map(allocator, piece, owners))?;
         let allocation = Allocation::mapped(context, sleeper.range.address, bytes, sleeper.clone());
         Ok(Member { sleeper, allocation })
     }
@@ -237,10 +241,10 @@ impl SleepingPool {
     /// Puts a small buffer in the first of its tag's ranges that is awake and has room. Otherwise
     /// it starts a range as large as what those have in them, so that there are few.
     fn pack(&self, tag: &str, bytes: usize, page: usize) -> Result<Arc<Allocation>> {
-        let mut roster = self.roster()?;
-        let (tag, mut taken) = (roster.intern(tag), 0);
-        let slabs = roster.packing.get(&tag).into_iter().flatten().filter_map(Entry::member);
-        for member in slabs.filter(|it| it.is(State::Awake) && !it.is_drowsy()) {
+        let mut registry = self.registry()?;
+        let (tag, mut taken) = (registry.intern(tag), 0);
+        let slabs = registry.packing.get(&tag).into_iter().flatten().filter_map(Entry::member);
+        for member in slabs.filter(|it| it.is(State::Awake) && !it.is_falling_asleep()) {
             if let Some(allocation) = member.lend(bytes) {
                 return Ok(allocation);
             }
@@ -248,12 +252,12 @@ impl SleepingPool {
         }
         let [least, ample] =
             [bytes, taken.clamp(bytes, MAX_SLAB_PAGES * page)].map(|it| it.next_multiple_of(page));
-        let member = (self.new_member(&tag, ample)).or_else(|error| {
-            if ample > least { self.new_member(&tag, least) } else { Err(error) }
+        let member = (self.new_member(&tag, ample, Owners::Keep)).or_else(|error| {
+            if ample > least { self.new_member(&tag, least, Owners::Keep) } else { Err(error) }
         })?;
         member.sleeper.packed.open(member.sleeper.range.bytes);
-        let entry = roster.add(&member);
-        let slabs = roster.packing.entry(tag).or_default();
+        let entry = registry.add(&member);
+        let slabs = registry.packing.entry(tag).or_default();
         slabs.retain(|entry| entry.allocation.strong_count() > 0);
         slabs.push(entry);
         Ok(member.lend(bytes).expect("the range is new, and large enough"))
@@ -267,7 +271,7 @@ impl SleepingPool {
 
     /// Makes `tag` one that the pool knows.
     pub(crate) fn intern(&self, tag: &str) -> Result<Arc<str>> {
-        Ok(self.roster()?.intern(tag))
+        Ok(self.registry()?.intern(tag))
     }
 
     /// [`alloc`](Self::alloc), with a copy of `source`, which is finished with on return.
@@ -279,27 +283,27 @@ impl SleepingPool {
     /// Whether host copies are kept after a wake. That makes the next sleep as fast as the link,
     /// and holds the host memory meanwhile. It is off at first, and turning it off frees them.
     pub fn set_keep_host_copies(&self, keep: bool) -> Result<()> {
-        let mut roster = self.roster()?;
-        roster.keep_host_copies = keep;
-        self.drop_spare_copies(&roster);
+        let mut registry = self.registry()?;
+        registry.keep_host_copies = keep;
+        self.drop_spare_copies(&registry);
         Ok(())
     }
 
-    fn drop_spare_copies(&self, roster: &Roster) {
-        if !roster.keep_host_copies {
-            roster
+    fn drop_spare_copies(&self, registry: &Registry) {
+        if !registry.keep_host_copies {
+            registry
                 .live()
                 .iter()
                 .filter(|member| !member.is(State::Saved))
                 .for_each(|member| member.sleeper.drop_copies());
-            self.context().stock().tidy(Effort::Idle);
+            self.context().allocator().tidy(Effort::Idle);
         }
     }
 
     /// What it holds. This waits for a sleep or a wake that is moving memory.
     pub fn stats(&self) -> Result<PoolStats> {
         let mut stats = PoolStats::default();
-        for member in self.roster()?.live() {
+        for member in self.registry()?.live() {
             *if member.is(State::Awake) { &mut stats.awake } else { &mut stats.asleep } +=
                 (Arc::strong_count(&member.sleeper.packed) - 1).max(1);
             stats.device_bytes += member.sleeper.mapped_bytes();

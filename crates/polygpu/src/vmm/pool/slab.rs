@@ -3,110 +3,81 @@
 //! A buffer's bytes stay taken until it is dropped, with its parts and the graphs that use it, and
 //! until its last use has finished. So a new buffer brings no dependency.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::alloc::ALIGNMENT;
-use crate::order::{Span, Tracker};
+use crate::alloc::{ALIGNMENT, Extent, FreeList, Reuse};
+use crate::order::{Pending, Span, Tracker};
 use crate::process;
 use crate::sync::lock;
 
-/// An allocation looks at only this many dropped buffers that are still in use.
-const SEARCH_DEPTH: usize = 8;
-
 /// Each of its small buffers holds a clone of the `Arc` that this is in.
 #[derive(Default)]
-pub(in crate::vmm) struct Slab {
-    layout: Mutex<Layout>,
-    /// Apart from the layout, so that a drop waits for no call of the driver.
-    dropped: Mutex<VecDeque<Span>>,
-}
+pub(in crate::vmm) struct Slab(Mutex<Layout>);
 
+/// Its addresses are offsets in the range.
 #[derive(Default)]
 struct Layout {
     bytes: usize,
+    free: FreeList,
     /// The end of each buffer, by its start.
     taken: BTreeMap<usize, usize>,
-    taken_bytes: usize,
-    /// The length and the start of each gap between them.
-    gaps: BTreeSet<(usize, usize)>,
+    /// Buffers that are gone, and whose last uses have yet to be looked up.
+    dropped: Vec<(Span, Extent)>,
 }
 
 /// A small buffer's hold on its bytes.
-pub(super) struct Tenant {
+pub(super) struct SlabHold {
     slab: Arc<Slab>,
     pub span: Span,
+    /// The span with its padding.
+    extent: Extent,
 }
 
-impl Drop for Tenant {
+impl Drop for SlabHold {
     fn drop(&mut self) {
         if process::is_live() {
-            lock(&self.slab.dropped).push_back(self.span);
+            lock(&self.slab.0).dropped.push((self.span, self.extent));
         }
-    }
-}
-
-impl Layout {
-    fn add_gap(&mut self, start: usize, end: usize) {
-        if start < end {
-            self.gaps.insert((end - start, start));
-        }
-    }
-
-    fn free(&mut self, Span { start, end }: Span) {
-        self.taken.remove(&start);
-        self.taken_bytes -= end - start;
-        let before = self.taken.range(..start).next_back().map_or(0, |(_, &end)| end);
-        let after = self.taken.range(start..).next().map_or(self.bytes, |(&start, _)| start);
-        let [before, end] = [before, end].map(|it| it.next_multiple_of(ALIGNMENT));
-        self.gaps.remove(&(start - before, before));
-        self.gaps.remove(&(after - end, end));
-        self.add_gap(before, after);
     }
 }
 
 impl Slab {
     /// Makes the first `bytes` of a new range free for small buffers.
     pub(super) fn open(&self, bytes: usize) {
-        let mut layout = lock(&self.layout);
+        let mut layout = lock(&self.0);
         layout.bytes = bytes;
-        layout.add_gap(0, bytes);
+        layout.free.insert(Extent::segment(0, bytes), Pending::default());
     }
 
-    /// Frees the bytes of dropped buffers whose uses are over.
+    /// Frees the bytes of dropped buffers, and finds out which of their uses are over.
     pub(super) fn collect(&self, tracker: &Tracker) {
-        let (count, mut busy) = (lock(&self.dropped).len(), 0);
-        for _ in 0..count {
-            let Some(span) = lock(&self.dropped).pop_front() else { break };
-            if tracker.pending_within(span).is_over() {
-                lock(&self.layout).free(span);
-                continue;
-            }
-            lock(&self.dropped).push_back(span);
-            busy += 1;
-            if busy == SEARCH_DEPTH {
-                break;
-            }
+        let mut layout = lock(&self.0);
+        for (span, extent) in std::mem::take(&mut layout.dropped) {
+            layout.taken.remove(&span.start);
+            layout.free.insert(extent, tracker.pending_within(span));
         }
+        let awaited = layout.free.awaited();
+        drop(layout);
+        awaited.catch_up();
     }
 
-    /// `bytes` at the start of the smallest gap that has room.
-    pub(super) fn take(self: &Arc<Self>, bytes: usize) -> Option<Tenant> {
-        let (padded, mut layout) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.layout));
-        let (length, start) = *layout.gaps.range((padded, 0)..).next()?;
-        layout.gaps.remove(&(length, start));
-        layout.add_gap(start + padded, start + length);
-        layout.taken.insert(start, start + bytes);
-        layout.taken_bytes += bytes;
-        Some(Tenant { slab: self.clone(), span: Span { start, end: start + bytes } })
+    /// `bytes` at the start of the smallest gap that has room, and that no work is using.
+    pub(super) fn take(self: &Arc<Self>, bytes: usize) -> Option<SlabHold> {
+        let (padded, mut layout) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.0));
+        let (extent, _) = layout.free.take(padded, Reuse::Clean, |_| true)?;
+        let span = Span { start: extent.address as usize, end: extent.address as usize + bytes };
+        layout.taken.insert(span.start, span.end);
+        Some(SlabHold { slab: self.clone(), span, extent })
     }
 
     pub(super) fn taken_bytes(&self) -> usize {
-        lock(&self.layout).taken_bytes
+        let layout = lock(&self.0);
+        layout.bytes - layout.free.clean_bytes()
     }
 
     /// Where its last small buffer ends, if it has any.
     pub fn end(&self) -> Option<usize> {
-        lock(&self.layout).taken.last_key_value().map(|(_, &end)| end)
+        lock(&self.0).taken.last_key_value().map(|(_, &end)| end)
     }
 }

@@ -9,8 +9,9 @@ use crate::order::{Native, Pending, Release, Retired, RetiredList, StreamSet};
 use crate::{Capabilities, Error, ErrorKind, Result, env};
 
 /// What a context's heaps draw on.
-pub(crate) struct Supply {
+pub(crate) struct Upstream {
     pub native: Arc<Native>,
+    pub streams: Arc<StreamSet>,
     pub space: Arc<Space>,
     pub retired: RetiredList,
     pub total_bytes: usize,
@@ -28,7 +29,7 @@ pub(crate) struct Supply {
 pub(crate) struct Deferred<R: Any + Send> {
     resource: Option<R>,
     memory: (MemoryKind, usize),
-    supply: Weak<Supply>,
+    upstream: Weak<Upstream>,
 }
 
 impl<R: Any + Send> std::ops::Deref for Deferred<R> {
@@ -41,15 +42,15 @@ impl<R: Any + Send> std::ops::Deref for Deferred<R> {
 
 impl<R: Any + Send> Drop for Deferred<R> {
     fn drop(&mut self) {
-        if let Some(supply) = self.supply.upgrade() {
+        if let Some(upstream) = self.upstream.upgrade() {
             let (kind, bytes) = self.memory;
             let retired = Retired::new(Pending::default(), bytes, self.resource.take());
-            supply.retired.push(supply.freeing, Retired { kind, ..retired });
+            upstream.retired.push(upstream.freeing, Retired { kind, ..retired });
         }
     }
 }
 
-impl Supply {
+impl Upstream {
     pub(super) fn new(
         native: &Arc<Native>,
         streams: &Arc<StreamSet>,
@@ -61,6 +62,7 @@ impl Supply {
         native.call(|driver| {
             Ok(Arc::new(Self {
                 native: native.clone(),
+                streams: streams.clone(),
                 space: Space::new(native.clone(), ordinal),
                 retired: RetiredList::new(streams.clone()),
                 total_bytes: info.total_memory,
@@ -81,7 +83,7 @@ impl Supply {
         memory: (MemoryKind, usize),
         resource: R,
     ) -> Deferred<R> {
-        Deferred { resource: Some(resource), memory, supply: Arc::downgrade(self) }
+        Deferred { resource: Some(resource), memory, upstream: Arc::downgrade(self) }
     }
 
     pub(super) fn full(&self) -> Error {

@@ -14,14 +14,14 @@ use crate::sync::{lock, wait_while};
 /// Works until nothing is left, or until its argument says to stop. It says whether it was told to.
 type Job<'a> = &'a (dyn Fn(&mut dyn FnMut() -> bool) -> bool + Sync);
 
-pub(super) struct Crew {
+pub(super) struct WorkerPool {
     shared: Arc<Shared>,
     helpers: Mutex<Vec<JoinHandle<()>>>,
 }
 
 struct Shared {
     /// The most threads that work at once, callers included, unless the callers alone are more.
-    seats: usize,
+    threads: usize,
     state: Mutex<State>,
     /// The length of `jobs`, so that a helper with no rival takes no lock.
     open: AtomicUsize,
@@ -33,7 +33,7 @@ struct Shared {
 struct State {
     jobs: Vec<Open>,
     next_key: u64,
-    dismissed: bool,
+    is_stopping: bool,
 }
 
 struct Open {
@@ -59,22 +59,22 @@ impl State {
     }
 }
 
-impl Crew {
-    pub fn new(seats: usize) -> Self {
+impl WorkerPool {
+    pub fn new(threads: usize) -> Self {
         let (state, open, called, left) = Default::default();
         Self {
-            shared: Arc::new(Shared { seats, state, open, called, left }),
+            shared: Arc::new(Shared { threads, state, open, called, left }),
             helpers: Mutex::default(),
         }
     }
 
-    pub fn seats(&self) -> usize {
-        self.shared.seats
+    pub fn threads(&self) -> usize {
+        self.shared.threads
     }
 
-    /// Whether fewer callers are at work than there are seats.
-    pub fn has_a_seat(&self) -> bool {
-        self.shared.open.load(Relaxed) < self.seats()
+    /// Whether fewer callers are at work than it may have threads.
+    pub fn has_room(&self) -> bool {
+        self.shared.open.load(Relaxed) < self.threads()
     }
 
     /// Runs `job` here, and on up to `wanted - 1` helpers. Here it is never told to stop, and
@@ -91,14 +91,14 @@ impl Crew {
         let _closing = Closing(&self.shared, key);
         // Each helper wakes the next ones, which keeps that work off the caller.
         self.shared.called.notify_one();
-        self.hire(wanted.min(self.seats()).saturating_sub(1));
+        self.spawn_helpers(wanted.min(self.threads()).saturating_sub(1));
         job(&mut || {
             meanwhile();
             false
         });
     }
 
-    fn hire(&self, count: usize) {
+    fn spawn_helpers(&self, count: usize) {
         let mut helpers = lock(&self.helpers);
         while helpers.len() < count {
             let shared = self.shared.clone();
@@ -131,8 +131,8 @@ impl Shared {
         let mut state = lock(&self.state);
         loop {
             let has_work =
-                |state: &State| state.working() < self.seats && state.neediest().is_some();
-            state = wait_while(&self.called, state, |state| !has_work(state) && !state.dismissed);
+                |state: &State| state.working() < self.threads && state.neediest().is_some();
+            state = wait_while(&self.called, state, |state| !has_work(state) && !state.is_stopping);
             let Some(&Open { key, job, wanted, working }) = state.neediest() else { return };
             state.job(key).working += 1;
             drop(state);
@@ -154,17 +154,18 @@ impl Shared {
         self.open.load(Relaxed) > 1 && {
             let mut state = lock(&self.state);
             let here = state.job(key).working;
-            state.working() > self.seats || state.neediest().is_some_and(|it| it.working + 1 < here)
+            state.working() > self.threads
+                || state.neediest().is_some_and(|it| it.working + 1 < here)
         }
     }
 }
 
-impl Drop for Crew {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
         if !process::is_live() {
             return std::mem::forget(self.helpers.get_mut().map(std::mem::take));
         }
-        lock(&self.shared.state).dismissed = true;
+        lock(&self.shared.state).is_stopping = true;
         self.shared.called.notify_all();
         lock(&self.helpers).drain(..).for_each(|helper| _ = helper.join());
     }
@@ -179,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_later_job_gets_its_share_while_an_earlier_one_goes_on() {
-        let (crew, is_over) = (Crew::new(4), AtomicBool::new(false));
+        let (workers, is_over) = (WorkerPool::new(4), AtomicBool::new(false));
         let [first, second] = [AtomicUsize::new(0), AtomicUsize::new(0)];
         let job = |working: &AtomicUsize, must_stop: &mut dyn FnMut() -> bool| {
             working.fetch_add(1, Relaxed);
@@ -195,9 +196,9 @@ mod tests {
                 .any(|()| [first.load(Relaxed), second.load(Relaxed)] == shares)
         };
         let reached = std::thread::scope(|scope| {
-            scope.spawn(|| crew.run(4, &|must_stop| job(&first, must_stop), &mut || {}));
+            scope.spawn(|| workers.run(4, &|must_stop| job(&first, must_stop), &mut || {}));
             let alone = reaches([4, 0]);
-            scope.spawn(|| crew.run(4, &|must_stop| job(&second, must_stop), &mut || {}));
+            scope.spawn(|| workers.run(4, &|must_stop| job(&second, must_stop), &mut || {}));
             let shared = reaches([2, 2]);
             is_over.store(true, Relaxed);
             (alone, shared)

@@ -1,0 +1,131 @@
+//! A heap: one kind of memory, which it lends out in extents and keeps for reuse.
+
+mod growth;
+mod release;
+mod state;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use self::state::State;
+use super::extent::Class;
+use super::segments::Urgency;
+use super::upstream::Upstream;
+use super::{ALIGNMENT, Extent, MemoryCacheStats, Reuse};
+use crate::backend::{Address, MemoryKind};
+use crate::order::{Pending, Retired};
+use crate::sync::lock;
+
+/// What buffers may [strand](super::segments) of a heap of pinned memory.
+const PINNED_BUDGET_BYTES: usize = 64 << 20;
+/// For device memory, that is the device's total divided by this.
+const DEVICE_BUDGET_DIVISOR: usize = 16;
+
+/// An extent that has been lent out, and the unfinished uses of its last owner.
+pub(crate) struct Loan {
+    pub extent: Extent,
+    pub pending: Pending,
+    /// It is pinned memory that nobody has used, so it holds zeros.
+    pub is_zeroed: bool,
+}
+
+pub(crate) struct Heap {
+    kind: MemoryKind,
+    upstream: Arc<Upstream>,
+    /// The size of a page, once it is known that there are pages.
+    page_bytes: OnceLock<Option<usize>>,
+    state: Mutex<State>,
+}
+
+impl Heap {
+    pub(super) fn new(kind: MemoryKind, upstream: &Arc<Upstream>, limit_bytes: usize) -> Self {
+        let budget = match kind {
+            MemoryKind::Pinned => PINNED_BUDGET_BYTES,
+            _ => upstream.total_bytes / DEVICE_BUDGET_DIVISOR,
+        };
+        let state = Mutex::new(State::new(limit_bytes, budget));
+        Self { kind, upstream: upstream.clone(), page_bytes: OnceLock::new(), state }
+    }
+
+    /// An extent of `bytes` or a little more, if that takes no call of the driver's.
+    #[inline]
+    pub fn take_quickly(&self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
+        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.state));
+        if state.stats.limit_bytes == 0 {
+            return None;
+        }
+        state.take_recent(bytes, reuse).or_else(|| state.take_free(bytes, reuse))
+    }
+
+    /// Free memory of either class, once memory has run out. A stream is put behind another if need
+    /// be, which holds up its work but not the thread.
+    pub(super) fn scavenge(
+        &self,
+        bytes: usize,
+        reuse: Reuse<'_>,
+        urgency: Urgency,
+    ) -> Option<Loan> {
+        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.state));
+        state.search(bytes, reuse, urgency).or_else(|| match reuse {
+            Reuse::By(_) => state.search(bytes, Reuse::Anyhow, urgency),
+            Reuse::Clean | Reuse::Anyhow => None,
+        })
+    }
+
+    /// Takes an extent back, which is free once `pending` have finished.
+    #[inline]
+    pub fn put(&self, extent: Extent, pending: Pending) {
+        let mut state = lock(&self.state);
+        state.stats.used_bytes -= extent.bytes;
+        match extent.segment.class {
+            Class::Exact => self.retire_exact(state, extent, pending),
+            _ => state.put_recent(extent, pending),
+        }
+    }
+
+    #[cold]
+    fn retire_exact(&self, mut state: MutexGuard<'_, State>, extent: Extent, pending: Pending) {
+        state.segments.note_returned(extent);
+        let memory = state.remove_segment(extent);
+        drop(state);
+        let retired = Retired { kind: self.kind, ..Retired::new(pending, extent.bytes, memory) };
+        self.upstream.retired.push(self.upstream.freeing, retired);
+    }
+
+    /// The uses that free memory is waiting for.
+    pub(super) fn awaited(&self) -> Pending {
+        let (mut state, mut pending) = (lock(&self.state), Pending::default());
+        state.settle();
+        for bin in [&state.small, &state.large] {
+            pending.merge(bin.free.awaited());
+        }
+        pending
+    }
+
+    /// Asks the driver how far the streams have got that free memory is waiting for.
+    pub(super) fn catch_up(&self) {
+        self.awaited().catch_up();
+    }
+
+    pub fn stats(&self) -> MemoryCacheStats {
+        let mut state = lock(&self.state);
+        let (returnable, stats) = (state.returnable(), state.stats);
+        let idle_bytes = returnable.min(stats.limit_bytes);
+        MemoryCacheStats {
+            idle_bytes,
+            releasing_bytes: returnable - idle_bytes,
+            fragment_bytes: state.held_bytes - stats.used_bytes - returnable,
+            ..stats
+        }
+    }
+
+    pub fn set_limit(&self, bytes: usize) {
+        lock(&self.state).stats.limit_bytes = bytes;
+    }
+
+    /// The unbroken run of this heap's pages that has `address` in it.
+    pub fn pages_around(&self, address: Address) -> Option<std::ops::Range<Address>> {
+        let state = lock(&self.state);
+        let run = state.pages.as_ref().filter(|pages| pages.has(address))?.run_at(address);
+        Some(run.address..run.end())
+    }
+}
