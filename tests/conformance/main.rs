@@ -31,6 +31,7 @@ mod descriptors;
 mod devices;
 mod dialects;
 mod files;
+mod footprint;
 mod futures;
 mod graph_costs;
 mod graph_lifetimes;
@@ -99,6 +100,7 @@ fn main() -> std::process::ExitCode {
         ordering::TESTS,
         lifetimes::TESTS,
         cache::TESTS,
+        footprint::TESTS,
         transfers::TESTS,
         host_buffers::TESTS,
         managed_copies::TESTS,

@@ -127,3 +127,28 @@ fn the_free_list_lends_exactly_what_the_model_allows() {
     }
     assert!(outcomes.iter().all(|&count| count > 5000), "{outcomes:?} refusals and grants");
 }
+
+#[test]
+fn a_request_looks_at_no_more_extents_beside_more_holes() {
+    let looked_at = |holes: u64| {
+        let (mut free, stream) = (FreeList::default(), Progress::new(Weak::new()));
+        let whole = Extent::segment(0, 4 * UNIT * holes as usize);
+        for hole in 0..holes {
+            let (start, mut pending) = (4 * UNIT as u64 * hole, Pending::default());
+            // Every other one is busy.
+            pending.add(stream.clone(), hole % 2 * hole);
+            free.insert(whole.between(start, start + UNIT as u64), pending);
+        }
+        let count = std::cell::Cell::new(0);
+        // One request fits in no hole, and the other in none that suits it.
+        for (bytes, suits) in [(2 * UNIT, true), (UNIT, false)] {
+            let suit = |_: &Extent| {
+                count.set(count.get() + 1);
+                suits
+            };
+            assert!(free.take(bytes, Reuse::By(&stream), suit).is_none());
+        }
+        count.get()
+    };
+    assert_eq!(looked_at(10_000), looked_at(1000));
+}
