@@ -9,6 +9,9 @@ use anyhow::{Result, ensure};
 
 use crate::{PUBLISHED, oldest, shell};
 
+/// A program, and the tables that follow the vendors' headers and polygpu's needs.
+const UNFROZEN: [&str; 2] = ["polygpu-cli", "polygpu-sys"];
+
 #[derive(clap::Args, Default)]
 pub struct Options {
     /// Write the snapshots. A line that goes or changes breaks users' programs
@@ -18,7 +21,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut changes = String::new();
-    for name in PUBLISHED.into_iter().filter(|&name| name != "polygpu-cli") {
+    for name in PUBLISHED.into_iter().filter(|name| !UNFROZEN.contains(name)) {
         let mut rustdoc = oldest::tool("cargo")?;
         rustdoc.env("RUSTC_BOOTSTRAP", "1").args([
             "rustdoc",
