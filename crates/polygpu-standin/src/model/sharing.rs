@@ -66,12 +66,12 @@ pub(super) const CALLS: &[Row] = &[
         a.put(0, start)
     }),
     ("cuIpcCloseMemHandle hipIpcCloseMemHandle", |s, a| s.free(a.word(0), &[Kind::Opened])),
-    ("cuIpcGetEventHandle hipIpcGetEventHandle", |s, a| {
+    ("cuIpcGetEventHandle", |s, a| {
         let context = s.current()?;
         require(s.events.get(a.word(1), context)?.is_interprocess(), INVALID_VALUE)?;
         a.put(0, s.sharing.token(a.word(1)))
     }),
-    ("cuIpcOpenEventHandle hipIpcOpenEventHandle", |s, a| {
+    ("cuIpcOpenEventHandle", |s, a| {
         let (context, origin) = (s.current()?, s.sharing.foreign_object(a.token_and_flags()?.0)?);
         let event = s.events.any(origin)?.1;
         let event = s.events.add(context, event);

@@ -1,26 +1,21 @@
 //! Events between processes, where HIP's own cannot be relied on.
 
-use std::path::Path;
-
 use anyhow::Result;
-use polygpu::share::{IpcEvent, IpcHandle, SharedDescriptor};
+use polygpu::share::{IpcEvent, IpcHandle};
 use polygpu::{Context, ErrorKind, Stream};
-use polygpu_standin::scenario::{each, fork};
+use polygpu_standin::scenario::fork;
 use polygpu_standin::{Spec, Standin, scenarios};
 use polygpu_sys::hip::hipDeviceAttributeCanUseStreamWaitValue;
 
 use crate::jobs::*;
-use crate::raw::Raw;
 
 scenarios![
     an_event_orders_every_round_and_only_the_stream_waits,
     a_wait_is_for_the_latest_record_in_whatever_order_records_finish,
     an_event_orders_on_a_device_without_signals,
     a_record_that_fails_changes_nothing,
-    a_handle_of_a_dropped_event_or_of_another_file_is_refused,
-    an_event_leaves_no_file_when_its_process_exits,
-    an_event_of_the_first_release_still_opens_and_orders,
-    host_located_memory_of_the_first_release_still_opens,
+    a_handle_of_a_dropped_event_or_of_other_memory_is_refused,
+    an_event_leaves_nothing_behind_when_its_process_is_killed,
 ];
 
 /// Where the driver's handle is among the bytes of ours.
@@ -108,72 +103,34 @@ fn a_record_that_fails_changes_nothing() -> Result<()> {
     })
 }
 
-fn a_handle_of_a_dropped_event_or_of_another_file_is_refused() -> Result<()> {
+fn a_handle_of_a_dropped_event_or_of_other_memory_is_refused() -> Result<()> {
     each_with_stream(&[Spec::hip(7, 2)], |_, stream| {
         let context = stream.context();
-        let handle = context.ipc_event()?.handle().clone();
+        let (live, dropped) = (context.ipc_event()?, context.ipc_event()?.handle().clone());
         context.trim()?;
-        refused(open(context, &handle), ErrorKind::InvalidArgument, &["dropped"]);
-        for name in ["other", "polygpu-event-/../x", ""] {
-            let mut bytes = handle.to_bytes();
-            bytes[TOKEN].copy_from_slice(format!("polygpu/event/1/{name:\0<48}").as_bytes());
-            let forged = open(context, &IpcHandle::from_bytes(&bytes)?);
-            refused(forged, ErrorKind::InvalidArgument, &["names no event"]);
+        refused(open(context, &dropped), ErrorKind::InvalidArgument, &["dropped"]);
+        // The prefix, the top of the page's number, and the stamp.
+        for (offset, mention) in [(0, "names no event"), (23, "names no event"), (24, "dropped")] {
+            let mut bytes = live.handle().to_bytes();
+            bytes[TOKEN][offset] ^= 1;
+            let damaged = open(context, &IpcHandle::from_bytes(&bytes)?);
+            refused(damaged, ErrorKind::InvalidArgument, &[mention]);
         }
         Ok(())
     })
 }
 
-fn an_event_leaves_no_file_when_its_process_exits() -> Result<()> {
+fn an_event_leaves_nothing_behind_when_its_process_is_killed() -> Result<()> {
     Spec::hip(7, 2).force()?;
-    fork(|| {
+    let killed = fork(|| {
         let event = Context::gpu()?.ipc_event()?;
-        let token = String::from_utf8(event.handle().to_bytes()[TOKEN].into())?;
-        let name = token.trim_end_matches('\0').rsplit('/').next().unwrap();
-        std::os::unix::fs::symlink(Path::new("/dev/shm").join(name), "event")?;
-        std::mem::forget(event);
-        // A child's exit is not its process's.
-        fork(|| Ok(())).map(|()| assert!(Path::new("event").exists()))
-    })?;
-    assert!(!Path::new("event").exists());
+        std::fs::write("handle", event.handle().to_bytes())?;
+        // SAFETY: it ends only this process.
+        unsafe { libc::raise(libc::SIGKILL) };
+        Ok(())
+    });
+    assert!(killed.is_err());
+    let handle = IpcHandle::from_bytes(&std::fs::read("handle")?)?;
+    refused(open(&Context::gpu()?, &handle), ErrorKind::InvalidArgument, &["dropped"]);
     Ok(())
-}
-
-/// Its handle holds HIP's own.
-fn an_event_of_the_first_release_still_opens_and_orders() -> Result<()> {
-    each_with_stream(&hip_releases(), |driver, stream| {
-        let (context, raw) = (stream.context(), Raw::open(driver)?);
-        let mut bytes = context.ipc_event()?.handle().to_bytes();
-        // SAFETY: the only host addresses are the outputs, and the second has 64 bytes.
-        let native = unsafe {
-            let native = raw.get(["", "hipEventCreateWithFlags"], &[6]);
-            raw.call(["", "hipIpcGetEventHandle"], &[bytes[TOKEN].as_mut_ptr() as u64, native]);
-            native
-        };
-        let handle = IpcHandle::from_bytes(&bytes)?;
-        rounds(stream, [&open(context, &handle)?, &open(context, &handle)?], 40, |step| step())?;
-        context.trim()?;
-        // SAFETY: no argument is a host address.
-        assert_eq!(unsafe { raw.call(["", "hipEventDestroy"], &[native]) }, 0);
-        Ok(())
-    })
-}
-
-fn host_located_memory_of_the_first_release_still_opens() -> Result<()> {
-    each(&[Spec::hip(7, 2)], |spec| {
-        spec.force()?;
-        let stream = Context::gpu()?.stream()?;
-        let mut shared = stream.context().alloc_shared(LEN, &Default::default())?;
-        stream.upload_into(&numbers(LEN), &mut shared).and_then(|()| stream.synchronize())?;
-        let descriptor = shared.export()?;
-        let (mut bytes, fd) = (descriptor.to_bytes(), descriptor.fd().unwrap());
-        // The location, which HIP did not honour.
-        bytes[11] = 1;
-        let stored = SharedDescriptor::from_bytes_and_fd(&bytes, fd.try_clone_to_owned()?)?;
-        assert_eq!(
-            stream.download(&stream.context().import_shared::<u32>(&stored)?)?,
-            numbers(LEN)
-        );
-        Ok(())
-    })
 }

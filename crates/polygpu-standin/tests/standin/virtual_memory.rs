@@ -184,7 +184,7 @@ fn a_missing_symbol_or_capability_makes_only_that_feature_unsupported() -> Resul
             sharing,
         ),
         (Spec { without: &["cuIpcOpenMemHandle_v2"], ..cuda }, ipc),
-        (Spec { without: &["hipIpcGetEventHandle"], ..hip }, ipc),
+        (Spec { without: &["hipIpcGetMemHandle"], ..hip }, ipc),
         (Spec { lacks: &[CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED.0], ..cuda }, ipc),
         (Spec { without: &["cuStreamBatchMemOp_v2"], ..cuda }, signals),
         (Spec { without: &["hipStreamWaitValue64"], ..hip }, signals),

@@ -161,9 +161,7 @@ functions! {
     optional [6, 0] hipMemUnmap(address: *mut c_void, bytes: usize);
 
     optional [6, 0] hipIpcCloseMemHandle(address: *mut c_void);
-    optional [6, 0] hipIpcGetEventHandle(handle: *mut hipIpcEventHandle_t, event: hipEvent_t);
     optional [6, 0] hipIpcGetMemHandle(handle: *mut hipIpcMemHandle_t, address: *mut c_void);
-    optional [6, 0] hipIpcOpenEventHandle(event: *mut hipEvent_t, handle: hipIpcEventHandle_t);
     optional [6, 0] hipIpcOpenMemHandle(address: *mut *mut c_void, handle: hipIpcMemHandle_t, flags: c_uint);
 
     required [6, 0] hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);

@@ -126,7 +126,7 @@ impl Context {
             record.len_of::<T>(room_for_elements(record)?)?,
             usize::try_from(record.bytes).map_err(malformed)?,
         );
-        let memory = self.import_physical(&descriptor.handle, bytes, descriptor.real_location())?;
+        let memory = self.import_physical(&descriptor.handle, bytes, descriptor.location())?;
         SharedBuffer::map(self, memory, record.clone(), len, None).map_err(|error| {
             match error.kind() {
                 ErrorKind::Driver | ErrorKind::Unsupported => error

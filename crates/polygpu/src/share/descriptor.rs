@@ -50,11 +50,6 @@ impl SharedDescriptor {
         if self.record.on_host { Location::Host } else { Location::Device }
     }
 
-    /// Where to import it as. polygpu 0.1.0 asked HIP for host memory, and got the device's.
-    pub(super) fn real_location(&self) -> Location {
-        if self.backend() == Backend::Rocm { Location::Device } else { self.location() }
-    }
-
     /// How the memory travels.
     pub fn transport(&self) -> Transport {
         self.handle.transport()

@@ -54,7 +54,7 @@ pub struct IpcBuffer<T> {
 }
 
 /// An event that other processes open by its [`IpcHandle`]. Unlike an [`Event`](crate::Event), it
-/// is recorded again and again.
+/// is recorded again and again. Once dropped, it lasts until the work that was queued with it has finished.
 pub struct IpcEvent {
     event: EventHandle,
     /// No memory, but kept by all work with the event, which it destroys after the last.
@@ -182,19 +182,14 @@ impl IpcEvent {
     /// process. That call must have returned already, so tell this process when it has.
     ///
     /// The calling thread does not wait, and before the first record neither does the stream.
-    /// The exceptions on ROCm are a device without [`Capabilities::SIGNALS`], and an event that
-    /// polygpu 0.1.0 made: there this, or `record`, may wait on the calling thread.
+    /// The exception is a ROCm device without [`Capabilities::SIGNALS`]: there this and `record` wait
+    /// on the calling thread.
     pub fn wait_on(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both handles are live.
         self.submit(stream, true, |driver, stream| unsafe {
             driver.wait_ipc_event(stream, self.event)
         })
     }
-}
-
-impl Drop for IpcEvent {
-    /// Returns at once. The event lasts until the work that was queued with it has finished.
-    fn drop(&mut self) {}
 }
 
 impl fmt::Debug for IpcEvent {

@@ -81,13 +81,7 @@ fn capabilities(api: &Api, quirks: Quirks, device: c_int) -> Result<Capabilities
     let sharing = vmm
         && !quirks.refuses_fd_handles
         && exports(&["hipMemExportToShareableHandle", "hipMemImportFromShareableHandle"]);
-    let ipc = exports(&[
-        "hipIpcGetMemHandle",
-        "hipIpcOpenMemHandle",
-        "hipIpcCloseMemHandle",
-        "hipIpcGetEventHandle",
-        "hipIpcOpenEventHandle",
-    ]);
+    let ipc = exports(&["hipIpcGetMemHandle", "hipIpcOpenMemHandle", "hipIpcCloseMemHandle"]);
     let signals = exports(&[
         "hipStreamWaitValue32",
         "hipStreamWaitValue64",

@@ -22,7 +22,7 @@ mod peers;
 mod quirks;
 mod ranges;
 mod shared_event;
-mod shared_file;
+mod shared_page;
 mod sharing;
 mod slots;
 mod streams;

@@ -53,12 +53,6 @@ quirks! {
     /// Managed memory counts as the host's, and a copy from host to host waits for the stream.
     managed_copy_waits: (6, 4, 0)..;
 
-    /// Recording one of HIP's IPC events succeeds, and never reaches the other process.
-    ipc_record_stays_local: ..(7, 0, 0);
-    /// A stream's wait for one of HIP's IPC events is refused before the first record, and from
-    /// the 33rd on.
-    refuses_some_ipc_waits: (7, 0, 0)..;
-
     /// A cooperative launch on a capturing stream runs at once.
     cooperative_launch_escapes_capture: ..(7, 2, 0);
     /// Replaying a graph with branches reads out of bounds, if two of the streams that HIP made for

@@ -12,28 +12,26 @@
 //! So a counter has one writer at a time and never falls, in whatever order the records of
 //! different streams finish. A wait that starts late, when its counter is in use again, still ends.
 
-use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind::InvalidInput;
 use std::mem::{ManuallyDrop, offset_of};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use memmap2::MmapRaw;
-
 use super::context::Context;
-use super::shared_file::{FOLDER, SharedFile};
+use super::shared_page::SharedPage;
 use crate::backend::{
     Address, IpcToken, Memory, SignalAction, SignalStep, Signalling, StreamHandle, Streams, address,
 };
 use crate::{Error, Result};
 
-/// A token is this and a file's name. HIP takes a token for the name of shared memory, which may
-/// have no slash inside, so a release of polygpu that passes it to HIP gets an error.
-const TOKEN_PREFIX: &[u8] = b"polygpu/event/1/";
-const FILE_PREFIX: &str = "polygpu-event-";
+/// A token is this, the number of the page, and the page's `stamp`, each of 8 bytes and little-endian.
+const TOKEN_PREFIX: &[u8; 16] = b"polygpu/event/2/";
 const COUNTERS: u64 = 255;
 
 #[repr(C)]
 struct Page {
+    /// A random number, since the system gives the number of a page that has gone to another.
+    stamp: AtomicU64,
     /// The number times `COUNTERS`, plus the counter. It starts as a record that is reached.
     latest: AtomicU64,
     counters: [Counter; COUNTERS as usize],
@@ -47,59 +45,56 @@ struct Counter {
 
 pub(super) struct SharedEvent {
     /// It is unmapped only once HIP has let go of it.
-    mapping: ManuallyDrop<MmapRaw>,
+    mapping: ManuallyDrop<SharedPage>,
     /// Where streams reach the page. Without signals they cannot, and the caller waits instead.
     on_device: Option<Address>,
-    /// The creator's removes the file when dropped.
-    _file: Option<SharedFile>,
 }
 
-fn file_name(token: &IpcToken) -> Option<&[u8]> {
-    token.strip_prefix(TOKEN_PREFIX)?.split(|&byte| byte == 0).next()
-}
-
-/// Whether `token` is of such an event, and not of one of HIP's.
-pub(super) fn is_ours(token: &IpcToken) -> bool {
-    file_name(token).is_some()
+/// `None` if it is not of the size of an event's.
+fn page_of(mapping: &SharedPage) -> Option<&Page> {
+    // SAFETY: the mapping is aligned and that long, and a page is nothing but atomics.
+    (mapping.bytes == size_of::<Page>()).then(|| unsafe { &*mapping.start.cast() })
 }
 
 impl SharedEvent {
     pub fn create(context: &Context) -> Result<(Self, IpcToken)> {
-        let failed = |error| Error::io(format_args!("create an event in {FOLDER}"), error);
-        let (created, file) = SharedFile::create(FILE_PREFIX, size_of::<Page>()).map_err(failed)?;
-        let name = created.path().file_name().unwrap_or_default().as_encoded_bytes();
-        let mut token = [0; 64];
-        token.iter_mut().zip(TOKEN_PREFIX.iter().chain(name)).for_each(|(to, from)| *to = *from);
-        Ok((Self::map(context, &file, Some(created))?, token))
+        let mapping = SharedPage::create(size_of::<Page>())
+            .map_err(|error| Error::io("create the event's shared memory", error))?;
+        let (id, stamp) = (mapping.id as u64, RandomState::new().hash_one(mapping.id));
+        let event = Self::register(context, mapping)?;
+        event.page().stamp.store(stamp, SeqCst);
+        let fields = [TOKEN_PREFIX, &id.to_le_bytes()[..], &stamp.to_le_bytes(), &[0; 32]];
+        Ok((event, bytemuck::pod_read_unaligned(&fields.concat())))
     }
 
     pub fn open(context: &Context, token: &IpcToken) -> Result<Self> {
-        let name = file_name(token).and_then(|name| std::str::from_utf8(name).ok());
-        let name = name.filter(|name| name.starts_with(FILE_PREFIX) && !name.contains('/'));
-        let path = PathBuf::from(FOLDER).join(name.ok_or_else(not_an_event)?);
-        let file = File::options().read(true).write(true).open(&path).map_err(|error| {
-            if error.kind() != std::io::ErrorKind::NotFound {
-                return Error::io(format_args!("open {}", path.display()), error);
+        let fields = token.strip_prefix(TOKEN_PREFIX).ok_or_else(not_an_event)?;
+        let [id, stamp] = bytemuck::pod_read_unaligned::<[u64; 2]>(&fields[..16]).map(u64::from_le);
+        let gone = || {
+            Error::invalid("the event's creator has dropped it, or is in another IPC namespace")
+                .with_advice("containers that share events need the same `--ipc`")
+        };
+        let mapping = match SharedPage::attach(id.try_into().map_err(|_| not_an_event())?) {
+            Err(error) if error.kind() == InvalidInput => return Err(gone()),
+            attached => {
+                attached.map_err(|error| Error::io("open the event's shared memory", error))?
             }
-            Error::invalid(format!("the event's creator has dropped it, or has another {FOLDER}"))
-        })?;
-        if !file.metadata().is_ok_and(|about| about.len() == size_of::<Page>() as u64) {
-            return Err(not_an_event());
+        };
+        if page_of(&mapping).is_none_or(|page| page.stamp.load(SeqCst) != stamp) {
+            return Err(gone());
         }
-        Self::map(context, &file, None)
+        Self::register(context, mapping)
     }
 
-    fn map(context: &Context, file: &File, name: Option<SharedFile>) -> Result<Self> {
-        let mapping = MmapRaw::map_raw(file).map_err(|error| Error::io("map the event", error))?;
+    fn register(context: &Context, mapping: SharedPage) -> Result<Self> {
         // SAFETY: the mapping is that long, and outlives the registration.
-        let register = || unsafe { context.register(address(mapping.as_ptr()), mapping.len()) };
+        let register = || unsafe { context.register(address(mapping.start), mapping.bytes) };
         let on_device = context.signals_on_host_pages.then(register).transpose()?;
-        Ok(Self { mapping: ManuallyDrop::new(mapping), on_device, _file: name })
+        Ok(Self { mapping: ManuallyDrop::new(mapping), on_device })
     }
 
     fn page(&self) -> &Page {
-        // SAFETY: the mapping is aligned and that long, and a page is nothing but atomics.
-        unsafe { &*self.mapping.as_ptr().cast() }
+        page_of(&self.mapping).expect("its size was checked")
     }
 
     fn counter(&self, index: u64) -> &Counter {
@@ -163,9 +158,9 @@ impl SharedEvent {
     pub unsafe fn close(self, context: &Context) -> Result<()> {
         if self.on_device.is_some() {
             // SAFETY: it is registered and unused. After a failure the page stays mapped.
-            unsafe { context.unregister(address(self.mapping.as_ptr())) }?;
+            unsafe { context.unregister(address(self.mapping.start)) }?;
         }
-        drop(ManuallyDrop::into_inner(self.mapping));
+        ManuallyDrop::into_inner(self.mapping);
         Ok(())
     }
 }

@@ -5,32 +5,23 @@ use std::ffi::c_void;
 use polygpu_sys::hip::*;
 
 use super::context::Context;
-use super::shared_event::{self, SharedEvent};
+use super::shared_event::SharedEvent;
 use crate::backend::vendor::{call, release, within};
 use crate::backend::{
     Address, EventHandle, Ipc, IpcToken, Memory, MemoryKind, SignalAction, SignalStep, Signalling,
-    StreamHandle, Streams, address, pointer,
+    StreamHandle, address, pointer,
 };
 use crate::{Error, Result};
 
-/// What the handle of an IPC event points to.
-enum IpcEvent {
-    Shared(SharedEvent),
-    /// One of HIP's own, from a process with polygpu 0.1.0, which made no other.
-    Native(EventHandle),
+fn into_handle(event: SharedEvent) -> EventHandle {
+    EventHandle(Box::into_raw(Box::new(event)).cast())
 }
 
-impl IpcEvent {
-    fn into_handle(self) -> EventHandle {
-        EventHandle(Box::into_raw(Box::new(self)).cast())
-    }
-
-    /// # Safety
-    /// The handle is from `into_handle`, and is not destroyed while the result is used.
-    unsafe fn at<'a>(handle: EventHandle) -> &'a Self {
-        // SAFETY: as the caller promises.
-        unsafe { &*handle.0.cast() }
-    }
+/// # Safety
+/// The handle is from `into_handle`, and is not destroyed while the result is used.
+unsafe fn event_at<'a>(handle: EventHandle) -> &'a SharedEvent {
+    // SAFETY: as the caller promises.
+    unsafe { &*handle.0.cast() }
 }
 
 /// ROCr has two ways to share memory. Some kernel drivers have only one, and it does not say so.
@@ -67,59 +58,26 @@ impl Ipc for Context {
     }
 
     fn create_ipc_event(&self) -> Result<(EventHandle, IpcToken)> {
-        let (event, token) = SharedEvent::create(self)?;
-        Ok((IpcEvent::Shared(event).into_handle(), token))
+        SharedEvent::create(self).map(|(event, token)| (into_handle(event), token))
     }
 
     unsafe fn open_ipc_event(&self, token: &IpcToken) -> Result<EventHandle> {
-        if shared_event::is_ours(token) {
-            return Ok(IpcEvent::Shared(SharedEvent::open(self, token)?).into_handle());
-        }
-        let handle = hipIpcEventHandle_t { reserved: bytemuck::cast(*token) };
-        // SAFETY: the caller vouches for the token.
-        let event: hipEvent_t = unsafe { within!(self, get!(hipIpcOpenEventHandle(handle))) }?;
-        Ok(IpcEvent::Native(EventHandle(event.0)).into_handle())
+        SharedEvent::open(self, token).map(into_handle)
     }
 
     unsafe fn destroy_ipc_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is a box that `into_handle` made, and nothing uses it any more.
-        unsafe {
-            match *Box::from_raw(event.0.cast()) {
-                IpcEvent::Shared(event) => event.close(self),
-                IpcEvent::Native(event) => self.destroy_event(event),
-            }
-        }
+        unsafe { Box::from_raw(event.0.cast::<SharedEvent>()).close(self) }
     }
 
     unsafe fn record_ipc_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
         // SAFETY: the handles are live.
-        unsafe {
-            match IpcEvent::at(event) {
-                IpcEvent::Shared(event) => event.record(self, stream),
-                // The other process will not wait, so there must be nothing left to wait for.
-                IpcEvent::Native(_) if self.api.quirks.ipc_record_stays_local => {
-                    self.synchronize_stream(stream)
-                }
-                IpcEvent::Native(event) => self.record_event(*event, stream),
-            }
-        }
+        unsafe { event_at(event).record(self, stream) }
     }
 
     unsafe fn wait_ipc_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
-        let is_refusal = |error: &Error| {
-            self.api.quirks.refuses_some_ipc_waits
-                && error.native_code() == Some(hipErrorInvalidValue.0)
-        };
         // SAFETY: the handles are live.
-        unsafe {
-            match IpcEvent::at(event) {
-                IpcEvent::Shared(event) => event.wait(self, stream),
-                IpcEvent::Native(event) => match self.wait_event(stream, *event) {
-                    Err(error) if is_refusal(&error) => self.synchronize_event(*event),
-                    outcome => outcome,
-                },
-            }
-        }
+        unsafe { event_at(event).wait(self, stream) }
     }
 }
 
