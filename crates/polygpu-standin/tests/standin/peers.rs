@@ -1,7 +1,7 @@
 //! Two devices, and two vendors.
 
 use anyhow::Result;
-use polygpu::{AsView, AsViewMut, Context, ErrorKind, Runtime};
+use polygpu::{AsView, AsViewMut, Context, ErrorKind, GrowOptions, Runtime};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Spec, Standin, fail_each_call, scenarios};
 
@@ -12,6 +12,7 @@ scenarios![
     peer_access_holds_in_one_direction_and_may_be_enabled_again,
     a_peers_context_may_go_while_its_memory_is_in_use,
     a_copy_between_devices_is_queued_and_needs_no_peer_access,
+    a_captured_copy_between_devices_opens_their_virtual_memory,
     a_copy_between_vendors_passes_through_the_host,
     failing_each_call_of_a_two_device_job_gives_an_error_and_leaks_nothing,
 ];
@@ -92,6 +93,23 @@ fn a_copy_between_devices_is_queued_and_needs_no_peer_access() -> Result<()> {
         outcome?;
         assert_eq!((count(&calls, "MemcpyPeer"), count(&calls, "Synchronize")), (1, 0));
         to.expect(1.0)
+    })
+}
+
+fn a_captured_copy_between_devices_opens_their_virtual_memory() -> Result<()> {
+    on_two_devices(|_, [ours, theirs]| {
+        let mapped = |job: &Saxpy| -> Result<_> {
+            let mut buffer = job.stream.context().alloc_growable(LEN, &GrowOptions::new())?;
+            buffer.resize(LEN)?;
+            Ok(buffer)
+        };
+        let (mut near, mut far) = (mapped(&ours)?, mapped(&theirs)?);
+        let (graph, ()) = ours.stream.context().capture(|it| it.copy_across(&far, &mut near))?;
+        theirs.stream.fill(&mut far, 7u32)?;
+        // SAFETY: the graph has no kernel.
+        unsafe { ours.stream.replay(&graph.instantiate()?) }?;
+        assert_eq!(ours.stream.download(&near)?, [7; LEN]);
+        Ok(())
     })
 }
 

@@ -4,12 +4,12 @@ use bytemuck::Pod;
 
 use super::copy::copy_on_host;
 use super::{Copy2d, same_length};
-use crate::Result;
 use crate::backend::{Place, pointer};
 use crate::memory::{AsView, AsViewMut, Region};
 use crate::order::{Patience, Purpose};
 use crate::runtime::Context;
 use crate::stream::Stream;
+use crate::{Error, Result};
 
 /// How much passes through the host at a time.
 const RELAY_BYTES: usize = 64 << 20;
@@ -22,6 +22,8 @@ impl Stream {
     /// peer access. Otherwise, as between vendors, it passes through the host and the call waits.
     ///
     /// A [capture](crate::graph::Capture) takes a copy within one runtime, unless both sides are pinned.
+    /// Between devices that cannot access each other it refuses virtual memory, which large buffers are
+    /// made of: use [`alloc_uncached`](Context::alloc_uncached) there.
     pub fn copy_across<T: Pod>(
         &self,
         source: &impl AsView<Element = T>,
@@ -46,6 +48,7 @@ impl Stream {
                     && from.device().runtime() == to.device().runtime() =>
             {
                 // The drivers' peer copies cannot be captured, but a plain copy may span contexts.
+                open_to(source, to).and(open_to(target, from))?;
                 // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
                 self.recorder().expect("it has one").submit(
                     &[source.access, target.access],
@@ -75,6 +78,25 @@ impl Stream {
             }
         }
     }
+}
+
+/// Lets the device of `peer` at `region`, if that is virtual memory. Only the drivers' peer copies
+/// reach such memory without that.
+fn open_to(region: Region<'_>, peer: &Context) -> Result<()> {
+    let owner = &region.access.allocation.context;
+    let (ours, theirs) = (owner.device(), peer.device());
+    if ours == theirs || !owner.space().is_reserved(region.address) {
+        return Ok(());
+    }
+    if !theirs.can_access(ours)? {
+        let message = format!(
+            "a graph cannot copy virtual memory between {ours} and {theirs}, which have no peer access"
+        );
+        return Err(Error::unsupported(message).with_advice(
+            "allocate both sides with `Context::alloc_uncached`, or copy outside the graph",
+        ));
+    }
+    owner.space().admit_peer(theirs.ordinal())
 }
 
 fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> Result<()> {
