@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use polygpu::{Backend, Capabilities, GrowOptions, Probe, interop};
+use polygpu::{Backend, Capabilities, ErrorKind, GrowOptions, Probe, interop};
 use polygpu_sys::search::Library;
 use polygpu_sys::{cuda, hip};
 
@@ -13,6 +13,10 @@ tests![
     a_chain_over_forks_holds_few_temporaries,
     a_temporary_is_not_reused_on_another_branch,
     a_capture_returns_the_users_own_error,
+    a_capture_begins_and_ends_by_calls_on_any_thread,
+    a_capture_that_is_dropped_is_discarded,
+    a_foreign_destructor_waits_for_the_last_capture_to_end,
+    a_wait_for_the_whole_device_is_refused_and_spoils_no_capture,
     another_librarys_capture_survives_all_work_beside_it,
 ];
 
@@ -54,7 +58,7 @@ fn a_temporary_is_not_reused_on_another_branch(fx: &Fixture) -> Outcome {
 fn a_capture_returns_the_users_own_error(fx: &Fixture) -> Outcome {
     #[derive(Debug, PartialEq)]
     enum Own {
-        Device(polygpu::ErrorKind),
+        Device(ErrorKind),
         Shape,
     }
     impl From<polygpu::Error> for Own {
@@ -62,13 +66,65 @@ fn a_capture_returns_the_users_own_error(fx: &Fixture) -> Outcome {
             Self::Device(error.kind())
         }
     }
-    let own = fx.context.try_capture(|capture| {
+    let own = fx.context.capture_with(&Default::default(), |capture| {
         capture.zeros::<u8>(1).map_err(Own::from).and(Err::<(), _>(Own::Shape))
     });
     assert_eq!(own.unwrap_err(), Own::Shape);
-    let theirs = fx.context.try_capture(|capture| Ok::<_, Own>(capture.synchronize()?));
-    assert_eq!(theirs.unwrap_err(), Own::Device(polygpu::ErrorKind::InvalidState));
+    let theirs = fx
+        .context
+        .capture_with(&Default::default(), |capture| Ok::<_, Own>(capture.synchronize()?));
+    assert_eq!(theirs.unwrap_err(), Own::Device(ErrorKind::InvalidState));
     fx.check_usable()
+}
+
+fn a_capture_begins_and_ends_by_calls_on_any_thread(fx: &Fixture) -> Outcome {
+    let (kernels, stream) = (fx.basic()?, fx.stream()?);
+    let (mut values, capture) = (stream.zeros(2)?, fx.context.begin_capture(&Default::default())?);
+    let (as_stream, fork) = (polygpu::Stream::clone(&capture), capture.fork()?);
+    kernels.increment(&as_stream, &mut values).and(kernels.increment(&fork, &mut values))?;
+    assert_error(fork.end(), ErrorKind::InvalidArgument, &["fork"]);
+    let graph = std::thread::spawn(|| capture.end()).join().expect("it does not panic")?;
+    assert_error(as_stream.fill(&mut values, 9), ErrorKind::InvalidState, &["ended"]);
+    // SAFETY: the kernel stays within its buffer.
+    unsafe { stream.replay(&graph.instantiate()?)? };
+    assert_eq!(stream.download(&values)?, [2, 2]);
+    Ok(())
+}
+
+fn a_capture_that_is_dropped_is_discarded(fx: &Fixture) -> Outcome {
+    let capture = fx.context.begin_capture(&Default::default())?;
+    let fork = capture.fork()?;
+    drop(capture);
+    assert_error(fork.zeros::<u8>(1), ErrorKind::InvalidState, &["ended"]);
+    Ok(interop::synchronize(&fx.context)?)
+}
+
+fn a_foreign_destructor_waits_for_the_last_capture_to_end(fx: &Fixture) -> Outcome {
+    let (sender, destroyed) = std::sync::mpsc::channel();
+    let handle =
+        interop::Resource::new(&fx.context, move || sender.send(()).expect("it is heard"))?;
+    let captures = [(); 2].map(|()| fx.context.begin_capture(&Default::default()));
+    drop(handle);
+    for capture in captures {
+        fx.context.trim()?;
+        assert!(destroyed.try_recv().is_err(), "it ran beside a capture");
+        capture?.end()?;
+    }
+    fx.context.trim()?;
+    Ok(destroyed.try_recv()?)
+}
+
+fn a_wait_for_the_whole_device_is_refused_and_spoils_no_capture(fx: &Fixture) -> Outcome {
+    let (graph, sevens) = fx.context.capture(|capture| {
+        assert_error(interop::synchronize(&fx.context), ErrorKind::InvalidState, &["capture"]);
+        capture.upload(&[7u32; 2])
+    })?;
+    let stream = fx.stream()?;
+    // SAFETY: the graph has no kernel.
+    unsafe { stream.replay(&graph.instantiate()?)? };
+    interop::synchronize(&fx.context)?;
+    assert_eq!(stream.download(&sevens)?, [7; 2]);
+    Ok(())
 }
 
 /// Captures on `stream` in the global mode, as PyTorch does, while `beside` runs on another thread.

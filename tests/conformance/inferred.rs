@@ -15,6 +15,7 @@ tests![
     foreign_work_stays_in_order_with_other_foreign_work,
     temporaries_add_no_edge_and_stay_within_a_bound,
     wide_stages_get_edges_in_proportion_to_their_nodes,
+    joined_parts_get_edges_in_proportion_to_their_nodes,
     a_launch_can_be_updated,
     random_programs_give_the_results_of_a_chain,
     random_programs_notice_an_edge_that_is_left_out,
@@ -203,6 +204,31 @@ fn wide_stages_get_edges_in_proportion_to_their_nodes(fx: &Fixture) -> Outcome {
         Ok(())
     })?;
     assert_eq!(found.concat().len(), 2 * width - 1);
+    Ok(())
+}
+
+fn joined_parts_get_edges_in_proportion_to_their_nodes(fx: &Fixture) -> Outcome {
+    require_branches(fx)?;
+    let (width, stream) = (sized(200, 40), fx.stream()?);
+    let (mut whole, mut copies) =
+        (stream.alloc::<u32>(width)?, stream.alloc::<u32>(width * width)?.into_chunks(width)?);
+    let capture = fx.context.begin_capture(&options())?;
+    // Each read of the whole conflicts with every write of a part, before it and after it.
+    for (round, copies) in (1..).zip(copies.chunks_mut(width / 2)) {
+        let mut parts = whole.into_chunks(1)?;
+        parts.iter_mut().try_for_each(|part| capture.fill(part, round))?;
+        let first = parts.remove(0);
+        whole = parts.into_iter().try_fold(first, Buffer::join)?;
+        copies.iter_mut().try_for_each(|copy| capture.copy(&whole, copy))?;
+    }
+    let graph = capture.end()?;
+    let edges = edges_of(&graph)?;
+    assert!(edges.concat().len() <= 3 * edges.len(), "{} edges", edges.concat().len());
+    // SAFETY: the graph has no kernel.
+    unsafe { stream.replay(&graph.instantiate()?)? };
+    for (index, copy) in copies.iter().enumerate() {
+        assert_same(&stream.download(copy)?, &vec![1 + (2 * index / width) as u32; width]);
+    }
     Ok(())
 }
 

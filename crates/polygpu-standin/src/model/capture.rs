@@ -134,6 +134,17 @@ impl State {
         Err(Stop::Status(UNSUPPORTED))
     }
 
+    /// Fails a wait for all of `context`, and the captures with it: on HIP, those of every device.
+    pub(super) fn refuse_beside_captures(&mut self, context: u64) -> Done {
+        let streams = self.streams.live.iter();
+        let spoiled = streams.filter(|(_, (owner, _))| *owner == context || self.spec.is_hip());
+        let spoiled: Vec<_> = spoiled.filter_map(|(_, (_, it))| it.capturing.graph).collect();
+        for &graph in &spoiled {
+            self.graphs.graphs.any(graph)?.1.is_invalidated = true;
+        }
+        require(spoiled.is_empty(), UNSUPPORTED)
+    }
+
     /// Takes work other than a launch, from the call that is under way.
     pub(super) fn capture(&mut self, stream: u64, work: Work) -> Done {
         let kind = match self.calls.last().expect("a call is under way") {

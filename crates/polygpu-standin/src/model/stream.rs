@@ -105,6 +105,7 @@ pub(super) const CALLS: &[Row] = &[
     ("cuStreamSynchronize hipStreamSynchronize", |s, a| s.synchronize(a.word(0))),
     ("cuCtxSynchronize hipDeviceSynchronize", |s, _| {
         let context = s.current()?;
+        s.refuse_beside_captures(context)?;
         let own = s.streams.live.iter().filter(|(_, (owner, _))| *owner == context);
         own.map(|(&stream, _)| stream)
             .collect::<Vec<_>>()

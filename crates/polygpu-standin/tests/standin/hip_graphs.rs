@@ -4,11 +4,12 @@ use std::thread;
 
 use anyhow::Result;
 use polygpu::graph::{Executable, LaunchToken};
-use polygpu::{AsView, AsViewMut, Context, ErrorKind, In, InOut, Launch};
+use polygpu::{Argument, AsView, AsViewMut, Context, ErrorKind, In, InOut, Launch, interop};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{Spec, scenarios};
 
 use crate::jobs::*;
+use crate::raw::Raw;
 
 scenarios![
     memory_stays_bounded_over_many_updates_and_every_update_counts,
@@ -16,6 +17,8 @@ scenarios![
     a_renewal_neither_waits_nor_disturbs_the_replays_before_it,
     a_renewal_that_fails_is_an_error_of_the_replay_and_loses_no_update,
     forks_become_a_chain,
+    another_librarys_work_on_forks_joins_the_chain,
+    a_wait_for_one_device_is_refused_beside_a_capture_on_another,
     concurrent_captures_lose_no_node,
     a_long_graph_is_instantiated_from_a_small_stack,
 ];
@@ -151,6 +154,39 @@ fn forks_become_a_chain() -> Result<()> {
         assert_eq!([stream.download(&y)?, stream.download(&right)?], [[8.0; LEN], [7.0; LEN]]);
         Ok(())
     })
+}
+
+fn another_librarys_work_on_forks_joins_the_chain() -> Result<()> {
+    each_with_stream(&hip_releases(), |driver, stream| {
+        let (raw, parts) = (Raw::open(driver)?, stream.alloc::<u8>(4)?.into_chunks(1)?);
+        let capture = stream.context().begin_capture(&Default::default())?;
+        for (index, part) in parts.iter().enumerate() {
+            let (fork, uses) = (capture.fork()?, [Argument::writes(part)]);
+            let fill = |handle| {
+                let arguments = [part.device_ptr().address(), 7, 1, handle as u64];
+                // SAFETY: no argument is a host address.
+                assert_eq!(unsafe { raw.call(["", "hipMemsetD8Async"], &arguments) }, 0);
+                Ok(())
+            };
+            match index % 2 {
+                0 => interop::enqueue(&fork, &uses, fill)??,
+                _ => interop::enqueue_kernels(&fork, &uses, fill)?,
+            }
+        }
+        let edges: Vec<_> = capture.end()?.nodes()?.into_iter().map(|it| it.dependencies).collect();
+        assert_eq!(edges, [vec![], vec![0], vec![1], vec![2]]);
+        Ok(())
+    })
+}
+
+fn a_wait_for_one_device_is_refused_beside_a_capture_on_another() -> Result<()> {
+    let spec = Spec::hip(7, 2).with_two_gpus();
+    spec.force()?;
+    let [first, second] = both_contexts(spec)?;
+    let capture = first.begin_capture(&Default::default())?;
+    refused(interop::synchronize(&second), ErrorKind::InvalidState, &["capture"]);
+    capture.end()?;
+    Ok(interop::synchronize(&second)?)
 }
 
 /// Captures and replays that many launches, of which each has to add 3.

@@ -148,7 +148,6 @@ types! {
         hipHostRegisterPortable: c_uint = 1;
         hipIpcMemLazyEnablePeerAccess: c_uint = 1;
         hipMemAttachGlobal: c_uint = 1;
-        hipStreamAddCaptureDependencies: c_uint = 0;
         hipStreamNonBlocking: c_uint = 1;
         hipStreamSetCaptureDependencies: c_uint = 1;
         hipStreamWaitValueEq: c_uint = 1;
@@ -173,9 +172,6 @@ types! {
             _limits: [c_char; 848],
             gcnArchName: [c_char; 256],
             _rest: [c_char; 56],
-        }
-        hipIpcEventHandle_t {
-            reserved: [c_char; 64],
         }
         hipIpcMemHandle_t {
             reserved: [c_char; 64],

@@ -36,7 +36,7 @@ pub(crate) use free_list::{FreeList, Reuse};
 pub(crate) use heap::{Heap, Loan};
 pub(crate) use recovery::{Need, Owners};
 pub use stats::MemoryCacheStats;
-pub(crate) use upstream::Deferred;
+pub(crate) use upstream::{Deferred, Upstream};
 
 /// Every extent is aligned to this, and is a multiple of it.
 pub(crate) const ALIGNMENT: usize = 256;

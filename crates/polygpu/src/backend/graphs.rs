@@ -4,8 +4,7 @@
 use std::ffi::c_void;
 
 use super::{
-    EventHandle, ExecutableHandle, FunctionHandle, GraphHandle, LaunchShape, NodeHandle,
-    StreamHandle, Streams,
+    ExecutableHandle, FunctionHandle, GraphHandle, LaunchShape, NodeHandle, StreamHandle, Streams,
 };
 use crate::Result;
 
@@ -38,7 +37,7 @@ pub(crate) struct NodeInfo {
 pub(crate) trait Graphs: Streams {
     /// Starts a capture that puts no limit on what other streams and threads do.
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()>;
-    /// Whether graphs with branches replay safely.
+    /// Whether graphs with branches replay safely. If not, a capture has only one stream.
     fn replays_branches(&self) -> bool {
         true
     }
@@ -46,25 +45,6 @@ pub(crate) trait Graphs: Streams {
     unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>>;
     /// Makes them these, which are of its capture and all differ.
     unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()>;
-    /// Records `event` on a capturing stream, and gives the nodes that `wait_in_capture` needs.
-    unsafe fn record_in_capture(
-        &self,
-        event: EventHandle,
-        stream: StreamHandle,
-    ) -> Result<Vec<NodeHandle>> {
-        // SAFETY: the handles are live.
-        unsafe { self.record_event(event, stream) }.map(|()| Vec::new())
-    }
-    /// Puts `stream` behind such an event, and into its capture if it is in none.
-    unsafe fn wait_in_capture(
-        &self,
-        stream: StreamHandle,
-        event: EventHandle,
-        _: &[NodeHandle],
-    ) -> Result<()> {
-        // SAFETY: the handles are live.
-        unsafe { self.wait_event(stream, event) }
-    }
     /// `stream` began the capture, and has waited for all the others in it.
     unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle>;
     /// It has no executable left.

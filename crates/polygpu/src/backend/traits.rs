@@ -32,6 +32,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn find_context(&self, handle: ContextHandle, owner: Owner) -> Result<FoundContext>;
     /// Whether kernels on `ordinal` can be let at the memory of `peer`, another device.
     fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool>;
+    /// Whether a wait for one whole device spoils the captures of the others too.
+    fn waits_spoil_all_captures(&self) -> bool {
+        false
+    }
     /// A compiler whose output this driver loads.
     fn compiler(&self) -> &polygpu_compile::Compiler;
 }

@@ -1,9 +1,9 @@
-//! Recording a graph through a closure.
+//! Recording a graph from the calls of a stream.
 
 use std::fmt;
 use std::ops::Deref;
 
-use super::recorder::{Identity, Lane, Session};
+use super::recorder::{Branch, Identity, Session};
 use super::{CaptureOptions, Graph};
 use crate::kernel::{AcceptsAll, Kernel, Launch};
 use crate::runtime::Context;
@@ -34,7 +34,9 @@ use crate::{Capabilities, Error, Result};
 /// ```
 pub struct Capture {
     stream: Stream,
-    lane: Lane,
+    branch: Branch,
+    /// A fork has none.
+    session: Option<Session>,
 }
 
 /// One launch of a graph, for [`Executable::update`](super::Executable::update).
@@ -51,43 +53,57 @@ impl Context {
     /// All other streams work as usual meanwhile, on this thread too. An error or a panic in
     /// `record` discards the capture and harms nothing else.
     pub fn capture<R>(&self, record: impl FnOnce(&Capture) -> Result<R>) -> Result<(Graph, R)> {
-        self.try_capture(record)
-    }
-
-    /// [`capture`](Self::capture), for a closure that fails with an error of your own.
-    ///
-    /// ```
-    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let context = polygpu::Context::gpu_or_host()?;
-    /// let (graph, zeros) = context.try_capture(|capture| -> Result<_, Box<dyn std::error::Error>> {
-    ///     Ok(capture.zeros::<f32>("16".parse()?)?)
-    /// })?;
-    /// # Ok(()) }
-    /// ```
-    pub fn try_capture<R, E: From<Error>>(
-        &self,
-        record: impl FnOnce(&Capture) -> Result<R, E>,
-    ) -> Result<(Graph, R), E> {
         self.capture_with(&CaptureOptions::new(), record)
     }
 
-    /// [`try_capture`](Self::try_capture), with [inferred edges](CaptureOptions::infer_edges) or a
-    /// [pool](CaptureOptions::pool).
+    /// [`capture`](Self::capture), with [inferred edges](CaptureOptions::infer_edges) or a
+    /// [pool](CaptureOptions::pool), or for a closure that fails with an error of your own.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let (context, options) = (polygpu::Context::gpu_or_host()?, Default::default());
+    /// let (graph, zeros) = context.capture_with(&options, |capture| {
+    ///     Ok::<_, Box<dyn std::error::Error>>(capture.zeros::<f32>("16".parse()?)?)
+    /// })?;
+    /// # Ok(()) }
+    /// ```
     pub fn capture_with<R, E: From<Error>>(
         &self,
         options: &CaptureOptions,
         record: impl FnOnce(&Capture) -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
+        let capture = self.begin_capture(options)?;
+        let returned = record(&capture)?;
+        Ok((capture.end()?, returned))
+    }
+
+    /// Starts a capture that lasts until [`Capture::end`], for work that does not fit in a closure.
+    /// Dropping it instead discards what it has recorded.
+    ///
+    /// ```
+    /// let context = polygpu::Context::gpu_or_host()?;
+    /// let mut x = context.stream()?.alloc::<u32>(8)?;
+    /// let capture = context.begin_capture(&Default::default())?;
+    /// capture.fill(&mut x, 7)?;
+    /// let executable = capture.end()?.instantiate()?;
+    /// # Ok::<(), polygpu::Error>(())
+    /// ```
+    pub fn begin_capture(&self, options: &CaptureOptions) -> Result<Capture> {
         self.device().require(Capabilities::GRAPHS)?;
-        let (session, first) = Session::begin(self, options)?;
-        let returned = record(&Capture::new(first))?;
-        Ok((session.end()?, returned))
+        let (session, (stream, branch)) = Session::begin(self, options)?;
+        Ok(Capture { stream, branch, session: Some(session) })
     }
 }
 
 impl Capture {
-    fn new((stream, lane): (Stream, Lane)) -> Self {
-        Self { stream, lane }
+    /// Ends the capture that [`Context::begin_capture`] started, on any thread, and gives its graph.
+    /// Its forks, and clones of its stream, refuse all work from then on.
+    pub fn end(self) -> Result<Graph> {
+        let session = self.session.ok_or_else(|| {
+            Error::invalid("a fork cannot end its capture")
+                .with_advice("call `end` on what `begin_capture` returned")
+        })?;
+        session.end()
     }
 
     /// Another stream of the same capture, which starts behind this one's work so far.
@@ -95,14 +111,14 @@ impl Capture {
     /// From there the two overlap, except where they touch the same buffer and one writes.
     /// The capture's end joins them all.
     pub fn fork(&self) -> Result<Capture> {
-        self.lane.fork().map(Self::new)
+        self.branch.fork().map(|(stream, branch)| Self { stream, branch, session: None })
     }
 
     /// Puts this stream's later work behind what `other` has so far.
     ///
     /// Buffers are ordered without this. It is for dependencies that polygpu cannot see.
     pub fn wait_for(&self, other: &Capture) -> Result<()> {
-        self.lane.wait_for(&other.lane)
+        self.branch.wait_for(&other.branch)
     }
 
     /// Puts this stream's later work behind all that it has so far.
@@ -129,9 +145,9 @@ impl Capture {
         let index = P::bind(&mut arguments, |bound| {
             let shape = kernel.resolve_node(&launch, bound)?;
             // SAFETY: the context, the shape and the arguments have just been checked.
-            unsafe { self.lane.launch(&kernel.function, &shape, bound) }
+            unsafe { self.branch.launch(&kernel.function, &shape, bound) }
         })?;
-        Ok(LaunchToken { capture: self.lane.identity(), index, kernel: kernel.clone() })
+        Ok(LaunchToken { capture: self.branch.identity(), index, kernel: kernel.clone() })
     }
 }
 

@@ -1,10 +1,12 @@
-//! Putting a capture's operations behind each other, as chains or by inferred edges.
+//! Giving a capture's nodes the edges that its [`Dependencies`] ask for.
+//!
+//! Each branch of a capture has a native stream. The driver puts a stream's next node behind the
+//! stream's *frontier*, which is its latest node unless it is set to others.
 
-use super::forks::Forks;
-use super::inferred::Inferred;
+use super::dependencies::{Dependencies, Order};
 use super::uses::{Claim, Key};
 use crate::Result;
-use crate::backend::{DriverContext, NodeHandle, StreamHandle};
+use crate::backend::{DriverContext, EventHandle, EventKind, NodeHandle, StreamHandle};
 use crate::order::{Span, Usage};
 
 /// What an operation may touch beyond the memory that it declares.
@@ -20,131 +22,163 @@ pub(super) enum Hidden {
 pub(super) const FOREIGN: Hidden = Hidden::Shared(0);
 
 pub(super) struct Edges {
-    /// With inferred edges, it only brings lanes into the capture and out of it.
-    pub forks: Forks,
-    inferred: Option<Inferred>,
-    /// For each lane, how many other libraries may be adding nodes to it that polygpu does not see.
-    /// Its own operations then follow those too.
-    lent: Vec<usize>,
+    order: Order,
+    /// The first began the capture.
+    streams: Vec<NativeStream>,
+    /// `None` as long as the capture is one chain, which the driver makes by itself.
+    dependencies: Option<Dependencies>,
+    /// They bring streams into the capture and out of it. The vendors treat them as captured, so
+    /// they come from no pool.
+    events: Vec<EventHandle>,
+}
+
+struct NativeStream {
+    handle: StreamHandle,
+    /// How many other libraries may be adding nodes to it that polygpu does not see. Its own
+    /// operations then follow those too.
+    borrowers: usize,
 }
 
 impl Edges {
-    pub fn new(stream: StreamHandle, infers: bool) -> Self {
-        let mut forks = Forks::default();
-        forks.streams.push(stream);
-        Self { forks, inferred: infers.then(Inferred::new), lent: vec![0] }
+    pub fn new(handle: StreamHandle, order: Order) -> Self {
+        Self {
+            order,
+            streams: vec![NativeStream { handle, borrowers: 0 }],
+            dependencies: (order == Order::Inferred).then(|| Dependencies::new(order)),
+            events: Vec::new(),
+        }
     }
 
     pub fn infers(&self) -> bool {
-        self.inferred.is_some()
+        self.order == Order::Inferred
     }
 
-    /// Adds a lane that starts behind `parent`, and gives its number.
+    /// Adds a branch that starts behind `parent`, and gives its number.
     pub fn fork(
         &mut self,
         driver: &dyn DriverContext,
         parent: usize,
-        stream: StreamHandle,
+        handle: StreamHandle,
     ) -> Result<usize> {
+        if self.dependencies.is_none() {
+            // Every branch is behind the chain so far, so one operation can stand for all of it.
+            let mut dependencies = Dependencies::new(self.order);
+            // SAFETY: the stream is capturing.
+            let nodes = unsafe { driver.frontier(self.streams[parent].handle) }?;
+            dependencies.commit(dependencies.plan(parent, &[], true), nodes);
+            self.dependencies = Some(dependencies);
+        }
         self.catch_up(driver, parent)?;
-        let lane = self.forks.streams.len();
-        self.forks.streams.push(stream);
-        self.forks.join(driver, lane, parent).inspect_err(|_| _ = self.forks.streams.pop())?;
-        self.inferred.iter_mut().for_each(|inferred| inferred.fork(parent));
-        self.lent.push(0);
-        Ok(lane)
+        self.join(driver, handle, self.streams[parent].handle)?;
+        self.dependencies.iter_mut().for_each(|dependencies| dependencies.fork(parent));
+        self.streams.push(NativeStream { handle, borrowers: 0 });
+        Ok(self.streams.len() - 1)
     }
 
-    /// Puts the later work of `lane` behind all that `other` has so far. The two may be the same.
+    /// Has `waiter` wait for the capturing stream `other`, which brings it into that capture.
+    fn join(
+        &mut self,
+        driver: &dyn DriverContext,
+        waiter: StreamHandle,
+        other: StreamHandle,
+    ) -> Result<()> {
+        let event = driver.create_event(EventKind::Ordering)?;
+        self.events.push(event);
+        // SAFETY: the capture owns all three.
+        unsafe { driver.record_event(event, other).and_then(|()| driver.wait_event(waiter, event)) }
+    }
+
+    /// Puts the later work of `branch` behind all that `other` has so far. The two may be the same.
     pub fn wait_for(
         &mut self,
         driver: &dyn DriverContext,
-        lane: usize,
+        branch: usize,
         other: usize,
     ) -> Result<()> {
         self.catch_up(driver, other)?;
-        match &mut self.inferred {
-            Some(inferred) => inferred.wait_for(lane, other),
-            None if lane != other => self.forks.join(driver, lane, other)?,
-            None => {}
-        }
-        self.catch_up(driver, lane)
+        self.dependencies.iter_mut().for_each(|dependencies| dependencies.wait_for(branch, other));
+        self.catch_up(driver, branch)
     }
 
-    /// Makes a step of the nodes that another library has added, and puts its next ones behind the floor.
-    fn catch_up(&mut self, driver: &dyn DriverContext, lane: usize) -> Result<()> {
-        if self.lent[lane] > 0 && self.infers() {
-            self.submit(driver, lane, &[], Hidden::Nothing, || Ok(()))?;
+    /// Records an empty operation on a branch that another library has. It stands for the nodes
+    /// which that library has added, and leaves the frontier where its next ones belong.
+    fn catch_up(&mut self, driver: &dyn DriverContext, branch: usize) -> Result<()> {
+        if self.is_lent(branch) {
+            self.submit(driver, branch, &[], Hidden::Nothing, || Ok(()))?;
         }
         Ok(())
     }
 
-    /// From now on another library may add nodes to `lane`, behind its latest operation.
-    pub fn lend(&mut self, lane: usize) {
-        self.lent[lane] += 1;
+    /// From now on another library may add nodes to `branch`, behind its latest operation.
+    pub fn lend(&mut self, branch: usize) {
+        self.streams[branch].borrowers += 1;
     }
 
-    pub fn take_back(&mut self, lane: usize) {
-        self.lent[lane] -= 1;
+    pub fn take_back(&mut self, branch: usize) {
+        self.streams[branch].borrowers -= 1;
     }
 
-    pub fn is_lent(&self, lane: usize) -> bool {
-        self.lent[lane] > 0
+    pub fn is_lent(&self, branch: usize) -> bool {
+        self.streams[branch].borrowers > 0
     }
 
-    /// Has `enqueue` add an operation to `lane`, behind all that it must follow.
+    /// Has `enqueue` add an operation to `branch`, behind all that it must follow.
     pub fn submit<T>(
         &mut self,
         driver: &dyn DriverContext,
-        lane: usize,
+        branch: usize,
         claims: &[Claim],
         hidden: Hidden,
         enqueue: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(inferred) = &mut self.inferred else {
-            return self.forks.submit(driver, lane, claims, enqueue);
-        };
-        let (stream, mut claims) = (self.forks.streams[lane], claims.to_vec());
+        // In a chain, the user has ordered what is hidden.
+        let hidden = if self.infers() { hidden } else { Hidden::Nothing };
+        let (stream, continues) =
+            (self.streams[branch].handle, !self.infers() || self.is_lent(branch));
+        let Some(dependencies) = &mut self.dependencies else { return enqueue() };
+        let mut claims = claims.to_vec();
         match hidden {
             Hidden::Nothing => {}
             Hidden::Shared(root) => {
                 claims.push(Claim { root, span: Span::WHOLE, usage: Usage::Write })
             }
-            Hidden::Anything => inferred.wait_for(lane, lane),
+            Hidden::Anything => dependencies.wait_for(branch, branch),
         }
-        let is_lent = self.lent[lane] > 0;
-        let plan = inferred.plan(lane, &claims, is_lent);
+        let plan = dependencies.plan(branch, &claims, continues);
         // SAFETY: the stream is capturing, and the nodes are of its capture.
-        unsafe { follow(driver, stream, inferred.nodes_before(&plan), is_lent) }?;
+        unsafe { follow(driver, stream, dependencies.nodes_before(&plan), continues) }?;
         // An operation that fails may have left nodes.
         let outcome = enqueue();
         // SAFETY: as above.
-        inferred.commit(plan, &claims, unsafe { driver.frontier(stream) }?);
+        dependencies.commit(plan, unsafe { driver.frontier(stream) }?);
         if hidden == Hidden::Anything {
-            inferred.wait_for(lane, lane);
+            dependencies.wait_for(branch, branch);
         }
         outcome
     }
 
-    /// Whether `lane` can reuse this memory at no cost in overlap, as far as can be told.
-    pub fn is_past(&self, lane: usize, root: Key, span: Span) -> bool {
-        match &self.inferred {
-            Some(inferred) => inferred.is_long_past(root, span),
-            None => self.forks.is_past(lane, root, span),
-        }
+    /// Whether `branch` can reuse this memory at no cost in overlap, as far as can be told.
+    pub fn is_past(&self, branch: usize, root: Key, span: Span) -> bool {
+        self.dependencies.as_ref().is_none_or(|it| it.is_past(branch, root, span))
     }
 
-    /// Puts the first lane behind all work, as the end of a capture needs.
-    /// Every step is tried, whatever fails, so that no stream is left capturing.
+    /// Puts the first stream behind all work, as the end of a capture needs.
+    /// Every call is tried, whatever fails, so that no stream is left capturing.
     pub fn finish(&mut self, driver: &dyn DriverContext) -> Result<()> {
-        let mut outcome = self.inferred.as_ref().map_or(Ok(()), |inferred| {
+        let first = self.streams[0].handle;
+        let mut outcome = self.dependencies.as_ref().map_or(Ok(()), |dependencies| {
             // SAFETY: the stream is capturing, and the nodes are of its capture.
-            unsafe { follow(driver, self.forks.streams[0], inferred.last_nodes(), true) }
+            unsafe { follow(driver, first, dependencies.last_nodes(), true) }
         });
-        for lane in 1..self.forks.streams.len() {
-            outcome = outcome.and(self.forks.join(driver, 0, lane));
+        for branch in 1..self.streams.len() {
+            outcome = outcome.and(self.join(driver, first, self.streams[branch].handle));
         }
         outcome
+    }
+
+    /// The events to destroy once the capture has ended.
+    pub fn into_events(self) -> Vec<EventHandle> {
+        self.events
     }
 }
 
@@ -158,6 +192,9 @@ unsafe fn follow(
     mut nodes: Vec<NodeHandle>,
     keeps: bool,
 ) -> Result<()> {
+    if keeps && nodes.is_empty() {
+        return Ok(());
+    }
     // SAFETY: as the caller promises.
     unsafe {
         if keeps {

@@ -28,10 +28,9 @@
 //! ```
 
 mod capture;
+mod dependencies;
 mod edges;
 mod executable;
-mod forks;
-mod inferred;
 mod node;
 mod options;
 mod precedent;

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::dependencies::Order;
 use super::edges::{Edges, FOREIGN, Hidden};
 use super::precedent::Placements;
 use super::recording::{Graph, NativeGraph, RecordedLaunch};
@@ -18,7 +19,7 @@ use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
 use crate::memory::{Access, Allocation};
 use crate::order::{Busy, Usage};
-use crate::runtime::Context;
+use crate::runtime::{Context, OpenCapture};
 use crate::stream::{Enqueue, Recorder, Stream};
 use crate::sync::lock;
 use crate::{Error, Result, StateReason, process};
@@ -27,20 +28,21 @@ use crate::{Error, Result, StateReason, process};
 /// it holds twice what it has had in use, or this much more.
 const MIN_SLACK_BYTES: usize = 4 << 20;
 
-/// Ends the capture when dropped.
+/// Discards the capture when dropped, unless it has ended.
 pub(super) struct Session(Arc<Shared>);
 
 struct Shared {
     context: Context,
     pool: Option<GraphPool>,
     ignores_variables: bool,
+    replays_branches: bool,
     /// `None` once the capture has ended.
     state: Mutex<Option<State>>,
 }
 
 /// One stream of a capture.
 #[derive(Clone)]
-pub(super) struct Lane {
+pub(super) struct Branch {
     shared: Arc<Shared>,
     index: usize,
 }
@@ -56,8 +58,8 @@ impl PartialEq for Identity {
 }
 
 struct State {
-    /// The first began the capture.
-    lanes: Vec<Stream>,
+    /// Of each branch. The first began the capture.
+    streams: Vec<Stream>,
     edges: Edges,
     /// The pool's, or its own.
     arena: Arena,
@@ -71,13 +73,14 @@ struct State {
     operations: usize,
     /// A device that is being captured on must not be waited for.
     _busy: Busy,
+    _open: OpenCapture,
 }
 
 impl State {
     /// Records an operation behind those that it conflicts with.
     fn submit<'a, T>(
         &mut self,
-        (driver, lane): (&dyn DriverContext, usize),
+        (driver, branch): (&dyn DriverContext, usize),
         accesses: impl Iterator<Item = Access<'a>> + Clone,
         hidden: Hidden,
         enqueue: impl FnOnce(StreamHandle) -> Result<T>,
@@ -91,14 +94,14 @@ impl State {
         // Before the call, which may leave a node even if it fails.
         self.uses.add(accesses);
         self.operations += 1;
-        let stream = self.lanes[lane].home().handle();
-        self.edges.submit(driver, lane, &claims, hidden, || enqueue(stream))
+        let stream = self.streams[branch].home().handle();
+        self.edges.submit(driver, branch, &claims, hidden, || enqueue(stream))
     }
 
-    /// Memory that the user has dropped, if `lane` should have it.
-    fn spare(&self, lane: usize, bytes: usize) -> Option<Lent> {
+    /// Memory that the user has dropped, if `branch` should have it.
+    fn spare(&self, branch: usize, bytes: usize) -> Option<Lent> {
         let is_free = |root| !self.kept.contains(&root);
-        let is_past = |root, span| is_free(root) && self.edges.is_past(lane, root, span);
+        let is_past = |root, span| is_free(root) && self.edges.is_past(branch, root, span);
         let as_before = self.placements.suggest(bytes).and_then(|offset| {
             let suit =
                 |root, span| if self.edges.infers() { is_free(root) } else { is_past(root, span) };
@@ -118,22 +121,23 @@ impl State {
 
 impl Session {
     /// Starts a capture, and gives its first stream.
-    pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Lane))> {
+    pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Branch))> {
         let (pool, mut uses) = (options.pool.clone(), Uses::default());
         if let Some(pool) = &pool {
             context.expect_own(pool.context(), "the graph pool")?;
             uses.add([Access::new(&pool.turn, true)].into_iter());
         }
         let (stream, _busy) = (context.stream()?, context.streams().busy());
-        let handle = stream.home().handle();
+        let (handle, _open) = (stream.home().handle(), context.device().captures().open());
         let replays_branches = context.native().call(|driver| {
             // SAFETY: the stream is new.
             unsafe { driver.begin_capture(handle) }.map(|()| driver.replays_branches())
         })?;
         let arena = pool.as_ref().map(|pool| pool.arena.clone()).unwrap_or_default();
+        let infers = options.infers_edges && replays_branches;
         let state = State {
-            lanes: vec![stream.clone()],
-            edges: Edges::new(handle, options.infers_edges && replays_branches),
+            streams: vec![stream.clone()],
+            edges: Edges::new(handle, if infers { Order::Inferred } else { Order::Chain }),
             follows_others: arena.sizes().held > 0,
             placements: arena.placements(),
             arena,
@@ -142,15 +146,17 @@ impl Session {
             launches: Vec::new(),
             operations: 0,
             _busy,
+            _open,
         };
         let shared = Arc::new(Shared {
             context: context.clone(),
             pool,
             ignores_variables: options.ignores_variables,
+            replays_branches,
             state: Mutex::new(Some(state)),
         });
-        let lane = Lane { shared: shared.clone(), index: 0 };
-        Ok((Self(shared), (stream.recorded_by(lane.clone()), lane)))
+        let branch = Branch { shared: shared.clone(), index: 0 };
+        Ok((Self(shared), (stream.recorded_by(branch.clone()), branch)))
     }
 
     pub fn end(&self) -> Result<Graph> {
@@ -158,11 +164,11 @@ impl Session {
         let (context, native) = (&self.0.context, self.0.context.native());
         let mut state = lock(&self.0.state).take().ok_or_else(ended)?;
         let joined = native.call(|driver| state.edges.finish(driver));
-        let first = state.lanes[0].home().handle();
-        // SAFETY: the first lane began the capture.
+        let first = state.streams[0].home().handle();
+        // SAFETY: the first branch began the capture.
         let graph = native.call(|driver| unsafe { driver.end_capture(first) });
         let graph = graph.map(|handle| NativeGraph::new(native, handle, &state.uses));
-        for &(event, _) in &state.edges.forks.events {
+        for event in state.edges.into_events() {
             // SAFETY: the state owns it, and is not used again.
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }
@@ -187,7 +193,7 @@ fn ended() -> Error {
     )
 }
 
-impl Lane {
+impl Branch {
     pub(super) fn identity(&self) -> Identity {
         Identity(Arc::downgrade(&self.shared))
     }
@@ -199,19 +205,25 @@ impl Lane {
             .call(|driver| step(lock(&self.shared.state).as_mut().ok_or_else(ended)?, driver))
     }
 
-    /// Another lane, which starts behind this one.
-    pub(super) fn fork(&self) -> Result<(Stream, Lane)> {
+    /// Another branch, which starts behind this one.
+    pub(super) fn fork(&self) -> Result<(Stream, Branch)> {
+        if !self.shared.replays_branches {
+            // On one native stream nothing can branch, not even another library's work. The order of
+            // the calls is one that all the capture's edges allow, so the chain does the same.
+            let stream = self.with(|state, _| Ok(state.streams[0].recorded_by(self.clone())))?;
+            return Ok((stream, self.clone()));
+        }
         let stream = self.shared.context.stream()?;
         let index = self.with(|state, driver| {
             let index = state.edges.fork(driver, self.index, stream.home().handle())?;
-            state.lanes.push(stream.clone());
+            state.streams.push(stream.clone());
             Ok(index)
         })?;
-        let lane = Lane { shared: self.shared.clone(), index };
-        Ok((stream.recorded_by(lane.clone()), lane))
+        let branch = Branch { shared: self.shared.clone(), index };
+        Ok((stream.recorded_by(branch.clone()), branch))
     }
 
-    pub(super) fn wait_for(&self, other: &Lane) -> Result<()> {
+    pub(super) fn wait_for(&self, other: &Branch) -> Result<()> {
         if !Arc::ptr_eq(&self.shared, &other.shared) {
             return Err(Error::invalid("the two streams are of different captures"));
         }
@@ -219,7 +231,7 @@ impl Lane {
     }
 }
 
-impl Recorder for Lane {
+impl Recorder for Branch {
     fn expect_open(&self) -> Result<()> {
         self.with(|_, _| Ok(()))
     }
@@ -255,10 +267,10 @@ impl Recorder for Lane {
         })
     }
 
-    /// The lane stays a chain from here on.
+    /// The branch stays a chain from here on.
     fn expose(&self) -> Result<()> {
         self.with(|state, driver| {
-            if state.edges.infers() && !state.edges.is_lent(self.index) {
+            if !state.edges.is_lent(self.index) {
                 state.submit((driver, self.index), std::iter::empty(), Hidden::Anything, |_| {
                     Ok(())
                 })?;

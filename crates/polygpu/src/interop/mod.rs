@@ -23,6 +23,7 @@
 //! # Ok::<(), polygpu::Error>(())
 //! ```
 
+#[cfg(feature = "dlpack")]
 pub mod dlpack;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod library;
@@ -34,7 +35,7 @@ use std::ffi::c_void;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
 pub use resource::{Resource, ResourceWatch};
-pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, with_current};
+pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, outside_captures, with_current};
 
 use bytemuck::Pod;
 
@@ -152,9 +153,9 @@ unsafe fn borrow<T: Pod>(
 
 /// [`Context::synchronize`], and also waits for all that other libraries have queued in the context.
 ///
-/// Call it before freeing memory that they use, or putting it to sleep. It fails every capture
-/// that is under way in the context.
+/// Call it before freeing memory that they use, or putting it to sleep. Beside a capture, which the
+/// driver's wait would spoil, it is refused as [`outside_captures`] is.
 pub fn synchronize(context: &Context) -> Result<()> {
-    context.native().call(|driver| driver.synchronize_foreign())?;
+    outside_captures(context, || context.native().call(|driver| driver.synchronize_foreign()))??;
     context.synchronize()
 }

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::Result;
+use crate::alloc::Upstream;
 use crate::backend::MemoryKind;
 use crate::kernel::Argument;
 use crate::memory::{Allocation, Region, ResourceHold};
 use crate::order::{Native, Pending, StreamSet};
-use crate::runtime::Context;
+use crate::runtime::{Captures, Context};
+use crate::{Result, process};
 
 /// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
 ///
@@ -34,14 +35,19 @@ use crate::runtime::Context;
 pub struct Resource(Arc<Allocation>);
 
 impl Resource {
-    /// `destroy` is called with the context current, at a time when the device has nothing to do,
-    /// since the libraries' destructors wait for all of it. polygpu keeps the context's streams
-    /// locked meanwhile, so `destroy` must not call it, or own any of its objects.
+    /// `destroy` is called with the context current, at a time when the device has nothing to do
+    /// and no capture is open, since the libraries' destructors wait for all of it. polygpu keeps the
+    /// context's streams locked meanwhile, so `destroy` must not call it, or own any of its objects.
     ///
     /// It is not called in a forked child, once the process is exiting, or if this fails.
     pub fn new(context: &Context, destroy: impl FnOnce() + Send + 'static) -> Result<Self> {
         context.native().check()?;
-        let destroy = Destroy { native: context.native().clone(), call: Some(Box::new(destroy)) };
+        let destroy = Destroy {
+            native: context.native().clone(),
+            captures: context.device().captures().clone(),
+            upstream: Arc::downgrade(&context.allocator().upstream),
+            call: Some(Box::new(destroy)),
+        };
         let destroy =
             context.allocator().upstream.defer((MemoryKind::Device, 0), Mutex::new(destroy));
         Ok(Self(Allocation::over(context, 0, 0, ResourceHold { _destroy: Arc::new(destroy) })))
@@ -139,11 +145,31 @@ impl fmt::Debug for Resource {
 
 struct Destroy {
     native: Arc<Native>,
+    captures: Arc<Captures>,
+    upstream: Weak<Upstream>,
     call: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Destroy {
+    /// Has the object retired again once the captures have ended.
+    fn postpone(&mut self) {
+        let (native, captures, upstream) =
+            (self.native.clone(), self.captures.clone(), self.upstream.clone());
+        let later = Self { native, captures, upstream, call: self.call.take() };
+        self.captures.drop_afterwards(match self.upstream.upgrade() {
+            Some(upstream) => Box::new(upstream.defer((MemoryKind::Device, 0), later)),
+            None => Box::new(later),
+        });
+    }
 }
 
 impl Drop for Destroy {
     fn drop(&mut self) {
+        if !process::is_live() {
+            return;
+        }
+        let captures = self.captures.clone();
+        let Some(_exclusion) = captures.exclude() else { return self.postpone() };
         // A panic has been printed, and must not unwind through polygpu's locks.
         let mut call = || _ = self.call.take().map(|call| catch_unwind(AssertUnwindSafe(call)));
         // There is no later chance, so a failure to make the context current gets a second try.

@@ -10,7 +10,7 @@ use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Label, Lease, Patience, Purpose};
 use crate::runtime::Context;
 use crate::stream::Stream;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, StateReason};
 
 /// Has `work` queue another library's calls on the stream, and orders them like a launch with the
 /// [reads](Argument::reads) and [writes](Argument::writes) in `uses`.
@@ -119,12 +119,28 @@ pub fn enqueue_kernels(
 }
 
 /// Runs `work` with the context current, for another library's calls that queue nothing, such as
-/// making a handle. They spoil no capture that is under way.
+/// changing a setting. One that may wait for the device needs [`outside_captures`].
 pub fn with_current<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
     let (mut work, mut outcome) = (Some(work), None);
     let mut run = || outcome = work.take().map(|work| work());
     context.native().call(|driver| driver.while_current(&mut run))?;
     Ok(outcome.expect("it has run"))
+}
+
+/// [`with_current`], for a call that may wait for the whole device, which would spoil a capture.
+///
+/// It fails with [`InvalidState`](ErrorKind::InvalidState) while polygpu has a capture open on the
+/// device, or on HIP on any device. New captures wait until `work` returns, so it must not start one.
+pub fn outside_captures<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
+    context.native().check()?;
+    let _exclusion = context.device().captures().exclude().ok_or_else(|| {
+        Error::invalid_state(
+            StateReason::Capturing,
+            "this call would spoil a capture that is under way",
+        )
+        .with_advice("make it before the capture begins, or after it has ended")
+    })?;
+    with_current(context, work)
 }
 
 /// Queues `work` itself on a stream of the host backend, ordered like a launch with the

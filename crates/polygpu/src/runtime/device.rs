@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, Runtime};
+use super::{Captures, Context, Runtime};
 use crate::alloc::DeviceAllocators;
 use crate::backend::DeviceInfo;
 use crate::sync::lock;
@@ -37,6 +37,10 @@ impl Device {
 
     pub(super) fn allocators(&self) -> &Arc<DeviceAllocators> {
         &self.runtime.0.allocators[self.ordinal]
+    }
+
+    pub(crate) fn captures(&self) -> &Arc<Captures> {
+        &self.runtime.0.captures[self.ordinal]
     }
 
     /// The runtime that it belongs to.

@@ -1,5 +1,6 @@
 //! Backends, their devices, and contexts on those.
 
+mod captures;
 mod context;
 mod device;
 mod peers;
@@ -12,6 +13,7 @@ mod wait_mode;
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
+pub(crate) use captures::{Captures, OpenCapture};
 pub use context::Context;
 pub use device::Device;
 pub use probe::Probe;
@@ -45,13 +47,18 @@ struct Shared {
     primaries: Vec<Mutex<Weak<context::Shared>>>,
     /// What the contexts of each device hold.
     allocators: Vec<Arc<DeviceAllocators>>,
+    /// The captures that a wait for each device would spoil.
+    captures: Vec<Arc<Captures>>,
 }
 
 impl Runtime {
     fn new(backend: Backend, driver: Arc<dyn Driver>) -> Self {
         let primaries = driver.devices().iter().map(|_| Mutex::default()).collect();
         let allocators = driver.devices().iter().map(|_| Arc::default()).collect();
-        Self(Arc::new(Shared { backend, driver, primaries, allocators }))
+        let shared = driver.waits_spoil_all_captures().then(Arc::default);
+        let captures =
+            driver.devices().iter().map(|_| shared.clone().unwrap_or_default()).collect();
+        Self(Arc::new(Shared { backend, driver, primaries, allocators, captures }))
     }
 
     /// The runtime of `backend`, or why it is unusable. The search runs once in a process.

@@ -1,6 +1,6 @@
 //! Capturing and replaying.
 
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,8 +12,8 @@ use super::executable::Executable;
 use crate::Result;
 use crate::backend::vendor::{call, list, release, within};
 use crate::backend::{
-    EventHandle, ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle,
-    NodeInfo, NodeKind, StreamHandle, Streams,
+    ExecutableHandle, FunctionHandle, GraphHandle, Graphs, LaunchShape, NodeHandle, NodeInfo,
+    NodeKind, StreamHandle,
 };
 use crate::sync::lock;
 
@@ -25,54 +25,6 @@ unsafe fn executable_at<'a>(handle: ExecutableHandle) -> MutexGuard<'a, Executab
 }
 
 impl Context {
-    /// What the stream's next node would depend on. `None` if it is in no capture.
-    ///
-    /// # Safety
-    /// The stream is live.
-    pub(super) unsafe fn capture_frontier(
-        &self,
-        stream: StreamHandle,
-    ) -> Result<Option<Vec<NodeHandle>>> {
-        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
-        let (mut status, mut id, mut graph) = Default::default();
-        let (mut nodes, mut count) = (null(), 0);
-        // SAFETY: the outputs are locals, and the list is valid until the stream's next call.
-        unsafe {
-            call!(
-                self.api,
-                hipStreamGetCaptureInfo_v2(
-                    stream,
-                    &mut status,
-                    &mut id,
-                    &mut graph,
-                    &mut nodes,
-                    &mut count
-                )
-            )?;
-            let nodes = (0..count).map(|index| NodeHandle((*nodes.add(index)).0));
-            Ok((status != hipStreamCaptureStatusNone).then(|| nodes.collect()))
-        }
-    }
-
-    /// Adds `nodes` to what the stream's next node depends on, or sets that to them, by `how`.
-    ///
-    /// # Safety
-    /// The stream is live, and the nodes are of its capture.
-    pub(super) unsafe fn depend_on(
-        &self,
-        stream: StreamHandle,
-        nodes: &[NodeHandle],
-        how: c_uint,
-    ) -> Result<()> {
-        let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
-        let list = if nodes.is_empty() { std::ptr::null_mut() } else { nodes.as_mut_ptr() };
-        let (stream, count) = (hipStream_t(stream.0), nodes.len());
-        // SAFETY: the handles are live, and the runtime only reads the list.
-        unsafe {
-            within!(self, call!(hipStreamUpdateCaptureDependencies(stream, list, count, how)))
-        }
-    }
-
     /// # Safety
     /// The node is live, and the context is current.
     unsafe fn describe(&self, node: hipGraphNode_t) -> Result<NodeInfo> {
@@ -121,48 +73,34 @@ impl Graphs for Context {
     }
 
     unsafe fn frontier(&self, stream: StreamHandle) -> Result<Vec<NodeHandle>> {
-        // SAFETY: the stream is live.
-        unsafe { self.capture_frontier(stream) }.map(Option::unwrap_or_default)
-    }
-
-    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
-        // SAFETY: the stream is live, and the nodes are of its capture.
-        unsafe { self.depend_on(stream, nodes, hipStreamSetCaptureDependencies) }
-    }
-
-    unsafe fn record_in_capture(
-        &self,
-        event: EventHandle,
-        stream: StreamHandle,
-    ) -> Result<Vec<NodeHandle>> {
-        // SAFETY: the handles are live.
+        let (_current, stream) = (self.enter()?, hipStream_t(stream.0));
+        let (mut status, mut id, mut graph) = Default::default();
+        let (mut nodes, mut count) = (null(), 0);
+        // SAFETY: the outputs are locals, and the list is valid until the stream's next call.
         unsafe {
-            self.record_event(event, stream)?;
-            captures::note_recorded(event, stream);
-            self.capture_frontier(stream).map(Option::unwrap_or_default)
+            call!(
+                self.api,
+                hipStreamGetCaptureInfo_v2(
+                    stream,
+                    &mut status,
+                    &mut id,
+                    &mut graph,
+                    &mut nodes,
+                    &mut count
+                )
+            )?;
+            Ok((0..count).map(|index| NodeHandle((*nodes.add(index)).0)).collect())
         }
     }
 
-    unsafe fn wait_in_capture(
-        &self,
-        stream: StreamHandle,
-        event: EventHandle,
-        nodes: &[NodeHandle],
-    ) -> Result<()> {
-        // A wait makes the stream a child of the event's, and the capture's end recurses through
-        // the children: for ever, if forks have waited for each other. So only a fork itself is
-        // a wait. In 6.x and 7.x.
-        // SAFETY: the handles are live.
+    unsafe fn set_frontier(&self, stream: StreamHandle, nodes: &[NodeHandle]) -> Result<()> {
+        let mut nodes: Vec<_> = nodes.iter().map(|node| hipGraphNode_t(node.0)).collect();
+        let list = if nodes.is_empty() { std::ptr::null_mut() } else { nodes.as_mut_ptr() };
+        let (stream, count, how) =
+            (hipStream_t(stream.0), nodes.len(), hipStreamSetCaptureDependencies);
+        // SAFETY: the handles are live, and the runtime only reads the list.
         unsafe {
-            if self.capture_frontier(stream)?.is_none() {
-                return self
-                    .wait_event(stream, event)
-                    .map(|()| captures::note_joined(stream, event));
-            }
-            if nodes.is_empty() {
-                return Ok(());
-            }
-            self.depend_on(stream, nodes, hipStreamAddCaptureDependencies)
+            within!(self, call!(hipStreamUpdateCaptureDependencies(stream, list, count, how)))
         }
     }
 

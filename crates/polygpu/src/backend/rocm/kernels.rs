@@ -85,8 +85,7 @@ impl Kernels for Context {
                 ))
             )
         };
-        // SAFETY: the stream is live.
-        unsafe { self.queue(stream, launch) }
+        self.queue(stream, launch)
     }
 
     unsafe fn resident_blocks(

@@ -100,6 +100,10 @@ fn adopt(library: Library, reported: &mut Option<Version>) -> Result<Rocm> {
 }
 
 impl Driver for Rocm {
+    fn waits_spoil_all_captures(&self) -> bool {
+        true
+    }
+
     fn version(&self) -> Version {
         self.version
     }
