@@ -4,15 +4,15 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use dlpack_ffi::{DLDeviceType, DLManagedTensorVersioned};
-use polygpu::interop::dlpack::{self, Abi, DataType, Layout, Tensor};
-use polygpu::{AsView, Backend, Capabilities, ErrorKind, F8E4M3, F8E5M2, Pod, Stream};
+use polygpu::interop::dlpack::{self, Abi, DataType, Element, Layout, Tensor};
+use polygpu::{AsView, Backend, Capabilities, ErrorKind, F8E4M3, F8E5M2, Stream};
 
 use crate::harness::*;
 
 tests![
     bools_and_small_floats_come_as_bytes_and_keep_their_type,
     our_fp8_types_have_dlpacks_codes,
-    any_type_comes_as_bits_of_its_size,
+    any_type_comes_as_an_array_of_its_size,
     a_strided_tensor_goes_out_and_comes_back,
     a_layout_outside_its_memory_is_refused,
     a_stride_that_is_never_taken_may_be_negative,
@@ -30,9 +30,9 @@ fn fields<'a>(managed: NonNull<c_void>) -> &'a mut DLManagedTensorVersioned {
     unsafe { managed.cast().as_mut() }
 }
 
-fn take<T: Pod>(stream: &Stream, managed: NonNull<c_void>) -> polygpu::Result<Tensor<T>> {
+fn take<T: Element>(stream: &Stream, managed: NonNull<c_void>) -> polygpu::Result<Tensor<T>> {
     // SAFETY: the tests import only what they have exported on this stream.
-    unsafe { dlpack::import_bits(stream, managed, ABI) }
+    unsafe { dlpack::import(stream, managed, ABI) }
 }
 
 fn bools_and_small_floats_come_as_bytes_and_keep_their_type(fx: &Fixture) -> Outcome {
@@ -44,7 +44,7 @@ fn bools_and_small_floats_come_as_bytes_and_keep_their_type(fx: &Fixture) -> Out
         (DataType::F8_E5M2FNUZ, 13, "float8_e5m2fnuz"),
         (DataType::F4_E2M1FN_X2, 17, "float4_e2m1fn_x2"),
     ] {
-        let managed = dlpack::export_with(&stream, &bytes, &Layout::new(data_type, &[3]), ABI)?;
+        let managed = dlpack::export(&stream, &bytes, &Layout::new(data_type, &[3]), ABI)?;
         assert_eq!(fields(managed).dl_tensor.dtype.code, code);
         // SAFETY: it is new, and ready on this stream.
         let tensor = unsafe {
@@ -73,11 +73,12 @@ fn our_fp8_types_have_dlpacks_codes(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn any_type_comes_as_bits_of_its_size(fx: &Fixture) -> Outcome {
+fn any_type_comes_as_an_array_of_its_size(fx: &Fixture) -> Outcome {
     let (stream, complex) = (fx.stream()?, DataType::new(5, 64, 1));
     let values = stream.upload(&[[1f32, -1.0], [2.0, -2.0]])?;
-    let managed = dlpack::export_with(&stream, &values, &Layout::new(complex, &[2]), ABI)?;
+    let managed = dlpack::export(&stream, &values, &Layout::new(complex, &[2]), ABI)?;
     assert_error(take::<f32>(&stream, managed), INVALID, &["complex64", "f32"]);
+    assert_error(take::<[f32; 1]>(&stream, managed), INVALID, &["complex64"]);
     assert_eq!(stream.download(&take::<[f32; 2]>(&stream, managed)?)?, [[1.0, -1.0], [2.0, -2.0]]);
     Ok(())
 }
@@ -88,7 +89,7 @@ fn a_strided_tensor_goes_out_and_comes_back(fx: &Fixture) -> Outcome {
     // Of three rows of four: from the second element on, a transposed block, a column and a repeat.
     for (shape, strides, last) in [([2, 3], [1, 4], 10), ([3, 1], [4, 1], 9), ([5, 2], [0, 1], 2)] {
         let layout = Layout::new(DataType::of::<u32>(), &shape).strides(&strides);
-        let managed = dlpack::export_with(&stream, &matrix.slice(1..)?, &layout, ABI)?;
+        let managed = dlpack::export(&stream, &matrix.slice(1..)?, &layout, ABI)?;
         // SAFETY: it has two strides.
         let stated = unsafe { fields(managed).dl_tensor.strides.cast::<[i64; 2]>().read() };
         assert_eq!(stated, strides.map(|stride| stride as i64));
@@ -111,7 +112,7 @@ fn a_layout_outside_its_memory_is_refused(fx: &Fixture) -> Outcome {
         (of(&[1; 65]), "65 axes"),
         (Layout::new(DataType::BF16, &[6]), "bfloat16"),
     ] {
-        assert_error(dlpack::export_with(&stream, &values, &layout, ABI), INVALID, &[mention]);
+        assert_error(dlpack::export(&stream, &values, &layout, ABI), INVALID, &[mention]);
     }
     Ok(())
 }
@@ -161,9 +162,9 @@ fn a_tensor_of_the_cpu_is_taken_only_if_it_is_pinned(fx: &Fixture) -> Outcome {
     let (stream, mut pinned) = (fx.stream()?, fx.context.alloc_pinned(2)?);
     stream.upload_into(&[7u32, 8], &mut pinned)?;
     let (layout, mut ordinary) = (Layout::new(DataType::of::<u32>(), &[2]).on_cpu(true), [0u32; 2]);
-    let on_device = dlpack::export_with(&stream, &stream.zeros::<u32>(2)?, &layout, ABI);
+    let on_device = dlpack::export(&stream, &stream.zeros::<u32>(2)?, &layout, ABI);
     assert_error(on_device, INVALID, &["device memory"]);
-    let managed = dlpack::export_with(&stream, &pinned, &layout, ABI)?;
+    let managed = dlpack::export(&stream, &pinned, &layout, ABI)?;
     assert_eq!(fields(managed).dl_tensor.device.device_type, DLDeviceType::kDLCPU);
     let start =
         std::mem::replace(&mut fields(managed).dl_tensor.data, ordinary.as_mut_ptr().cast());
@@ -177,10 +178,8 @@ fn a_tensor_of_the_cpu_is_taken_only_if_it_is_pinned(fx: &Fixture) -> Outcome {
 fn a_read_only_tensor_stays_read_only(fx: &Fixture) -> Outcome {
     let stream = fx.stream()?;
     let layout = Layout::new(DataType::of::<u32>(), &[4]).read_only(true);
-    let tensor = take::<u32>(
-        &stream,
-        dlpack::export_with(&stream, &stream.zeros::<u32>(4)?, &layout, ABI)?,
-    )?;
+    let tensor =
+        take::<u32>(&stream, dlpack::export(&stream, &stream.zeros::<u32>(4)?, &layout, ABI)?)?;
     // A view of it knows too.
     let half = tensor.as_view().slice(2..)?;
     let again = dlpack::export(&stream, &half, &[2], ABI)?;

@@ -26,6 +26,10 @@ fn quick_checks() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     clippy("--workspace --all-targets --all-features")?;
     clippy("--package polygpu-monitor")?;
+    for feature in ["dlpack", "share"] {
+        clippy(&format!("--package polygpu --no-default-features --features host,{feature}"))?;
+    }
+    // These have no optional feature.
     for feature in BACKENDS {
         clippy(&format!(
             "--package polygpu --all-targets --no-default-features --features {feature}"

@@ -49,6 +49,7 @@ mod misuse;
 mod order;
 pub mod profile;
 mod runtime;
+#[cfg(feature = "share")]
 pub mod share;
 mod signal;
 mod stream;

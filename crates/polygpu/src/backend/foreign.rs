@@ -1,9 +1,7 @@
 //! What a backend implements to work beside other libraries. The rules of `traits` hold here too.
 
-use dlpack_ffi::{DLDevice, DLDeviceType};
-
-use super::{Address, DriverContext, MemoryKind, StreamHandle};
-use crate::{Backend, Error, Result};
+use super::{Address, DriverContext, StreamHandle};
+use crate::{Error, Result};
 
 /// Keeps something of another library's alive until it is dropped.
 pub(crate) type Owner = Box<dyn Send + Sync>;
@@ -39,18 +37,4 @@ pub(crate) trait Foreign {
     }
     /// Waits for the work that other libraries have queued in the context.
     fn synchronize_foreign(&self) -> Result<()>;
-}
-
-/// Where DLPack says this kind of a device's memory is. What the host reaches too is on no device.
-pub(crate) fn dlpack_device(backend: Backend, ordinal: usize, kind: MemoryKind) -> DLDevice {
-    let own = ordinal as i32;
-    let (device_type, device_id) = match (backend, kind) {
-        (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
-        (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),
-        (Backend::Cuda, MemoryKind::Managed) => (DLDeviceType::kDLCUDAManaged, 0),
-        (Backend::Rocm, MemoryKind::Pinned) => (DLDeviceType::kDLROCMHost, 0),
-        (Backend::Rocm, _) => (DLDeviceType::kDLROCM, own),
-        _ => (DLDeviceType::kDLCPU, 0),
-    };
-    DLDevice { device_type, device_id }
 }

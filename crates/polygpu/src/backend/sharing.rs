@@ -117,6 +117,7 @@ pub(crate) trait VirtualMemory {
 pub(crate) type IpcToken = [u8; 64];
 
 /// The older way to share, in which the creator stays the owner.
+#[cfg_attr(not(feature = "share"), allow(dead_code))]
 pub(crate) trait Ipc: Memory + Streams {
     fn allocate_ipc(&self, bytes: usize) -> Result<(Address, IpcToken)>;
     unsafe fn free_ipc(&self, address: Address, bytes: usize) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytemuck::Pod;
 use dlpack_ffi::{DLDataType, DLDataTypeCode as Code};
 
 use crate::backend::Number;
@@ -136,5 +137,31 @@ impl fmt::Display for DataType {
 impl fmt::Debug for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// What a tensor can be [imported](super::import) as. [`Tensor::data_type`](super::Tensor::data_type)
+/// then says what its elements are.
+///
+/// - A number holds its own type. `u8` also holds `bool`, and floats of a byte or less.
+/// - An array holds any type of its size: `[f32; 2]` complex numbers, say, and `[u16; 1]` 16-bit floats.
+pub trait Element: Pod {
+    /// Whether it can stand for an element of that type.
+    fn holds(data_type: DataType) -> bool;
+}
+
+impl<T: TensorElement> Element for T {
+    fn holds(data_type: DataType) -> bool {
+        let own = DataType::of::<T>();
+        data_type == own || own == DataType::of::<u8>() && data_type.is_raw_byte()
+    }
+}
+
+impl<T, const N: usize> Element for [T; N]
+where
+    Self: Pod,
+{
+    fn holds(data_type: DataType) -> bool {
+        data_type.has_size_of::<Self>()
     }
 }

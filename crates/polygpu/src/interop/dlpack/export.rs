@@ -5,15 +5,13 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use dlpack_ffi::*;
 
-use bytemuck::Pod;
-
 use super::layout::MAX_AXES;
-use super::{Abi, DataType, Layout};
-use crate::backend::{MemoryKind, dlpack_device, pointer};
+use super::{Abi, Layout, ToLayout, device_of};
+use crate::backend::{MemoryKind, pointer};
 use crate::interop::stream_handle;
-use crate::kernel::TensorElement;
 use crate::memory::{Access, Allocation, AsView};
 use crate::stream::Stream;
 use crate::{Backend, Error, ErrorKind, Result};
@@ -49,7 +47,10 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
     let _ = exported.loan.claim();
 }
 
-/// Lends `memory` out as a row-major tensor, which keeps it alive until its deleter is called.
+/// Lends `memory` out as a tensor, which keeps it alive until its deleter is called.
+///
+/// `layout` is a shape, for a row-major tensor of all of `memory`. Or it is a [`Layout`], with any
+/// strides and any type of the size of `T`: the tensor then starts where `memory` does, and lies within it.
 ///
 /// The tensor is ready on `consumer`, the stream that its receiver will use, and the memory is reused
 /// only after that stream's work. If the CPU can reach it, this waits until it is ready. To use the
@@ -68,29 +69,15 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
 /// let managed = dlpack::export(&stream, &matrix, &[2, 3], Abi::Versioned)?;
 /// # Ok::<(), polygpu::Error>(())
 /// ```
-pub fn export<T: TensorElement>(
+pub fn export<T: Pod>(
     consumer: &Stream,
     memory: &impl AsView<Element = T>,
-    shape: &[usize],
-    abi: Abi,
-) -> Result<NonNull<c_void>> {
-    let (layout, len) = (Layout::new(DataType::of::<T>(), shape), memory.as_view().len());
-    if layout.span() != Some(len) {
-        return Err(Error::invalid(format!("the shape {shape:?} is not one of {len} elements")));
-    }
-    export_with(consumer, memory, &layout, abi)
-}
-
-/// [`export`], with any strides and any type of the size of `T`. The tensor starts where `memory`
-/// does, and lies within it.
-pub fn export_with<T: Pod>(
-    consumer: &Stream,
-    memory: &impl AsView<Element = T>,
-    layout: &Layout,
+    layout: &(impl ToLayout<T> + ?Sized),
     abi: Abi,
 ) -> Result<NonNull<c_void>> {
     let view = memory.as_view();
-    let axes = axes::<T>(layout, view.len())
+    let layout = layout.to_layout(view.len())?;
+    let axes = axes::<T>(&layout, view.len())
         .map_err(|problem| Error::invalid(format!("cannot export the tensor: {problem}")))?;
     let region = view.region(true);
     let allocation = region.access.allocation.clone();
@@ -116,7 +103,7 @@ pub fn export_with<T: Pod>(
     let (axes, rank) = (loan.axes.as_mut_ptr(), layout.shape.len());
     let dl_tensor = DLTensor {
         data: pointer(if layout.shape.contains(&0) { 0 } else { region.place().address() }),
-        device: dlpack_device(backend, device.ordinal(), kind),
+        device: device_of(backend, device.ordinal(), kind),
         ndim: rank as i32,
         dtype: layout.data_type.to_raw(),
         shape: axes,

@@ -7,13 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use dlpack_ffi::*;
 
-use bytemuck::Pod;
-
 use super::layout::MAX_AXES;
-use super::{Abi, DataType, Layout, Tensor};
-use crate::backend::{Address, MemoryKind, address, dlpack_device};
+use super::{Abi, DataType, Element, Layout, Tensor, device_of};
+use crate::backend::{Address, MemoryKind, address};
 use crate::interop::borrow;
-use crate::kernel::TensorElement;
 use crate::memory::Borrowed;
 use crate::runtime::Context;
 use crate::stream::Stream;
@@ -44,11 +41,9 @@ impl Drop for Imported {
     }
 }
 
-/// Takes a tensor over, and calls its deleter after its last use here. It has to be of `T`, where
-/// the stream's device can reach it, and without negative strides.
-///
-/// A tensor of `bool`, or of floats of a byte or less, may also be taken as `u8`, and
-/// [`Tensor::data_type`] then says which. Pinned and managed memory are taken too.
+/// Takes a tensor over, and calls its deleter after its last use here. It has to be of a type that
+/// `T` [holds](Element), where the stream's device can reach it, and without negative strides.
+/// Pinned and managed memory are taken too.
 ///
 /// After a failure, the tensor is still the caller's.
 ///
@@ -56,59 +51,18 @@ impl Drop for Imported {
 /// `managed` points to a valid tensor of that ABI, which nobody else will delete. It is ready once
 /// `stream` has done the work queued so far, and is used as
 /// [`borrow_memory`](crate::interop::borrow_memory) asks.
-pub unsafe fn import<T: TensorElement>(
+pub unsafe fn import<T: Element>(
     stream: &Stream,
     managed: NonNull<c_void>,
     abi: Abi,
-) -> Result<Tensor<T>> {
-    let wanted = DataType::of::<T>();
-    let suits =
-        |found: DataType| found == wanted || wanted == DataType::of::<u8>() && found.is_raw_byte();
-    // SAFETY: as the caller promises.
-    unsafe { import_if(stream, managed, abi, suits) }
-}
-
-/// [`import`], for a tensor of any type that has the size of `T`: complex numbers as `[f32; 2]`,
-/// say, or 16-bit floats as `u16`. [`Tensor::data_type`] says what it is.
-///
-/// # Safety
-/// As for `import`.
-pub unsafe fn import_bits<T: Pod>(
-    stream: &Stream,
-    managed: NonNull<c_void>,
-    abi: Abi,
-) -> Result<Tensor<T>> {
-    // SAFETY: as the caller promises.
-    unsafe { import_if(stream, managed, abi, DataType::has_size_of::<T>) }
-}
-
-/// The type of a tensor's elements, by which to choose how to import it. It stays the caller's.
-///
-/// # Safety
-/// `managed` points to a valid tensor of that ABI.
-pub unsafe fn data_type(managed: NonNull<c_void>, abi: Abi) -> Result<DataType> {
-    // SAFETY: as the caller promises.
-    unsafe { read(managed, abi) }.map(|(tensor, _)| DataType::from_raw(tensor.dtype))
-}
-
-fn refuse(problem: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("cannot import the tensor: {problem}"))
-}
-
-/// # Safety
-/// As for [`import`].
-unsafe fn import_if<T: Pod>(
-    stream: &Stream,
-    managed: NonNull<c_void>,
-    abi: Abi,
-    suits: impl FnOnce(DataType) -> bool,
 ) -> Result<Tensor<T>> {
     // SAFETY: the tensor is valid.
     let (tensor, flags) = unsafe { read(managed, abi) }?;
     let data_type = DataType::from_raw(tensor.dtype);
-    if !suits(data_type) {
+    if !(T::holds(data_type) && data_type.has_size_of::<T>()) {
         let problem = format!("its elements are {data_type}, not `{}`", type_name::<T>());
-        return Err(refuse(problem).with_advice("`import_bits` takes any type of the same size"));
+        return Err(refuse(problem)
+            .with_advice("an array of the same size, such as `[u16; 1]`, takes any type"));
     }
     let is_read_only = flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
     // SAFETY: as above.
@@ -131,6 +85,19 @@ unsafe fn import_if<T: Pod>(
     let buffer = unsafe { borrow(stream, memory, len, Box::new(owner.clone())) }?;
     owner.get_or_init(|| Imported(managed, abi));
     Ok(Tensor { buffer, layout })
+}
+
+/// The type of a tensor's elements, by which to choose how to import it. It stays the caller's.
+///
+/// # Safety
+/// `managed` points to a valid tensor of that ABI.
+pub unsafe fn data_type(managed: NonNull<c_void>, abi: Abi) -> Result<DataType> {
+    // SAFETY: as the caller promises.
+    unsafe { read(managed, abi) }.map(|(tensor, _)| DataType::from_raw(tensor.dtype))
+}
+
+fn refuse(problem: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("cannot import the tensor: {problem}"))
 }
 
 /// The tensor and its flags.
@@ -182,7 +149,7 @@ unsafe fn layout(tensor: &DLTensor) -> Result<Layout> {
 /// An empty tensor has no `start`.
 fn kind(context: &Context, found: DLDevice, start: Option<Address>) -> Result<MemoryKind> {
     let (device, DLDevice { device_type, device_id }) = (context.device(), found);
-    let own = |kind| dlpack_device(device.backend(), device.ordinal(), kind);
+    let own = |kind| device_of(device.backend(), device.ordinal(), kind);
     let is_pinned = [DLDeviceType::kDLCUDAHost, DLDeviceType::kDLROCMHost].contains(&device_type);
     let kind = match own(MemoryKind::Device) {
         own if own.device_type == device_type => {

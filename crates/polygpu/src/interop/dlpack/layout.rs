@@ -1,6 +1,8 @@
 //! Where a tensor's elements are in its memory.
 
 use super::DataType;
+use crate::kernel::TensorElement;
+use crate::{Error, Result};
 
 pub(super) const MAX_AXES: usize = 64;
 
@@ -13,7 +15,7 @@ pub(super) const MAX_AXES: usize = 64;
 /// let mask = stream.upload(&[1u8, 0, 0, 1, 1, 0])?;
 /// // The transpose of two rows of three.
 /// let layout = Layout::new(DataType::BOOL, &[3, 2]).strides(&[1, 3]).read_only(true);
-/// let managed = dlpack::export_with(&stream, &mask, &layout, Abi::Versioned)?;
+/// let managed = dlpack::export(&stream, &mask, &layout, Abi::Versioned)?;
 /// // SAFETY: the tensor is new, and ready on this stream.
 /// let tensor = unsafe { dlpack::import::<u8>(&stream, managed, Abi::Versioned)? };
 /// assert_eq!(tensor.layout(), &layout);
@@ -62,6 +64,30 @@ impl Layout {
         self.shape.iter().zip(&self.strides).try_fold(1, |len: usize, (size, &stride)| {
             len.checked_add((size - 1).checked_mul(stride)?)
         })
+    }
+}
+
+/// What [`export`](super::export) takes for a tensor of `T`: a [`Layout`], or a shape such as `[2, 3]`.
+pub trait ToLayout<T> {
+    /// The layout, for memory of `len` elements.
+    fn to_layout(&self, len: usize) -> Result<Layout>;
+}
+
+impl<T> ToLayout<T> for Layout {
+    fn to_layout(&self, _: usize) -> Result<Layout> {
+        Ok(self.clone())
+    }
+}
+
+impl<T: TensorElement, S: AsRef<[usize]> + ?Sized> ToLayout<T> for S {
+    fn to_layout(&self, len: usize) -> Result<Layout> {
+        let (shape, layout) = (self.as_ref(), Layout::new(DataType::of::<T>(), self.as_ref()));
+        if layout.span() != Some(len) {
+            return Err(Error::invalid(format!(
+                "the shape {shape:?} is not one of {len} elements"
+            )));
+        }
+        Ok(layout)
     }
 }
 

@@ -19,15 +19,17 @@ mod export;
 mod import;
 mod layout;
 
-pub use data_type::DataType;
-pub use export::{export, export_with};
-pub use import::{data_type, import, import_bits};
-pub use layout::Layout;
+pub use data_type::{DataType, Element};
+pub use export::export;
+pub use import::{data_type, import};
+pub use layout::{Layout, ToLayout};
 
 use bytemuck::Pod;
+use dlpack_ffi::{DLDevice, DLDeviceType};
 
+use crate::backend::MemoryKind;
 use crate::memory::{AsView, Buffer, View};
-use crate::{Error, ErrorKind, Rejected, Result};
+use crate::{Backend, Error, ErrorKind, Rejected, Result};
 
 /// Which of DLPack's two structs a pointer is to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,7 +68,7 @@ impl<T: Pod> Tensor<T> {
         self.layout.is_read_only
     }
 
-    /// All of the above. [`export_with`] takes it, to pass the tensor on as it came.
+    /// All of the above. [`export()`] takes it, to pass the tensor on as it came.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -102,4 +104,18 @@ impl<T: Pod> std::fmt::Debug for Tensor<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Tensor({:?} by {:?} in {:?})", self.shape(), self.strides(), self.buffer)
     }
+}
+
+/// Where DLPack says this kind of a device's memory is. What the host reaches too is on no device.
+fn device_of(backend: Backend, ordinal: usize, kind: MemoryKind) -> DLDevice {
+    let own = ordinal as i32;
+    let (device_type, device_id) = match (backend, kind) {
+        (Backend::Cuda, MemoryKind::Device) => (DLDeviceType::kDLCUDA, own),
+        (Backend::Cuda, MemoryKind::Pinned) => (DLDeviceType::kDLCUDAHost, 0),
+        (Backend::Cuda, MemoryKind::Managed) => (DLDeviceType::kDLCUDAManaged, 0),
+        (Backend::Rocm, MemoryKind::Pinned) => (DLDeviceType::kDLROCMHost, 0),
+        (Backend::Rocm, _) => (DLDeviceType::kDLROCM, own),
+        _ => (DLDeviceType::kDLCPU, 0),
+    };
+    DLDevice { device_type, device_id }
 }
