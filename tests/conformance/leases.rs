@@ -27,20 +27,24 @@ fn aliases(fx: &Fixture) -> Outcome<[Buffer<u32>; 2]> {
     Ok([module.global("table")?, module.global("table")?])
 }
 
-/// Runs `beside` over and over, with a rising count, while `check` runs a few dozen times.
-fn race(mut beside: impl FnMut(u32) -> Outcome + Send, check: impl Fn() -> Outcome) -> Outcome {
+/// Runs `beside` over and over, with a rising count, while `check` runs so many `times`.
+pub fn race(
+    times: usize,
+    mut beside: impl FnMut(u32) -> Outcome + Send,
+    mut check: impl FnMut() -> Outcome,
+) -> Outcome {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         let other =
             scope.spawn(|| (1..).take_while(|_| !is_over.load(SeqCst)).try_for_each(&mut beside));
-        let checked = (0..sized(40, 4)).try_for_each(|_| check());
+        let checked = (0..times).try_for_each(|_| check());
         is_over.store(true, SeqCst);
         checked.and(other.join().expect("the other thread panicked"))
     })
 }
 
-fn expect_even(values: &[u32]) -> Outcome {
-    let is_even = values.iter().step_by(509).all(|&value| value == values[0]);
+pub fn expect_even(values: &[u32]) -> Outcome {
+    let is_even = values.iter().step_by(509).chain(values.last()).all(|&value| value == values[0]);
     if is_even { Ok(()) } else { Err(Stop::Failed("the data is torn".into())) }
 }
 
@@ -50,14 +54,14 @@ fn a_large_download_beside_a_writer_is_never_torn(fx: &Fixture) -> Outcome {
         writer.fill(&mut written, (count & 0xff) * 0x0101_0101)?;
         Ok(writer.synchronize()?)
     };
-    race(write, || expect_even(&reader.download(&read)?))
+    race(sized(40, 4), write, || expect_even(&reader.download(&read)?))
 }
 
 fn a_large_upload_beside_a_reader_is_never_torn(fx: &Fixture) -> Outcome {
     let ([read, mut written], reader, writer) = (aliases(fx)?, fx.stream()?, fx.stream()?);
     let values = [vec![1; read.len()], vec![2; read.len()]];
     let write = |count: u32| Ok(writer.upload_into(&values[count as usize % 2], &mut written)?);
-    race(write, || {
+    race(sized(40, 4), write, || {
         let mut snapshot = reader.alloc(read.len())?;
         reader.copy(&read, &mut snapshot)?;
         expect_even(&reader.download(&snapshot)?)

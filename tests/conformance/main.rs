@@ -27,6 +27,7 @@ mod checked;
 mod clusters;
 mod collectives;
 mod compile;
+mod copy_order;
 mod descriptors;
 mod devices;
 mod dialects;
@@ -50,6 +51,7 @@ mod lifetimes;
 mod limits;
 mod linking;
 mod loading;
+mod long_copies;
 mod long_runs;
 mod managed_copies;
 mod mappings;
@@ -107,7 +109,9 @@ fn main() -> std::process::ExitCode {
         rectangles::TESTS,
         peers::TESTS,
         futures::TESTS,
+        copy_order::TESTS,
         programs::TESTS,
+        long_copies::TESTS,
         allocations::TESTS,
         mappings::TESTS,
         growable::TESTS,

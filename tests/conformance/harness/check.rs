@@ -1,6 +1,8 @@
 //! Assertions, and seeded data.
 
 use std::fmt::Debug;
+use std::pin::Pin;
+use std::task::{self, Poll, Waker};
 
 use polygpu::{Error, ErrorKind};
 
@@ -55,4 +57,12 @@ pub fn assert_error<T>(result: polygpu::Result<T>, kind: ErrorKind, mentions: &[
         assert!(error.to_string().contains(mention), "`{mention}` is missing from: {error}");
     }
     error
+}
+
+/// Polls `future` for a task that nobody can wake, and gives its result if it has one.
+pub fn poll_once<F: Future>(future: Pin<&mut F>) -> Option<F::Output> {
+    match future.poll(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
 }

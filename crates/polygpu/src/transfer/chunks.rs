@@ -24,6 +24,11 @@ pub(super) struct Piece<'a> {
 }
 
 impl Piece<'_> {
+    /// A copy of its own, to or from ordinary memory at `host`.
+    pub fn of_memory(host: Address, device: Place, bytes: usize) -> Self {
+        Self { host: HostSide::Memory(host), device, bytes, gap: None }
+    }
+
     fn part(self, offset: usize, bytes: usize) -> Self {
         let host = match self.host {
             HostSide::Memory(start) => HostSide::Memory(start + offset as Address),

@@ -143,8 +143,8 @@ impl Stream {
                 self.timeline()?;
                 copy_on_host(source, target, shape)
             }
-            (Place::Pinned(_), _) | (_, Place::Pinned(_)) if self.recorder().is_none() => {
-                self.submit_fenced(source, target, enqueue)
+            (Place::Pinned(_), _) | (_, Place::Pinned(_)) => {
+                self.submit_slow_copy(source, target, enqueue)
             }
             _ => self.submit([source.access, target.access], enqueue).map(drop),
         }
@@ -152,13 +152,16 @@ impl Stream {
 
     /// Queues a slow copy with a fence on each side, so that neither those who wait for the
     /// work before it nor those who wait for it need wait for more.
-    pub(super) fn submit_fenced(
+    pub(super) fn submit_slow_copy(
         &self,
         source: Region<'_>,
         target: Region<'_>,
         enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        let timeline = self.timeline()?;
+        if self.recorder().is_some() {
+            return self.submit([source.access, target.access], enqueue).map(drop);
+        }
+        let timeline = self.home();
         timeline.fence_latest()?;
         self.submit_admitted(
             [source.access.tracked(), target.access.tracked()].into_iter(),
@@ -177,15 +180,21 @@ impl Stream {
     }
 }
 
-/// Copies between two pinned regions on this thread, after their other uses.
-pub(super) fn copy_on_host(source: Region<'_>, target: Region<'_>, shape: Rectangle) -> Result<()> {
+/// Waits for the conflicting uses of both sides of a copy, and keeps new ones off until the result
+/// is dropped.
+pub(super) fn lease_both<'a>(source: Region<'a>, target: Region<'a>) -> Result<Vec<Lease<'a>>> {
     // Waiting first, with no lease, holds nobody up who would end the wait.
     for region in [source, target] {
         region.lease(Purpose::Copy, Patience::Endless)?;
     }
     let uses = [source.access.tracked(), target.access.tracked()].into_iter();
-    let (_leases, earlier) = Lease::take_all(uses, Purpose::Copy)?;
-    earlier.wait(Patience::Endless)?;
+    let (leases, earlier) = Lease::take_all(uses, Purpose::Copy)?;
+    earlier.wait(Patience::Endless).map(|()| leases)
+}
+
+/// Copies between two pinned regions on this thread, after their other uses.
+pub(super) fn copy_on_host(source: Region<'_>, target: Region<'_>, shape: Rectangle) -> Result<()> {
+    let _leases = lease_both(source, target)?;
     let (from, to) = (source.host_start::<u8>(), target.host_start::<u8>());
     for row in 0..shape.rows {
         // SAFETY: every row is within its region, a written one overlaps no other, and the leases

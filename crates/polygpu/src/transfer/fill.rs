@@ -2,10 +2,11 @@
 
 use bytemuck::Pod;
 
-use crate::Result;
-use crate::backend::{Address, PROMPT_UPLOAD_BYTES, Pattern, Place};
-use crate::memory::{AsViewMut, Buffer, Region};
+use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Pattern, Place};
+use crate::memory::{AsView, AsViewMut, Buffer, Region};
+use crate::order::{Patience, Purpose};
 use crate::stream::Stream;
+use crate::{ErrorKind, Result};
 
 /// A fill of pinned memory repeats a run of at least this size, in at most so many copies.
 const MIN_RUN_BYTES: usize = 4 << 20;
@@ -57,21 +58,33 @@ impl Stream {
             });
             return filled.map(drop);
         }
-        if is_pinned {
-            return self.fill_through_device(target, element);
+        if !is_pinned {
+            return self.fill_by_doubling(target, element);
         }
-        // Upload a first run of elements, and double it on the device until it is long enough.
+        match self.fill_through_device(target, element) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.recorder().is_none() => {
+                fill_on_host(target, element)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Uploads a first run of elements, and doubles it on the device until it is long enough.
+    fn fill_by_doubling(&self, target: Region<'_>, element: &[u8]) -> Result<()> {
         let run = element.repeat((PROMPT_UPLOAD_BYTES.min(target.bytes) / element.len()).max(1));
-        for (index, piece) in run.chunks(PROMPT_UPLOAD_BYTES).enumerate() {
-            self.upload_bytes(piece, target.part(index * PROMPT_UPLOAD_BYTES, piece.len()))?;
-        }
-        let mut filled = run.len();
-        while filled < target.bytes {
-            let step = filled.min(target.bytes - filled);
-            self.copy_bytes(target.part(0, step), target.part(filled, step))?;
-            filled += step;
-        }
-        Ok(())
+        let staged = self.stage(&run)?;
+        let (first, start) = (Region::whole(&staged, run.len(), false), target.place());
+        let enqueue = |driver: &dyn DriverContext, stream| {
+            let (mut source, mut filled) = (first.place(), 0);
+            while filled < target.bytes {
+                let bytes = filled.max(first.bytes).min(target.bytes - filled);
+                // SAFETY: both regions are tracked, and each copy writes past all that it reads.
+                unsafe { driver.copy(stream, start.offset(filled), source, bytes) }?;
+                (source, filled) = (start, filled + bytes);
+            }
+            Ok(())
+        };
+        self.submit([first.access, target.access], enqueue).map(drop)
     }
 
     /// The drivers make a copy within pinned memory on the calling thread, after a wait. So the
@@ -80,9 +93,23 @@ impl Stream {
         let bytes = (target.bytes / MAX_COPIES).max(MIN_RUN_BYTES).next_multiple_of(element.len());
         let mut run = self.alloc::<u8>(bytes.min(target.bytes))?;
         self.fill_bytes(run.as_view_mut().region(), element)?;
-        (0..target.bytes).step_by(run.len()).try_for_each(|offset| {
-            let bytes = run.len().min(target.bytes - offset);
-            self.copy_bytes(run.slice(..bytes)?.region(false), target.part(offset, bytes))
-        })
+        let run = run.as_view().region(false);
+        let enqueue = |driver: &dyn DriverContext, stream| {
+            (0..target.bytes).step_by(run.bytes).try_for_each(|offset| {
+                let bytes = run.bytes.min(target.bytes - offset);
+                // SAFETY: both regions are tracked, and have those bytes.
+                unsafe { driver.copy(stream, target.place().offset(offset), run.place(), bytes) }
+            })
+        };
+        self.submit_slow_copy(run, target, enqueue)
     }
+}
+
+/// Fills pinned memory on this thread, after its other uses. It takes no device memory.
+fn fill_on_host(target: Region<'_>, element: &[u8]) -> Result<()> {
+    let _lease = target.lease(Purpose::Copy, Patience::Endless)?;
+    // SAFETY: the lease gives this thread the region, whose bytes are initialised.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(target.host_start::<u8>(), target.bytes) };
+    bytes.chunks_exact_mut(element.len()).for_each(|it| it.copy_from_slice(element));
+    Ok(())
 }

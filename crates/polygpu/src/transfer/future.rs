@@ -1,28 +1,32 @@
 //! Downloading without blocking an executor.
 
-use std::slice::from_raw_parts_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Poll, Waker};
 
 use bytemuck::Pod;
 
-use super::ordinary::{empty_vec, filled_vec};
+use super::ordinary::filled_vec;
 use super::pipeline::Direction;
 use crate::alloc::HeapId;
-use crate::backend::Place;
-use crate::memory::{AsView, Region};
+use crate::backend::{Place, pointer};
+use crate::memory::{Allocation, AsView, Region};
+use crate::order::{Lease, Patience, Purpose};
+use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// The most device memory that a large download borrows.
-const SNAPSHOT_BYTES: usize = 64 << 20;
+/// From this size on, the CPU's part of a download is too long for a poll.
+const LARGE_BYTES: usize = Direction::Download.parallel_bytes();
 
 impl Stream {
     /// [`download`](Self::download), as a future for any executor.
     ///
-    /// It does nothing until it is first polled, and dropping it at any time is harmless.
-    /// From 2 MiB on, or from pinned memory, it passes through up to 64 MiB of device memory.
+    /// It does nothing until it is first polled. It gives the elements as they are at that point in
+    /// the order of work, whatever is queued afterwards. Dropping it at any time is harmless.
+    ///
+    /// Meanwhile it holds a copy of them: from 2 MiB on in device memory, if plenty is free, and
+    /// otherwise in pinned memory.
     ///
     /// ```
     /// # async fn example(stream: polygpu::Stream) -> polygpu::Result<()> {
@@ -41,49 +45,120 @@ impl Stream {
         if region.bytes == 0 {
             return self.download(&source);
         }
-        if region.bytes < Direction::Download.parallel_bytes()
-            && matches!(region.place(), Place::Device(_))
-            && let Ok(bounce) = self.allocation(HeapId::Staging, region.bytes)
-        {
-            self.enqueue_copy(region, Region::whole(&bounce, region.bytes, true))?;
-            self.await?;
-            let bounced = crate::backend::pointer(bounce.host_address(bounce.address));
-            // SAFETY: the copy has filled the block, which is as long as the vector and is ours.
-            return unsafe {
-                filled_vec(len, |target| {
-                    target.as_mut_ptr().copy_from_nonoverlapping(bounced, target.len());
-                    Ok(())
-                })
-            };
+        self.admit([region.access])?;
+        let (is_large, is_pinned) =
+            (region.bytes >= LARGE_BYTES, matches!(region.place(), Place::Pinned(_)));
+        // No copy within pinned memory can be queued, so that passes through the device too.
+        let snapshot = if is_large || is_pinned { self.snapshot(region)? } else { None };
+        let region = match &snapshot {
+            Some(snapshot) if is_large => return self.download_snapshot(snapshot, len).await,
+            Some(snapshot) => Region::whole(snapshot, region.bytes, false),
+            None if is_pinned => return self.download_leased(region, len).await,
+            None => region,
+        };
+        match self.allocation_if_any(HeapId::Staging, region.bytes)? {
+            Some(staged) => self.download_staged(region, staged, len).await,
+            None => self.download_leased(region, len).await,
         }
-        // The rest is the CPU's work, and too long for a poll. The thread that does it may outlive
-        // this future and its borrow, so it reads a snapshot and never `source`.
-        let piece_len = (SNAPSHOT_BYTES / size_of::<T>()).clamp(1, len);
-        let (mut elements, mut snapshot) = (empty_vec::<T>(len)?, self.alloc::<T>(piece_len)?);
-        while elements.len() < len {
-            let (start, count) = (elements.len(), piece_len.min(len - elements.len()));
-            let piece = source.slice(start..start + count)?;
-            self.copy(&piece, &mut snapshot.slice_mut(..count)?)?;
-            // Wait here, where it takes no thread.
-            self.await?;
-            let stream = self.clone();
-            let append = move || -> Result<_> {
-                let piece = snapshot.slice(..count)?.region(false);
-                let room = elements.spare_capacity_mut().as_mut_ptr();
-                // SAFETY: there is room for `count` more, and a download fills its target.
-                unsafe {
-                    stream.download_bytes(piece, from_raw_parts_mut(room.cast(), piece.bytes))?;
-                    elements.set_len(start + count);
-                }
-                Ok((elements, snapshot))
-            };
-            (elements, snapshot) = on_a_thread(append).await??;
+    }
+
+    fn allocation_if_any(&self, heap_id: HeapId, bytes: usize) -> Result<Option<Arc<Allocation>>> {
+        match self.allocation(heap_id, bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            outcome => outcome.map(Some),
         }
-        Ok(elements)
+    }
+
+    /// Queues a copy of `source` to new device memory, unless that would leave others too little.
+    fn snapshot(&self, source: Region<'_>) -> Result<Option<Arc<Allocation>>> {
+        let context = self.context();
+        let cached = context.memory_cache_stats()?.idle_bytes;
+        if source.bytes > (context.free_memory()? + cached) / 4 {
+            return Ok(None);
+        }
+        let Some(snapshot) = self.allocation_if_any(HeapId::Device, source.bytes)? else {
+            return Ok(None);
+        };
+        self.enqueue_copy(source, Region::whole(&snapshot, source.bytes, true))?;
+        Ok(Some(snapshot))
+    }
+
+    /// Waits for the stream, whose latest work fills `snapshot`, and downloads that in parallel.
+    async fn download_snapshot<T: Pod + Send>(
+        &self,
+        snapshot: &Arc<Allocation>,
+        len: usize,
+    ) -> Result<Vec<T>> {
+        self.await?;
+        let snapshot = snapshot.clone();
+        // SAFETY: the snapshot has `len` elements, and no work uses it any more.
+        let download =
+            move || unsafe { fetch(&snapshot.context, Place::Device(snapshot.address), len) };
+        on_a_thread(download)?.await
+    }
+
+    /// Queues a copy of `source`, which is not pinned, to `staged`, and takes it from there.
+    async fn download_staged<T: Pod + Send>(
+        &self,
+        source: Region<'_>,
+        staged: Arc<Allocation>,
+        len: usize,
+    ) -> Result<Vec<T>> {
+        self.enqueue_copy(source, Region::whole(&staged, source.bytes, true))?;
+        self.await?;
+        // SAFETY: the copy has filled the memory with `len` elements, and nothing else has it.
+        let take = move || unsafe {
+            fetch(&staged.context, Place::Pinned(staged.host_address(staged.address)), len)
+        };
+        if source.bytes < LARGE_BYTES { take() } else { on_a_thread(take)?.await }
+    }
+
+    /// With no room for a copy, a thread reads `source` itself. Its lease makes later writers wait.
+    async fn download_leased<T: Pod + Send>(
+        &self,
+        source: Region<'_>,
+        len: usize,
+    ) -> Result<Vec<T>> {
+        let allocation = source.access.allocation.clone();
+        let (context, start, bytes) = (self.context().clone(), source.place(), source.bytes);
+        let (leased, is_leased) = mpsc::channel::<()>();
+        let elements = on_a_thread(move || {
+            let all = Region::whole(&allocation, bytes, false).access.tracked();
+            let (_lease, earlier) = Lease::take_all([all].into_iter(), Purpose::Copy)?;
+            drop(leased);
+            earlier.wait(Patience::Endless)?;
+            // SAFETY: the source has `len` elements, and the lease keeps writers off it.
+            unsafe { fetch(&context, start, len) }
+        })?;
+        // The download has its place in the order of work once the thread has hung up.
+        let _ = is_leased.recv();
+        self.await?;
+        elements.await
     }
 }
 
-async fn on_a_thread<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> Result<R> {
+/// A new vector with the `len` elements at `start`. It uses no stream of the user's, where later work
+/// would hold it up.
+///
+/// # Safety
+/// They are live and initialised, and nothing writes them meanwhile.
+unsafe fn fetch<T: Pod>(context: &Context, start: Place, len: usize) -> Result<Vec<T>> {
+    // SAFETY: either copy fills the target, and the caller vouches for the source.
+    unsafe {
+        filled_vec(len, |target| match start {
+            Place::Device(source) => context.pipeline().download(context, target, source),
+            Place::Pinned(source) => {
+                target.as_mut_ptr().copy_from_nonoverlapping(pointer(source), target.len());
+                Ok(())
+            }
+        })
+    }
+}
+
+/// Starts `work` at once. It runs to its end even if the future is dropped.
+fn on_a_thread<R: Send + 'static>(
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Result<impl Future<Output = R>> {
     let shared = Arc::new(Mutex::new((None::<R>, None::<Waker>)));
     let theirs = shared.clone();
     let finish = move || {
@@ -97,10 +172,9 @@ async fn on_a_thread<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'stati
         .name("polygpu-download".into())
         .spawn(finish)
         .map_err(|error| Error::io("start a thread", error))?;
-    std::future::poll_fn(|task| {
+    Ok(std::future::poll_fn(move |task| {
         let waker = task.waker().clone();
         let result = std::mem::replace(&mut *lock(&shared), (None, Some(waker))).0;
-        result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result)))
-    })
-    .await
+        result.map_or(Poll::Pending, Poll::Ready)
+    }))
 }

@@ -1,10 +1,11 @@
 //! Uploads from and downloads to ordinary memory, and the choice of their route.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::chunks::{HostSide, Piece};
+use super::chunks::Piece;
 use super::pipeline::Direction;
 use super::same_length;
 use crate::alloc::{Effort, HeapId, Reuse, advise_huge_pages};
@@ -18,7 +19,7 @@ use crate::{Error, ErrorKind, Result};
 const BOUNCED_BYTES: usize = 256 << 10;
 
 /// A vector with room for `len` elements.
-pub(super) fn empty_vec<T>(len: usize) -> Result<Vec<T>> {
+fn empty_vec<T>(len: usize) -> Result<Vec<T>> {
     let (mut elements, bytes) = (Vec::<T>::new(), len * size_of::<T>());
     let too_large = |_| {
         Error::new(
@@ -131,12 +132,20 @@ impl Stream {
         uploaded.and(self.order(target.access).map(drop))
     }
 
-    /// Queues a copy from pinned memory of polygpu's own, which a graph keeps for its replays.
-    fn enqueue_copy_of(&self, source: &[u8], target: Region<'_>) -> Result<()> {
-        let kept = Allocation::cached(self.context(), HeapId::Staging, source.len(), Reuse::Clean)?;
-        let kept = Region::whole(&kept, source.len(), false);
+    /// A copy of `source` in pinned memory of polygpu's own, which a graph keeps for its replays.
+    pub(super) fn stage(&self, source: &[u8]) -> Result<Arc<Allocation>> {
+        let staged =
+            Allocation::cached(self.context(), HeapId::Staging, source.len(), Reuse::Clean)?;
+        let start = Region::whole(&staged, source.len(), true).host_start::<u8>();
         // SAFETY: the memory is that long, is ours alone, and no queued work uses it.
-        unsafe { kept.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len()) };
+        unsafe { start.copy_from_nonoverlapping(source.as_ptr(), source.len()) };
+        Ok(staged)
+    }
+
+    /// Queues a copy of `source`, by way of [staging memory](Self::stage).
+    fn enqueue_copy_of(&self, source: &[u8], target: Region<'_>) -> Result<()> {
+        let kept = self.stage(source)?;
+        let kept = Region::whole(&kept, source.len(), false);
         match target.place() {
             Place::Device(_) => self.enqueue_copy(kept, target),
             // The drivers would make a copy within pinned memory on this thread, after a wait.
@@ -149,16 +158,25 @@ impl Stream {
     }
 
     fn upload_to_pinned(&self, source: &[u8], target: Region<'_>) -> Result<()> {
-        let is_small = source.len() <= PROMPT_UPLOAD_BYTES;
-        match target.lease(Purpose::Copy, if is_small { Patience::None } else { Patience::Endless })
-        {
+        let copy = |patience| {
+            // SAFETY: the lease gives this thread the region, so `source` is not in it.
+            target.lease(Purpose::Copy, patience).map(|_lease| unsafe {
+                target.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len())
+            })
+        };
+        if source.len() > PROMPT_UPLOAD_BYTES {
+            return copy(Patience::Endless);
+        }
+        let queued = match copy(Patience::None) {
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 self.enqueue_copy_of(source, target)
             }
-            // SAFETY: the lease gives this thread the region, so `source` is not in it.
-            lease => lease.map(|_lease| unsafe {
-                target.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len())
-            }),
+            outcome => return outcome,
+        };
+        match queued {
+            // A queued copy passes through the device, which is full.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => copy(Patience::Endless),
+            outcome => outcome,
         }
     }
 
@@ -178,7 +196,11 @@ impl Stream {
         Ok(())
     }
 
-    fn download_admitted(&self, source: Region<'_>, target: &mut [MaybeUninit<u8>]) -> Result<()> {
+    pub(super) fn download_admitted(
+        &self,
+        source: Region<'_>,
+        target: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
         let (timeline, bytes) = (self.home(), target.len());
         // SAFETY: each caller passes `bytes` of pinned memory that nothing writes meanwhile.
         let mut take_from =
@@ -256,12 +278,7 @@ impl Stream {
         region: Region<'_>,
     ) -> Result<bool> {
         self.home().synchronize(Patience::Endless)?;
-        let piece = Piece {
-            host: HostSide::Memory(host),
-            device: region.place(),
-            bytes: region.bytes,
-            gap: None,
-        };
+        let piece = Piece::of_memory(host, region.place(), region.bytes);
         // SAFETY: as the caller promises.
         unsafe { self.context().pipeline().try_run(self.context(), direction, piece) }
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::copy::copy_on_host;
+use super::copy::{copy_on_host, lease_both};
 use super::{Copy2d, same_length};
 use crate::backend::{Place, pointer};
 use crate::memory::{AsView, AsViewMut, Region};
@@ -65,7 +65,7 @@ impl Stream {
                     (to.native().handle(), target.address),
                 );
                 // SAFETY: the regions are equally long and tracked, and keep their contexts alive.
-                self.submit_fenced(source, target, |driver, stream| unsafe {
+                self.submit_slow_copy(source, target, |driver, stream| unsafe {
                     driver.copy_peer(stream, to, from, source.bytes)
                 })
             }
@@ -111,11 +111,19 @@ fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> 
             target,
         );
     }
+    // Leases make one operation of several pieces. Each piece waits for the streams, and doing so
+    // first holds nobody up who would end that wait.
+    let _leases = if source.bytes > RELAY_BYTES {
+        [down, up].iter().try_for_each(|stream| stream.home().synchronize(Patience::Endless))?;
+        lease_both(source, target)?
+    } else {
+        Vec::new()
+    };
     let mut passing = Vec::<u8>::with_capacity(source.bytes.min(RELAY_BYTES));
     for offset in (0..source.bytes).step_by(RELAY_BYTES) {
         let bytes = RELAY_BYTES.min(source.bytes - offset);
         passing.clear();
-        down.download_bytes(
+        down.download_admitted(
             source.part(offset, bytes),
             &mut passing.spare_capacity_mut()[..bytes],
         )?;

@@ -4,16 +4,17 @@
 //! thread, and that thread's `memcpy` sets the pace. Here a [pool](super::workers) of threads stages
 //! [chunks](super::chunks), each through [slots](super::slots) of its own.
 
+use std::mem::MaybeUninit;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::chunks::{Chunks, Piece};
+use super::chunks::{Chunks, HostSide, Piece};
 use super::cpu;
 use super::slots::{Slots, fetch};
 use super::workers::WorkerPool;
 use crate::Result;
-use crate::backend::{Priority, StreamHandle};
+use crate::backend::{Address, Place, Priority, StreamHandle, address};
 use crate::order::Native;
 use crate::runtime::{Context, Service, TransferOptions};
 use crate::sync::lock;
@@ -118,6 +119,27 @@ impl Pipeline {
         // SAFETY: as the caller promises.
         unsafe { self.engine(context)?.run(context, direction, pieces, report) }?
     }
+
+    /// Fills `target` from the device, by the driver's own route if there is no staging memory.
+    ///
+    /// # Safety
+    /// As many bytes are live at `source`, and nothing writes them meanwhile.
+    pub(super) unsafe fn download(
+        &self,
+        context: &Context,
+        target: &mut [MaybeUninit<u8>],
+        source: Address,
+    ) -> Result<()> {
+        let (engine, _busy) = (self.engine(context)?, context.streams().busy());
+        let piece =
+            Piece::of_memory(address(target.as_mut_ptr()), Place::Device(source), target.len());
+        // SAFETY: the target is borrowed, and the caller vouches for the source.
+        unsafe {
+            engine.run(context, Direction::Download, &[piece], &mut |_| {})?.or_else(|_| {
+                context.native().call(|driver| driver.download(engine.stream.1, target, source))
+            })
+        }
+    }
 }
 
 impl Context {
@@ -171,9 +193,9 @@ impl Engine {
         let (failure, no_slots, mut panic) = (OnceLock::new(), OnceLock::new(), None);
 
         let work = |must_stop: &mut dyn FnMut() -> bool| {
-            if direction == Direction::Upload && context.device().info().is_cpu {
+            if context.device().info().is_cpu {
                 // SAFETY: as the caller promises. On the CPU a device's address is an ordinary one.
-                return unsafe { write_in_place(&chunks, must_stop) };
+                return unsafe { copy_in_place(direction, &chunks, must_stop) };
             }
             // A thread that gets no pinned memory leaves the work to the others.
             let slots = Slots::new(context, self.slot_bytes).map_err(|error| no_slots.set(error));
@@ -207,16 +229,28 @@ impl Engine {
     }
 }
 
-/// Uploads chunks with no staging, until none is left or it `must_stop`. It says which.
+/// Copies chunks with no staging, until none is left or it `must_stop`. It says which.
 ///
 /// # Safety
-/// The host can reach the targets, and they are this job's alone.
-unsafe fn write_in_place(chunks: &Chunks<'_>, must_stop: &mut dyn FnMut() -> bool) -> Result<bool> {
+/// The host can reach both sides, and what is written is this job's alone.
+unsafe fn copy_in_place(
+    direction: Direction,
+    chunks: &Chunks<'_>,
+    must_stop: &mut dyn FnMut() -> bool,
+) -> Result<bool> {
     while !must_stop() {
         let Some(chunk) = chunks.next() else { return Ok(false) };
         for &piece in chunk {
+            let device = piece.device.address();
             // SAFETY: as the caller promises.
-            unsafe { fetch(piece, piece.device.address(), cpu::copy) }?;
+            unsafe {
+                match (direction, piece.host) {
+                    (Direction::Download, HostSide::Memory(target)) => {
+                        cpu::copy(target, device, piece.bytes)
+                    }
+                    _ => fetch(piece, device, cpu::copy)?,
+                }
+            }
         }
         chunks.note_done(chunk);
     }
