@@ -44,6 +44,7 @@ mod images;
 mod inferred;
 mod interop;
 mod intrinsics;
+mod later_work;
 mod launches;
 mod leases;
 mod libraries;
@@ -110,6 +111,7 @@ fn main() -> std::process::ExitCode {
         peers::TESTS,
         futures::TESTS,
         copy_order::TESTS,
+        later_work::TESTS,
         programs::TESTS,
         long_copies::TESTS,
         allocations::TESTS,

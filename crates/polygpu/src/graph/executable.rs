@@ -150,6 +150,7 @@ impl Stream {
         let turn = Access::new(&executable.turn, true).tracked();
         let uses = std::iter::once(turn).chain(executable.uses.tracked());
         self.timeline()?;
+        self.fence_results()?;
         // SAFETY: the memory is tracked, and the turn keeps the executable until the replay has ended.
         self.submit_admitted(uses, |driver, stream| unsafe {
             driver.replay(stream, executable.handle)

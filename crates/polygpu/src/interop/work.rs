@@ -180,6 +180,7 @@ pub fn enqueue_on_cpu(
     let borrowed = Arc::downgrade(&guarded);
     let kept = Allocation::borrowed(stream.context(), Borrowed::on_device(0), Box::new(guarded));
     let accesses = uses.iter().filter_map(Argument::access).chain([Access::new(&kept, false)]);
+    stream.fence_results()?;
     // SAFETY: the stream is live.
     stream.submit(accesses, |driver, stream| unsafe {
         driver.call_on_cpu(stream, borrowed.clone())

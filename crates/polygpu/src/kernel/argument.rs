@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::ffi::c_void;
 use std::fmt;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -269,7 +270,24 @@ impl<'a> Bound<'a> {
         values.map(Argument::as_bytes)
     }
 
-    /// The same from a simpler iterator, unless something is declared.
+    /// Whether the kernel is given memory that the host can change while it runs: some that is not
+    /// ordered, or an address that is not declared. `is_memory` is asked about what looks like one.
+    #[inline]
+    pub(crate) fn escapes_ordering(&self, is_memory: impl Fn(u64) -> bool) -> bool {
+        // Sizes and counts lie below this range, and floats above it.
+        const ADDRESSES: Range<u64> = 1 << 32..1 << 48;
+        let has_address = |bytes: &[u8]| {
+            let mut words = bytes.chunks_exact(size_of::<u64>()).map(bytemuck::pod_read_unaligned);
+            words.any(|word: u64| ADDRESSES.contains(&word) && is_memory(word))
+        };
+        let escapes = |argument: &Argument<'_>| match argument.access {
+            Some(access) => access.usage == Usage::Keep,
+            None => self.declared.is_empty() && has_address(argument.as_bytes()),
+        };
+        self.arguments.iter().any(escapes) || self.declared.iter().any(escapes)
+    }
+
+    /// [`accesses`](Self::accesses) from a simpler iterator, unless something is declared.
     #[inline]
     pub(crate) fn direct_accesses(
         &self,

@@ -31,6 +31,8 @@ pub(super) struct Shared {
     allocator: Arc<Allocator>,
     services: Services,
     transfer_options: Mutex<TransferOptions>,
+    /// Each set of signals whose address has been handed out holds a clone.
+    exposed_signals: Arc<()>,
     /// By `Location`.
     granularities: [OnceLock<usize>; 2],
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
@@ -44,6 +46,7 @@ impl Context {
         let about = (device.to_string(), device.ordinal(), device.info());
         let context = Self(Arc::new(Shared {
             allocator: Allocator::new(&native, about, device.allocators(), options.staging_bytes)?,
+            exposed_signals: Arc::default(),
             granularities: Default::default(),
             device,
             native,
@@ -99,6 +102,16 @@ impl Context {
 
     pub(crate) fn space(&self) -> &Arc<Space> {
         &self.0.allocator.upstream.space
+    }
+
+    /// While the result lives, any kernel may be waiting for a signal.
+    pub(crate) fn expose_signals(&self) -> Arc<()> {
+        self.0.exposed_signals.clone()
+    }
+
+    #[inline]
+    pub(crate) fn has_exposed_signals(&self) -> bool {
+        Arc::strong_count(&self.0.exposed_signals) > 1
     }
 
     pub(crate) fn granularities(&self) -> &[OnceLock<usize>; 2] {

@@ -62,6 +62,8 @@ struct Words {
     memory: Arc<Allocation>,
     /// How the host reaches them otherwise.
     stream: OnceLock<Stream>,
+    /// Set once a kernel may have their address.
+    exposed: OnceLock<Arc<()>>,
     /// `None` if kernels or other processes can write them, so that any wait may yet end.
     unanswered: Mutex<Option<Unanswered>>,
     /// A launch has no way to declare signals, so checked mode must not ask for that.
@@ -136,7 +138,16 @@ impl<T: Word> Signals<T> {
         let host = (memory.kind == MemoryKind::Pinned).then(|| memory.host_address(address));
         let _exempt = context.native().exempt(address, len * size_of::<T>());
         let (stream, unanswered) = (OnceLock::new(), Mutex::new(None));
-        let words = Arc::new(Words { address, host, memory, stream, unanswered, _exempt, context });
+        let words = Arc::new(Words {
+            address,
+            host,
+            memory,
+            stream,
+            exposed: OnceLock::new(),
+            unanswered,
+            _exempt,
+            context,
+        });
         Self { words, len, word: PhantomData }
     }
 
@@ -153,6 +164,7 @@ impl<T: Word> Signals<T> {
     /// The address of the first, for a kernel to use with volatile accesses and `__threadfence_system`.
     pub fn device_ptr(&self) -> DevicePtr<T> {
         self.words.lose_track();
+        self.words.exposed.get_or_init(|| self.words.context.expose_signals());
         DevicePtr::new(self.words.address)
     }
 

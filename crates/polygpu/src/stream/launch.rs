@@ -49,6 +49,7 @@ impl Stream {
         if let Some(shape) = launch.resolve_plain(function)
             && let Some(accesses) = bound.direct_accesses()
             && self.recorder().is_none()
+            && !self.may_wait_for_host(bound)
             && !context.native().is_checked()
             && context == function.module.context()
             && accesses.clone().all(|access| access.allocation.context == *context)
@@ -79,10 +80,18 @@ impl Stream {
             // SAFETY: as the caller promises.
             return unsafe { recorder.launch(function, &shape, bound) }.map(drop);
         }
-        self.submit(bound.accesses(), |driver, stream| {
+        let may_wait = self.may_wait_for_host(bound);
+        if may_wait {
+            self.fence_results()?;
+        }
+        let number = self.submit(bound.accesses(), |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
             unsafe { function.enqueue(driver, stream, &shape, bound) }
-        })
-        .map(|number| self.home().note_launch(function.label, number))
+        })?;
+        if may_wait {
+            self.note_fenced_launch(bound, number);
+        }
+        self.home().note_launch(function.label, number);
+        Ok(())
     }
 }

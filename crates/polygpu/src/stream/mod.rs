@@ -3,6 +3,7 @@
 mod alloc;
 mod event;
 mod future;
+mod host_waits;
 mod launch;
 mod recorder;
 mod staging;
@@ -47,6 +48,7 @@ struct Shared {
     recorder: Option<Box<dyn Recorder>>,
     priority: Priority,
     driver_staging: DriverStaging,
+    last_bare_launch: host_waits::LastBareLaunch,
     context: Context,
 }
 
@@ -72,8 +74,25 @@ impl Context {
 
 impl Stream {
     pub(crate) fn new(context: &Context, timeline: Arc<Timeline>, priority: Priority) -> Self {
-        let (driver_staging, context) = (DriverStaging::default(), context.clone());
-        Self(Arc::new(Shared { timeline, recorder: None, priority, driver_staging, context }))
+        Self::build(context, timeline, priority, None)
+    }
+
+    fn build(
+        context: &Context,
+        timeline: Arc<Timeline>,
+        priority: Priority,
+        recorder: Option<Box<dyn Recorder>>,
+    ) -> Self {
+        let (driver_staging, last_bare_launch) = Default::default();
+        let context = context.clone();
+        Self(Arc::new(Shared {
+            timeline,
+            recorder,
+            priority,
+            driver_staging,
+            last_bare_launch,
+            context,
+        }))
     }
 
     /// The context that it belongs to.
@@ -125,13 +144,7 @@ impl Stream {
     /// A handle to the same native stream, which is capturing, whose work goes to `recorder`.
     pub(crate) fn recorded_by(&self, recorder: impl Recorder + 'static) -> Self {
         let Shared { timeline, priority, context, .. } = &*self.0;
-        Self(Arc::new(Shared {
-            timeline: timeline.clone(),
-            recorder: Some(Box::new(recorder)),
-            priority: *priority,
-            driver_staging: DriverStaging::default(),
-            context: context.clone(),
-        }))
+        Self::build(context, timeline.clone(), *priority, Some(Box::new(recorder)))
     }
 
     /// Fails unless this stream may touch the memory of `accesses`.
