@@ -1,7 +1,7 @@
 //! The one place that reads the environment, with every setting of polygpu's own.
 //!
 //! The variables that steer the search for a vendor's library, such as `POLYGPU_CUDA_LIB`, are
-//! declared beside that library's table in `polygpu-sys`.
+//! declared and read in `polygpu-sys`, which is below this crate.
 
 use std::ffi::OsString;
 use std::fmt::{self, Display};

@@ -14,7 +14,7 @@ pub const LIBRARY: Wanted = Wanted {
     stem: "libamd_comgr",
     witness: "amd_comgr_get_isa_count",
     names: if cfg!(windows) {
-        &["amd_comgr_3.dll", "amd_comgr_2.dll", "amd_comgr.dll"]
+        &["amd_comgr07*.dll", "amd_comgr_3.dll", "amd_comgr_2.dll", "amd_comgr.dll"]
     } else {
         &["libamd_comgr.so.3", "libamd_comgr.so.2"]
     },

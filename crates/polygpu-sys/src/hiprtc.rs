@@ -13,6 +13,8 @@ pub const LIBRARY: Wanted = Wanted {
     witness: "hiprtcCreateProgram",
     names: if cfg!(windows) {
         &[
+            "hiprtc07*.dll",
+            "hiprtc0716.dll",
             "hiprtc0715.dll",
             "hiprtc0714.dll",
             "hiprtc0713.dll",

@@ -15,9 +15,17 @@ pub(crate) const FOLDERS: &[&str] = &[
     "$ROCM_PATH/core-*/lib",
     if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
     "$CONDA_PREFIX/lib",
-    "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_core/lib",
+    if cfg!(windows) {
+        "$VIRTUAL_ENV/Lib/site-packages/_rocm_sdk_core/bin"
+    } else {
+        "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_core/lib"
+    },
     "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
-    "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_core/lib",
+    if cfg!(windows) {
+        "$CONDA_PREFIX/Lib/site-packages/_rocm_sdk_core/bin"
+    } else {
+        "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_core/lib"
+    },
     "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
     "/opt/rocm/lib",
     "/opt/rocm/core-*/lib",
@@ -30,9 +38,17 @@ pub(crate) const LIBRARY_FOLDERS: &[&str] = &[
     "$ROCM_PATH/core-*/lib",
     if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
     "$CONDA_PREFIX/lib",
-    "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_libraries*/lib",
+    if cfg!(windows) {
+        "$VIRTUAL_ENV/Lib/site-packages/_rocm_sdk_libraries*/bin"
+    } else {
+        "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_libraries*/lib"
+    },
     "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
-    "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_libraries*/lib",
+    if cfg!(windows) {
+        "$CONDA_PREFIX/Lib/site-packages/_rocm_sdk_libraries*/bin"
+    } else {
+        "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_libraries*/lib"
+    },
     "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
     "/opt/rocm/lib",
     "/opt/rocm/core-*/lib",

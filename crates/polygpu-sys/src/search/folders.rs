@@ -7,26 +7,24 @@ use std::path::{Path, PathBuf};
 pub(super) fn expand(pattern: &'static str) -> (&'static str, Vec<PathBuf>) {
     let (first, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
     let (origin, root) = match first.strip_prefix('$') {
-        Some(variable) => (variable, std::env::var_os(variable).map(PathBuf::from)),
+        Some(variable) => (variable, super::setting(variable).map(PathBuf::from)),
         None => ("usual folder", Some(PathBuf::from("/"))),
     };
     let mut folders: Vec<_> = root.filter(|root| root.is_absolute()).into_iter().collect();
     for component in rest.split('/') {
-        folders = match component.strip_suffix('*') {
-            Some(prefix) => {
-                folders.iter().flat_map(|folder| entries_starting_with(folder, prefix)).collect()
-            }
-            None => folders.iter().map(|folder| folder.join(component)).collect(),
-        };
+        folders = folders.iter().flat_map(|folder| matching(folder, component)).collect();
     }
     (origin, folders)
 }
 
-fn entries_starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+/// The entries of `folder` that a name with a `*` stands for, newest version first.
+/// Any other name stands for itself, whether or not it exists.
+pub(super) fn matching(folder: &Path, name: &str) -> Vec<PathBuf> {
+    let Some((prefix, suffix)) = name.split_once('*') else { return vec![folder.join(name)] };
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries
         .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| name.starts_with(prefix))
+        .filter(|name| name.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(suffix)))
         .collect();
     names.sort_by_cached_key(|name| {
         Reverse(

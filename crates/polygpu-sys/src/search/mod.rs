@@ -26,6 +26,11 @@ use std::path::{Path, PathBuf};
 
 pub use library::{Library, OpenError};
 
+/// The search's one way to read the environment. An empty variable counts as unset.
+fn setting(variable: &str) -> Option<OsString> {
+    std::env::var_os(variable).filter(|value| !value.is_empty())
+}
+
 /// A library to look for.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -36,7 +41,8 @@ pub struct Wanted {
     pub stem: &'static str,
     /// A symbol that every version exports.
     pub witness: &'static str,
-    /// Its versioned file names, best first.
+    /// Its versioned file names, best first. One may have a `*` for the version, to find in a folder
+    /// the releases that are newer than this list.
     pub names: &'static [&'static str],
     /// One of `names` that is too old to use. It is tried last, only to be named in a refusal,
     /// because its dependencies would stay loaded in the way of a newer version's.
@@ -68,7 +74,7 @@ impl Wanted {
     /// The file that the override variable names. If there is one, it is the only candidate.
     pub fn forced(&self) -> Option<Candidate> {
         let variable = self.variable?;
-        let path = PathBuf::from(std::env::var_os(variable).filter(|value| !value.is_empty())?);
+        let path = PathBuf::from(setting(variable)?);
         Some(Candidate { path: std::path::absolute(&path).unwrap_or(path), origin: variable })
     }
 
@@ -94,7 +100,7 @@ impl Wanted {
             self.folders.iter().partition(|pattern| pattern.contains("/site-packages/"));
         self.add_folders(&wheels, add);
         let loader_path = os::loader_path();
-        for name in self.names {
+        for name in self.exact_names() {
             if !loader_path.iter().any(|folder| os::misleads(folder, name)) {
                 add(name.into(), "system loader");
             }
@@ -113,7 +119,7 @@ impl Wanted {
         let roots =
             self.folders.iter().filter_map(|pattern| pattern.split('/').next()?.strip_prefix('$'));
         let variables = self.variable.into_iter().chain([os::LOADER_PATH]).chain(roots);
-        let values = variables.map(|name| std::env::var_os(name).unwrap_or_default());
+        let values = variables.map(|name| setting(name).unwrap_or_default());
         let forced = self.forced().map(|candidate| candidate.path);
         values.chain(os::mapped(self).into_iter().chain(forced).map(Into::into)).collect()
     }
@@ -121,7 +127,8 @@ impl Wanted {
     /// The files by which the system loader finds one of its bare names.
     pub fn loader_files(&self) -> Vec<PathBuf> {
         let folders = os::loader_path().into_iter().filter(|folder| folder.is_absolute());
-        let files = folders.flat_map(|folder| self.names.iter().map(move |name| folder.join(name)));
+        let files =
+            folders.flat_map(|folder| self.exact_names().map(move |name| folder.join(name)));
         files.chain(cfg!(unix).then(|| "/etc/ld.so.cache".into())).collect()
     }
 
@@ -139,16 +146,40 @@ impl Wanted {
         add: &mut dyn FnMut(PathBuf, &'static str),
     ) {
         // PyTorch's wheels ship their copies without a version in the name.
-        let (unversioned, mut placeholder) = (format!("{}.so", self.stem), self.names.first());
+        let unversioned = format!("{}.so", self.stem);
+        let mut files = Vec::new();
         for name in [self.names, &[&unversioned]].concat() {
-            let path = folder.join(name);
-            if path.exists() {
-                add(path, origin);
-                placeholder = None;
+            for path in folders::matching(folder, name) {
+                if path.exists() && !files.contains(&path) {
+                    files.push(path);
+                }
             }
         }
-        if let Some(name) = placeholder {
-            add(folder.join(name), origin);
+        if files.is_empty() {
+            files.extend(self.exact_names().next().map(|name| folder.join(name)));
         }
+        files.into_iter().for_each(|path| add(path, origin));
+    }
+
+    fn exact_names(&self) -> impl Iterator<Item = &'static &'static str> + use<> {
+        self.names.iter().filter(|name| !name.contains('*'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_newer_than_the_known_names_is_found_first() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["rtc0702.dll", "rtc0731.dll", "rtc0731.lib", "rtc0800.dll", "rtc0604.dll"] {
+            std::fs::write(folder.path().join(name), "").unwrap();
+        }
+        let wanted = Wanted::new("librtc", "", &["rtc07*.dll", "rtc0702.dll", "rtc0604.dll"]);
+        let candidates = wanted.candidates(Some(&folder.path().join("runtime.dll")));
+        let beside = candidates.iter().filter_map(|it| it.path.strip_prefix(&folder).ok());
+        assert!(beside.eq(["rtc0731.dll", "rtc0702.dll", "rtc0604.dll"].map(Path::new)));
+        assert!(candidates.iter().all(|it| !it.path.to_string_lossy().contains('*')));
     }
 }

@@ -13,8 +13,7 @@ use super::{OpenError, Wanted};
 pub(super) const LOADER_PATH: &str = "LD_LIBRARY_PATH";
 
 pub(super) fn loader_path() -> Vec<PathBuf> {
-    let path = std::env::var_os(LOADER_PATH).filter(|path| !path.is_empty());
-    path.iter().flat_map(std::env::split_paths).collect()
+    super::setting(LOADER_PATH).iter().flat_map(std::env::split_paths).collect()
 }
 
 /// Whether this folder of the loader's path makes it unsafe to ask the loader for `name`.

@@ -17,7 +17,7 @@ const ERROR_BAD_EXE_FORMAT: i32 = 193;
 
 /// The flags in `open` keep the loader out of `PATH`, so its relative entries do no harm.
 pub(super) fn loader_path() -> Vec<PathBuf> {
-    std::env::var_os(LOADER_PATH)
+    super::setting(LOADER_PATH)
         .iter()
         .flat_map(std::env::split_paths)
         .filter(|folder| folder.is_absolute())
@@ -32,8 +32,7 @@ pub(super) fn misleads(_folder: &Path, _name: &str) -> bool {
 /// The names of `wanted` that the process has loaded. Opening such a name gives that copy.
 pub(super) fn mapped(wanted: &Wanted) -> Vec<PathBuf> {
     wanted
-        .names
-        .iter()
+        .exact_names()
         .filter(|name| Library::open_already_loaded(name).is_ok())
         .map(PathBuf::from)
         .collect()
