@@ -1,14 +1,13 @@
 //! Running checks. Vendor code may crash or hang, so each part runs in a process of its own.
 
+use std::env;
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
-use tempfile::NamedTempFile;
-use wait_timeout::ChildExt;
+use polygpu_base::child::Child;
 
 /// Names the one part that a child runs.
 const CHILD: &str = "POLYGPU_ABI_PART";
@@ -43,7 +42,6 @@ impl Part {
     }
 
     fn answer_in_child(&self, check: &str) -> Result<String> {
-        let (answer, log) = (NamedTempFile::new()?, NamedTempFile::new()?);
         let mut command = Command::new(env::current_exe()?);
         for (name, _) in env::vars_os() {
             if name.to_string_lossy().starts_with("POLYGPU_") {
@@ -52,14 +50,10 @@ impl Part {
         }
         command.env("POLYGPU_CACHE_BYTES", "0");
         command.env(CHILD, self.id(check)).envs(self.variables.iter().cloned());
-        let mut child = command.stdout(answer.reopen()?).stderr(log.reopen()?).spawn()?;
-        let Some(status) = child.wait_timeout(TIMEOUT)? else {
-            child.kill()?;
-            child.wait()?;
-            bail!("no answer in {TIMEOUT:?}");
-        };
-        ensure!(status.success(), "{status}\n{}", String::from_utf8_lossy(&fs::read(log)?));
-        Ok(fs::read_to_string(answer)?)
+        let ended = Child::spawn(command)?.wait(TIMEOUT)?;
+        let status = ended.status.with_context(|| format!("no answer in {TIMEOUT:?}"))?;
+        ensure!(status.success(), "{status}\n{}", ended.stderr);
+        Ok(ended.stdout)
     }
 }
 

@@ -3,6 +3,8 @@
 
 mod attempt;
 mod backend;
+#[cfg(feature = "child")]
+pub mod child;
 pub mod env;
 mod error;
 mod pci;

@@ -8,11 +8,13 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus, exit};
+use std::process::{Command, ExitCode, ExitStatus, Stdio, exit};
+use std::time::Duration;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use polygpu_base::child::Child;
 use polygpu_sys::search::{Library, OpenError};
 use polygpu_sys::{cuda, hip, hiprtc, nvrtc};
 
@@ -58,19 +60,22 @@ pub fn main(modules: &[&[Scenario]]) -> Result<ExitCode> {
 fn spawn(name: &str, sandbox: &Path) -> Result<Completion, Failed> {
     // The loader never looks again at a folder that was missing when the program started.
     create_folders(sandbox)?;
-    let output = Command::new(env::current_exe()?)
+    let mut command = Command::new(env::current_exe()?);
+    command
         .current_dir(sandbox.join("cwd"))
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_BACKTRACE"))
         .env("LD_LIBRARY_PATH", format!("{0}/first:{0}/second:", sandbox.display()))
         .env(NAME, name)
         .env(SANDBOX, sandbox)
-        .output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    match output.status.code() {
+        .stdin(Stdio::null());
+    // A scenario times itself, since one may run a sweep of thousands of forks.
+    let ended = Child::spawn(command)?.wait(Duration::MAX)?;
+    let (said, status) = (ended.stderr, ended.status.ok_or("timed out")?);
+    match status.code() {
         Some(0) => Ok(Completion::Completed),
         Some(SKIPPED) => Ok(Completion::ignored_with(said.trim())),
-        _ => Err(format!("{said}{}", describe(output.status)).into()),
+        _ => Err(format!("{said}{}", describe(status)).into()),
     }
 }
 

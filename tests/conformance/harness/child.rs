@@ -1,15 +1,14 @@
 //! Running a test in a process of its own: for faults, waits, sharing and a changed environment.
 
 use std::env::{self, consts};
-use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use polygpu_base::child::Child;
 
 use super::{Fixture, Outcome, Stop, sized, timeout};
 
@@ -21,7 +20,7 @@ const SKIPPED: u8 = 77;
 /// How a child ended.
 pub struct Ended {
     pub status: ExitStatus,
-    /// Its standard output and error.
+    /// Its standard output, and then its standard error.
     pub output: String,
 }
 
@@ -104,16 +103,13 @@ impl Fixture {
             forbid_core_files();
             std::process::exit(report(body()).into());
         }
-        let log = NamedTempFile::new()?;
-        let child = this_program()?
+        let mut command = this_program()?;
+        command
             .env(VARIABLE, &self.name)
             .env("POLYGPU_BACKEND", self.backend.name())
             .envs(variables.iter().copied())
-            .stdin(input)
-            .stdout(log.as_file().try_clone()?)
-            .stderr(log.as_file().try_clone()?)
-            .spawn()?;
-        Ok(Running { child, log })
+            .stdin(input);
+        Ok(Running(Child::spawn(command)?))
     }
 }
 
@@ -125,38 +121,22 @@ fn forbid_core_files() {
 }
 
 /// A child process, which is killed when this is dropped.
-pub struct Running {
-    child: Child,
-    log: NamedTempFile,
-}
+pub struct Running(Child);
 
 impl Running {
-    pub fn wait(mut self) -> Outcome<Ended> {
+    pub fn wait(self) -> Outcome<Ended> {
         // Earlier than the test's own timeout, so that the child is not left behind.
-        let deadline = Instant::now() + timeout() * 3 / 4;
-        let status = loop {
-            if let Some(status) = self.child.try_wait()? {
-                break status;
-            }
-            if Instant::now() > deadline {
-                return Err(Stop::Failed("the child process timed out".into()));
-            }
-            thread::sleep(Duration::from_millis(5));
-        };
-        let output = String::from_utf8_lossy(&fs::read(self.log.path())?).into_owned();
-        Ok(Ended { status, output })
+        let ended = self.0.wait(timeout() * 3 / 4)?;
+        let output = ended.stdout + &ended.stderr;
+        match ended.status {
+            Some(status) => Ok(Ended { status, output }),
+            None => Err(Stop::Failed(format!("the child process timed out\n{output}"))),
+        }
     }
 
     pub fn kill(mut self) -> Outcome<Ended> {
-        self.child.kill()?;
+        self.0.kill()?;
         self.wait()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // Both fail only if it has ended already.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
