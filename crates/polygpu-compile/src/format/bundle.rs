@@ -121,11 +121,6 @@ impl Bundle {
         &self.images
     }
 
-    /// The first image for exactly `target`.
-    pub fn get(&self, target: &Target) -> Option<&Image> {
-        self.images.iter().find(|image| image.target() == target)
-    }
-
     /// The name of each entry of the file that this build cannot load, such as bitcode, and why.
     /// These are not written back.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{Bundle, Image};
+use super::{Bundle, Image, Target};
 
 /// What a bundle keeps of one part.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +52,11 @@ impl<'a> BundlePart<'a> {
     /// Its images, in the file's order.
     pub fn images(&self) -> &'a [Image] {
         &self.bundle.images()[self.span.images.clone()]
+    }
+
+    /// Its image for exactly `target`.
+    pub fn get(&self, target: &Target) -> Option<&'a Image> {
+        self.images().iter().find(|image| image.target() == target)
     }
 
     /// A bundle of this part alone. The code is shared, not copied.
