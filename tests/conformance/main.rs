@@ -9,6 +9,7 @@
 //! | `POLYGPU_TEST_SMALL=1` | Small sizes and long timeouts, for a very slow device. |
 //! | `POLYGPU_TEST_NO_FAULTS=1` | Skips the tests that make a kernel fault, for a sanitizer. |
 //! | `POLYGPU_TEST_SERIAL=1` | Skips the tests that run a kernel while another stream waits. |
+//! | `POLYGPU_TEST_MAY_SKIP` | Reasons to skip, separated by `\|`, beyond those in `harness/skips.rs`. |
 //! | `POLYGPU_TEST_STRESS_SECONDS` | How long the stress test goes on. |
 
 #[macro_use]

@@ -39,7 +39,7 @@ impl Shared {
         error.map(|error| error.to_string())
     }
 
-    fn context(&self) -> polygpu::Result<Context> {
+    pub fn context(&self) -> polygpu::Result<Context> {
         let open = || {
             let device = Runtime::load(self.backend)?.device(0)?;
             eprintln!("testing {device}, with {} lanes", device.warp_size());
@@ -99,10 +99,8 @@ impl Fixture {
 
     /// Skips the test unless the device has `capability`.
     pub fn require(&self, capability: Capabilities) -> Outcome {
-        require(
-            self.device().capabilities().contains(capability),
-            &format!("the device lacks {capability:?}"),
-        )
+        let missing = capability - self.device().capabilities();
+        require(missing.is_empty(), &format!("the device lacks {missing:?}"))
     }
 
     /// Whether the backend is the host's in checked mode.

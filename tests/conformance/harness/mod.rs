@@ -4,6 +4,7 @@ mod check;
 mod child;
 mod fixture;
 mod parked;
+pub mod skips;
 
 use std::process::ExitCode;
 use std::sync::OnceLock;
@@ -58,7 +59,7 @@ impl<E: std::error::Error> From<E> for Stop {
     }
 }
 
-/// Skips the rest of the test, with a reason, unless `condition` holds.
+/// Skips the rest of the test unless `condition` holds. The reason has to be declared in [`skips`].
 pub fn require(condition: bool, reason: &str) -> Outcome {
     if condition { Ok(()) } else { Err(Stop::Skipped(reason.into())) }
 }
@@ -149,7 +150,9 @@ pub fn main(modules: &[&'static [Test]]) -> ExitCode {
             }
             None => {
                 usable += 1;
-                trials.extend(tests().map(|test| trial(test.name(backend), || run(test, shared))));
+                trials.extend(
+                    tests().map(|test| trial(test.name(backend), || run_declared(test, shared))),
+                );
             }
         }
     }
@@ -168,6 +171,21 @@ fn trial(name: String, body: impl FnOnce() -> Outcome + Send + 'static) -> Trial
         Err(Stop::Skipped(reason)) => Ok(Completion::ignored_with(reason.replace('\n', " "))),
         Err(Stop::Failed(message)) => Err(message.into()),
     })
+}
+
+/// [`run`], for which a skip that the backend has not declared is a failure.
+fn run_declared(test: &'static Test, shared: &'static Shared) -> Outcome {
+    match run(test, shared) {
+        Err(Stop::Skipped(reason)) if !skips::is_declared(shared.context()?.device(), &reason) => {
+            Err(Stop::Failed(format!(
+                "skipped for a reason that {} has not declared: {reason}\n\
+                 If that is right, add it to harness/skips.rs, or for this run to {}.",
+                shared.backend,
+                skips::VARIABLE
+            )))
+        }
+        outcome => outcome,
+    }
 }
 
 /// Runs `test` on a thread of its own, which is abandoned if it hangs.

@@ -207,7 +207,7 @@ fn a_graph_outlives_its_blas_and_sees_new_inputs(fx: &Fixture) -> Outcome {
 }
 
 fn independent_products_get_no_edge(fx: &Fixture) -> Outcome {
-    require(fx.backend != Backend::Rocm, "HIP before 7.2 keeps the chain")?;
+    require(fx.backend != Backend::Rocm, "HIP keeps the chain")?;
     let (blas, stream) = (blas(fx)?, fx.stream()?);
     let a = stream.upload(&A)?;
     let (graph, results) =
