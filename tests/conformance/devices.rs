@@ -8,8 +8,10 @@ use crate::harness::*;
 
 tests![
     every_device_describes_itself,
+    the_compute_capability_is_what_kernels_see,
     a_device_past_the_last_is_not_found,
     the_primary_context_is_shared,
+    the_loss_of_a_capability_is_no_expected_skip,
     a_separate_context_works_or_is_unsupported,
     objects_of_two_contexts_do_not_mix,
     two_runtimes_are_live_at_once_and_do_not_mix,
@@ -143,6 +145,27 @@ fn the_host_presents_what_its_options_ask(fx: &Fixture) -> Outcome {
     assert_eq!(described.collect::<Vec<_>>(), [(64, 1 << 20); 3]);
     for bad in [HostOptions::new().devices(0), HostOptions::new().warp_size(48)] {
         assert_error(Runtime::host(&bad), ErrorKind::InvalidArgument, &[]);
+    }
+    Ok(())
+}
+
+fn the_compute_capability_is_what_kernels_see(fx: &Fixture) -> Outcome {
+    let source = r#"extern "C" __global__ void get(unsigned* out) { *out = __CUDA_ARCH__; }"#;
+    let options = polygpu::CompileOptions::new().dialect(polygpu::Dialect::Cuda);
+    let get = fx.context.compile_with(source, &options)?.kernel::<(polygpu::InOut<u32>,)>("get")?;
+    let (stream, (major, minor)) = (fx.stream()?, fx.device().compute_capability());
+    let mut seen = stream.zeros(1)?;
+    // SAFETY: the kernel writes one word.
+    unsafe { stream.launch(&get, Launch::new(1, 1), (&mut seen,))? };
+    assert_eq!(stream.download(&seen)?, [100 * major + 10 * minor]);
+    Ok(())
+}
+
+fn the_loss_of_a_capability_is_no_expected_skip(fx: &Fixture) -> Outcome {
+    for lost in [Capabilities::GRAPHS, Capabilities::SIGNALS, Capabilities::VIRTUAL_MEMORY] {
+        let is_missing = !fx.device().capabilities().contains(lost);
+        let reason = format!("the device lacks {lost:?}");
+        assert!(is_missing || !skips::is_declared(fx.device(), &reason), "{reason}");
     }
     Ok(())
 }

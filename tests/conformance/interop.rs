@@ -18,6 +18,8 @@ tests![
     the_default_stream_can_be_borrowed,
     a_borrowed_context_is_not_destroyed,
     impossible_memory_is_refused,
+    an_address_leads_to_the_live_buffer_that_holds_it,
+    work_on_raw_addresses_is_ordered_with_their_buffers,
     a_tensor_crosses_dlpack_in_order_and_without_a_copy,
     an_unsuitable_tensor_is_refused_and_stays_the_callers,
 ];
@@ -199,5 +201,42 @@ fn an_unsuitable_tensor_is_refused_and_stays_the_callers(fx: &Fixture) -> Outcom
         ErrorKind::PermissionDenied,
         &["read-only"],
     );
+    Ok(())
+}
+
+fn an_address_leads_to_the_live_buffer_that_holds_it(fx: &Fixture) -> Outcome {
+    let (stream, mut addresses) = (fx.stream()?, interop::AddressMap::new());
+    let whole = stream.upload(&[1u8, 2, 3, 4])?;
+    let start = whole.device_ptr().address();
+    let rest_from = |addresses: &interop::AddressMap, address| {
+        addresses.find(address).map(|rest| stream.download(&rest).expect("it is readable"))
+    };
+    addresses.insert(&whole);
+    addresses.insert(&stream.alloc::<u8>(0)?);
+    assert_eq!(rest_from(&addresses, start + 1), Some(vec![2, 3, 4]));
+    for outside in [0, start - 1, start + 4, u64::MAX] {
+        assert_eq!(rest_from(&addresses, outside), None);
+    }
+    let (front, back) = whole.split_at(2)?;
+    addresses.insert(&back);
+    addresses.insert(&front);
+    assert_eq!(rest_from(&addresses, start + 1), Some(vec![2]));
+    drop(front);
+    assert_eq!(rest_from(&addresses, start + 1), None);
+    assert_eq!(rest_from(&addresses, start + 2), Some(vec![3, 4]));
+    Ok(())
+}
+
+fn work_on_raw_addresses_is_ordered_with_their_buffers(fx: &Fixture) -> Outcome {
+    let (kernels, ours, theirs) = (fx.basic()?, fx.stream()?, fx.stream()?);
+    let (source, target) = (ours.upload(&[7u32; 4])?, ours.zeros::<u32>(6)?);
+    let mut addresses = interop::AddressMap::new();
+    [&source, &target].into_iter().for_each(|buffer| addresses.insert(buffer));
+    let [from, to] = [source.device_ptr().address(), target.device_ptr().address() + 8]
+        .map(|address| addresses.find(address).expect("it was entered"));
+    // SAFETY: the memory is writable, and the two buffers differ.
+    let mut written = unsafe { to.as_view().cast()?.assume_mut() };
+    kernels.slow_copy(&theirs, &from.as_view().cast()?, &mut written)?;
+    assert_eq!(ours.download(&target)?, [0, 0, 7, 7, 7, 7]);
     Ok(())
 }

@@ -23,6 +23,7 @@
 //! # Ok::<(), polygpu::Error>(())
 //! ```
 
+mod addresses;
 #[cfg(feature = "dlpack")]
 pub mod dlpack;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
@@ -32,6 +33,7 @@ mod work;
 
 use std::ffi::c_void;
 
+pub use addresses::{AddressMap, BufferTail};
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
 pub use resource::{Resource, ResourceWatch};

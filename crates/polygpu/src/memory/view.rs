@@ -170,6 +170,17 @@ impl<'a, T: Pod> View<'a, T> {
         Ok(View::new(self.allocation, address, bytes / size_of::<U>()))
     }
 
+    /// The same elements, for writing, although they are shared. It is for an interface that passes
+    /// its outputs by shared reference. Work on the result is ordered as any write is.
+    ///
+    /// # Safety
+    /// The memory is not read-only, as an imported tensor may be. No copy is given the result as its
+    /// target, and a view of any of the same bytes as its source.
+    #[inline]
+    pub unsafe fn assume_mut(self) -> ViewMut<'a, T> {
+        ViewMut(self)
+    }
+
     #[inline]
     pub(crate) fn region(&self, writes: bool) -> Region<'a> {
         let access = Access::new(self.allocation, writes);

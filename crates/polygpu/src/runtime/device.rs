@@ -73,6 +73,13 @@ impl Device {
         &self.info().architecture
     }
 
+    /// Its major and minor number, which source in the CUDA dialect sees in `__CUDA_ARCH__`.
+    /// AMD's devices and the CPU present themselves as 9.0.
+    pub fn compute_capability(&self) -> (u32, u32) {
+        let number = self.architecture().strip_prefix("sm_").and_then(|it| it.parse::<u32>().ok());
+        number.map_or((9, 0), |number| (number / 10, number % 10))
+    }
+
     /// What to [compile](crate::Bundle::compile) for, to run on exactly this kind of device.
     pub fn target(&self) -> Target {
         Target::of(self.backend(), self.architecture(), self.warp_size())
