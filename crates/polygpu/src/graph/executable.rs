@@ -48,8 +48,8 @@ impl Graph {
     /// Prepares it for replay. Each executable starts as captured, and is changed on its own.
     pub fn instantiate(&self) -> Result<Executable> {
         let (context, graph) = (self.context(), &self.recording.native);
-        // SAFETY: the graph is live.
         let handle = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            // SAFETY: the graph is live.
             graph.call(|driver, graph| unsafe { driver.instantiate(graph) })
         })?;
         // SAFETY: this is dropped only after the last replay has finished.

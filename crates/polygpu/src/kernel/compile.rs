@@ -77,8 +77,8 @@ impl Context {
         }
         let (compiler, target) = (self.compiler()?, self.device().target());
         units.iter().try_for_each(|unit| unit.require(&target))?;
-        // SAFETY: the caller trusts the units, and each is checked and of this backend.
         let image = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            // SAFETY: the caller trusts the units, and each is checked and of this backend.
             self.native().call(|driver| unsafe { driver.link(compiler, units, jit) })
         })?;
         // SAFETY: as above.

@@ -65,9 +65,9 @@ impl Module {
             return Err(Error::new(ErrorKind::SignatureMismatch, message));
         }
         let (context, device) = (self.context(), self.context().device());
-        // SAFETY: the module is loaded, and listed this kernel.
         let (handle, info) =
             context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+                // SAFETY: the module is loaded, and listed this kernel.
                 context
                     .native()
                     .call(|driver| unsafe { driver.function(module.handle(), found.name()) })

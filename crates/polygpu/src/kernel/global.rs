@@ -50,8 +50,8 @@ impl Module {
         if let Some(parts) = self.parts() {
             return parts.global(context, name, &symbol);
         }
-        // SAFETY: the module is loaded.
         let found = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            // SAFETY: the module is loaded.
             context.native().call(|driver| unsafe { driver.global(self.handle(), &symbol) })
         });
         let (address, bytes) = found

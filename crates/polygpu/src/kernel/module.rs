@@ -51,9 +51,9 @@ impl Module {
         jit: &JitOptions,
         notes: &str,
     ) -> Result<Self> {
-        // SAFETY: the caller vouches for the code, and an `Image` has had its bounds checked.
         let (handle, jit_log) =
             context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+                // SAFETY: the caller vouches for the code, and an `Image` has had its bounds checked.
                 context.native().call(|driver| unsafe { driver.load_module(image.as_bytes(), jit) })
             })?;
         // SAFETY: this is dropped only after the last use of the module's kernels and globals.

@@ -94,8 +94,8 @@ impl Context {
         let record = handle.record_for(Kind::IpcMemory, self)?;
         let (len, bytes) =
             (record.len_of::<T>(record.bytes)?, usize::try_from(record.bytes).map_err(malformed)?);
-        // SAFETY: the caller vouches for the handle.
         let address = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            // SAFETY: the caller vouches for the handle.
             self.native().call(|driver| unsafe { driver.open_ipc(&record.token, bytes) })
         })?;
         // SAFETY: an allocation's memory is dropped only after its last use has finished.
