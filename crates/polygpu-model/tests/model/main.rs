@@ -111,6 +111,51 @@ fn conflicting_operations_are_ordered_however_threads_interleave() {
     });
 }
 
+/// Writes `X` and reads `Y`, and counts as large enough for links.
+struct Replay(Rig);
+
+const REPLAYED: [Touch; 3] =
+    [(X, LOW, Usage::Write), (X, HIGH, Usage::Write), (Y, ALL, Usage::Read)];
+
+impl UseSet for Replay {
+    fn len(&self) -> usize {
+        100
+    }
+
+    fn all(&self) -> impl Iterator<Item = (usize, Use<'_>)> + Clone {
+        REPLAYED.iter().map(|&touch| (touch.0, self.0.tracked(touch)))
+    }
+
+    fn of(&self, name: usize) -> impl Iterator<Item = Use<'_>> + Clone {
+        self.all().filter(move |it| it.0 == name).map(|it| it.1)
+    }
+}
+
+#[test]
+fn a_recurring_operation_is_ordered_like_any_other() {
+    fn replay(rig: &Rig, streams: &[usize]) {
+        let (recurring, uses) = (Recurring::default(), Replay(rig.clone()));
+        for &stream in streams {
+            let queued = recurring.submit(&rig.timelines[stream], &uses, |_, handle| {
+                rig.device.queue(handle, &REPLAYED);
+                Ok(())
+            });
+            queued.unwrap();
+        }
+    }
+    check(|rig| {
+        rig.together(&[
+            |rig| replay(rig, &[0, 0, 0, 0]),
+            |rig| {
+                rig.submit(1, &[(Y, ALL, Usage::Write)]).unwrap();
+                rig.submit(1, &[(X, ALL, Usage::Read)]).unwrap();
+            },
+            |rig| rig.on_host((Y, ALL, Usage::Write), Purpose::Copy).unwrap(),
+        ]);
+    });
+    check(|rig| rig.together(&[|rig| replay(rig, &[0, 0, 1]), |rig| replay(rig, &[2, 2])]));
+}
+
 #[test]
 fn parts_are_ordered_with_the_whole() {
     check(|rig| {

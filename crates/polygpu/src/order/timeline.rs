@@ -139,13 +139,23 @@ impl Timeline {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
+        self.submit_numbered(uses, |driver, stream, _| enqueue(driver, stream))
+    }
+
+    /// The same, with the operation's number for `enqueue`.
+    #[inline(always)]
+    pub(super) fn submit_numbered<'a>(
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle, u64) -> Result<()>,
+    ) -> Result<u64> {
         self.native.check()?;
         let mut queue = lock(&self.queue);
         let mut number = queue.next_number();
         if !uses.clone().all(|usage| usage.enter_again(&self.progress, number)) {
             (queue, number) = self.enter_all(queue, uses)?;
         }
-        let outcome = self.native.call(|driver| enqueue(driver, self.handle));
+        let outcome = self.native.call(|driver| enqueue(driver, self.handle, number));
         self.submitted.store(number, Release);
         drop(queue);
         outcome.map(|()| number)

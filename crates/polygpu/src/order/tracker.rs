@@ -1,6 +1,7 @@
 //! Who may use an allocation next.
 
 use super::lease::{Granted, Leases, Purpose};
+use super::recurring::Link;
 use super::{History, Patience, Pending, Point, Progress, Span};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
 use crate::{Error, Result};
@@ -47,9 +48,53 @@ struct State {
     leases: Leases,
     /// Spares the return of a lease a system call.
     is_awaited: bool,
+    /// Later uses, which the rest does not have yet.
+    link: Option<Box<Link>>,
+}
+
+impl State {
+    /// Must follow every taking of the lock.
+    #[inline(always)]
+    fn settle(&mut self) {
+        if self.link.is_some() {
+            self.enter_link();
+        }
+    }
+
+    #[inline(never)]
+    fn enter_link(&mut self) {
+        let Some(link) = self.link.take() else { return };
+        link.end(|span, usage, stream, number| match usage {
+            Usage::Keep => self.kept.add(stream.clone(), number),
+            _ => self.history.enter(
+                span,
+                usage == Usage::Write,
+                (stream, number),
+                Progress::has_finished,
+            ),
+        });
+    }
 }
 
 impl Tracker {
+    #[inline(always)]
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        state.settle();
+        state
+    }
+
+    /// Keeps `link` until its next use, unless a lease is out.
+    pub(super) fn link(&self, link: Box<Link>) -> bool {
+        let mut state = self.state();
+        state.link = state.leases.is_empty().then_some(link);
+        state.link.is_some()
+    }
+
+    pub(super) fn unlink(&self) {
+        drop(self.state());
+    }
+
     /// Has a new tracker start behind `earlier`, which may still be using its memory.
     #[inline]
     pub fn inherit(&mut self, earlier: Pending) {
@@ -61,6 +106,7 @@ impl Tracker {
     #[inline]
     pub fn take_pending(&mut self) -> Pending {
         let state = self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        state.settle();
         let mut pending = std::mem::take(&mut state.kept);
         state.history.drain(|stream, number| pending.add(stream, number));
         pending
@@ -69,7 +115,7 @@ impl Tracker {
     /// The ordered uses so far that may not have finished.
     pub fn pending(&self) -> Pending {
         let mut pending = Pending::default();
-        for (stream, number) in lock(&self.state).history.conflicts(Span::WHOLE, true) {
+        for (stream, number) in self.state().history.conflicts(Span::WHOLE, true) {
             pending.add(stream.clone(), number);
         }
         pending
@@ -77,7 +123,7 @@ impl Tracker {
 
     /// The uses so far that may not have finished, and may touch `span`.
     pub fn pending_within(&self, span: Span) -> Pending {
-        let state = lock(&self.state);
+        let state = self.state();
         let mut pending = state.kept.clone();
         for (stream, number) in state.history.conflicts(span, true) {
             pending.add(stream.clone(), number);
@@ -87,7 +133,7 @@ impl Tracker {
 
     /// Counts operations as uses that keep the memory, although they never declared it.
     pub fn keep_until(&self, operations: Pending) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         state.kept.forget_finished();
         state.kept.merge(operations);
     }
@@ -98,7 +144,7 @@ impl Tracker {
         &self,
         spans: &[Span],
     ) -> Result<std::result::Result<Granted, Span>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         for &span in spans {
             if state.leases.must_wait(span, Usage::Write, None)? {
                 return Ok(Err(span));
@@ -108,7 +154,7 @@ impl Tracker {
     }
 
     pub(super) fn return_lease(&self, granted: &Granted) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         state.leases.remove(granted);
         if std::mem::take(&mut state.is_awaited) {
             self.lease_returned.notify_all();
@@ -122,7 +168,7 @@ impl<'a> Use<'a> {
     #[inline(always)]
     pub(super) fn enter_again(self, stream: &Progress, number: u64) -> bool {
         self.span == Span::WHOLE && self.usage != Usage::Keep && {
-            let mut state = lock(&self.tracker.state);
+            let mut state = self.tracker.state();
             state.leases.is_empty()
                 && state.history.enter_again(self.usage == Usage::Write, stream, number)
         }
@@ -137,7 +183,7 @@ impl<'a> Use<'a> {
         number: u64,
         is_behind: impl Fn(&Progress, u64) -> bool,
     ) -> Option<Obstacle> {
-        let mut state = lock(&self.tracker.state);
+        let mut state = self.tracker.state();
         match state.leases.must_wait(self.span, self.usage, Some(stream)) {
             Ok(false) => {}
             Ok(true) => return Some(Obstacle::Lease),
@@ -165,10 +211,11 @@ impl<'a> Use<'a> {
         stream: Option<&Progress>,
         patience: Patience,
     ) -> Result<MutexGuard<'a, State>> {
-        let mut state = lock(&self.tracker.state);
+        let mut state = self.tracker.state();
         while state.leases.must_wait(self.span, self.usage, stream)? {
             state.is_awaited = true;
             state = wait_timeout(&self.tracker.lease_returned, state, patience.left()?);
+            state.settle();
         }
         Ok(state)
     }
