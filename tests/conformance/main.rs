@@ -38,6 +38,7 @@ mod futures;
 mod graph_costs;
 mod graph_lifetimes;
 mod graph_pools;
+mod graph_results;
 mod graphs;
 mod growable;
 mod host_buffers;
@@ -70,6 +71,7 @@ mod products;
 mod programs;
 mod rectangles;
 mod released;
+mod replays;
 mod scarcity;
 mod sharing;
 mod signals;
@@ -144,6 +146,8 @@ fn main() -> std::process::ExitCode {
         waits::TESTS,
         graph_pools::TESTS,
         graph_costs::TESTS,
+        graph_results::TESTS,
+        replays::TESTS,
         inferred::TESTS,
         loading::TESTS,
         packing::TESTS,

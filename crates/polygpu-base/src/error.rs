@@ -65,6 +65,8 @@ pub enum StateReason {
     Capturing,
     /// The stream belongs to a capture that has ended.
     CaptureEnded,
+    /// The buffer was allocated in a capture, and replays use its memory for other buffers too.
+    Overwritten,
     /// The call needs the object to itself, and something else still holds it.
     StillShared,
     /// The process is exiting, and the drivers have shut down.

@@ -16,7 +16,8 @@ use crate::{Capabilities, Error, Result};
 ///
 /// - **Uploads.** The graph keeps the bytes, and each replay writes them.
 /// - **Allocations.** The graph keeps the memory. Once such a buffer is dropped, a later one of the
-///   same capture may get its memory, so only the capture's own work should fill it.
+///   same capture may get its memory. If that one leaves the capture, it can only carry a result:
+///   using it before a replay is refused, and so is a copy or a fill into it.
 ///
 /// Whatever waits is refused with
 /// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,

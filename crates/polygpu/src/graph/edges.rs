@@ -4,7 +4,7 @@
 //! stream's *frontier*, which is its latest node unless it is set to others.
 
 use super::dependencies::{Dependencies, Order};
-use super::uses::{Claim, Key};
+use super::uses::{Claim, RootId};
 use crate::Result;
 use crate::backend::{DriverContext, EventHandle, EventKind, NodeHandle, StreamHandle};
 use crate::order::{Span, Usage};
@@ -14,7 +14,7 @@ use crate::order::{Span, Usage};
 pub(super) enum Hidden {
     Nothing,
     /// Something that has this name, such as a module's variables.
-    Shared(Key),
+    Shared(RootId),
     Anything,
 }
 
@@ -158,7 +158,7 @@ impl Edges {
     }
 
     /// Whether `branch` can reuse this memory at no cost in overlap, as far as can be told.
-    pub fn is_past(&self, branch: usize, root: Key, span: Span) -> bool {
+    pub fn is_past(&self, branch: usize, root: RootId, span: Span) -> bool {
         self.dependencies.as_ref().is_none_or(|it| it.is_past(branch, root, span))
     }
 

@@ -7,11 +7,10 @@ use super::recording::Recording;
 use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
 use crate::alloc::{Need, Owners};
-use crate::backend::{ExecutableHandle, MemoryKind};
+use crate::backend::{DriverContext, ExecutableHandle, MemoryKind};
 use crate::kernel::{AcceptsAll, Launch};
-use crate::memory::Access;
-use crate::memory::Allocation;
-use crate::order::{Label, OnDrop};
+use crate::memory::{Access, Allocation};
+use crate::order::{Label, OnDrop, Recurring};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::{Error, ErrorKind, Result};
@@ -32,13 +31,11 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 pub struct Executable {
-    /// No memory, but written by every replay: that orders them, and destroys the native
-    /// executable after the last. It keeps the modules loaded until then.
-    turn: Arc<Allocation>,
     handle: ExecutableHandle,
     /// What a fault's error calls its replays.
     label: Label,
     uses: Uses,
+    replays: Recurring,
     /// What each of the recording's launches uses now.
     claims: Vec<Claims>,
     recording: Arc<Recording>,
@@ -56,14 +53,21 @@ impl Graph {
         let destroy = OnDrop::new(context.native(), move |driver| unsafe {
             driver.destroy_executable(handle)
         });
-        let launches = self.recording.launches.iter();
-        let code: Vec<_> = launches.map(|launch| launch.function.module.code()).collect();
+        let mut functions: Vec<_> =
+            self.recording.launches.iter().map(|launch| &launch.function).collect();
+        functions.dedup_by(|next, last| Arc::ptr_eq(next, last));
+        let code: Vec<_> = functions.iter().map(|function| function.module.code()).collect();
         let code = context.allocator().upstream.defer((MemoryKind::Device, 0), code);
+        // No memory, but written by every replay: that orders them, and destroys the native
+        // executable after the last. It keeps the modules loaded until then.
+        let turn = Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code));
+        let mut uses = Uses::clone(&self.uses);
+        uses.add([Access::new(&turn, true)].into_iter());
         Ok(Executable {
-            turn: Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code)),
             handle,
             label: context.native().flights.label(describe(&self.recording)),
-            uses: Uses::clone(&self.uses),
+            uses,
+            replays: Recurring::default(),
             claims: self.recording.launches.iter().map(|launch| launch.claims.clone()).collect(),
             recording: self.recording.clone(),
         })
@@ -125,7 +129,11 @@ impl Executable {
             })?;
             let (old, new) = (&mut self.claims[token.index], claims(bound.accesses()));
             if *old != new {
+                // In this order, so that no allocation is let go that the new launch has too.
                 self.uses.add(bound.accesses());
+                for claim in old.iter().chain(&new) {
+                    self.replays.forget(&self.uses, claim.root);
+                }
                 self.uses.remove(&std::mem::replace(old, new));
             }
             Ok(())
@@ -135,7 +143,8 @@ impl Executable {
 
 impl Stream {
     /// Queues all the work of `executable`, after the work that its buffers depend on, and after
-    /// its earlier replays. It is refused while one of its buffers is asleep.
+    /// its earlier replays. It is refused while one of its buffers is asleep, or is another graph's
+    /// result that has been [overwritten](super::GraphPool).
     ///
     /// # Safety
     ///
@@ -145,17 +154,22 @@ impl Stream {
     #[inline]
     pub unsafe fn replay(&self, executable: &Executable) -> Result<()> {
         self.context().expect_own(executable.context(), "the graph")?;
-        // Whoever has the turn holds its stream's lock, which the next claimant needs for an
-        // event. So the driver never gets one executable from two threads at once.
-        let turn = Access::new(&executable.turn, true).tracked();
-        let uses = std::iter::once(turn).chain(executable.uses.tracked());
-        self.timeline()?;
+        let timeline = self.timeline()?;
+        executable.uses.expect_results()?;
         self.fence_results()?;
-        // SAFETY: the memory is tracked, and the turn keeps the executable until the replay has ended.
-        self.submit_admitted(uses, |driver, stream| unsafe {
+        // SAFETY: the memory is tracked, and so is the executable's turn, which keeps it until the
+        // replay has ended. Whoever has the turn holds its stream's lock, which the next claimant
+        // needs for an event. So the driver never gets one executable from two threads at once.
+        let replay = |driver: &dyn DriverContext, stream| unsafe {
             driver.replay(stream, executable.handle)
-        })
-        .map(|number| self.home().note_launch(executable.label, number))
+        };
+        let number =
+            self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
+                executable.replays.submit(timeline, &executable.uses, replay)
+            })?;
+        timeline.note_launch(executable.label, number);
+        executable.recording.results.note_replayed();
+        Ok(())
     }
 }
 

@@ -36,6 +36,7 @@ mod options;
 mod precedent;
 mod recorder;
 mod recording;
+mod results;
 mod temporaries;
 mod uses;
 

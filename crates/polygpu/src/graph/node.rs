@@ -50,7 +50,13 @@ impl Graph {
                 grid: shape.grid,
                 block: shape.block,
                 shared_bytes: shape.shared_bytes as usize,
-                arguments: launch.map(|launch| launch.arguments.clone()),
+                arguments: launch.map(|launch| {
+                    launch
+                        .arguments
+                        .clone()
+                        .map(|it| self.recording.arguments.get(it).into())
+                        .collect()
+                }),
             });
             let mut dependencies: Vec<_> =
                 node.dependencies.iter().filter_map(|node| indices.get(&node.0).copied()).collect();

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::results::ResultTracker;
 use super::temporaries::Arena;
 use crate::memory::{Allocation, Borrowed};
 use crate::runtime::Context;
@@ -79,8 +80,8 @@ impl CaptureOptions {
 /// The replays of all its graphs run one after another, on whichever streams they are queued.
 ///
 /// A buffer that leaves its capture is a result. It keeps its memory from later captures, but graphs
-/// that were captured earlier may use that memory too. **So a result is valid only until another
-/// graph of the pool is replayed.** Work on it that is queued before that replay still sees it.
+/// that were captured earlier may use that memory too. After a replay of one of those, using the
+/// result is refused until its own graph is replayed. Work that was queued before still sees it.
 /// The results of many graphs add up, unless each is copied into one buffer from outside instead.
 ///
 /// ```
@@ -99,6 +100,7 @@ impl CaptureOptions {
 #[derive(Clone)]
 pub struct GraphPool {
     pub(super) arena: Arena,
+    pub(super) results: ResultTracker,
     /// No memory, but written by every replay, which orders them.
     pub(super) turn: Arc<Allocation>,
     /// Where its memory comes from, and under which tag, unless from the context's cache.
@@ -111,7 +113,12 @@ impl Context {
         self.native().check()?;
         self.device().require(Capabilities::GRAPHS)?;
         let turn = Allocation::borrowed(self, Borrowed::on_device(0), Box::new(()));
-        Ok(GraphPool { arena: Arena::for_pool(self), turn, sleeping: None })
+        Ok(GraphPool {
+            arena: Arena::for_pool(self),
+            results: ResultTracker::default(),
+            turn,
+            sleeping: None,
+        })
     }
 }
 

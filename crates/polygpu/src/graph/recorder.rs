@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex, Weak};
 use super::dependencies::Order;
 use super::edges::{Edges, FOREIGN, Hidden};
 use super::precedent::Placements;
-use super::recording::{Graph, NativeGraph, RecordedLaunch};
+use super::recording::{Arguments, Graph, NativeGraph, RecordedLaunch, Recording};
+use super::results::GraphResults;
 use super::temporaries::{Arena, Lent};
-use super::uses::{Key, Uses, claims};
+use super::uses::{RootId, Uses, claims};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
 use crate::alloc::{ALIGNMENT, HeapId};
@@ -34,6 +35,7 @@ pub(super) struct Session(Arc<Shared>);
 struct Shared {
     context: Context,
     pool: Option<GraphPool>,
+    infers_edges: bool,
     ignores_variables: bool,
     replays_branches: bool,
     /// `None` once the capture has ended.
@@ -67,9 +69,11 @@ struct State {
     follows_others: bool,
     placements: Placements,
     /// The allocations with a use that is not ordered, after which nothing can safely come.
-    kept: HashSet<Key>,
+    kept: HashSet<RootId>,
     uses: Uses,
+    results: GraphResults,
     launches: Vec<RecordedLaunch>,
+    arguments: Arguments,
     operations: usize,
     /// A device that is being captured on must not be waited for.
     _busy: Busy,
@@ -122,7 +126,11 @@ impl State {
 impl Session {
     /// Starts a capture, and gives its first stream.
     pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Branch))> {
-        let (pool, mut uses) = (options.pool.clone(), Uses::default());
+        context.native().check()?;
+        let pool = options.pool.clone();
+        let results =
+            GraphResults::new(pool.as_ref().map(|it| it.results.clone()).unwrap_or_default());
+        let mut uses = Uses::new(results.results.clone());
         if let Some(pool) = &pool {
             context.expect_own(pool.context(), "the graph pool")?;
             uses.add([Access::new(&pool.turn, true)].into_iter());
@@ -143,7 +151,9 @@ impl Session {
             arena,
             kept: HashSet::new(),
             uses,
+            results,
             launches: Vec::new(),
+            arguments: Arguments::default(),
             operations: 0,
             _busy,
             _open,
@@ -151,6 +161,7 @@ impl Session {
         let shared = Arc::new(Shared {
             context: context.clone(),
             pool,
+            infers_edges: infers,
             ignores_variables: options.ignores_variables,
             replays_branches,
             state: Mutex::new(Some(state)),
@@ -173,8 +184,16 @@ impl Session {
             native.release(|driver| unsafe { driver.destroy_event(event) });
         }
         state.arena.remember(state.placements);
-        let identity = Identity(Arc::downgrade(&self.0));
-        Ok(Graph::new(context, identity, joined.and(graph)?, state.launches, state.uses))
+        state.results.note_ended();
+        let recording = Recording {
+            native: Arc::new(joined.and(graph)?),
+            launches: state.launches,
+            arguments: state.arguments,
+            results: state.results,
+            identity: Identity(Arc::downgrade(&self.0)),
+            context: context.clone(),
+        };
+        Ok(Graph { recording: Arc::new(recording), uses: Arc::new(state.uses) })
     }
 }
 
@@ -296,7 +315,7 @@ impl Recorder for Branch {
             .with_advice("CUDA 12.0 and HIP 7.2 can"));
         }
         context.native().check()?;
-        let spaces = context.reachable_spaces();
+        let spaces = if self.shared.infers_edges { context.reachable_spaces() } else { Vec::new() };
         self.with(|state, driver| {
             let index = state.launches.len();
             // From here on the graph keeps the module, whatever becomes of the call.
@@ -304,11 +323,7 @@ impl Recorder for Branch {
                 node: None,
                 function: function.clone(),
                 attributes: shape.attributes,
-                arguments: bound
-                    .arguments
-                    .iter()
-                    .map(|argument| argument.as_bytes().into())
-                    .collect(),
+                arguments: state.arguments.add(bound.arguments),
                 claims: claims(bound.accesses()),
             });
             let hidden = match state.edges.infers() {
@@ -345,9 +360,8 @@ impl Recorder for Branch {
             spare.map_or_else(|| arena.grow(stream.context(), bytes, allocate), Ok)?;
         self.with(|state, _| {
             state.placements.add(offset, bytes);
-            Ok(())
-        })?;
-        Ok(allocation)
+            Ok(state.results.adopt(allocation, bytes))
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::precedent::{Placements, Precedent};
-use super::uses::{Key, key};
+use super::uses::{RootId, root_id};
 use crate::alloc::{ALIGNMENT, Cache, Extent, FreeList};
 use crate::backend::Address;
 use crate::memory::Allocation;
@@ -56,9 +56,9 @@ impl State {
         (&self.chunks[&extent.segment_start()], span)
     }
 
-    fn suits(&self, extent: Extent, suit: impl Fn(Key, Span) -> bool) -> bool {
+    fn suits(&self, extent: Extent, suit: impl Fn(RootId, Span) -> bool) -> bool {
         let (chunk, span) = self.locate(extent);
-        suit(key(chunk), span)
+        suit(root_id(chunk), span)
     }
 
     /// Whether a chunk of `bytes` would have it hold over twice what it has ever had in use.
@@ -135,7 +135,7 @@ impl Arena {
 
     /// `bytes` at either end of the smallest free extent where they `suit`. Here and below, they are
     /// a multiple of the alignment.
-    pub fn take(&self, bytes: usize, suit: impl Fn(Key, Span) -> bool) -> Option<Lent> {
+    pub fn take(&self, bytes: usize, suit: impl Fn(RootId, Span) -> bool) -> Option<Lent> {
         let mut state = lock(&self.0);
         let extent = (state.free.clean(bytes..usize::MAX).take(SEARCH_DEPTH))
             .flat_map(|free| [free.first(bytes), free.last(bytes)])
@@ -148,7 +148,7 @@ impl Arena {
         &self,
         offset: Address,
         bytes: usize,
-        suit: impl Fn(Key, Span) -> bool,
+        suit: impl Fn(RootId, Span) -> bool,
     ) -> Option<Lent> {
         let (mut state, end) = (lock(&self.0), offset + bytes as Address);
         let extent =

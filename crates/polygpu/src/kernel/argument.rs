@@ -120,7 +120,7 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn memory(region: Region<'a>) -> Self {
         let inline = [region.address, region.bytes as u64];
-        Self { inline, access: Some(region.access), ..Self::null() }
+        Self { inline, access: Some(Access { is_argument: true, ..region.access }), ..Self::null() }
     }
 
     /// What the kernel receives.

@@ -93,12 +93,18 @@ pub(crate) struct Allocation {
 pub(crate) struct Access<'a> {
     pub allocation: &'a Arc<Allocation>,
     pub usage: Usage,
+    /// It is given to a kernel or a library, and is no side of a copy or a fill.
+    pub is_argument: bool,
 }
 
 impl<'a> Access<'a> {
     #[inline]
     pub fn new(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
-        Self { allocation, usage: if writes { Usage::Write } else { Usage::Read } }
+        Self {
+            allocation,
+            usage: if writes { Usage::Write } else { Usage::Read },
+            is_argument: false,
+        }
     }
 
     /// The same, as the ordering core sees it.
@@ -287,6 +293,7 @@ impl Allocation {
     }
 
     /// Its hold on its bytes, if they are [lent](Self::lend).
+    #[inline]
     pub fn lender(&self) -> Option<&Hold> {
         if let Backing::Part { lender, .. } = &self.backing { lender.as_ref() } else { None }
     }

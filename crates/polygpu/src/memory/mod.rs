@@ -8,6 +8,7 @@ mod guard;
 mod host_buffer;
 mod parts;
 mod pointer;
+mod temporary;
 mod view;
 
 pub(crate) use allocation::{Access, Allocation, Borrowed, Hold, ResourceHold, byte_size};
@@ -15,5 +16,6 @@ pub use buffer::Buffer;
 pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;
 pub use pointer::DevicePtr;
+pub(crate) use temporary::{Results, Temporary};
 pub use view::{AsView, AsViewMut, View, ViewMut};
 pub(crate) use view::{Region, owner_methods};

@@ -52,7 +52,9 @@ impl Stream {
             && !self.may_wait_for_host(bound)
             && !context.native().is_checked()
             && context == function.module.context()
-            && accesses.clone().all(|access| access.allocation.context == *context)
+            && accesses.clone().all(|access| {
+                access.allocation.context == *context && access.allocation.temporary().is_none()
+            })
         {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
             let queued =

@@ -150,7 +150,10 @@ impl Stream {
     /// Fails unless this stream may touch the memory of `accesses`.
     #[inline]
     pub(crate) fn admit<'a>(&self, accesses: impl IntoIterator<Item = Access<'a>>) -> Result<()> {
-        self.context().admit(accesses)
+        accesses.into_iter().try_for_each(|access| {
+            self.context().admit([access])?;
+            if self.recorder().is_none() { access.admit_outside_graphs() } else { Ok(()) }
+        })
     }
 
     /// Queues one operation, in order with the other uses of the memory of `accesses`.

@@ -37,6 +37,9 @@ impl Stream {
             self.context().expect_own(to, "the target, like the source,")?;
         }
         from.native().check().and(to.native().check())?;
+        if self.recorder().is_none() {
+            source.access.admit_outside_graphs().and(target.access.admit_outside_graphs())?;
+        }
         match (source.place(), target.place()) {
             _ if from == to => self.copy_bytes(source, target),
             _ if source.bytes == 0 => Ok(()),

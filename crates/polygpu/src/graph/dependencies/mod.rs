@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use smallvec::SmallVec;
 
-use super::uses::{Claim, Claims, Key};
+use super::uses::{Claim, Claims, RootId};
 use crate::backend::NodeHandle;
 use crate::order::{History, Span, Usage};
 
@@ -144,7 +144,7 @@ pub(super) struct Dependencies {
     operations: Vec<Operation>,
     /// A chain is a queue, named by its branch, in which operation `n` has the number `n + 1`.
     /// With inferred edges, each operation is a queue of its own.
-    histories: HashMap<Key, History<usize>>,
+    histories: HashMap<RootId, History<usize>>,
     branches: Vec<Branch>,
     barriers: BarrierId,
 }
@@ -290,7 +290,7 @@ impl Dependencies {
     /// Whether `branch` can reuse this memory with no new edge. With inferred edges that is a guess:
     /// the latest operation is behind all its uses, without being one. The next operation is most
     /// often that one's sibling or successor.
-    pub fn is_past(&self, branch: usize, root: Key, span: Span) -> bool {
+    pub fn is_past(&self, branch: usize, root: RootId, span: Span) -> bool {
         let latest = self.operations.last().map(|operation| operation.ancestors);
         self.conflicts(Claim { root, span, usage: Usage::Write }).all(|operation| {
             match self.order {

@@ -2,7 +2,12 @@ use super::*;
 
 /// Records an operation that writes one allocation and reads another. It gives the operations that
 /// it has an edge to, and how many it had to look at.
-fn record(all: &mut Dependencies, branch: usize, writes: Key, reads: Key) -> (Vec<usize>, usize) {
+fn record(
+    all: &mut Dependencies,
+    branch: usize,
+    writes: RootId,
+    reads: RootId,
+) -> (Vec<usize>, usize) {
     let uses = [(reads, Usage::Read), (writes, Usage::Write)];
     let claims = uses.map(|(root, usage)| Claim { root, span: Span::WHOLE, usage });
     let plan = all.plan(branch, &claims, all.order == Order::Chain);

@@ -34,7 +34,10 @@ struct Loan {
 impl Loan {
     fn claim(&self) -> Result<u64> {
         self.consumer.timeline()?;
-        self.consumer.submit([Access::new(&self.allocation, !self.is_read_only)], |_, _| Ok(()))
+        let access = Access::new(&self.allocation, !self.is_read_only);
+        // A graph's result may be lent once for all its replays, whatever it holds now.
+        self.consumer.context().admit([access])?;
+        self.consumer.submit_admitted([access.tracked()].into_iter(), |_, _| Ok(()))
     }
 }
 

@@ -1,0 +1,89 @@
+//! Which buffers that have left their captures hold what their graphs wrote.
+//!
+//! A buffer's memory can have been another's only before the buffer was allocated. So a replay
+//! can overwrite the results of its own graph, which it then writes anew, and of the graphs of its
+//! pool whose capture ended after its own began. It cannot touch those of earlier graphs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::backend::Address;
+use crate::memory::{Allocation, Results};
+use crate::sync::lock;
+
+/// Shared by the captures that share their temporaries.
+#[derive(Clone, Default)]
+pub(super) struct ResultTracker(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// Counts the ends of captures.
+    clock: u64,
+    /// The end of each range that a buffer has had, by its start. No two touch.
+    used: BTreeMap<Address, Address>,
+    /// The results that are fresh, by the end of their capture, in rising order.
+    fresh: Vec<(u64, Weak<Results>)>,
+}
+
+/// The buffers of one capture.
+pub(super) struct GraphResults {
+    tracker: ResultTracker,
+    pub results: Arc<Results>,
+    began: u64,
+    ended: u64,
+}
+
+impl State {
+    /// Says whether any of these bytes had been used before.
+    fn mark_used(&mut self, start: Address, end: Address) -> bool {
+        let (mut merged, mut was_used) = (start..end, false);
+        while let Some((&from, &to)) = self.used.range(..=end).next_back()
+            && to >= start
+        {
+            was_used |= from < end && start < to;
+            merged = merged.start.min(from)..merged.end.max(to);
+            self.used.remove(&from);
+        }
+        self.used.insert(merged.start, merged.end);
+        was_used
+    }
+}
+
+impl GraphResults {
+    /// For a capture that is beginning.
+    pub fn new(tracker: ResultTracker) -> Self {
+        let began = lock(&tracker.0).clock;
+        Self { tracker, results: Arc::default(), began, ended: u64::MAX }
+    }
+
+    /// Makes `bytes` of an arena's memory a buffer of this capture.
+    pub fn adopt(&self, memory: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
+        let end = memory.address + bytes as Address;
+        let is_recycled = lock(&self.tracker.0).mark_used(memory.address, end);
+        memory.into_temporary(self.results.clone(), is_recycled)
+    }
+
+    pub fn note_ended(&mut self) {
+        let mut state = lock(&self.tracker.0);
+        state.clock += 1;
+        self.ended = state.clock;
+    }
+
+    pub fn note_replayed(&self) {
+        let mut state = lock(&self.tracker.0);
+        while let Some((_, results)) = state.fresh.pop_if(|(ended, _)| *ended > self.began) {
+            // Another thread may be using this graph's, which are fresh before and after.
+            if let Some(results) = results.upgrade().filter(|it| !Arc::ptr_eq(it, &self.results)) {
+                results.set_fresh(false);
+            }
+        }
+        self.results.set_fresh(true);
+        // A dropped graph leaves its entry, so these are swept out whenever the list has to grow.
+        if state.fresh.len() == state.fresh.capacity() {
+            state.fresh.retain(|(_, results)| results.strong_count() > 0);
+            let len = state.fresh.len();
+            state.fresh.reserve(len);
+        }
+        state.fresh.push((self.ended, Arc::downgrade(&self.results)));
+    }
+}
