@@ -142,10 +142,9 @@ fn a_waiting_future_is_polled_only_a_few_times(fx: &Fixture) -> Outcome {
 
 fn a_fault_wakes_a_future_with_the_error(fx: &Fixture) -> Outcome {
     require(!flag("POLYGPU_TEST_NO_FAULTS"), "POLYGPU_TEST_NO_FAULTS is set")?;
-    let survives = match fx.backend {
-        Backend::Rocm => fx.device().driver_version() >= Version::new(7, 0),
-        backend => backend != Backend::Host,
-    };
+    require(!fx.is_checked(), "in checked mode the context lives on, as its own tests show")?;
+    let survives =
+        fx.backend != Backend::Rocm || fx.device().driver_version() >= Version::new(7, 0);
     require(survives, "a fault ends the process on this backend")?;
     let ended = fx.in_child(&[], || {
         let (kernels, stream) = (fx.basic()?, fx.stream()?);

@@ -103,10 +103,8 @@ fn a_fault_is_never_silent(fx: &Fixture) -> Outcome {
         assert_error(stream.upload(&[1u32]), ErrorKind::DeviceFault, &[name, "`trap`"]);
         Ok(())
     })?;
-    let ends_the_process = match fx.backend {
-        Backend::Rocm => fx.device().driver_version() < Version::new(7, 0),
-        backend => backend == Backend::Host,
-    };
+    let ends_the_process =
+        fx.backend == Backend::Rocm && fx.device().driver_version() < Version::new(7, 0);
     if !ends_the_process {
         return ended.outcome();
     }

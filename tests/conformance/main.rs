@@ -42,10 +42,12 @@ mod graph_results;
 mod graphs;
 mod growable;
 mod host_buffers;
+mod host_faults;
 mod images;
 mod inferred;
 mod interop;
 mod intrinsics;
+mod language;
 mod later_work;
 mod launches;
 mod leases;
@@ -100,6 +102,8 @@ fn main() -> std::process::ExitCode {
         blocks::TESTS,
         warps::TESTS,
         numbers::TESTS,
+        language::TESTS,
+        host_faults::TESTS,
         dialects::TESTS,
         intrinsics::TESTS,
         candle::TESTS,

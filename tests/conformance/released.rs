@@ -1,13 +1,22 @@
-//! What release 0.1.0 stored still opens. Its own build wrote the files of `tests/released/0.1.0`,
-//! so they are never made again.
+//! What earlier releases stored still opens. Their own builds wrote the files of `tests/released`, so
+//! those are never made again.
 
 use polygpu::share::{IpcHandle, SharedDescriptor, SharedOptions};
 use polygpu::vmm::Transport;
-use polygpu::{Backend, Bundle, Capabilities, InOut};
+use polygpu::{
+    Backend, Bundle, Capabilities, CompileOptions, ErrorKind, InOut, JitOptions, Launch, Module,
+    Unit,
+};
 
 use crate::harness::*;
 
-tests![its_bundle_opens_whole, its_bundle_runs, its_descriptors_open_whole];
+tests![
+    its_bundle_opens_whole,
+    its_bundle_runs,
+    its_descriptors_open_whole,
+    a_host_image_with_a_barrier_runs,
+    host_units_link_only_with_their_own_release
+];
 
 /// Of `tests/images/kernels.cu`, with `put<short>`.
 const BUNDLE: &[u8] = include_bytes!("../released/0.1.0/kernels.bundle");
@@ -73,4 +82,40 @@ fn its_descriptors_open_whole(fx: &Fixture) -> Outcome {
         }
     }
     Ok(())
+}
+
+fn require_stored_host_code(fx: &Fixture) -> Outcome {
+    let is_for_it = fx.backend == Backend::Host && cfg!(target_arch = "x86_64");
+    require(is_for_it, "it is for the host backend on x86-64")
+}
+
+/// The kernel mirrors `100 + 2 * threadIdx.x` through shared memory.
+fn check_mirror(module: Module) -> Outcome {
+    let (run, stream) = (module.kernel::<(InOut<i32>,)>("run")?, module.context().stream()?);
+    let mut out = stream.zeros(64)?;
+    // SAFETY: each of 64 threads writes one element.
+    unsafe { stream.launch(&run, Launch::new(1, 64), (&mut out,))? };
+    assert_eq!(stream.download(&out)?, Vec::from_iter((0..64).rev().map(|it| 100 + 2 * it)));
+    Ok(())
+}
+
+fn a_host_image_with_a_barrier_runs(fx: &Fixture) -> Outcome {
+    require_stored_host_code(fx)?;
+    // SAFETY: the release compiled it.
+    check_mirror(unsafe {
+        fx.context.load(include_bytes!("../released/be465a2/host-barrier.bundle"))?
+    })
+}
+
+fn host_units_link_only_with_their_own_release(fx: &Fixture) -> Outcome {
+    require_stored_host_code(fx)?;
+    let context = host_context(&polygpu::HostOptions::new())?;
+    let user = Unit::from_bytes(include_bytes!("../released/be465a2/host-user.unit"))?;
+    let library = Unit::from_bytes(include_bytes!("../released/be465a2/host-library.unit"))?;
+    let new = context.compile_unit("__device__ int other;", &CompileOptions::new())?;
+    // SAFETY: the units are compilers' outputs.
+    let link = |units: &[Unit]| unsafe { context.link(units, &JitOptions::new()) };
+    let units = [user, library, new];
+    assert_error(link(&units), ErrorKind::Compile, &["different releases", "rebuild"]);
+    check_mirror(link(&units[..2])?)
 }

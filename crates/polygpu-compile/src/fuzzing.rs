@@ -22,7 +22,7 @@ pub fn parse(bytes: &[u8]) {
     let Ok(text) = source::decode(bytes) else { return };
     includes::scan(&text);
     #[cfg(all(feature = "host", target_os = "linux"))]
-    crate::host::rewrite_both_ways(&text);
+    crate::host::rewrite_each_way(&text);
     if let Ok(target) = text.parse::<Target>() {
         assert_eq!(target.to_string().parse::<Target>().unwrap(), target);
     }

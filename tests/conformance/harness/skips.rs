@@ -51,6 +51,7 @@ const CUDA: &[&str] = &[
 
 const ROCM: &[&str] = &[
     "HIP keeps the chain",
+    "the lanes of a wave cannot wait for each other",
     "HIP maps and unmaps through its default stream",
     "HIP's virtual memory is not relied on",
     "the device lacks Capabilities(SEPARATE_CONTEXTS)",
@@ -62,7 +63,7 @@ const HOST: &[&str] = &[
     "the host backend queues its work on the heap",
     "the host backend reaches all memory",
     "no other library captures on the CPU",
-    "a fault ends the process",
+    "the CPU has no FMA",
 ];
 
 const CHECKED_MODE: &[&str] = &["checked mode"];

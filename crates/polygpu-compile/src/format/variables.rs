@@ -4,18 +4,18 @@ use std::collections::HashSet;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{Image, ImageFormat};
+use super::{Image, ImageFormat, host};
 
 /// Where cubins, AMD's code objects and the host's shared objects keep writable variables.
 const SECTIONS: [&str; 4] = [".nv.global", ".nv.global.init", ".data", ".bss"];
 
 /// The compilers' and polygpu's own: strings for `printf` and `assert`, tables of the maths
 /// library, and markers.
-const NOT_STATE: [&str; 7] =
-    ["$str", "__unnamed_", "__cudart_", "__hip_cuid", "__polygpu", "__dso_handle", "completed."];
+const NOT_STATE: [&str; 6] =
+    ["$str", "__unnamed_", "__cudart_", "__hip_cuid", "__dso_handle", "completed."];
 
 fn is_state(name: &str) -> bool {
-    !NOT_STATE.iter().any(|part| name.contains(part))
+    !NOT_STATE.iter().any(|part| name.contains(part)) && !host::is_built_in_symbol(name)
 }
 
 /// Whether PTX declares a global variable, and names it again.

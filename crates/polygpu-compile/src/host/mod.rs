@@ -1,7 +1,6 @@
 //! Source to shared object: preprocess, rewrite, compile, link.
 
 mod checked;
-mod lex;
 mod object;
 mod rewrite;
 mod scratch;
@@ -14,7 +13,7 @@ use self::rewrite::KernelForm;
 use self::scratch::Scratch;
 use self::toolchain::{Outcome, Toolchain};
 use crate::compiler::{Compile, Compiler, Identity, system_include_dirs};
-use crate::format::host::{ARCHITECTURE, Image, abi};
+use crate::format::host::{ARCHITECTURE, Image, abi, has_fma};
 use crate::job::{CompileJob, Compiled};
 use crate::{Backend, Error, ErrorKind, Result, Unit, prelude};
 
@@ -28,13 +27,8 @@ const LANGUAGE: &[&str] = &[
     "-fno-math-errno",
     // Kernels pun types freely.
     "-fno-strict-aliasing",
-    // So that `__fmul_rn` never fuses, and results are the same on every CPU.
-    "-ffp-contract=off",
     "-fdiagnostics-color=never",
 ];
-
-/// Without reassociation, which would undo the built-ins' rounding.
-const FAST_MATH: &[&str] = &["-freciprocal-math", "-fno-signed-zeros", "-fno-trapping-math"];
 
 /// What makes GCC's kernels as fast as they can be. clang unrolls by itself, or lacks the option.
 const GCC_TUNING: &[&str] = &[
@@ -44,14 +38,17 @@ const GCC_TUNING: &[&str] = &[
     "-mtls-dialect=gnu2",
 ];
 
+/// Or it would leave the products of a running sum unfused, where it thinks that faster.
+const GCC_FUSING: &[&str] = &["--param=avoid-fma-max-bits=0"];
+
 const HEADERS: &str = "../headers";
 const UNIT: &str = "../unit.cpp";
 const OBJECT: &str = "../unit.o";
 const REWRITTEN: &str = "../rewritten.ii";
 const IMAGE: &str = "../image.so";
+const EXPORTS: &str = "../exports.map";
 
 const BUILD: &[&str] = &[
-    // This also keeps out the unique symbols with which `dlclose` would not unload the image.
     "-fvisibility=hidden",
     // A large frame must not step over its stack's guard.
     "-fstack-clash-protection",
@@ -71,6 +68,7 @@ const LINK: &[&str] = &[
     "-Wl,-z,defs",
     // Or the loader would call any function that is named `_init` or `_fini`.
     "-Wl,-init=__polygpu_no_function,-fini=__polygpu_no_function",
+    "-Wl,--version-script=../exports.map",
     "-o",
     IMAGE,
     "-lm",
@@ -89,7 +87,8 @@ struct HostCompiler {
 
 pub(crate) fn lazy(checks: bool) -> Compiler {
     let describe = move || {
-        let mut flags = [LANGUAGE, FAST_MATH, GCC_TUNING, BUILD, LINK].concat();
+        let mut flags =
+            [LANGUAGE, GCC_TUNING, GCC_FUSING, fma_instructions(), BUILD, LINK].concat();
         if checks {
             flags.extend([checked::INSTRUMENT, checked::INSTRUMENT_WITH_GCC].concat());
         }
@@ -111,21 +110,32 @@ fn tuning(toolchain: &Toolchain) -> &'static [&'static str] {
     if toolchain.is_gcc { GCC_TUNING } else { &[] }
 }
 
+/// x86-64 CPUs from before 2013 lack them, and there nothing is fused.
+fn fma_instructions() -> &'static [&'static str] {
+    if cfg!(target_arch = "x86_64") && has_fma() {
+        &["-mfma", "-mprefer-vector-width=128"]
+    } else {
+        &[]
+    }
+}
+
+/// Plain `a * b + c` rounds once if it may, as on a GPU. `fast_math` changes nothing: what the
+/// compiler's own would allow, NVIDIA's does not.
+fn floating_point(toolchain: &Toolchain, job: &CompileJob) -> Vec<&'static str> {
+    if !job.fused_multiply_add {
+        return vec!["-ffp-contract=off"];
+    }
+    let for_gcc = if toolchain.is_gcc { GCC_FUSING } else { &[] };
+    [&["-ffp-contract=fast"], fma_instructions(), for_gcc].concat()
+}
+
 impl Compile for HostCompiler {
     fn files(&self) -> Vec<PathBuf> {
         self.toolchain.files()
     }
 
     fn link(&self, units: &[Unit]) -> Result<Compiled> {
-        let narrowed = |unit: &&Unit| object::has_narrowed_warps(unit.as_bytes());
-        if let (Some(narrow), Some(wide)) =
-            (units.iter().find(narrowed), units.iter().find(|unit| !narrowed(unit)))
-        {
-            let message =
-                format!("{} has warps of 32 lanes, and {} of 64", narrow.name(), wide.name());
-            return Err(Error::new(ErrorKind::Compile, message)
-                .with_advice("compile all the units in one dialect"));
-        }
+        object::require_alike(units)?;
         let scratch = Scratch::new(&self.toolchain)?;
         let names: Vec<_> = (0..units.len()).map(|index| format!("unit{index}.o")).collect();
         names
@@ -143,7 +153,7 @@ impl Compile for HostCompiler {
             )));
         }
         let scratch = Scratch::new(&self.toolchain)?;
-        // A unit may be linked with stored ones, whose scheduler is not the checker's.
+        // A unit may be linked with stored ones, which are not instrumented.
         let is_checked = self.checks && !job.relocatable;
         let mut object = compile_object(&scratch, job, is_checked)?;
         if job.relocatable {
@@ -170,7 +180,7 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> 
         scratch.write(&job.name, &job.source).ok();
     }
     let mut options = LANGUAGE.to_vec();
-    options.extend(if job.fast_math { FAST_MATH } else { &[] });
+    options.extend(floating_point(scratch.toolchain, job));
     options.extend(tuning(scratch.toolchain));
     if is_checked {
         options.extend(checked::INSTRUMENT);
@@ -213,6 +223,8 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> 
 }
 
 fn link_objects(scratch: &Scratch<'_>, objects: &[&str]) -> Result<Compiled> {
+    // The loader would let modules share an exported variable, such as a template's under GCC.
+    scratch.write(EXPORTS, format!("{{ global: {}; local: *; }};", abi::MODULE_SYMBOL))?;
     let Outcome { succeeded, log, .. } = scratch.run(&[objects, LINK])?;
     if !succeeded {
         // Only a function's static variable that is initialised at run time needs a guard.
@@ -245,6 +257,7 @@ fn check(image: &Image) -> Result<()> {
 }
 
 #[cfg(any(test, fuzzing))]
-pub(crate) fn rewrite_both_ways(source: &str) -> [String; 2] {
-    [KernelForm::Checked, KernelForm::Plain].map(|form| rewrite::rewrite(source, form))
+pub(crate) fn rewrite_each_way(source: &str) -> [String; 3] {
+    [KernelForm::Launchable, KernelForm::Checked, KernelForm::Plain]
+        .map(|form| rewrite::rewrite(source, form))
 }

@@ -1,9 +1,11 @@
 //! Reading the compiler's object files.
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
+use sha2::{Digest, Sha256};
 
-use crate::format::host::marker_symbol;
+use crate::format::host::{FMA_MARKER, abi, marker_symbol};
 use crate::job::CompileJob;
+use crate::{Error, ErrorKind, Result, Unit};
 
 const SECTION: &str = ".polygpu.instance";
 
@@ -38,13 +40,45 @@ pub(super) fn instance(object: &[u8], index: usize) -> Option<String> {
 /// links only with its like.
 const NARROWED: &str = "__polygpu_narrowed_warps";
 
-/// C++ that marks an object as one for the linker.
-pub(super) fn markers(job: &CompileJob) -> String {
-    let narrowed = (job.lanes() != job.warp_size).then(|| NARROWED.into());
-    let symbols = [marker_symbol(job.warp_size)].into_iter().chain(narrowed);
-    symbols.map(|name| format!("extern \"C\" {{ __attribute__((weak)) char {name}; }}\n")).collect()
+/// Starts the name of a symbol that stands for the text of a unit's scheduler. The units of one
+/// module share its state, so all must have the same.
+const SCHEDULER: &str = "__polygpu_scheduler_";
+
+/// C++ that defines the symbols which tell how an object was compiled.
+pub(super) fn markers(job: &CompileJob, scheduler: &[&str]) -> String {
+    let define = |name: &str| format!("extern \"C\" {{ __attribute__((weak)) char {name}; }}\n");
+    let mut text =
+        format!("#if defined(__x86_64__) && defined(__FMA__)\n{}#endif\n", define(FMA_MARKER));
+    if job.relocatable {
+        text += &define(&marker_symbol(abi::VERSION, job.warp_size));
+        text += &define(&format!("{SCHEDULER}{:x}", Sha256::digest(scheduler.concat())));
+        text.extend((job.lanes() != job.warp_size).then(|| define(NARROWED)));
+    }
+    text
 }
 
-pub(super) fn has_narrowed_warps(object: &[u8]) -> bool {
-    object::File::parse(object).is_ok_and(|file| file.symbol_by_name(NARROWED).is_some())
+/// Fails unless the `units` can run in one block.
+pub(super) fn require_alike(units: &[Unit]) -> Result<()> {
+    // Of two that differ in their marker with that prefix, one that has it comes first.
+    let differing = |prefix: &str| {
+        let marker = |unit: &Unit| {
+            let file = object::File::parse(unit.as_bytes()).ok()?;
+            let mut names = file.symbols().filter_map(|symbol| symbol.name().ok());
+            names.find(|name| name.starts_with(prefix)).map(String::from)
+        };
+        let (marked, own) = units.iter().find_map(|unit| Some((unit, marker(unit)?)))?;
+        let other = units.iter().find(|unit| marker(unit).as_ref() != Some(&own))?;
+        Some((marked.name(), other.name()))
+    };
+    if let Some((one, other)) = differing(SCHEDULER) {
+        let message = format!("{one} and {other} were compiled by different releases of polygpu");
+        return Err(Error::new(ErrorKind::Compile, message)
+            .with_advice("rebuild all the units from source with this release"));
+    }
+    if let Some((narrow, wide)) = differing(NARROWED) {
+        let message = format!("{narrow} has warps of 32 lanes, and {wide} of 64");
+        return Err(Error::new(ErrorKind::Compile, message)
+            .with_advice("compile all the units in one dialect"));
+    }
+    Ok(())
 }

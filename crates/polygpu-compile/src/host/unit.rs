@@ -22,7 +22,6 @@ const LANGUAGE: &str = headers!(
 );
 const SCHEDULER: &str =
     headers!("include" / "context.h", "include" / "fiber.h", "include" / "scheduler.h");
-const LINKED_SCHEDULER: &str = headers!("include" / "context.h", "include" / "linked_scheduler.h");
 const CHECKED: &str = headers!("include" / "checked.h");
 const FUNCTIONS: &str = headers!(
     "include" / "sync.h",
@@ -39,8 +38,7 @@ const CHECKER: &str = headers!(
 );
 
 /// All of the text that is the backend's own.
-pub(super) const BUILT_INS: [&str; 6] =
-    [LANGUAGE, SCHEDULER, LINKED_SCHEDULER, CHECKED, FUNCTIONS, CHECKER];
+pub(super) const BUILT_INS: [&str; 5] = [LANGUAGE, SCHEDULER, CHECKED, FUNCTIONS, CHECKER];
 
 /// The macros that the built-ins test, and `mode`, which says what the unit is.
 fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
@@ -64,16 +62,12 @@ fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
 
 pub(super) fn assemble(job: &CompileJob, is_checked: bool) -> String {
     let (settings, text) = (settings(job, ("CHECKED", is_checked)), prelude::HOST.around(job));
-    let mut instances = super::object::pointers_to(&job.instances);
-    let waiting = if is_checked {
-        CHECKED
-    } else if job.relocatable {
-        instances += &super::object::markers(job);
-        LINKED_SCHEDULER
-    } else {
-        SCHEDULER
-    };
-    format!("{settings}{LANGUAGE}{waiting}{FUNCTIONS}{END_OF_BUILT_INS}\n{text}\n{instances}")
+    let instances = super::object::pointers_to(&job.instances);
+    let markers = super::object::markers(job, &[LANGUAGE, SCHEDULER]);
+    let waiting = if is_checked { CHECKED } else { SCHEDULER };
+    format!(
+        "{settings}{LANGUAGE}{waiting}{FUNCTIONS}{END_OF_BUILT_INS}\n{text}\n{instances}{markers}"
+    )
 }
 
 /// The unit that is linked with a checked one.

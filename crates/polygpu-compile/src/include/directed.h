@@ -8,8 +8,9 @@ namespace polygpu {
 template <Round Mode, class Real> POLYGPU_INLINE Real directed_fma(Real a, Real b, Real c) {
     Real result = fma(a, b, c);
     int sign = excess(a, b, c, result);
-    // Opposites that cancel exactly give a negative zero only when rounding down.
-    if (Mode == Round::Down && result == 0 && sign == 0) return -fma(-a, b, -c);
+    // Opposites that cancel exactly give a negative zero only when rounding down. GCC would fold a
+    // plain negation into the instruction, and lose that sign.
+    if (Mode == Round::Down && result == 0 && sign == 0) return signbit(fma(-a, b, -c)) ? Real(0) : -Real(0);
     return redirect<Mode>(result, sign);
 }
 template <Round Mode, class Real> POLYGPU_INLINE Real directed_mul(Real a, Real b) {

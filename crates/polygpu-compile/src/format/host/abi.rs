@@ -1,10 +1,13 @@
-//! What the library and a compiled image agree on. The host backend's `include/launch.h`
-//! declares the same for C++.
+//! What the library and a compiled image agree on. `host/include/launch.h` declares
+//! the same for C++.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
+use std::ops::RangeInclusive;
 
-/// An image of another version is refused. Users store images, so changes must only add.
-pub const VERSION: u32 = 1;
+/// Users store images, so changes must only add. In version 1, a fault aborts the process.
+pub const VERSION: u32 = 2;
+/// Those that this release runs.
+pub const VERSIONS: RangeInclusive<u32> = 1..=VERSION;
 /// The one symbol that an image exports: a [`Module`].
 pub const MODULE_SYMBOL: &str = "__polygpu_module";
 /// The static [`Kernel`] inside each `__global__` function.
@@ -40,6 +43,28 @@ pub struct Kernel {
     pub max_threads: u32,
 }
 
+/// Why a thread ended its launch. The strings are constants of the image.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Fault {
+    /// Null if there has been no fault.
+    pub what: *const c_char,
+    pub file: *const c_char,
+    pub line: u32,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
+}
+
+impl Fault {
+    pub const NONE: Self = Self {
+        what: std::ptr::null(),
+        file: std::ptr::null(),
+        line: 0,
+        block: [0; 3],
+        thread: [0; 3],
+    };
+}
+
 #[repr(C)]
 pub struct Launch {
     pub kernel: *const Kernel,
@@ -56,4 +81,8 @@ pub struct Launch {
     pub grid_barrier: *mut u32,
     /// Null unless the image is a checked one.
     pub check: *mut super::check::Check,
+    /// For the image to fill in.
+    pub fault: *mut Fault,
+    /// Some block has had a fault, so the others must not wait for it. It is read atomically.
+    pub has_failed: *const bool,
 }

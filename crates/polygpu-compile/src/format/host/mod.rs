@@ -31,6 +31,8 @@ pub struct Image {
     pub variables: Vec<Variable>,
     /// Whether loading or unloading would run code.
     pub has_initialisers: bool,
+    /// It runs only if [`has_fma`].
+    pub needs_fma: bool,
 }
 
 pub struct ImageKernel {
@@ -58,14 +60,39 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Target, Vec<KernelInfo>)> {
 }
 
 /// The symbol that marks an object as one for the linker.
-pub(crate) fn marker_symbol(warp_size: u32) -> String {
-    format!("__polygpu_unit_{}_{warp_size}", abi::VERSION)
+pub(crate) fn marker_symbol(version: u32, warp_size: u32) -> String {
+    format!("__polygpu_unit_{version}_{warp_size}")
 }
 
-/// What an object's [`marker_symbol`] says, if it has one of this version.
+/// What an object's [`marker_symbol`] says, if it has one of a known version.
 pub(crate) fn object_warp_size(object: &[u8]) -> Option<u32> {
     let file = object::File::parse(object).ok()?;
-    [32, 64].into_iter().find(|&lanes| file.symbol_by_name(&marker_symbol(lanes)).is_some())
+    let has = |version, lanes| file.symbol_by_name(&marker_symbol(version, lanes)).is_some();
+    [32, 64].into_iter().find(|&lanes| abi::VERSIONS.into_iter().any(|version| has(version, lanes)))
+}
+
+/// The symbol of code that has x86-64's fused multiply-add, which its oldest CPUs lack.
+pub(crate) const FMA_MARKER: &str = "__polygpu_needs_fma";
+
+/// Whether this CPU can run such code.
+pub fn has_fma() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("fma");
+    #[cfg(not(target_arch = "x86_64"))]
+    true
+}
+
+/// Whether `path`, as the compiler gives it, is one of polygpu's own headers.
+pub fn is_built_in_file(path: &str) -> bool {
+    path.starts_with("<polygpu>") || path.starts_with("../headers/polygpu/")
+}
+
+/// Whether `symbol` is the built-ins' own. Some have a kernel's name around them, and a kernel's own
+/// static variable has the name of a built-in class around it.
+pub(crate) fn is_built_in_symbol(symbol: &str) -> bool {
+    let prefixes = ["__polygpu", "_ZN9__polygpu", "_ZZN9__polygpu"];
+    prefixes.iter().any(|prefix| symbol.starts_with(prefix))
+        || symbol.ends_with(abi::KERNEL_VARIABLE)
 }
 
 /// An image that is whole, but not for this build. A bundle passes over such an entry.
@@ -98,7 +125,7 @@ impl Image {
         }
         let contents = Contents::new(&file);
         let word = |offset| contents.word(module.address() as usize, offset);
-        let (Some(abi::VERSION), Some(warp_size @ (32 | 64))) =
+        let (Some(1..=abi::VERSION), Some(warp_size @ (32 | 64))) =
             (word(offset_of!(abi::Module, abi_version)), word(offset_of!(abi::Module, warp_size)))
         else {
             return Err(foreign("another version of polygpu compiled it")
@@ -113,6 +140,7 @@ impl Image {
             kernels,
             variables: variables(&file),
             has_initialisers,
+            needs_fma: file.symbol_by_name(FMA_MARKER).is_some(),
         })
     }
 }
@@ -196,7 +224,7 @@ fn variables(file: &object::File<'_>) -> Vec<Variable> {
             let name = symbol.name().ok()?;
             let is_wanted = matches!(section.name().ok()?, ".data" | ".bss")
                 && end <= section.size()
-                && !name.contains("__polygpu")
+                && !is_built_in_symbol(name)
                 && name != "__dso_handle";
             let (offset, bytes) = (symbol.address() as usize, symbol.size() as usize);
             is_wanted.then(|| Variable { name: name.into(), offset, bytes })

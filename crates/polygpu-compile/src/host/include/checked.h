@@ -46,8 +46,6 @@ __forceinline__ void* __polygpu_checked_memcpy(void* to, const void* from, size_
     return __polygpu_checked_memmove(to, from, size);
 }
 __forceinline__ void* __polygpu_checked_memset(void* to, int value, size_t size) { return memset(to, value, size); }
-[[noreturn]] __forceinline__ void __polygpu_checked_trap() { __trap(); }
-[[noreturn]] __forceinline__ void __polygpu_checked_abort() { __trap(); }
 [[noreturn]] __forceinline__ void __polygpu_checked_unreachable() {
     __polygpu::fault("it came to __builtin_unreachable(), or a __builtin_assume() was false");
 }

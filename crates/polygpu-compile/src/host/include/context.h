@@ -1,7 +1,8 @@
-// Switching between stacks. `prepare` makes a context that starts in `entry`, which never
-// returns; `swap` saves the running context and resumes another.
+// Switching between stacks, on CPUs for which fiber.h has no switch of its own. `prepare` makes a
+// context that starts in `entry`, which never returns; `swap` saves the running context and resumes
+// another.
 
-#if defined(__x86_64__) || defined(__aarch64__)
+#if defined(__aarch64__)
 
 extern "C" __attribute__((visibility("hidden"))) void __polygpu_swap(void** save, void* resume);
 
@@ -10,12 +11,6 @@ __asm__(".pushsection .text\n"
         ".p2align 4\n"
         ".type __polygpu_swap, %function\n"
         "__polygpu_swap:\n"
-#ifdef __x86_64__
-        "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
-        "mov %rsp, (%rdi)\n"
-        "mov %rsi, %rsp\n"
-        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
-#else
         "sub sp, sp, #160\n"
         "stp x19, x20, [sp]; stp x21, x22, [sp, #16]; stp x23, x24, [sp, #32]\n"
         "stp x25, x26, [sp, #48]; stp x27, x28, [sp, #64]; stp x29, x30, [sp, #80]\n"
@@ -28,7 +23,6 @@ __asm__(".pushsection .text\n"
         "ldp d8, d9, [sp, #96]; ldp d10, d11, [sp, #112]\n"
         "ldp d12, d13, [sp, #128]; ldp d14, d15, [sp, #144]\n"
         "add sp, sp, #160\n"
-#endif
         "ret\n"
         ".size __polygpu_swap, . - __polygpu_swap\n"
         ".popsection\n");
@@ -39,16 +33,9 @@ struct Context {
     void* stack_pointer;
 
     void prepare(char* top, size_t, void (*entry)()) {
-#ifdef __x86_64__
-        // Six registers, the address to resume at, and a null one that ends backtraces.
-        void** frame = (void**)top - 8;
-        frame[6] = (void*)entry;
-        frame[7] = nullptr;
-#else
         void** frame = (void**)top - 20;
         frame[10] = nullptr;       // x29
         frame[11] = (void*)entry;  // x30
-#endif
         stack_pointer = frame;
     }
 
@@ -57,7 +44,7 @@ struct Context {
 
 }  // namespace __polygpu
 
-#else
+#elif !defined(__x86_64__)
 
 namespace __polygpu {
 

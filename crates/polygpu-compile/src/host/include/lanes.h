@@ -1,4 +1,4 @@
-// What both schedulers know of warps.
+// Warps, and what their lanes stop for.
 
 namespace __polygpu {
 
@@ -22,7 +22,8 @@ enum class Meeting : unsigned char {
     Match,    // the lanes with the same value
     Active,   // the lanes that stopped at the same line, which is the value
     // These are no warp operations, but a thread stops for them in the same way.
-    Barrier,  // the value is its vote
+    Step,     // in lockstep code, until no lane is before the place which is the value
+    Barrier,
     Pause,
     End,
 };

@@ -17,13 +17,9 @@
 #define POLYGPU_BUILT_IN(...) POLYGPU_STATE __VA_ARGS__
 #endif
 
-// fiber.h can switch without a call, unless there are more registers than it lists.
-#if defined(__x86_64__) && !defined(__AVX512F__) && !defined(__APX_F__)
-#define POLYGPU_INLINE_SWITCH 1
-#endif
-
 // State that is used so often that it gets a register to itself, where the compiler can do that.
-#if POLYGPU_INLINE_SWITCH && !defined(__clang__)
+// A unit for the linker may meet one from a compiler that cannot.
+#if defined(__x86_64__) && !defined(__clang__) && !POLYGPU_RELOCATABLE
 #define POLYGPU_PINS_REGISTERS 1
 #define POLYGPU_PINNED(declaration, name) register declaration __asm__(name)
 #else
@@ -57,8 +53,11 @@ namespace libc {
 struct timespec { long seconds, nanoseconds; };
 int clock_gettime(int, timespec*) __asm__("clock_gettime");
 int sched_yield() __asm__("sched_yield");
-int dprintf(int, const char*, ...) __asm__("dprintf");
 int vdprintf(int, const char*, __builtin_va_list) __asm__("vdprintf");
+// A `jmp_buf`, which is smaller than this on every CPU.
+struct alignas(16) JumpBuffer { char bytes[1024]; };
+__attribute__((returns_twice)) int setjmp(JumpBuffer*) __asm__("_setjmp");
+[[noreturn]] void longjmp(JumpBuffer*, int) __asm__("_longjmp");
 }
 
 template <class To, class From> inline To bit_cast(From from) {
@@ -68,17 +67,11 @@ template <class To, class From> inline To bit_cast(From from) {
     return to;
 }
 
-#if POLYGPU_CHECKED || POLYGPU_CHECKER
-[[noreturn]] __attribute__((cold, noinline)) void fault(const char* what);
-#else
-[[noreturn]] __attribute__((cold, noinline)) inline void fault(const char* what) {
-    libc::dprintf(2, "polygpu: host kernel fault in block (%u, %u, %u), thread (%u, %u, %u): %s\n",
-                  blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, what);
-    __builtin_abort();
-}
-#endif
+// Ends the launch with an error.
+[[noreturn]] __attribute__((cold)) void fault(const char* what, const char* file = __builtin_FILE(),
+                                              unsigned line = __builtin_LINE());
 
-// It is never defined. compile/rewrite.rs puts a call of it in the place of inline assembly.
+// It is never defined. The rewriter puts a call of it in the place of inline assembly.
 __attribute__((error("the host backend cannot run inline assembly such as PTX; put a portable "
                      "version under #ifdef POLYGPU_HOST"))) void inline_assembly();
 
@@ -93,8 +86,13 @@ __attribute__((format(printf, 1, 2))) inline int printf(const char* format, ...)
     return written;
 }
 
-[[noreturn]] __forceinline__ void __trap() { __polygpu::fault("__trap() was called"); }
-[[noreturn]] inline void __brkpt() { __polygpu::fault("__brkpt() was called"); }
+#define POLYGPU_TRAP(name, what)                                                              \
+    [[noreturn]] __forceinline__ void name(const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) { \
+        __polygpu::fault(what, file, line);                                                   \
+    }
+POLYGPU_TRAP(__trap, "__trap() was called")
+POLYGPU_TRAP(__brkpt, "__brkpt() was called")
+#undef POLYGPU_TRAP
 
 // Nanoseconds, as from a 1 GHz clock.
 inline long long clock64() {
@@ -104,9 +102,4 @@ inline long long clock64() {
 }
 inline long clock() { return (long)clock64(); }
 
-#define POLYGPU_QUOTE(text) #text
-#define POLYGPU_QUOTE_VALUE(macro) POLYGPU_QUOTE(macro)
-#define POLYGPU_ASSERT(...)                                                            \
-    ((__VA_ARGS__) ? (void)0                                                           \
-                   : ::__polygpu::fault(__FILE__ ":" POLYGPU_QUOTE_VALUE(__LINE__)     \
-                                        ": assertion `" #__VA_ARGS__ "` failed"))
+#define POLYGPU_ASSERT(...) ((__VA_ARGS__) ? (void)0 : ::__polygpu::fault("assertion `" #__VA_ARGS__ "` failed"))

@@ -26,6 +26,12 @@ struct Kernel {
 #endif
 };
 
+struct Fault {
+    const char *what, *file;
+    unsigned line;
+    uint3 block, thread;
+};
+
 struct Launch {
     const Kernel* kernel;
     const char* arguments;  // packed, without padding
@@ -35,6 +41,8 @@ struct Launch {
     char* (*stacks)(void* workspace, unsigned count);
     unsigned* grid_barrier;  // null unless the launch is cooperative
     void* check;             // null unless the image is checked
+    Fault* fault;            // for the image to fill in
+    const bool* has_failed;  // some block has had a fault, so the others must not wait for it
 };
 
 struct Module {
@@ -48,14 +56,29 @@ POLYGPU_BUILT_IN(const Launch*) launch;
 // Set once the block's threads have become fibers. It runs those that are left to their end.
 POLYGPU_STATE void (*finish_fibers)();
 
-#if POLYGPU_RELOCATABLE
-inline bool has_fibers() { return finish_fibers; }
-#else
 struct Fiber;
 // The one that is running, or null while the block is a plain loop.
 POLYGPU_PINNED(Fiber* fiber, "r15");
-inline bool has_fibers() { return fiber; }
-#endif
+
+POLYGPU_STATE libc::JumpBuffer* way_out;
+
+// Where an abandoned block comes out. It lives around the blocks of one call into the image.
+struct Exit {
+    libc::JumpBuffer buffer;
+    // The caller has its own use for the register.
+    Fiber* volatile callers = fiber;
+
+    __forceinline__ Exit() { fiber = nullptr, finish_fibers = nullptr, way_out = &buffer; }
+    __forceinline__ ~Exit() { fiber = callers; }
+};
+
+// Leaves the block where it is. Kernels own nothing, so their stacks need no unwinding.
+[[noreturn]] inline void abandon() { libc::longjmp(way_out, 1); }
+
+// For a block that may be waiting for another one, which a fault has ended.
+inline void give_up_if_failed() {
+    if (__atomic_load_n(launch->has_failed, __ATOMIC_RELAXED)) abandon();
+}
 
 // Steps to the next index within `size`. False after the last.
 inline bool advance(uint3& index, uint3 size) {
@@ -101,16 +124,12 @@ inline uint3 block_at(unsigned long long index) {
 #endif
 
 #if !POLYGPU_CHECKED && !POLYGPU_CHECKER
-__attribute__((noinline)) static void run_blocks(const Launch* next, unsigned long long first, unsigned long long count) {
-#if !POLYGPU_RELOCATABLE
-    // The caller has its own use for the register.
-    Fiber* callers = fiber;
-    fiber = nullptr;
-#endif
-    launch = next;
-    gridDim = next->grid;
-    blockDim = next->block;
-    blockIdx = block_at(first);
+__attribute__((noinline)) inline void fault(const char* what, const char* file, unsigned line) {
+    *launch->fault = {what, file, line, blockIdx, threadIdx};
+    abandon();
+}
+
+__attribute__((noinline)) static void run_in_order(const Launch* next, unsigned long long count) {
     // Unrolling calls gains nothing, and would add a tenth to the time that a small kernel compiles in.
 #pragma GCC unroll 1
     for (; count; count--, advance(blockIdx, gridDim)) {
@@ -118,9 +137,15 @@ __attribute__((noinline)) static void run_blocks(const Launch* next, unsigned lo
         next->kernel->run_threads(next->arguments);
         if (finish_fibers) finish_fibers();
     }
-#if !POLYGPU_RELOCATABLE
-    fiber = callers;
-#endif
+}
+
+__attribute__((noinline)) static void run_blocks(const Launch* next, unsigned long long first, unsigned long long count) {
+    launch = next;
+    gridDim = next->grid;
+    blockDim = next->block;
+    blockIdx = block_at(first);
+    Exit exit;
+    if (!libc::setjmp(&exit.buffer)) run_in_order(next, count);
 }
 #endif
 
@@ -158,7 +183,7 @@ template <class Body, size_t... I, class... A> struct Entry<Body, Indices<I...>,
         do {
             threadIdx = index;
             Body::run(arguments...);
-        } while (!has_fibers() && advance(index, size));
+        } while (!fiber && advance(index, size));
     }
 
     static void run_threads(const char* bytes) {

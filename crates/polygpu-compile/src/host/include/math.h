@@ -125,11 +125,30 @@ inline void __sincosf(float x, float* s, float* c) { sincosf(x, s, c); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline float fdividef(float x, float y) { return x / y; }
 
+namespace __polygpu {
+
+// The same value, of which the compiler then knows nothing. So it cannot fuse the operation that
+// made it with one that uses it.
+template <class T> __forceinline__ T opaque(T x) {
+#if defined(__x86_64__)
+    __asm__("" : "+x"(x));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(x));
+#else
+    __asm__("" : "+m"(x));
+#endif
+    return x;
+}
+
+}  // namespace __polygpu
+
+// Each rounds once, and is never part of a fused multiply-add. The compiler may turn a division
+// into a product.
 #define POLYGPU_ROUNDED(T, p)                                                                 \
-    inline T __##p##add_rn(T x, T y) { return x + y; }                                        \
-    inline T __##p##sub_rn(T x, T y) { return x - y; }                                        \
-    inline T __##p##mul_rn(T x, T y) { return x * y; }                                        \
-    inline T __##p##div_rn(T x, T y) { return x / y; }                                        \
+    inline T __##p##add_rn(T x, T y) { return __polygpu::opaque(x) + __polygpu::opaque(y); }  \
+    inline T __##p##sub_rn(T x, T y) { return __polygpu::opaque(x) - __polygpu::opaque(y); }  \
+    inline T __##p##mul_rn(T x, T y) { return __polygpu::opaque(x * y); }                     \
+    inline T __##p##div_rn(T x, T y) { return __polygpu::opaque(x / y); }                     \
     inline T __##p##rcp_rn(T x) { return 1 / x; }                                             \
     inline T __##p##sqrt_rn(T x) { return sqrt(x); }
 POLYGPU_ROUNDED(float, f)

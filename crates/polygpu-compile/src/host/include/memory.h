@@ -12,6 +12,15 @@ template <class T, class Change> inline T update(T* address, Change change) {
     return old;
 }
 
+// Gives back the `old` value of an atomic, after which a thread that `may_spin` lets others run.
+// The checker sees to that itself.
+template <class T> __forceinline__ T polled(T old, bool may_spin) {
+#if !POLYGPU_CHECKED
+    if (may_spin) Block::spin();
+#endif
+    return old;
+}
+
 template <class T> struct Same { using type = T; };
 
 }  // namespace __polygpu
@@ -19,12 +28,19 @@ template <class T> struct Same { using type = T; };
 #define POLYGPU_ATOMIC(name, T, ...)                                                          \
     inline T name(T* address, T value) { return __VA_ARGS__; }
 #define POLYGPU_FETCH(name, T, operation)                                                     \
-    POLYGPU_ATOMIC(name, T, __atomic_##operation(address, value, __ATOMIC_SEQ_CST))
+    POLYGPU_ATOMIC(name, T, __polygpu::polled(__atomic_##operation(address, value, __ATOMIC_SEQ_CST), \
+                                              __builtin_constant_p(value) && !value))
 #define POLYGPU_UPDATE(name, T, next)                                                         \
     POLYGPU_ATOMIC(name, T, __polygpu::update(address, [value](T old) -> T { return next; }))
 #define POLYGPU_CAS(T)                                                                        \
     inline T atomicCAS(T* address, T expected, T value) {                                     \
-        return __sync_val_compare_and_swap(address, expected, value);                         \
+        T old = __sync_val_compare_and_swap(address, expected, value);                        \
+        return __polygpu::polled(old, old != expected || old == value);                       \
+    }
+#define POLYGPU_EXCHANGE(T)                                                                   \
+    inline T atomicExch(T* address, T value) {                                                \
+        T old = __atomic_exchange_n(address, value, __ATOMIC_SEQ_CST);                        \
+        return __polygpu::polled(old, old == value);                                          \
     }
 #define POLYGPU_INTEGER_ATOMICS(T)                                                            \
     POLYGPU_FETCH(atomicAdd, T, fetch_add)                                                    \
@@ -32,7 +48,7 @@ template <class T> struct Same { using type = T; };
     POLYGPU_FETCH(atomicAnd, T, fetch_and)                                                    \
     POLYGPU_FETCH(atomicOr, T, fetch_or)                                                      \
     POLYGPU_FETCH(atomicXor, T, fetch_xor)                                                    \
-    POLYGPU_FETCH(atomicExch, T, exchange_n)                                                  \
+    POLYGPU_EXCHANGE(T)                                                                       \
     POLYGPU_UPDATE(atomicMin, T, value < old ? value : old)                                   \
     POLYGPU_UPDATE(atomicMax, T, value > old ? value : old)                                   \
     POLYGPU_CAS(T)
@@ -79,6 +95,7 @@ POLYGPU_STORE(__stwb) POLYGPU_STORE(__stcg) POLYGPU_STORE(__stcs) POLYGPU_STORE(
 #undef POLYGPU_FETCH
 #undef POLYGPU_UPDATE
 #undef POLYGPU_CAS
+#undef POLYGPU_EXCHANGE
 #undef POLYGPU_INTEGER_ATOMICS
 #undef POLYGPU_SCOPES
 #undef POLYGPU_LOAD

@@ -10,6 +10,8 @@
 //
 // - Between rounds, every live lane of a warp is either `ready`, or stopped for its `meeting`.
 // - A warp keeps its turn while it has lanes that are ready, up to `rounds_in_a_turn` rounds.
+// - In lockstep code, lanes also stop at each `step`. Those at the earliest place go first, so lanes
+//   that took a branch or stayed in a loop catch up with those that wait behind it.
 // - A warp gets fibers and stacks, its berth, at its first turn, and gives them up at its end. In a
 //   kernel without barriers all warps thus use the same few stacks, which stay in the cache.
 
@@ -45,6 +47,8 @@ struct Warp {
     // The lanes that `Fiber::next` chains, from `first` on.
     Lanes chained;
     Fiber* first;
+    // The rounds in a row in which some lanes were held at a step.
+    unsigned held_rounds;
 };
 
 struct Block {
@@ -52,6 +56,10 @@ struct Block {
     static constexpr Lanes all_lanes = ~Lanes(0);
     // After these the other warps run, in case this one spins on them.
     static constexpr unsigned rounds_in_a_turn = 256;
+    // After looking so often at a flag or a lock, a thread lets the others run.
+    static constexpr unsigned looks_in_a_turn = 256;
+    // After these, the lanes that hold others up are taken to be spinning on them. All then run for a turn.
+    static constexpr unsigned rounds_held = 1 << 16;
     // A switch fetches the stack of the lane this far on into the cache.
     static constexpr unsigned look_ahead = 4;
 
@@ -128,7 +136,7 @@ struct Block {
         uint3 index = index_of(warp_at(started) * warpSize), limits = blockDim;
         for (Fiber* lane = first; lane < first + warpSize; lane++, advance(index, limits))
             lane->x = index.x, lane->y = index.y, lane->z = index.z;
-        warps[started++] = {first, lanes, lanes, 0, 0, nullptr};
+        warps[started++] = {first, lanes, lanes, 0, 0, nullptr, 0};
     }
 
     void prepare(unsigned place) {
@@ -159,7 +167,7 @@ struct Block {
     }
 
     // Switches from `self`, which has noted why it stops, to whichever runs next.
-    __attribute__((always_inline)) static void leave(Fiber& self, InlineContext& saved) {
+    __attribute__((always_inline)) static void leave(Fiber& self, Context& saved) {
         Fiber* next = self.next;
         if (__builtin_expect(!next, 0)) next = end_round();
         fiber = next;
@@ -189,6 +197,23 @@ struct Block {
         self.source = source;
         return stop(self, meeting).result;
     }
+
+    static bool is_one_thread() { return blockDim.x * blockDim.y * blockDim.z == 1; }
+
+    // Waits until no lane of the warp is at an earlier place of lockstep code.
+    __attribute__((always_inline)) static void step(Word place) {
+        if (is_one_thread()) give_up_if_failed();
+        else meet(Meeting::Step, all_lanes, place);
+    }
+
+    // The thread has looked at a flag or a lock. If it keeps doing so, the others get to run.
+    __attribute__((noinline)) static void spin() {
+        static thread_local unsigned spinner, looks;
+        if (spinner != thread_rank()) spinner = thread_rank(), looks = 0;
+        if (++looks % looks_in_a_turn == 0) yield();
+    }
+
+    static void yield() { is_one_thread() ? give_up_if_failed() : pause(0); }
 
     __attribute__((noinline)) static void pause(unsigned nanoseconds) {
         long long end = clock64() + nanoseconds;
@@ -221,7 +246,8 @@ struct Block {
 
     Fiber* next_turn() {
         Warp& last = warps[turn];
-        if (!last.ready) ready_warps &= ~(1u << turn);
+        if (last.ready) give_up_if_failed();
+        else ready_warps &= ~(1u << turn);
         if (!last.live) free_berths |= 1u << (last.lanes - fibers) / warpSize;
         if (!live) return &home();
         if (barrier.arrived == live) open_barrier();
@@ -259,6 +285,12 @@ struct Block {
             warp.ready = all_lanes;
             return true;
         }
+        if (meeting == Meeting::Step) {
+            for (Fiber* lane = lanes; lane < lanes + warpSize; lane++)
+                if (lane->meeting != meeting || lane->value != lanes[0].value) return false;
+            warp.ready = all_lanes, warp.held_rounds = 0;
+            return true;
+        }
         if (meeting != Meeting::Barrier && meeting != Meeting::End) return false;
 #pragma GCC unroll 8
         for (Fiber* lane = lanes; lane < lanes + warpSize; lane++)
@@ -283,9 +315,9 @@ struct Block {
         for (Lanes rest = waiting; rest; rest &= ~warp.ready & (rest - 1)) {
             const Fiber& lane = warp.lanes[first_lane(rest)];
             Lanes group = lane.mask & warp.live;
-            if (lane.meeting != Meeting::Active && !(group & ~waiting)) complete(warp, group, lane.meeting);
+            if (lane.meeting < Meeting::Active && !(group & ~waiting)) complete(warp, group, lane.meeting);
         }
-        if (!warp.ready) answer_active(warp, waiting);
+        answer_in_order(warp, waiting & ~warp.ready);
         warp.ready |= paused;
         if (paused) {
             // What they wait for may be the work of another warp, or of another block.
@@ -321,19 +353,32 @@ struct Block {
         return found;
     }
 
-    // Answers __activemask, once no other lane can still get there. The earliest line goes first,
-    // so that lanes in a branch catch up with those after it.
-    static void answer_active(Warp& warp, Lanes waiting) {
-        Lanes asking = 0;
-        Word line = ~Word(0);
-        for (; waiting; waiting &= waiting - 1) {
-            const Fiber& lane = warp.lanes[first_lane(waiting)];
-            if (lane.meeting != Meeting::Active) continue;
-            asking |= lane_bit(lane.lane);
-            if (lane.value < line) line = lane.value;
+    static Lanes stopped_for(Meeting meeting, const Fiber* lanes, Lanes among) {
+        Lanes found = 0;
+        for (; among; among &= among - 1)
+            if (lanes[first_lane(among)].meeting == meeting) found |= lane_bit(first_lane(among));
+        return found;
+    }
+
+    // Those of `among` that have the least value.
+    static Lanes earliest(const Fiber* lanes, Lanes among) {
+        Word least = ~Word(0);
+        for (Lanes rest = among; rest; rest &= rest - 1)
+            if (lanes[first_lane(rest)].value < least) least = lanes[first_lane(rest)].value;
+        return equal(lanes, among, least);
+    }
+
+    // Answers __activemask and steps, once no other lane can still get there. The earliest goes
+    // first, so that lanes in a branch catch up with those after it.
+    static void answer_in_order(Warp& warp, Lanes waiting) {
+        Lanes stepping = stopped_for(Meeting::Step, warp.lanes, waiting);
+        if (!warp.ready) {
+            Lanes asking = stopped_for(Meeting::Active, warp.lanes, waiting);
+            warp.ready = earliest(warp.lanes, asking ? asking : stepping);
+            for (Lanes rest = warp.ready; rest; rest &= rest - 1) warp.lanes[first_lane(rest)].result = warp.ready;
         }
-        warp.ready = equal(warp.lanes, asking, line);
-        for (Lanes rest = warp.ready; rest; rest &= rest - 1) warp.lanes[first_lane(rest)].result = warp.ready;
+        warp.held_rounds = stepping & ~warp.ready ? (warp.held_rounds + 1) % (rounds_held + rounds_in_a_turn) : 0;
+        if (warp.held_rounds >= rounds_held) warp.ready |= stepping;
     }
 
     // Not all threads are at a barrier, so some are in a warp operation.

@@ -27,6 +27,13 @@ inline void __nanosleep(unsigned nanoseconds) {
 
 namespace __polygpu {
 
+#if !POLYGPU_CHECKED
+// The rewriter calls it between the accesses of code that counts on a warp's lanes being in lockstep.
+__forceinline__ constexpr void step(Word place) {
+    if (!__builtin_is_constant_evaluated()) Block::step(place);
+}
+#endif
+
 template <class T> inline Word to_word(T value) {
     static_assert(sizeof(T) <= sizeof(Word), "a warp operation takes values of up to 8 bytes");
     Word word = 0;

@@ -56,7 +56,7 @@ impl Copies for HostContext {
                 Self::queue(stream).submit(Operation::Copy { target, source, bytes }).wait();
             }
         }
-        Ok(())
+        self.fault.check()
     }
 
     unsafe fn copy(

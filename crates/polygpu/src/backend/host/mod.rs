@@ -7,6 +7,7 @@
 
 mod check;
 mod copies;
+mod fault;
 mod foreign;
 mod graphs;
 mod ipc;
@@ -81,6 +82,8 @@ struct HostContext {
     budget: Arc<Budget>,
     ranges: Arc<Ranges>,
     warp_size: u32,
+    /// In checked mode a fault is a finding, and does not come here.
+    fault: Arc<fault::FirstFault>,
     is_checked: bool,
     /// The one that the user gave.
     seed: Option<u64>,
@@ -112,6 +115,7 @@ impl Driver for HostDriver {
             budget: Arc::clone(budget),
             ranges: Arc::clone(&self.ranges),
             warp_size: device.warp_size,
+            fault: Arc::default(),
             is_checked: self.options.checked,
             seed: self.options.seed.map_or_else(|| env::HOST_SHUFFLE.parse(), |it| Ok(Some(it)))?,
             findings: Arc::default(),

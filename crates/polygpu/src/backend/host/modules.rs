@@ -49,6 +49,12 @@ impl Module {
         if image.has_initialisers {
             return Err(image::invalid("it has static initialisers"));
         }
+        if image.needs_fma && !image::has_fma() {
+            return Err(Error::unsupported(
+                "the image needs FMA instructions, which this CPU lacks",
+            )
+            .with_advice("compile it on this machine, or with `fused_multiply_add(false)`"));
+        }
         // SAFETY: the caller trusts the image.
         let library = unsafe { library::open(bytes)? };
         // SAFETY: an image of this ABI version exports an `abi::Module` by that name.
@@ -71,15 +77,16 @@ impl Module {
                 bound => bound.min(abi::MAX_THREADS),
             };
             let static_shared_bytes = found.static_shared_bytes;
+            let signature = KernelInfo::new(found.name, found.argument_sizes);
             Function {
-                signature: KernelInfo::new(found.name, found.argument_sizes),
+                entry: Entry { run_blocks: module.run_blocks, kernel, name: signature.name() },
+                signature,
                 info: FunctionInfo {
                     max_threads_per_block,
                     static_shared_bytes,
                     registers: None,
                     local_bytes: None,
                 },
-                entry: Entry { run_blocks: module.run_blocks, kernel },
                 may_wait,
                 checked: checked.clone(),
             }

@@ -4,10 +4,9 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::check::StreamFindings;
 use super::ipc::Segment;
 use super::pool::{self, Grid};
-use super::queue::Position;
+use super::queue::{Position, Queue};
 use super::signal;
 use super::workspace::Workspace;
 use crate::backend::{Address, CpuWork, Pattern, Rectangle, SignalStep, address, pointer};
@@ -54,14 +53,17 @@ impl Operation {
     ///
     /// The memory and code that the operation names are live, and nothing else conflicts with its
     /// use of them.
-    pub(super) unsafe fn run(&self, workspace: &mut Workspace, findings: &StreamFindings) {
+    pub(super) unsafe fn run(&self, workspace: &mut Workspace, queue: &Queue) {
+        let Queue { findings, fault, .. } = queue;
         // SAFETY: the caller vouches for the ranges and the kernel.
         unsafe {
             match *self {
+                _ if fault.has_happened() => {}
+                Self::Launch(ref grid) if !queue.is_checked => pool::run(grid, fault, workspace),
                 // Later kernels would work on what the faulty one has left undone.
                 Self::Launch(_) if !findings.is_empty() => {}
                 Self::Launch(ref grid) => {
-                    pool::run(grid, workspace).unwrap_or_else(|error| findings.add(error));
+                    pool::run_checked(grid, workspace).unwrap_or_else(|error| findings.add(error));
                 }
                 Self::Copy { target, source, bytes } => copy(target, source, bytes),
                 Self::Copy2d { target, source, shape } => (0..shape.rows).for_each(|row| {
@@ -77,11 +79,13 @@ impl Operation {
                     Pattern::U32(value) => fill(target, &value.to_ne_bytes(), count),
                 },
                 Self::Wait(ref position) => position.wait(),
-                Self::Signal(step) => signal::run(step),
+                Self::Signal(step) => signal::run(step, fault),
                 Self::Reach(ref event, record) => event.reach(record),
-                Self::WaitReached(ref event, record) => signal::watch(|| event.has_reached(record)),
+                Self::WaitReached(ref event, record) => {
+                    signal::watch(fault, || event.has_reached(record))
+                }
                 Self::Sequence(ref steps) => {
-                    steps.iter().for_each(|step| step.run(workspace, findings))
+                    steps.iter().for_each(|step| step.run(workspace, queue))
                 }
                 Self::Call(ref work) => work.upgrade().into_iter().for_each(|work| work()),
                 Self::Stamp(ref time) => drop(time.set(Instant::now())),

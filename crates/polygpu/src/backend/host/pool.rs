@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::abi;
 use super::check::{Plan, Run};
+use super::fault::FirstFault;
 use super::workspace::{self, Workspace};
 use crate::backend::LaunchShape;
 use crate::sync::{lock, wait_while};
@@ -20,6 +21,8 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Entry {
     pub run_blocks: abi::RunBlocks,
     pub kernel: *const abi::Kernel,
+    /// Its module owns it.
+    pub name: *const str,
 }
 
 // SAFETY: it points to code and constants.
@@ -48,8 +51,13 @@ impl Grid {
         first: u64,
         count: u64,
         run: Option<&Run>,
+        first_fault: &FirstFault,
         workspace: &mut Workspace,
     ) {
+        if run.is_none() && first_fault.has_happened() {
+            return;
+        }
+        let mut fault = abi::Fault::NONE;
         let mut check = run.map(|run| run.check(first, &mut workspace.shadow));
         workspace.block_threads = self.shape.block.iter().product::<u32>() as usize;
         let launch = abi::Launch {
@@ -66,11 +74,17 @@ impl Grid {
                 std::ptr::null_mut()
             },
             check: check.as_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut),
+            fault: &raw mut fault,
+            has_failed: first_fault.has_happened.as_ptr(),
         };
         // SAFETY: as the caller promises; the workspace is this thread's for life.
-        unsafe { (self.entry.run_blocks)(&launch, first, count) };
+        unsafe {
+            (self.entry.run_blocks)(&launch, first, count);
+            first_fault.note(&*self.entry.name, &fault);
+        }
         if let Some((run, check)) = run.zip(check) {
             run.note(&check, &mut workspace.shadow, launch.dynamic_shared);
+            first_fault.has_happened.fetch_or(run.has_finding(), Ordering::Relaxed);
         }
     }
 }
@@ -79,6 +93,7 @@ impl Grid {
 struct Job {
     grid: Grid,
     run: Option<Arc<Run>>,
+    fault: Arc<FirstFault>,
     blocks: u64,
     claimed: AtomicU64,
     finished: Mutex<u64>,
@@ -98,7 +113,9 @@ impl Job {
             }
             let count = share.min(self.blocks - first);
             // SAFETY: `run` was promised the kernel, and waits until these blocks are counted.
-            unsafe { self.grid.run_blocks(first, count, self.run.as_deref(), workspace) };
+            unsafe {
+                self.grid.run_blocks(first, count, self.run.as_deref(), &self.fault, workspace)
+            };
             done += count;
         }
         workspace.finish();
@@ -155,40 +172,56 @@ fn help(workspace: &mut Workspace) {
     }
 }
 
-/// Runs every block of `grid`, and returns when all have finished. It fails with what checked mode
-/// has found.
+/// Runs every block of `grid`, and returns when all have finished, or have given up after a fault.
 ///
 /// # Safety
 ///
 /// The kernel is loaded, and safe to run with these arguments.
-pub(super) unsafe fn run(grid: &Grid, workspace: &mut Workspace) -> Result<()> {
+pub(super) unsafe fn run(grid: &Grid, fault: &Arc<FirstFault>, workspace: &mut Workspace) {
+    // SAFETY: as the caller promises.
+    unsafe { spread(grid, None, fault, workspace) }
+}
+
+/// [`run`] in checked mode. It fails with a finding, or with the fault of a kernel that is not checked.
+///
+/// # Safety
+///
+/// As for [`run`].
+pub(super) unsafe fn run_checked(grid: &Grid, workspace: &mut Workspace) -> Result<()> {
     let run = grid.plan.as_ref().map(|plan| Run::new(plan, grid.shape)).transpose()?.map(Arc::new);
+    let fault = Arc::default();
     // SAFETY: as the caller promises.
     unsafe {
-        spread(grid, run.clone(), workspace);
-        run.map_or(Ok(()), |run| run.outcome())
+        spread(grid, run.clone(), &fault, workspace);
+        run.map_or_else(|| fault.check(), |run| run.outcome())
     }
 }
 
 /// # Safety
 ///
 /// As for [`run`].
-unsafe fn spread(grid: &Grid, run: Option<Arc<Run>>, workspace: &mut Workspace) {
+unsafe fn spread(
+    grid: &Grid,
+    run: Option<Arc<Run>>,
+    fault: &Arc<FirstFault>,
+    workspace: &mut Workspace,
+) {
     let blocks = grid.shape.grid.iter().map(|&size| u64::from(size)).product();
     let _alone = grid.shape.attributes.cooperative.then(|| {
         let alone = lock(&COOPERATING);
-        // A finding may have ended the last such grid in the middle of a barrier.
+        // A fault may have ended the last such grid in the middle of a barrier.
         GRID_BARRIER.store(0, Ordering::Relaxed);
         alone
     });
     if blocks == 1 || *WORKERS == 0 || run.as_ref().is_some_and(|run| run.is_sequential()) {
         // SAFETY: as the caller promises.
-        unsafe { grid.run_blocks(0, blocks, run.as_deref(), workspace) };
+        unsafe { grid.run_blocks(0, blocks, run.as_deref(), fault, workspace) };
         return workspace.finish();
     }
     let job = Arc::new(Job {
         grid: grid.clone(),
         run,
+        fault: fault.clone(),
         blocks,
         claimed: AtomicU64::new(0),
         finished: Mutex::new(0),

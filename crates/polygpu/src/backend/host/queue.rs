@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
+use super::HostContext;
 use super::check::StreamFindings;
+use super::fault::FirstFault;
 use super::graphs::Branch;
 use super::operation::Operation;
 use super::workspace::Workspace;
@@ -17,6 +19,9 @@ pub(super) struct Queue {
     state: Mutex<State>,
     work_arrived: Condvar,
     progressed: Condvar,
+    /// That of its context.
+    pub fault: Arc<FirstFault>,
+    pub is_checked: bool,
     pub findings: StreamFindings,
 }
 
@@ -51,8 +56,9 @@ impl Position {
 }
 
 impl Queue {
-    pub(super) fn new(findings: StreamFindings) -> Self {
-        Self { findings, ..Self::default() }
+    pub(super) fn new(context: &HostContext, findings: StreamFindings) -> Self {
+        let (fault, is_checked) = (context.fault.clone(), context.is_checked);
+        Self { fault, is_checked, findings, ..Self::default() }
     }
 
     /// The position after all that has been submitted.
@@ -122,7 +128,7 @@ impl Queue {
             let Some(operation) = state.waiting.pop_front() else { return };
             drop(state);
             // SAFETY: `submit` was promised this, and the earlier operations have finished.
-            unsafe { operation.run(workspace, &self.findings) };
+            unsafe { operation.run(workspace, self) };
             drop(operation);
             state = lock(&self.state);
             state.finished += 1;

@@ -4,14 +4,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::HostContext;
+use super::fault::FirstFault;
 use super::operation::Operation;
 use crate::Result;
 use crate::backend::{SignalAction, SignalStep, Signalling, StreamHandle, pointer};
 
-/// Returns once `is_met`. A kernel or another process may be the cause, so nothing can wake it.
-pub(super) fn watch(is_met: impl Fn() -> bool) {
+/// Returns once `is_met`, or after a `fault`. A kernel or another process may be the cause, so
+/// nothing can wake it.
+pub(super) fn watch(fault: &FirstFault, is_met: impl Fn() -> bool) {
     let start = Instant::now();
-    while !is_met() {
+    while !is_met() && !fault.has_happened() {
         match start.elapsed() {
             waited if waited < Duration::from_micros(200) => std::thread::yield_now(),
             waited => std::thread::sleep((waited / 8).min(Duration::from_millis(1))),
@@ -21,7 +23,10 @@ pub(super) fn watch(is_met: impl Fn() -> bool) {
 
 /// # Safety
 /// The word is live and aligned.
-pub(super) unsafe fn run(SignalStep { action, address, wide, value }: SignalStep) {
+pub(super) unsafe fn run(
+    SignalStep { action, address, wide, value }: SignalStep,
+    fault: &FirstFault,
+) {
     // SAFETY: as the caller promises. Only the one of the right width is ever made.
     let (narrow, broad) = unsafe {
         (|| AtomicU32::from_ptr(pointer(address)), || AtomicU64::from_ptr(pointer(address)))
@@ -32,8 +37,8 @@ pub(super) unsafe fn run(SignalStep { action, address, wide, value }: SignalStep
     match action {
         SignalAction::Write if wide => broad().store(value, Ordering::Release),
         SignalAction::Write => narrow().store(value as u32, Ordering::Release),
-        SignalAction::WaitEqual => watch(|| load() == value),
-        SignalAction::WaitAtLeast => watch(|| load() >= value),
+        SignalAction::WaitEqual => watch(fault, || load() == value),
+        SignalAction::WaitAtLeast => watch(fault, || load() >= value),
     }
 }
 

@@ -46,11 +46,16 @@ impl HostContext {
         // SAFETY: a live handle is the box that `create_stream` made.
         unsafe { &(*stream.0.cast::<Stream>()).queue }
     }
+
+    /// Work that `is_done` may have been skipped, after a fault.
+    fn unless_faulted(&self, is_done: bool) -> Result<bool> {
+        if is_done { self.fault.check().map(|()| true) } else { Ok(false) }
+    }
 }
 
 impl Streams for HostContext {
     fn create_stream(&self, _: Priority) -> Result<StreamHandle> {
-        let queue = Arc::new(Queue::new(StreamFindings::new(self.findings.clone())));
+        let queue = Arc::new(Queue::new(self, StreamFindings::new(self.findings.clone())));
         let served = Arc::clone(&queue);
         let thread = workspace::spawn("polygpu-stream", move |workspace| served.serve(workspace))?;
         Ok(StreamHandle(Box::into_raw(Box::new(Stream { queue, thread })).cast()))
@@ -68,13 +73,13 @@ impl Streams for HostContext {
 
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
         // SAFETY: the stream is live.
-        Ok(unsafe { Self::queue(stream) }.end().is_reached())
+        self.unless_faulted(unsafe { Self::queue(stream) }.end().is_reached())
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the stream is live.
         unsafe { Self::queue(stream) }.end().wait();
-        Ok(())
+        self.fault.check()
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
@@ -120,7 +125,9 @@ impl Streams for HostContext {
 
     unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the event is live.
-        Ok(unsafe { latest_record(event) }.is_none_or(|record| record.position.is_reached()))
+        self.unless_faulted(
+            unsafe { latest_record(event) }.is_none_or(|record| record.position.is_reached()),
+        )
     }
 
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
@@ -128,7 +135,7 @@ impl Streams for HostContext {
         if let Some(record) = unsafe { latest_record(event) } {
             record.position.wait();
         }
-        Ok(())
+        self.fault.check()
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {

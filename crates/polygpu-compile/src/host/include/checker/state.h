@@ -106,20 +106,9 @@ struct Checker {
     unsigned barrier_site[POLYGPU_MAX_THREADS / POLYGPU_DEVICE_WARP_SIZE];
     const void* barrier_address;
     const void* stopped_at[POLYGPU_MAX_THREADS];
-
-    // A `jmp_buf`, which is smaller than this on every CPU.
-    alignas(16) char exit[1024];
 };
 
 POLYGPU_PINNED(Checker* checker, "r14");
-
-namespace libc {
-__attribute__((returns_twice)) int setjmp(void*) __asm__("_setjmp");
-[[noreturn]] void longjmp(void*, int) __asm__("_longjmp");
-}
-
-// Leaves the block where it is. Kernels own nothing, so their stacks need no unwinding.
-[[noreturn]] inline void abandon() { libc::longjmp(checker->exit, 1); }
 
 [[noreturn]] __attribute__((cold, noinline)) inline void
 report(Kind kind, const void* site, const void* address, size_t bytes, const char* statement = nullptr,
@@ -133,13 +122,8 @@ report(Kind kind, const void* site, const void* address, size_t bytes, const cha
     report(Kind::Stated, site, nullptr, 0, statement);
 }
 
-// For a block that may be waiting for another one, which a finding has ended.
-inline void give_up_if_failed() {
-    if (__atomic_load_n(checker->check->failed_at, __ATOMIC_RELAXED) != ~Word(0)) abandon();
-}
-
 #define POLYGPU_CALLER __builtin_return_address(0)
 
-void fault(const char* what) { report(what, POLYGPU_CALLER); }
+void fault(const char* what, const char*, unsigned) { report(what, POLYGPU_CALLER); }
 
 }  // namespace __polygpu

@@ -157,9 +157,8 @@ static void set_up(Checker& state, Check& check) {
 }
 
 __attribute__((noinline)) static void run_blocks(const Launch* given, Word, Word count) {
-    // The caller has its own use for the registers.
+    // The caller has its own use for the register.
     Checker* volatile callers_checker = checker;
-    Fiber* volatile callers_fiber = fiber;
 
     // The scheduler starts each thread through the checker.
     Kernel kernel = *given->kernel;
@@ -174,10 +173,9 @@ __attribute__((noinline)) static void run_blocks(const Launch* given, Word, Word
     state.kernel = given->kernel;
     set_up(state, *(Check*)own.check);
     checker = &state;
-    fiber = nullptr;
-    if (!libc::setjmp(state.exit)) run_shuffled(count);
+    Exit exit;
+    if (!libc::setjmp(&exit.buffer)) run_shuffled(count);
     checker = callers_checker;
-    fiber = callers_fiber;
 }
 
 }  // namespace __polygpu

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use super::{Plan, lines};
 use crate::backend::LaunchShape;
 use crate::backend::host::abi::MAX_SHARED_BYTES;
+use crate::backend::host::fault::triple;
 use crate::backend::host::image::check::{Finding, Kind};
 use crate::{Error, ErrorKind};
 
@@ -36,10 +37,6 @@ impl Landmark {
         let last = self.start.saturating_add(self.bytes.unwrap_or(0).saturating_sub(1));
         self.start.saturating_sub(address).max(address.saturating_sub(last))
     }
-}
-
-fn triple([x, y, z]: [u32; 3]) -> String {
-    format!("({x}, {y}, {z})")
 }
 
 impl Scene {

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use crate::backend::host::fault::users_line;
+
 /// `file:line` of the code at `offset`, or of the user's call if it is a built-in function's.
 ///
 /// It asks `addr2line`, which is installed with the linker. Without that it is `None`.
@@ -18,8 +20,6 @@ pub(super) fn source_line(image: &[u8], offset: usize) -> Option<String> {
         // The compiler ran in a scratch folder, beside the headers that it was given.
         let scratch = path.split_once("/polygpu-").and_then(|(_, rest)| rest.split_once('/'));
         let path = scratch.and_then(|(_, rest)| rest.strip_prefix("source/")).unwrap_or(path);
-        let is_built_in = path.starts_with("<polygpu>") || path.starts_with("../headers/polygpu/");
-        let path = path.strip_prefix("../headers/").unwrap_or(path);
-        (!is_built_in).then(|| format!("{path}:{number}"))
+        users_line(path, number)
     })
 }

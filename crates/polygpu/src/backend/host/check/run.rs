@@ -114,6 +114,10 @@ impl Run {
         }
     }
 
+    pub fn has_finding(&self) -> bool {
+        self.failed_at.load(Relaxed) != u64::MAX
+    }
+
     /// The finding, once all blocks have ended.
     ///
     /// # Safety

@@ -7,6 +7,14 @@ pub(super) struct Token<'a> {
     pub text: &'a str,
 }
 
+impl<'a> Token<'a> {
+    /// The file that it is in, if the preprocessor has named one since the token before.
+    pub fn new_file(&self) -> Option<&'a str> {
+        let mut markers = self.gap.lines().filter_map(|line| line.strip_prefix("# "));
+        markers.next_back()?.split('"').nth(1)
+    }
+}
+
 /// The tokens of `source`. The last has no text, and holds the final gap.
 pub(super) fn tokens(mut source: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
