@@ -13,6 +13,8 @@ tests![
     buffers_of_varied_sizes_can_nearly_fill_the_device,
     a_large_segment_that_cannot_go_back_is_cut_before_giving_up,
     holes_beyond_the_cap_are_counted_and_reused,
+    a_loop_gets_the_same_addresses_in_every_round,
+    a_growing_temporary_seldom_moves,
     a_growing_temporary_fills_no_capture,
     a_growing_temporary_fills_no_series_of_graphs,
     a_pool_takes_no_headroom_that_the_device_lacks,
@@ -118,6 +120,44 @@ fn holes_beyond_the_cap_are_counted_and_reused(fx: &Fixture) -> Outcome {
     fx.context.trim()?;
     assert_eq!(fx.context.memory_cache_stats()?.held_bytes(), before.held_bytes());
     Ok(())
+}
+
+fn a_loop_gets_the_same_addresses_in_every_round(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let (stream, mut random) = (fx.stream()?, fastrand::Rng::with_seed(5));
+        let sizes = Vec::from_iter((0..200).map(|index| [100, 1152, 3072, 2 * MIB][index % 4]));
+        let mut round = || -> Outcome<Vec<_>> {
+            let mut all =
+                sizes.iter().map(|&it| used(&stream, it)).collect::<Result<Vec<_>, _>>()?;
+            let addresses = all.iter().map(Buffer::device_ptr).collect();
+            // The order of the drops must not matter.
+            random.shuffle(&mut all);
+            Ok(addresses)
+        };
+        round()?;
+        let second = round()?;
+        assert!(round()? == second && round()? == second);
+        Ok(())
+    })
+}
+
+fn a_growing_temporary_seldom_moves(fx: &Fixture) -> Outcome {
+    fx.require_exact_sizes()?;
+    fx.isolated(|| {
+        let stream = fx.stream()?;
+        let round = |tokens: usize| -> Outcome<_> {
+            let buffers = [used(&stream, 1152)?, used(&stream, tokens * 1152)?];
+            Ok(buffers.each_ref().map(Buffer::device_ptr))
+        };
+        let rounds = (200..400).map(round).collect::<Outcome<Vec<_>>>()?;
+        let moves = rounds.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        assert!(moves <= 20, "the addresses changed in {moves} of 200 rounds");
+        // The room to grow counts as no use.
+        let _last = used(&stream, 400 * 1152)?;
+        let stats = fx.context.memory_cache_stats()?;
+        assert!(stats.used_bytes == 400 * 1152 && stats.held_bytes() <= 2 * MIB, "{stats:?}");
+        Ok(())
+    })
 }
 
 /// A cache that grows by being copied, as in an unrolled decode loop. At the end, twice `largest`

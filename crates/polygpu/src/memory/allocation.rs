@@ -347,8 +347,8 @@ impl Drop for Allocation {
         }
         let after = self.tracker.take_pending();
         match self.backing {
-            Backing::Cached(heap_id, extent, _) => {
-                self.context.allocator().heap(heap_id).put(extent, after)
+            Backing::Cached(heap_id, extent, bytes) => {
+                self.context.allocator().heap(heap_id).put(extent, bytes, after)
             }
             _ => self.retire(after),
         }

@@ -110,7 +110,7 @@ impl Heap {
         let found = mapped.map(|()| (extent, large.free.carve(extent)));
         state.held_bytes = state.held_bytes + gained - lost;
         state.stats.misses += u64::from(found.is_ok());
-        let (loan, held) = (found.map(|found| state.lend(found)), state.held_bytes);
+        let (loan, held) = (found.map(|found| state.lend(found, bytes)), state.held_bytes);
         drop(state);
         log::debug!("mapped pages for {bytes} bytes of Device memory, and now holding {held}");
         Some(loan)
@@ -165,7 +165,8 @@ impl Heap {
         state.held_bytes += size;
         state.stats.misses += 1;
         state.bin(class).free.insert(whole.last(size - bytes), Pending::default());
-        let (loan, held) = (state.lend((whole.first(bytes), Pending::default())), state.held_bytes);
+        let (loan, held) =
+            (state.lend((whole.first(bytes), Pending::default()), bytes), state.held_bytes);
         drop(state);
         log::debug!(
             "took {size} bytes of {:?} memory for {bytes}, and now holding {held}",

@@ -1,6 +1,7 @@
 //! A heap: one kind of memory, which it lends out in extents and keeps for reuse.
 
 mod growth;
+mod recent;
 mod release;
 mod state;
 
@@ -71,14 +72,15 @@ impl Heap {
         })
     }
 
-    /// Takes an extent back, which is free once `pending` have finished.
+    /// Takes back the extent of a buffer of `bytes`. It is free once `pending` have finished.
     #[inline]
-    pub fn put(&self, extent: Extent, pending: Pending) {
+    pub fn put(&self, extent: Extent, bytes: usize, pending: Pending) {
+        let bytes = bytes.next_multiple_of(ALIGNMENT).min(extent.bytes);
         let mut state = lock(&self.state);
-        state.stats.used_bytes -= extent.bytes;
+        state.stats.used_bytes -= bytes;
         match extent.segment.class {
             Class::Exact => self.retire_exact(state, extent, pending),
-            _ => state.put_recent(extent, pending),
+            _ => state.put_recent(extent, bytes, pending),
         }
     }
 

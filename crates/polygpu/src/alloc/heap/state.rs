@@ -1,24 +1,21 @@
 //! What a heap keeps under its lock: where each of its bytes is. Nothing here calls the driver.
 
-use std::collections::VecDeque;
-
 use super::Loan;
+use super::recent::Recent;
 use crate::alloc::extent::Class;
 use crate::alloc::pages::Pages;
 use crate::alloc::segments::{Memory, SMALL_BYTES, Segments, Urgency};
-use crate::alloc::{Extent, FreeList, MemoryCacheStats, Reuse};
+use crate::alloc::{ALIGNMENT, Extent, FreeList, MemoryCacheStats, Reuse};
 use crate::order::Pending;
 
-/// How many dropped extents a bin keeps as they are. A step of a model has about as many sizes.
-const RECENT_EXTENTS: usize = 32;
+/// How many size classes a small request takes out of the recent extents one by one, before the rest.
+const SINGLE_EVICTIONS: usize = 4;
 
 /// The free memory for small requests, or for large ones.
 #[derive(Default)]
 pub(super) struct Bin {
-    /// The extents that were dropped last, the newest at the back. The next request for one of these
-    /// sizes gets it as it is, so the temporaries of a loop are never merged and split again.
-    /// Their segments and pages still count them as lent.
-    recent: VecDeque<(Extent, Pending)>,
+    /// Their segments and pages still count these as lent.
+    recent: Recent,
     pub free: FreeList,
 }
 
@@ -61,31 +58,43 @@ impl State {
         if class == Class::Small { &mut self.small } else { &mut self.large }
     }
 
-    /// An extent of exactly `bytes` that was dropped a moment ago.
+    /// An extent that was dropped a moment ago.
     #[inline]
     pub fn take_recent(&mut self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
-        let recent = &mut self.bin(class_of(bytes)).recent;
-        let suits = |(it, pending): &(Extent, Pending)| it.bytes == bytes && reuse.accepts(pending);
-        let index = recent.iter().rposition(suits)?;
-        let found =
-            if index + 1 == recent.len() { recent.pop_back() } else { recent.remove(index) };
+        let found = self.bin(class_of(bytes)).recent.take(bytes, reuse)?;
         self.stats.hits += 1;
-        Some(self.count_as_used(found?))
+        Some(self.count_as_used(found, bytes))
     }
 
     /// The best fit among the free memory for requests of this size.
     #[inline(never)]
     pub fn take_free(&mut self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
         let class = class_of(bytes);
+        let roomy = self.bin(class).recent.size_with_room(bytes);
+        let roomy = if class_of(roomy) == class { roomy } else { SMALL_BYTES - ALIGNMENT };
         // A small buffer that misses the best fit wastes little, so the recent ones stay if they can.
-        let quick = (class == Class::Small).then(|| self.small.free.take(bytes, reuse, |_| true));
-        let found = quick.flatten().or_else(|| {
-            self.flush_recent(class);
-            let bin = if class == Class::Small { &mut self.small } else { &mut self.large };
-            bin.free.take(bytes, reuse, |it| self.segments.admits(&it.segment, bytes, Urgency::Low))
-        })?;
-        self.stats.hits += 1;
-        Some(self.lend(found))
+        for _ in 0..if class == Class::Small { SINGLE_EVICTIONS } else { 0 } {
+            if let Some(found) = self.best_fit(class, roomy, reuse) {
+                return Some(self.lend_again(found, bytes));
+            }
+            self.flush(class, Flush::Stalest(usize::MAX));
+        }
+        self.flush(class, Flush::All);
+        let found = match self.best_fit(class, roomy, reuse) {
+            None if roomy > bytes => self.best_fit(class, bytes, reuse),
+            found => found,
+        }?;
+        Some(self.lend_again(found, bytes))
+    }
+
+    fn best_fit(
+        &mut self,
+        class: Class,
+        bytes: usize,
+        reuse: Reuse<'_>,
+    ) -> Option<(Extent, Pending)> {
+        let bin = if class == Class::Small { &mut self.small } else { &mut self.large };
+        bin.free.take(bytes, reuse, |it| self.segments.admits(&it.segment, bytes, Urgency::Low))
     }
 
     /// Any free memory, whatever requests it is meant for.
@@ -94,23 +103,27 @@ impl State {
         let suit = |it: &Extent| self.segments.admits(&it.segment, bytes, urgency);
         let found = (self.small.free.search(bytes, reuse, suit))
             .or_else(|| self.large.free.search(bytes, reuse, suit))?;
-        self.stats.hits += 1;
-        Some(self.lend(found))
+        Some(self.lend_again(found, bytes))
     }
 
-    /// Lends an extent that has been taken out of a free list.
-    pub fn lend(&mut self, (extent, pending): (Extent, Pending)) -> Loan {
+    fn lend_again(&mut self, found: (Extent, Pending), bytes: usize) -> Loan {
+        self.stats.hits += 1;
+        self.lend(found, bytes)
+    }
+
+    /// Lends an extent that has been taken out of a free list, to a buffer of `bytes`.
+    pub fn lend(&mut self, (extent, pending): (Extent, Pending), bytes: usize) -> Loan {
         match &mut self.pages {
             Some(pages) if extent.segment.class == Class::Paged => pages.note_lent(extent),
             _ => self.segments.note_lent(extent),
         }
-        self.count_as_used((extent, pending))
+        self.count_as_used((extent, pending), bytes)
     }
 
     #[inline]
-    fn count_as_used(&mut self, (extent, pending): (Extent, Pending)) -> Loan {
+    fn count_as_used(&mut self, (extent, pending): (Extent, Pending), bytes: usize) -> Loan {
         let stats = &mut self.stats;
-        stats.used_bytes += extent.bytes;
+        stats.used_bytes += bytes;
         stats.peak_used_bytes = stats.peak_used_bytes.max(stats.used_bytes);
         self.recent_peak_bytes = self.recent_peak_bytes.max(stats.used_bytes);
         Loan { extent, pending, is_zeroed: false }
@@ -122,37 +135,47 @@ impl State {
     }
 }
 
+/// Which of a bin's recent extents go to its free list.
+#[derive(Clone, Copy)]
+enum Flush {
+    /// Up to so many of the size class that has not been asked for the longest.
+    Stalest(usize),
+    All,
+}
+
 /// Taking back.
 impl State {
+    /// Takes back the extent of a buffer of `bytes`.
     #[inline]
-    pub fn put_recent(&mut self, extent: Extent, pending: Pending) {
+    pub fn put_recent(&mut self, extent: Extent, bytes: usize, pending: Pending) {
         let class = extent.segment.class;
-        if self.bin(class).recent.len() == RECENT_EXTENTS {
-            self.flush_oldest(class);
+        self.bin(class).recent.put(extent, bytes, pending);
+        if self.bin(class).recent.is_full() {
+            self.flush(class, Flush::Stalest(1));
         }
-        self.bin(class).recent.push_back((extent, pending));
     }
 
-    /// Moves the oldest of a bin's recent extents to its free list, and says whether it had any.
     #[inline(never)]
-    fn flush_oldest(&mut self, class: Class) -> bool {
-        let Some((extent, pending)) = self.bin(class).recent.pop_front() else { return false };
-        match &mut self.pages {
-            Some(pages) if extent.segment.class == Class::Paged => pages.note_returned(extent),
-            _ => self.segments.note_returned(extent),
+    fn flush(&mut self, class: Class, which: Flush) {
+        let Bin { recent, free } =
+            if class == Class::Small { &mut self.small } else { &mut self.large };
+        let set_free = |(extent, pending): (Extent, Pending)| {
+            match &mut self.pages {
+                Some(pages) if extent.segment.class == Class::Paged => pages.note_returned(extent),
+                _ => self.segments.note_returned(extent),
+            }
+            free.insert(extent, pending);
+        };
+        match which {
+            Flush::Stalest(most) => recent.evict(most).for_each(set_free),
+            Flush::All => recent.drain().for_each(set_free),
         }
-        self.bin(class).free.insert(extent, pending);
-        true
-    }
-
-    fn flush_recent(&mut self, class: Class) {
-        while self.flush_oldest(class) {}
     }
 
     /// Brings the free lists up to date with what has been dropped, and with what has finished.
     pub fn settle(&mut self) {
         for class in [Class::Small, Class::Large] {
-            self.flush_recent(class);
+            self.flush(class, Flush::All);
             self.bin(class).free.settle();
         }
     }
