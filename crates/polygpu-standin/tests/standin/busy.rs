@@ -19,6 +19,7 @@ scenarios![
     a_large_upload_is_waited_for_whatever_was_seen_while_it_began,
     a_launch_that_runs_out_of_memory_gets_the_idle_memory,
     a_host_backlog_holds_up_only_what_adds_to_it_and_only_once,
+    registered_vectors_do_not_pile_up_beside_a_busy_stream,
     a_pools_dropped_ranges_serve_again_and_go_back_in_a_sleep,
     a_sleeping_wait_never_blocks_in_the_driver,
     futures_that_wait_for_one_stream_share_their_queries,
@@ -87,6 +88,15 @@ fn a_launch_that_runs_out_of_memory_gets_the_idle_memory() -> Result<()> {
     })
 }
 
+/// Others may see its memory, for all that polygpu knows, so no copy can take its place.
+struct Shared(Vec<u8>);
+
+impl AsMut<[u8]> for Shared {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
 fn a_host_backlog_holds_up_only_what_adds_to_it_and_only_once() -> Result<()> {
     each_with_stream(&VENDORS, |driver, stream| {
         let (context, busy) = (stream.context(), stream.context().stream()?);
@@ -96,7 +106,7 @@ fn a_host_backlog_holds_up_only_what_adds_to_it_and_only_once() -> Result<()> {
             let (outcome, calls) = driver.calls_during(call);
             outcome.map(|()| count(&calls, "Unregister"))
         };
-        let register = |bytes| Ok(context.register(vec![0u8; bytes]).map(drop)?);
+        let register = |bytes| Ok(context.register(Shared(vec![0u8; bytes])).map(drop)?);
         while_held(&busy, || {
             register((1 << 30) + 1)?;
             let small = || {
@@ -107,6 +117,36 @@ fn a_host_backlog_holds_up_only_what_adds_to_it_and_only_once() -> Result<()> {
             context.set_out_of_memory_wait(Duration::from_millis(1));
             register(9)?;
             assert_eq!(unpins(&|| register(9))?, 0);
+            Ok(())
+        })
+    })
+}
+
+fn registered_vectors_do_not_pile_up_beside_a_busy_stream() -> Result<()> {
+    const BYTES: usize = 8 << 20;
+    each_with_stream(&VENDORS, |_, stream| {
+        let (context, busy) = (stream.context(), stream.context().stream()?);
+        let mut device = stream.alloc::<u8>(4)?;
+        while_held(&busy, || {
+            drop(context.register(vec![0u8; 250 << 20])?);
+            for round in 0..20 {
+                let source = context.register(vec![round; BYTES])?;
+                stream.copy(&source.slice(BYTES - 4..)?, &mut device)?;
+                assert_eq!(stream.download(&device)?, [round; 4]);
+            }
+            let stats = context.pinned_cache_stats()?;
+            assert!(stats.held_bytes() <= (256 << 20) + 3 * BYTES, "{stats:?}");
+
+            // The very same vector comes back, with the results, and no wait for the device.
+            let owner = vec![1u8; 8];
+            let (start, (mut front, back)) =
+                (owner.as_ptr(), context.register(owner)?.split_at(4)?);
+            stream.copy(&device, &mut front)?;
+            let back = back.into_owner::<Vec<u8>>().expect_err("a part is left").into_inner();
+            drop(front);
+            let back = back.into_owner::<Box<[u8]>>().expect_err("it is a vector").into_inner();
+            let owner: Vec<u8> = back.into_owner()?;
+            assert_eq!((owner.as_ptr(), &owner[..]), (start, &[19, 19, 19, 19, 1, 1, 1, 1][..]));
             Ok(())
         })
     })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Backing, byte_size};
+use super::pinned_copy::take_original;
 use super::view::owner_methods;
 use super::{AsView, Buffer, HostRead, HostWrite};
 use crate::alloc::{Need, Owners, Pinned};
@@ -56,10 +57,16 @@ impl Context {
     /// It needs [`Capabilities::HOST_REGISTRATION`].
     ///
     /// A failure gives `owner` back, and so does [`HostBuffer::into_owner`].
+    ///
+    /// A GPU unpins only while it is idle. While over 256 MiB wait for that, a `Vec` or a boxed slice is
+    /// copied to cached pinned memory instead, and `into_owner` copies it back.
     pub fn register<T: Pod, O: AsMut<[T]> + Send + 'static>(
         &self,
         owner: O,
     ) -> Result<HostBuffer<T>, Rejected<O>> {
+        if self.prefers_pinned_copy::<T, O>() {
+            return self.pinned_copy(owner);
+        }
         // An owner such as an array holds its elements inline. In a `Vec` it stays put, and
         // moving the `Vec`, unlike a `Box`, leaves pointers to it valid.
         let mut owner = vec![owner];
@@ -91,6 +98,9 @@ fn take_owner<O: 'static>(pinned: &Pinned) -> Option<O> {
 
 /// Takes the owner out of `allocation`, whose own uses have finished, if that is an `O`.
 fn unpin<O: 'static>(allocation: &mut Arc<Allocation>) -> Result<Option<O>> {
+    if let Some(original) = take_original(allocation)? {
+        return Ok(Some(original));
+    }
     let in_use = |what| {
         Error::invalid_state(StateReason::StillShared, format!("{what} still holds the buffer"))
     };

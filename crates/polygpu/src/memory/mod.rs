@@ -7,6 +7,7 @@ pub(crate) mod fresh;
 mod guard;
 mod host_buffer;
 mod parts;
+mod pinned_copy;
 mod pointer;
 mod temporary;
 mod view;
