@@ -9,6 +9,7 @@ use crate::jobs::*;
 
 scenarios![
     a_large_copy_goes_in_chunks_and_trim_gives_its_staging_back,
+    a_short_download_is_right_at_every_size,
     the_driver_copies_when_pinning_fails,
     the_driver_copies_when_the_pinning_symbols_are_missing,
     a_chunk_that_fails_is_an_error_and_the_next_copy_is_right,
@@ -63,6 +64,28 @@ fn a_large_copy_goes_in_chunks_and_trim_gives_its_staging_back() -> Result<()> {
     })
 }
 
+fn a_short_download_is_right_at_every_size() -> Result<()> {
+    each(&VENDORS, |spec| {
+        let driver = spec.force()?.driver;
+        // These give slots of 256 KiB and of 2 MiB.
+        for (staging_bytes, most) in [(4 << 20, 4 << 20), (64 << 20, 32 << 20)] {
+            let stream =
+                stream_with(TransferOptions::new().threads(8).staging_bytes(staging_bytes))?;
+            let values = numbers(most / 4 + 1);
+            let buffer = stream.upload(&values)?;
+            for bytes in [2 << 20, (2 << 20) + 4, (3 << 20) - 4, most, most + 4] {
+                let (found, calls) =
+                    driver.calls_during(|| stream.download(&buffer.slice(..bytes / 4)?));
+                assert!(found? == values[..bytes / 4], "{bytes} bytes differ");
+                let copies = calls.iter().rposition(|it| it.contains("DtoH")).unwrap();
+                let is_queued_at_once = count(&calls[..copies], "EventSynchronize") == 0;
+                assert!(is_queued_at_once || bytes > most, "{calls:?}");
+            }
+        }
+        Ok(())
+    })
+}
+
 fn expect_direct_copies(driver: &Standin) -> Result<()> {
     let stream = stream_with(TransferOptions::new().threads(4))?;
     for len in [LEN, LARGE] {
@@ -105,7 +128,9 @@ fn failing_each_call_of_a_large_copy_gives_an_error_or_the_right_result() -> Res
     let job = || {
         let stream = stream_with(TransferOptions::new().threads(2))?;
         stream.context().compile(SOURCE)?;
-        Ok(round_trip(&stream, &values)?)
+        round_trip(&stream, &values)?;
+        // This download fits in the staging memory whole.
+        Ok(round_trip(&stream, &values[..1 << 19])?)
     };
     // What it takes to choose the route, to set up a thread's staging, and to use pages.
     let fallbacks = [

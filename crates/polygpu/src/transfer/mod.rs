@@ -10,6 +10,7 @@ mod future;
 mod ordinary;
 mod peer;
 mod pipeline;
+mod short_download;
 mod slots;
 mod workers;
 

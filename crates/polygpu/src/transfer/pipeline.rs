@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::chunks::{Chunks, HostSide, Piece};
 use super::cpu;
+use super::short_download::{self, ShortDownload};
 use super::slots::{Slots, fetch};
 use super::workers::WorkerPool;
 use crate::Result;
@@ -186,6 +187,16 @@ impl Engine {
     ) -> Result<Result<()>> {
         let (stream, _busy) = (self.stream.1, context.streams().busy());
         let bytes: usize = pieces.iter().map(|piece| piece.bytes).sum();
+        let staging_bytes = 2 * self.slot_bytes * self.workers.threads();
+        if let (Direction::Download, &[Piece { host: HostSide::Memory(target), device, .. }]) = (direction, pieces)
+            && bytes <= staging_bytes.min(short_download::MAX_BYTES)
+            && !context.device().info().is_cpu
+            // If not all of that staging memory is to be had, one thread's part may be.
+            && let Ok(download) = ShortDownload::new(context, bytes, self.slot_bytes)
+        {
+            // SAFETY: as the caller promises.
+            return unsafe { download.run(&self.workers, stream, target, device) }.map(Ok);
+        }
         // Two chunks a thread or more, so that staging and the device's copying overlap.
         let share = (bytes / (2 * self.workers.threads())).max(1);
         let chunk_bytes = (1 << share.ilog2()).max(MIN_CHUNK_BYTES).min(self.slot_bytes);
