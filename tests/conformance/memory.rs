@@ -14,6 +14,7 @@ tests![
     views_split_and_cast,
     a_range_outside_a_buffer_is_refused,
     fill_writes_exactly_its_range_for_any_element,
+    a_large_wide_fill_writes_exactly_its_range,
     empty_buffers_work,
     zero_sized_elements_work,
     a_length_mismatch_changes_nothing,
@@ -123,6 +124,33 @@ fn fill_writes_exactly_its_range_for_any_element(fx: &Fixture) -> Outcome {
     stream.fill(&mut bytes.slice_mut(1..9)?.cast()?, [1u8, 2, 3, 4])?;
     assert_eq!(stream.download(&bytes)?, [0, 1, 2, 3, 4, 1, 2, 3, 4, 0]);
     Ok(())
+}
+
+fn a_large_wide_fill_writes_exactly_its_range(fx: &Fixture) -> Outcome {
+    fn check<T: Pod>(stream: &Stream, value: T, offset: usize, bytes: usize) -> Outcome {
+        let expected = bytemuck::bytes_of(&value).repeat(bytes.div_ceil(size_of::<T>()));
+        let (mut buffer, end) = (stream.zeros::<u8>(expected.len() + 64)?, offset + expected.len());
+        stream.synchronize()?;
+        stream.fill(&mut buffer.slice_mut(offset..end)?.cast()?, value)?;
+        let found = stream.download(&buffer)?;
+        assert!(found[offset..end] == expected, "the fill from byte {offset} on is wrong");
+        assert!(found[..offset].iter().chain(&found[end..]).all(|&byte| byte == 0));
+        Ok(())
+    }
+    // On NVIDIA these first fills have a kernel loaded, which the later ones use.
+    fx.isolated(|| {
+        let stream = fx.stream()?;
+        let mut buffer = stream.alloc(sized(8 * MIB, 1))?;
+        for _ in 0..4 {
+            stream.fill(&mut buffer, 0.1f64).and_then(|()| stream.synchronize())?;
+        }
+        check(&stream, 0.1f64, 0, sized(64, 1) * MIB)?;
+        check(&stream, 0.1f64, 8, 300_008)?;
+        check(&stream, [1f32, 2.0, 3.0], 4, 300_001)?;
+        check(&stream, [1u8, 2, 3], 15, 300_000)?;
+        check(&stream, std::array::from_fn::<u8, 17, _>(|it| it as u8 + 1), 1, 300_000)?;
+        check(&stream, std::array::from_fn::<u16, 1024, _>(|it| it as u16 + 1), 2, 300_000)
+    })
 }
 
 fn check_no_bytes<T: Pod + PartialEq + Debug>(fx: &Fixture, elements: &[T]) -> Outcome {

@@ -15,8 +15,9 @@ pub(super) struct Kernel {
 pub(super) struct Launch {
     pub context: u64,
     pub arguments: Vec<u64>,
-    /// Grid × block, on x.
+    /// Grid × block, on x and on y.
     pub threads: u64,
+    pub height: u64,
     /// The warp size that the code was compiled for, and the device's.
     pub lanes: (u32, u32),
 }
@@ -24,6 +25,7 @@ pub(super) struct Launch {
 pub(super) const KERNELS: &[Kernel] = &[
     Kernel { name: "saxpy", parameter_sizes: &[4, POINTER, POINTER, 4], run: saxpy },
     Kernel { name: "warp_sum", parameter_sizes: &[POINTER, POINTER], run: warp_sum },
+    Kernel { name: "repeat_row", parameter_sizes: &[POINTER, 8, 4, 4], run: repeat_row },
     Kernel { name: "trap", parameter_sizes: &[], run: trap },
     Kernel { name: "nothing", parameter_sizes: &[], run: |_, _| Ok(()) },
     Kernel { name: "clustered", parameter_sizes: &[], run: |_, _| Ok(()) },
@@ -67,6 +69,18 @@ fn warp_sum(state: &mut State, launch: &Launch) -> Done {
         let sum: Done<f32> =
             (0..lanes).map(|lane| launch.load(state, values, warp * lanes + lane)).sum();
         launch.store(state, sums, warp, sum?)
+    })
+}
+
+/// `(uint4* start, uint64_t count, unsigned width, unsigned rows)`, the kernel of wide fills.
+fn repeat_row(state: &mut State, launch: &Launch) -> Done {
+    let [start, count, width, rows] = launch.arguments[..] else { unreachable!() };
+    forbid(start % 16 != 0, "a vector is misaligned")?;
+    state.reachable_by(launch.context, start, 16 * count as usize, WRITE)?;
+    let first = state.read(start, 16 * width.min(launch.threads) as usize)?;
+    let starts = (1..=rows * launch.height).map(|row| row * width);
+    starts.take_while(|&index| index < count).try_for_each(|index| {
+        state.write(start + 16 * index, &first[..first.len().min(16 * (count - index) as usize)])
     })
 }
 

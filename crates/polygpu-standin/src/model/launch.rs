@@ -166,13 +166,20 @@ impl State {
         for (address, &size) in args.read(list, sizes.len())?.into_iter().zip(sizes) {
             let bytes = args.read::<u8>(address, size)?;
             let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
-            if size == POINTER && value != 0 {
+            let is_count = kernel.name == "repeat_row" && arguments.len() == 1;
+            if size == POINTER && value != 0 && !is_count {
                 uses.extend(self.reachable(value, 0, READ)?);
             }
             arguments.push(value);
         }
         let lanes = (self.modules.any(module)?.1.lanes, self.current_gpu()?.lanes);
-        let launch = Launch { context: self.current()?, arguments, threads: threads(0), lanes };
+        let launch = Launch {
+            context: self.current()?,
+            arguments,
+            threads: threads(0),
+            height: threads(1),
+            lanes,
+        };
         let action = Arc::new(move |state: &mut State| {
             state.launched.push(Launched { cache, ..shape });
             (kernel.run)(state, &launch)

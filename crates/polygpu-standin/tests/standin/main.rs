@@ -35,6 +35,7 @@ mod sleep;
 mod strictness;
 mod virtual_memory;
 mod virtual_rules;
+mod wide_fills;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     polygpu_standin::scenario::main(&[
@@ -57,6 +58,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         busy::SCENARIOS,
         kernels::SCENARIOS,
         large_copies::SCENARIOS,
+        wide_fills::SCENARIOS,
         peers::SCENARIOS,
         futures::SCENARIOS,
         virtual_memory::SCENARIOS,

@@ -158,6 +158,12 @@ pub(crate) trait Copies {
     fn pinned_fill_waits(&self) -> bool {
         false
     }
+    /// An image with the kernel `repeat_row(uint4* start, u64 count, u32 width, u32 rows)`, if the
+    /// backend has one. It copies the first `width` of `count` vectors over all the others. A thread on
+    /// the grid's x axis has one column, and a block on its y axis has so many `rows`.
+    fn repeat_row_image(&self) -> Option<&'static [u8]> {
+        None
+    }
     /// Copies in stream order, and is finished with `source` on return. Up to 64 KiB of ordinary
     /// memory it does not wait for the stream, unless the device reads the host in place.
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::fill_kernel::RepeatRow;
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Pattern, Place};
 use crate::memory::{AsView, AsViewMut, Buffer, Region};
 use crate::order::{Patience, Purpose};
@@ -59,7 +60,12 @@ impl Stream {
             return filled.map(drop);
         }
         if !is_pinned {
-            return self.fill_by_doubling(target, element);
+            // A graph's nodes are only the user's kernels.
+            let plan = || RepeatRow::plan(self.context(), target, element.len());
+            return match self.recorder().is_none().then(plan).flatten() {
+                Some(kernel) => self.fill_by_kernel(target, element, &kernel),
+                None => self.fill_by_doubling(target, element),
+            };
         }
         match self.fill_through_device(target, element) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.recorder().is_none() => {
@@ -67,6 +73,19 @@ impl Stream {
             }
             outcome => outcome,
         }
+    }
+
+    /// Uploads a first row of elements, which `kernel` repeats.
+    fn fill_by_kernel(&self, target: Region<'_>, element: &[u8], kernel: &RepeatRow) -> Result<()> {
+        let bytes = kernel.seed_bytes();
+        let staged = self.stage(&element.repeat(bytes.div_ceil(element.len()))[..bytes])?;
+        let seed = Region::whole(&staged, bytes, false);
+        // SAFETY: both regions are tracked, the target is the longer, and the plan is for it.
+        let enqueue = |driver: &dyn DriverContext, stream| unsafe {
+            driver.copy(stream, target.place(), seed.place(), bytes)?;
+            kernel.enqueue(driver, stream, target)
+        };
+        self.submit([seed.access, target.access], enqueue).map(drop)
     }
 
     /// Uploads a first run of elements, and doubles it on the device until it is long enough.

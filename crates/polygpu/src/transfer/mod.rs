@@ -6,6 +6,7 @@ mod copy;
 mod cpu;
 mod file;
 mod fill;
+mod fill_kernel;
 mod future;
 mod ordinary;
 mod peer;

@@ -11,6 +11,10 @@ use crate::backend::vendor::{self, call, within};
 use crate::backend::{Address, Copies, Pattern, Place, Rectangle, StreamHandle, pointer};
 
 impl Copies for Context {
+    fn repeat_row_image(&self) -> Option<&'static [u8]> {
+        Some(include_bytes!("repeat_row.ptx"))
+    }
+
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
         let (_current, stream) = (self.enter()?, CUstream(stream.0));
         // SAFETY: the plural query takes any address, and gives 0 for ordinary memory. The copy's
