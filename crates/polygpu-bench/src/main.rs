@@ -26,6 +26,9 @@ struct Arguments {
     /// Take one sample of `compile_warm`.
     #[arg(long, hide = true)]
     compile: Option<cases::compile::Contender>,
+    /// Take one sample of `alloc_trace_bytes_unpaged`.
+    #[arg(long, hide = true)]
+    trace_bytes: bool,
     /// Run only the cases whose names start with one of these.
     cases: Vec<String>,
 }
@@ -37,6 +40,9 @@ fn main() -> Result<()> {
     }
     if let Some(contender) = arguments.compile {
         return cases::compile::sample(contender);
+    }
+    if arguments.trace_bytes {
+        return cases::trace::sample_bytes();
     }
     let names: Vec<_> = cases::ALL.iter().map(|(name, _)| *name).collect();
     for prefix in &arguments.cases {

@@ -67,13 +67,18 @@ pub fn time_then(
     finish().map(|()| cost)
 }
 
-/// Runs this program again, as `prepare` sets it up, for the cost that it [prints](time_as_child).
-pub fn in_child(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Cost> {
+/// Runs this program again, as `prepare` sets it up, for the two figures that it prints.
+pub fn figures_of_child(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<(f64, f64)> {
     let output = prepare(&mut Command::new(std::env::current_exe()?)).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let text = String::from_utf8(output.stdout)?;
-    let (wall, cpu) = text.trim().split_once(' ').context("the child printed no times")?;
-    Ok(Cost { wall_ns: wall.parse()?, cpu_ns: cpu.parse()? })
+    let (first, second) = text.trim().split_once(' ').context("the child printed no figures")?;
+    Ok((first.parse()?, second.parse()?))
+}
+
+/// The same, for the cost that it [prints](time_as_child).
+pub fn in_child(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Cost> {
+    figures_of_child(prepare).map(|(wall_ns, cpu_ns)| Cost { wall_ns, cpu_ns })
 }
 
 pub fn time_as_child(operation: impl FnMut() -> Result<()>) -> Result<()> {

@@ -4,6 +4,8 @@ mod alloc;
 mod busy;
 pub mod compile;
 mod copy;
+mod decode;
+mod fill;
 mod gemm;
 mod graph;
 mod headers;
@@ -16,7 +18,7 @@ pub mod probe;
 mod server;
 mod sleep;
 mod step;
-mod trace;
+pub mod trace;
 mod vmm;
 
 use anyhow::Result;
@@ -50,8 +52,10 @@ pub const ALL: &[(&str, Case)] = &[
     ("alloc_free", alloc::free),
     ("alloc_launch_free", alloc::launch_and_free),
     ("alloc_free_sync", alloc::free_and_synchronize),
+    ("alloc_decode", decode::allocations),
     ("alloc_trace", trace::time),
     ("alloc_trace_bytes", trace::bytes),
+    ("alloc_trace_bytes_unpaged", trace::bytes_without_pages),
     ("busy_request", busy::request),
     ("upload", copy::upload),
     ("upload_many", load::many),
@@ -60,6 +64,7 @@ pub const ALL: &[(&str, Case)] = &[
     ("download_new", copy::download_new),
     ("copy", copy::sizes),
     ("copy_2cores", copy::sizes_on_two_cores),
+    ("fill_wide", fill::wide),
     ("pipeline", overlap::pipeline),
     ("await_launch", overlap::await_launch),
     ("vmm_map", vmm::map),

@@ -10,7 +10,7 @@ use polygpu_sys::cuda::CUstream;
 
 use super::busy::Spinner;
 use super::server::{Event, Trace};
-use crate::measure::{Cost, Role, Row, slowest_in_a_thousand};
+use crate::measure::{Cost, Role, Row, figures_of_child, slowest_in_a_thousand};
 use crate::raw::{Raw, cu, cu_get};
 use crate::rig::Rig;
 
@@ -109,14 +109,14 @@ fn with_the_pool(
 /// By contender, round and trace.
 type Replays = Vec<(Role, Vec<Vec<Replay>>)>;
 
-fn replay_all(context: &Context, raw: Option<&Raw>) -> Result<Replays> {
+fn replay_all(context: &Context, raw: Option<&Raw>, rounds: usize) -> Result<Replays> {
     let (spinner, total) = (Spinner::new(context)?, context.device().total_memory());
     let streams = (0..3).map(|_| context.stream()).collect::<Result<Vec<_>, _>>()?;
     let traces = TRACES.map(|(percent, streams, steps)| Trace::new(total, percent, streams, steps));
     let roles = [Role::Polygpu].into_iter().chain(raw.map(|_| Role::Raw));
     let mut replays: Replays = roles.map(|role| (role, Vec::new())).collect();
     context.trim()?;
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         replays.iter_mut().for_each(|(_, rounds)| rounds.push(Vec::new()));
         for (trace, turn) in traces.iter().flat_map(|trace| (0..2).map(move |turn| (trace, turn))) {
             let Some((role, rounds)) = replays.get_mut((round + turn) % 2) else { continue };
@@ -133,7 +133,7 @@ fn replay_all(context: &Context, raw: Option<&Raw>) -> Result<Replays> {
 fn replays(rig: &Rig) -> Result<&'static Replays> {
     static REPLAYS: OnceLock<Replays> = OnceLock::new();
     if REPLAYS.get().is_none() {
-        let replays = replay_all(&rig.context, rig.peers.as_ref().map(|peers| &peers.raw))?;
+        let replays = replay_all(&rig.context, rig.peers.as_ref().map(|peers| &peers.raw), ROUNDS)?;
         REPLAYS.get_or_init(|| replays);
     }
     Ok(REPLAYS.wait())
@@ -158,15 +158,39 @@ pub fn time(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The most that is held on the trace that is worst for polygpu. The limit is the most that is live.
-pub fn bytes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
-    let replays = replays(rig)?;
+/// The trace on which polygpu holds the most for what is live.
+fn worst_trace(replays: &Replays) -> usize {
     let excess = |&index: &usize| {
         let ours = replays[0].1.iter().map(|all| &all[index]);
         ours.map(|it| it.held_bytes as u128 * 1000 / it.live_bytes as u128).max()
     };
-    let worst = (0..TRACES.len()).max_by_key(excess).unwrap_or(0);
+    (0..TRACES.len()).max_by_key(excess).unwrap_or(0)
+}
+
+/// The most that is held on the trace that is worst for polygpu. The limit is the most that is live.
+pub fn bytes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    let replays = replays(rig)?;
+    let worst = worst_trace(replays);
     let live = Cost::plain(replays[0].1[0][worst].live_bytes as f64);
     let held = row(name, replays, |all| all[worst].held_bytes as f64);
     Ok(vec![held.with(Role::Limit, vec![live; ROUNDS]).counting_bytes()])
+}
+
+/// The same with no virtual memory, which is how AMD runs. A context reads that setting when it is
+/// made, so this takes another process.
+pub fn bytes_without_pages(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    rig.context.trim()?;
+    let (held, live) =
+        figures_of_child(|child| child.arg("--trace-bytes").env("POLYGPU_MEMORY_PAGES", "0"))?;
+    let figures = [(Role::Polygpu, held), (Role::Limit, live)];
+    let samples = figures.map(|(role, bytes)| (role, vec![Cost::plain(bytes)]));
+    Ok(vec![Row::new(name, samples.into()).counting_bytes()])
+}
+
+/// Prints what is held and what is live, on the worst trace.
+pub fn sample_bytes() -> Result<()> {
+    let replays = replay_all(&Context::gpu_or_host()?, None, 1)?;
+    let Replay { held_bytes, live_bytes, .. } = replays[0].1[0][worst_trace(&replays)];
+    println!("{held_bytes} {live_bytes}");
+    Ok(())
 }
