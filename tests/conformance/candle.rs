@@ -6,8 +6,7 @@
 use std::path::PathBuf;
 
 use polygpu::{
-    Argument, Buffer, CompileOptions, Dialect, Dynamic, F8E4M3, Launch, Module, Pod, Stream, bf16,
-    f16,
+    Argument, Buffer, CompileOptions, Dynamic, F8E4M3, Launch, Module, Pod, Stream, bf16, f16,
 };
 
 use crate::harness::*;
@@ -87,7 +86,7 @@ impl File {
     fn compile(fx: &Fixture, name: &str) -> Outcome<Self> {
         let folder = std::env::var_os("POLYGPU_TEST_CANDLE").map(PathBuf::from);
         let folder = folder.ok_or(Stop::Skipped("POLYGPU_TEST_CANDLE is not set".into()))?;
-        let options = CompileOptions::new().dialect(Dialect::Cuda);
+        let options = CompileOptions::new();
         Ok(Self {
             module: fx.context.compile_file(folder.join(name), &options)?,
             stream: fx.stream()?,

@@ -25,7 +25,7 @@ fn every_device_describes_itself(fx: &Fixture) -> Outcome {
         assert_eq!((device.backend(), device.ordinal()), (fx.backend, ordinal));
         assert_eq!(runtime.device(ordinal)?, device);
         assert!(!device.name().is_empty() && device.to_string().contains(device.name()));
-        assert!(matches!(device.warp_size(), 32 | 64));
+        assert!(matches!(device.wave_size(), 32 | 64));
         assert!(device.total_memory() >= 1 << 24);
 
         let (prefix, oldest) = match fx.backend {
@@ -141,7 +141,7 @@ fn the_host_presents_what_its_options_ask(fx: &Fixture) -> Outcome {
     require(fx.backend == Backend::Host, "only the host backend has options")?;
     let runtime =
         Runtime::host(&HostOptions::new().devices(3).warp_size(64).memory_bytes(1 << 20))?;
-    let described = runtime.devices().map(|device| (device.warp_size(), device.total_memory()));
+    let described = runtime.devices().map(|device| (device.wave_size(), device.total_memory()));
     assert_eq!(described.collect::<Vec<_>>(), [(64, 1 << 20); 3]);
     for bad in [HostOptions::new().devices(0), HostOptions::new().warp_size(48)] {
         assert_error(Runtime::host(&bad), ErrorKind::InvalidArgument, &[]);

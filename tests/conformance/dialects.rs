@@ -13,16 +13,19 @@ tests![
     constants_and_intrinsics_need_no_include,
     a_shuffle_keeps_the_type_of_a_16_bit_float,
     hip_source_runs_everywhere,
+    the_rarer_headers_are_built_in,
+    the_vendors_switches_take_names_operators_and_conversions_away,
+    floating_point_rounds_as_on_nvidias_cards,
+    a_result_does_not_depend_on_the_rest_of_the_file,
+    a_header_is_cleaned_like_a_source,
     source_that_defines_the_built_in_names_keeps_its_own,
-    the_cuda_dialect_has_warps_of_32_and_nvccs_habits,
+    the_default_has_warps_of_32_and_nvccs_habits,
     a_sources_macros_and_mixed_arguments_do_not_disturb_the_headers,
     cuda_arch_is_900_off_nvidia_unless_it_is_defined,
     the_users_headers_come_before_the_built_in_ones,
-    the_systems_headers_still_serve_what_the_built_in_ones_lack,
     the_toolkits_libraries_compile_and_run,
     a_grid_group_synchronizes_a_cooperative_launch,
     what_cannot_be_portable_is_named_with_its_line,
-    a_refusal_of_cuda_source_names_the_other_dialect,
     a_compile_that_yields_no_kernel_warns,
     instructions_of_the_cards_own_architecture_compile,
     units_with_warps_of_two_sizes_do_not_link,
@@ -30,10 +33,6 @@ tests![
 ];
 
 const BOTH: [Dialect; 2] = [Dialect::Portable, Dialect::Cuda];
-
-fn cuda() -> CompileOptions {
-    CompileOptions::new().dialect(Dialect::Cuda)
-}
 
 /// `options` with the CUDA toolkit's headers. Without them, or off NVIDIA, the test is skipped.
 pub fn toolkit(fx: &Fixture, options: &CompileOptions) -> Outcome<CompileOptions> {
@@ -71,15 +70,63 @@ fn a_shuffle_keeps_the_type_of_a_16_bit_float(fx: &Fixture) -> Outcome {
     check(fx, include_str!("../dialect/shuffles.cu"), &BOTH)
 }
 
+fn the_rarer_headers_are_built_in(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/rarer_headers.cu"), &[Dialect::Cuda])
+}
+
+fn the_vendors_switches_take_names_operators_and_conversions_away(fx: &Fixture) -> Outcome {
+    check(fx, include_str!("../dialect/switches.cu"), &[Dialect::Cuda])
+}
+
+const ROUNDING: &str = include_str!("../dialect/rounding.cu");
+
+fn floating_point_rounds_as_on_nvidias_cards(fx: &Fixture) -> Outcome {
+    for (is_fast, fuses) in [(false, true), (false, false), (true, true), (true, false)] {
+        let options = CompileOptions::new().fast_math(is_fast).fused_multiply_add(fuses);
+        check_with(fx, ROUNDING, &options.define("FUSES", u8::from(fuses)))?;
+    }
+    Ok(())
+}
+
+fn a_result_does_not_depend_on_the_rest_of_the_file(fx: &Fixture) -> Outcome {
+    check_with(fx, ROUNDING, &CompileOptions::new().define("FUSES", 1).define("OTHER_KERNEL", 1))?;
+    let get = r#"extern "C" __global__ void get(int* out) { *out = sizeof fmax(1.0f, 0); }"#;
+    let other = "__global__ void other(double* x, int n) { *x = sqrt(n) + fmax(n, n); }";
+    let [alone, beside] = [get.into(), [get, other].concat()].map(|it| fx.context.compile(&it));
+    assert_eq!(answer(&alone?, "get")?, answer(&beside?, "get")?);
+    Ok(())
+}
+
+fn a_header_is_cleaned_like_a_source(fx: &Fixture) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let source = r#"#include "settings.h"
+        #ifndef TILE
+        #define TILE 1
+        #endif
+        extern "C" __global__ void get(int* out) { *out = TILE; }"#;
+    let compile = |header: &[u8]| {
+        fs::write(folder.path().join("settings.h"), header)?;
+        Ok::<_, Stop>(
+            fx.context.compile_with(source, &CompileOptions::new().include_dir(folder.path())),
+        )
+    };
+    for header in [&b"// Settings\r#define TILE 42\r"[..], b"// \xb5m\r\n#define TILE \\\r\n42"] {
+        assert_eq!(answer(&compile(header)??, "get")?, 42);
+    }
+    let utf_16 = "#define TILE 42".bytes().flat_map(|byte| [byte, 0]).collect::<Vec<_>>();
+    assert_error(compile(&utf_16)?, ErrorKind::Compile, &["settings.h", "UTF-16"]);
+    Ok(())
+}
+
 fn hip_source_runs_everywhere(fx: &Fixture) -> Outcome {
     check(fx, include_str!("../dialect/hip.cu"), &BOTH)
 }
 
 fn source_that_defines_the_built_in_names_keeps_its_own(fx: &Fixture) -> Outcome {
-    check(fx, include_str!("../dialect/own_names.cu"), &[Dialect::Portable])
+    check(fx, include_str!("../dialect/own_names.cu"), &BOTH)
 }
 
-fn the_cuda_dialect_has_warps_of_32_and_nvccs_habits(fx: &Fixture) -> Outcome {
+fn the_default_has_warps_of_32_and_nvccs_habits(fx: &Fixture) -> Outcome {
     check(fx, include_str!("../dialect/cuda_only.cu"), &[Dialect::Cuda])
 }
 
@@ -89,8 +136,14 @@ fn a_sources_macros_and_mixed_arguments_do_not_disturb_the_headers(fx: &Fixture)
 
 fn cuda_arch_is_900_off_nvidia_unless_it_is_defined(fx: &Fixture) -> Outcome {
     require(fx.backend != Backend::Cuda, "NVIDIA's cards have their own")?;
-    let source = r#"extern "C" __global__ void get(int* out) { *out = __CUDA_ARCH__; }"#;
-    for (options, expected) in [(cuda(), 900), (cuda().define("__CUDA_ARCH__", 750), 750)] {
+    let source = r#"extern "C" __global__ void get(int* out) {
+        #if __CUDA_ARCH__ >= 700
+        *out = __CUDA_ARCH__;
+        #endif
+    }"#;
+    let in_each = BOTH.map(|dialect| (CompileOptions::new().dialect(dialect), 900));
+    let defined = (CompileOptions::new().define("__CUDA_ARCH__", 750), 750);
+    for (options, expected) in in_each.into_iter().chain([defined]) {
         let module = fx.context.compile_with(source, &options)?;
         assert_eq!((answer(&module, "get")?, module.log()), (expected, ""));
     }
@@ -116,15 +169,6 @@ fn the_users_headers_come_before_the_built_in_ones(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn the_systems_headers_still_serve_what_the_built_in_ones_lack(fx: &Fixture) -> Outcome {
-    require(fx.backend == Backend::Host, "only the host backend has the system's C++ library")?;
-    let source = r#"#include <cstdint>
-        #include <type_traits>
-        extern "C" __global__ void get(int* out) { *out = std::rank<uint8_t[2][3]>::value; }"#;
-    assert_eq!(answer(&fx.context.compile(source)?, "get")?, 2);
-    Ok(())
-}
-
 fn the_toolkits_libraries_compile_and_run(fx: &Fixture) -> Outcome {
     BOTH.into_iter().try_for_each(|dialect| {
         let options = toolkit(fx, &CompileOptions::new().dialect(dialect))?;
@@ -141,7 +185,7 @@ fn a_grid_group_synchronizes_a_cooperative_launch(fx: &Fixture) -> Outcome {
             grid.sync();
             if (*(volatile unsigned*)counts == grid.size()) atomicAdd(counts + 1, 1);
         }"#;
-    let kernel = fx.context.compile_with(source, &cuda())?.kernel::<(InOut<u32>,)>("count")?;
+    let kernel = fx.context.compile(source)?.kernel::<(InOut<u32>,)>("count")?;
     let (stream, blocks) = (fx.stream()?, fx.device().limits().multiprocessors.min(4));
     let mut counts = stream.zeros(2)?;
     // SAFETY: the kernel uses two elements.
@@ -159,40 +203,16 @@ fn what_cannot_be_portable_is_named_with_its_line(fx: &Fixture) -> Outcome {
     for source in nvidias.chain(refused!["host_launch", "host_library"]) {
         let (before, after) = source.split_once("// error: ").expect("a line is marked");
         let place = format!("kernel.cu:{}: ", before.lines().count());
-        let error = assert_error(fx.context.compile_with(source, &cuda()), ErrorKind::Compile, &[]);
+        let error = assert_error(fx.context.compile(source), ErrorKind::Compile, &[]);
         let (summary, cause) = (error.summary(), after.lines().next().unwrap_or_default());
         assert!(summary.starts_with(&place) && summary.contains(cause), "{error}");
     }
     Ok(())
 }
 
-fn a_refusal_of_cuda_source_names_the_other_dialect(fx: &Fixture) -> Outcome {
-    let kernel = |body| format!("extern \"C\" __global__ void k(int* x) {{ {body}; }}");
-    let cases = [
-        (true, format!("typedef long int64_t;\n{}", kernel("*x = sizeof(int64_t)"))),
-        (fx.backend != Backend::Cuda, kernel("*x = __CUDA_ARCH__")),
-        (fx.device().warp_size() == 64, kernel("*x = __shfl_sync(0xffffffff, *x, 0)")),
-    ];
-    for (_, source) in cases.iter().filter(|(is_refused, _)| *is_refused) {
-        let error = assert_error(fx.context.compile(source), ErrorKind::Compile, &[]);
-        assert!(error.advice().is_some_and(|it| it.contains("Dialect::Cuda")), "{error}");
-        fx.context.compile_with(source, &cuda())?;
-    }
-    let mistake = assert_error(fx.context.compile(&kernel("*x = y")), ErrorKind::Compile, &[]);
-    assert_eq!(mistake.advice(), None);
-    Ok(())
-}
-
 fn a_compile_that_yields_no_kernel_warns(fx: &Fixture) -> Outcome {
-    let log = |source, options| {
-        Ok::<_, Stop>(fx.context.compile_with(source, &options)?.log().to_owned())
-    };
-    let template = log("template <int> __global__ void k() {}", cuda())?;
-    assert!(template.contains("warning: the source yields no kernel"), "{template}");
-    let guarded = "#if __CUDA_ARCH__ >= 530\n__global__ void k() {}\n#endif";
-    assert_eq!(log(guarded, cuda())?, "");
-    let portable = log(guarded, CompileOptions::new())?;
-    assert_eq!(portable.contains("Dialect::Cuda"), fx.backend != Backend::Cuda, "{portable}");
+    let log = fx.context.compile("template <int> __global__ void k() {}")?.log().to_owned();
+    assert!(log.contains("warning: the source yields no kernel"), "{log}");
     Ok(())
 }
 
@@ -200,25 +220,31 @@ fn instructions_of_the_cards_own_architecture_compile(fx: &Fixture) -> Outcome {
     require(fx.device().architecture() == "sm_90", "`wgmma` is Hopper's")?;
     let source =
         r#"extern "C" __global__ void check(int*) { asm volatile("wgmma.fence.sync.aligned;"); }"#;
-    check(fx, source, &[Dialect::Portable])
+    check(fx, source, &[Dialect::Cuda])
 }
 
 fn units_with_warps_of_two_sizes_do_not_link(fx: &Fixture) -> Outcome {
     require(
-        fx.backend == Backend::Host && fx.device().warp_size() == 64,
+        fx.backend == Backend::Host && fx.device().wave_size() == 64,
         "it needs host with 64 lanes",
     )?;
     let library = "__device__ int lanes() { return warpSize; }";
     let user =
         r#"__device__ int lanes(); extern "C" __global__ void get(int* out) { *out = lanes(); }"#;
     let link = |options: &CompileOptions| {
-        let units =
-            [fx.context.compile_unit(library, &cuda())?, fx.context.compile_unit(user, options)?];
+        let units = [
+            fx.context.compile_unit(library, &CompileOptions::new())?,
+            fx.context.compile_unit(user, options)?,
+        ];
         // SAFETY: the units have just been compiled.
         unsafe { fx.context.link(&units, &JitOptions::new()) }
     };
-    assert_eq!(answer(&link(&cuda())?, "get")?, 32);
-    assert_error(link(&CompileOptions::new()), ErrorKind::Compile, &["one dialect"]);
+    assert_eq!(answer(&link(&CompileOptions::new())?, "get")?, 32);
+    assert_error(
+        link(&CompileOptions::new().dialect(Dialect::Portable)),
+        ErrorKind::Compile,
+        &["one dialect"],
+    );
     Ok(())
 }
 

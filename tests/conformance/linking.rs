@@ -72,7 +72,7 @@ fn what_is_no_unit_for_this_device_is_refused(fx: &Fixture) -> Outcome {
     for len in [0, 10, unit.as_bytes().len() / 2, unit.as_bytes().len() - 40] {
         assert_error(Unit::from_bytes(&unit.as_bytes()[..len]), ErrorKind::InvalidImage, &[]);
     }
-    let other = match (fx.backend, fx.device().warp_size()) {
+    let other = match (fx.backend, fx.device().wave_size()) {
         (Backend::Host, 32) => {
             Unit::compile(LIBRARY, &"host:warp64".parse()?, &CompileOptions::new())?
         }

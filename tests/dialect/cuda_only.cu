@@ -1,4 +1,4 @@
-// Source that counts on nvcc, for the CUDA dialect.
+// Source that counts on nvcc.
 #define CHECK(...) if (!(__VA_ARGS__)) *failed = __LINE__
 
 #if !defined(__CUDACC__) || __CUDA_ARCH__ < 600 || defined(__HIP_PLATFORM_AMD__)
@@ -9,6 +9,8 @@ typedef long int64_t;
 #include <cuda_fp16.h>
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+static int twice(int x) { return 2 * x; }
+inline void only_for_the_host() { printf("never"); }
 __device__ float4 operator+(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, -1); }
 __device__ int shadowed() { const int warpSize = 7; return warpSize; }
 
@@ -30,6 +32,9 @@ extern "C" __global__ void __launch_bounds__(128, 2) check(int* failed) {
     unsigned t = index.x, lane = t % 32;
     CHECK(warpSize == 32 && POLYGPU_WARP_SIZE == 32 && polygpu_lane_id() == lane && shadowed() == 7);
     CHECK(ceil_div(t, 128) == (t > 0) && size_of_half() == 2 && min(t, 5) <= 5);
+    int listed = 0;
+    for (int each : {1, 2}) listed += twice(each);
+    CHECK(listed == 6 && __extension__ 1);
     float4 first = {1};
     CHECK((first + first).x == 2 && (first + first).y == 0 && (first + first).w == -1);
 

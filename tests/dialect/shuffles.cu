@@ -1,4 +1,4 @@
-// A shuffle of the portable prelude's own 16-bit floats gives the same type back.
+// A shuffle of 16-bit floats gives the same type back.
 #define CHECK(...) if (!(__VA_ARGS__)) *failed = __LINE__
 
 template <class Type> __device__ bool is(Type value, Type, unsigned expected) { return (float)value == expected; }

@@ -34,7 +34,10 @@ pub fn run() -> Result<()> {
     expect(project, false, &["kernels/sum.cu:4", "misspelt"])?;
     edit("kernels/sum.cu", "misspelt", "atomicAdd")?;
     edit("build.rs", "MissingCompiler::Warn", "MissingCompiler::Fail")?;
-    expect(project, false, &["for sm_90", "POLYGPU_NVRTC_LIB"])
+    expect(project, false, &["for sm_90", "POLYGPU_NVRTC_LIB"])?;
+    fs::create_dir(project.join(".cargo"))?;
+    fs::write(project.join(".cargo/config.toml"), "env.DOCS_RS = \"1\"")?;
+    expect(project, true, &missing)
 }
 
 /// `cargo run`, on a machine without the vendors' compilers, prints each of `mentions`.

@@ -1,6 +1,8 @@
 //! Compiling with the real NVRTC and hipRTC, and reading what they produce.
 
 mod dialects;
+mod instructions;
+mod linking;
 mod options;
 mod projects;
 
@@ -8,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use polygpu::{CompileOptions, Error, ErrorKind, Image, Target};
+use polygpu::{CompileOptions, Dialect, Error, ErrorKind, Image, Target};
 
 use crate::check::{Check, Part};
 use crate::sources::{self, Source};
@@ -143,10 +145,12 @@ pub fn checks() -> Result<Vec<Check>> {
         known_sizes("also_over_4_kib", large, include_str!("../kernels/large.cu"), LARGE),
         each("an_unknown_target_is_an_error", unknown, refuses_its_target),
         each("an_error_has_the_users_line", Build::all(), names_the_line),
-        each("a_32_bit_mask_is_refused_only_on_64_lanes", Build::all(), minds_the_mask),
+        each("a_32_bit_mask_is_refused_only_on_warps_of_64", Build::all(), minds_the_mask),
     ];
     checks.extend(options::CHECKS.map(|(name, holds)| each(name, Build::each_compiler(), holds)));
     checks.extend(dialects::checks());
+    checks.extend(instructions::checks());
+    checks.push(linking::check());
     checks.extend(projects::checks());
     checks.extend(sources::all()?.into_iter().map(same_everywhere));
     Ok(checks)
@@ -168,10 +172,12 @@ fn names_the_line(build: Build) -> Result<()> {
 
 fn minds_the_mask(build: Build) -> Result<()> {
     let text = "__global__ void k(int* x) { *x = __shfl_down_sync(0xffffffff, *x, 1); }";
+    ensure!(build.compile(text)?.warp_size() == 32);
+    let portable = build.compile_with(text, &CompileOptions::new().dialect(Dialect::Portable));
     if !AMD_64_LANES.contains(&build.target) {
-        return Ok(build.compile(text).map(drop)?);
+        return Ok(portable.map(drop)?);
     }
-    let error = build.refusal(text, ErrorKind::Compile)?.to_string();
+    let error = portable.err().context("it compiled")?.to_string();
     ensure!(error.contains("write POLYGPU_FULL_MASK for 0xffffffff"), "no advice in: {error}");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use polygpu::{CompileOptions, Dialect};
+use polygpu::CompileOptions;
 
 /// Kernel source, named by where it is.
 pub struct Source {
@@ -20,7 +20,7 @@ impl Source {
         }
         let sizes = [("DIM", 576), ("HEAD", 64), ("HEADS", 9), ("KV_HEADS", 3), ("HIDDEN", 1536)];
         (sizes.into_iter().chain([("PACK", 8), ("THREADS", 256), ("LANES", 32), ("ROWS", 1)]))
-            .fold(CompileOptions::new().dialect(Dialect::Cuda), |it, (name, n)| it.define(name, n))
+            .fold(CompileOptions::new(), |it, (name, n)| it.define(name, n))
     }
 }
 

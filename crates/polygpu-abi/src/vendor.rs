@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
-use polygpu_sys::{Abi, comgr, cublas, cuda, hip, hiprtc, nccl, nvrtc, nvtx, rocblas, roctx};
+use polygpu_sys::{
+    Abi, comgr, cublas, cuda, hip, hiprtc, nccl, nvjitlink, nvrtc, nvtx, rocblas, roctx,
+};
 use xtask::package::{CANDLE, Package, Source, debian_mirror};
 
 const fn wheel(
@@ -34,6 +36,8 @@ const CUDA_13_5: Package = wheel("cuda-13.5", "nvidia-cuda-runtime==13.5.76", CU
 const NVRTC_12_0: Package = wheel("nvrtc-12.0", "nvidia-cuda-nvrtc-cu12==12.0.140", NVRTC_FILES);
 const NVRTC_12_9: Package = wheel("nvrtc-12.9", "nvidia-cuda-nvrtc-cu12==12.9.86", NVRTC_FILES);
 const NVRTC_13_5: Package = wheel("nvrtc-13.5", "nvidia-cuda-nvrtc==13.5.79", NVRTC_FILES);
+const NVJITLINK_13_5: Package =
+    wheel("nvjitlink-13.5", "nvidia-nvjitlink==13.5.79", &["*/nvJitLink.h", "*/libnvJitLink.so.*"]);
 const STUB_12_0: Package = conda("stub-12.0", &["cuda-driver-dev_linux-64=12.0.107"], false);
 const STUB_13_2: Package = conda("stub-13.2", &["cuda-driver-dev_linux-64=13.2.75"], false);
 const HIP_6_1: Package = wheel("hip-6.1", "triton==3.0.0", HIP_FILES);
@@ -54,7 +58,9 @@ const AMD_LIBRARIES: Package = Package {
     },
 };
 
-const CLANG: Package = conda("clang-21", &["clang-tools=21.1.8"], true);
+const CLANG: Package = conda("clang-21", &["clang-tools=21.1.8", "llvm-tools=21.1.8"], true);
+
+pub const CUPY: Package = wheel("cupy", "cupy-cuda12x==14.3.0", &["*/_cccl/*"]);
 
 pub const DFDX: Package =
     Package { folder: "dfdx", source: Source::Crate { name: "dfdx", version: "0.13.0" } };
@@ -113,6 +119,10 @@ pub fn bundler() -> PathBuf {
     CLANG.path("bin/clang-offload-bundler")
 }
 
+pub fn disassembler() -> PathBuf {
+    CLANG.path("bin/llvm-objdump")
+}
+
 /// One file of one release: a folder of headers, or a library.
 pub struct Release {
     /// The module of `polygpu-sys` that declares it.
@@ -167,11 +177,12 @@ macro_rules! release {
 }
 
 /// Both ends of the supported range, as far as there are packages. None has `hiprtc.h` of HIP 7.
-pub static HEADERS: [Release; 15] = [
+pub static HEADERS: [Release; 16] = [
     release!(cuda, (12, 0), CUDA_12_0, "nvidia/cuda_runtime/include"),
     release!(cuda, (13, 5), CUDA_13_5, "nvidia/cu13/include"),
     release!(nvrtc, (12, 0), NVRTC_12_0, "nvidia/cuda_nvrtc/include"),
     release!(nvrtc, (13, 5), NVRTC_13_5, "nvidia/cu13/include"),
+    release!(nvjitlink, (13, 5), NVJITLINK_13_5, "nvidia/cu13/include"),
     release!(hip, (6, 1), HIP_6_1, "triton/backends/amd/include"),
     release!(hip, (7, 1), HIP_7_1, "triton/backends/amd/include"),
     release!(hiprtc, (6, 1), HIP_6_1, "triton/backends/amd/include"),
@@ -195,6 +206,8 @@ pub static NVRTC: [Release; 3] = [
     release!(nvrtc, (12, 9), NVRTC_12_9, "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
     release!(nvrtc, (13, 5), NVRTC_13_5, "nvidia/cu13/lib/libnvrtc.so.13"),
 ];
+pub static NVJITLINK: Release =
+    release!(nvjitlink, (13, 5), NVJITLINK_13_5, "nvidia/cu13/lib/libnvJitLink.so.13");
 pub static HIP: Release = release!(hip, (6, 3), ROCM_6_3, "lib/libamdhip64.so.6");
 pub static HIPRTC: Release = release!(hiprtc, (6, 3), ROCM_6_3, "lib/libhiprtc.so.6");
 static COMGR: Release = release!(comgr, (6, 3), ROCM_6_3, "lib/libamd_comgr.so.2");
@@ -203,7 +216,7 @@ static ROCTX: Release =
     release!(roctx, (5, 7), AMD_LIBRARIES, "usr/lib/x86_64-linux-gnu/libroctx64.so.4");
 
 pub fn libraries() -> impl Iterator<Item = &'static Release> {
-    STUBS.iter().chain(&NVRTC).chain([&HIP, &HIPRTC, &COMGR, &ROCTX])
+    STUBS.iter().chain(&NVRTC).chain([&NVJITLINK, &HIP, &HIPRTC, &COMGR, &ROCTX])
 }
 
 /// Fetches every package that is not there yet.
@@ -213,7 +226,7 @@ pub fn fetch() -> Result<()> {
         .filter(|release| release.absence().is_none())
         .map(|release| release.package)
         .chain(TOOLKITS.iter().flat_map(|toolkit| &toolkit.parts).map(|(package, _)| package))
-        .chain([&CANDLE, &DFDX, &CLANG])
+        .chain([&CANDLE, &DFDX, &CUPY, &CLANG])
         .partition(|package| matches!(package.source, Source::Conda { .. }));
     let fetch_all = |packages: Vec<&Package>| packages.into_iter().try_for_each(Package::fetch);
     let conda = thread::spawn(move || fetch_all(environments));

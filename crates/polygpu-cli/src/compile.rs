@@ -16,7 +16,7 @@ pub struct Options {
     /// The bundle to write. A failure leaves an earlier file as it was
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// portable, or cuda for source that was written for CUDA alone: warps of 32 and __CUDA_ARCH__
+    /// cuda for warps of 32 lanes everywhere, or portable for the hardware's own 32 or 64
     #[arg(long, default_value_t)]
     dialect: Dialect,
     /// Define a macro, as 1 if it has no value

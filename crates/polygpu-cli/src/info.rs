@@ -99,6 +99,7 @@ fn device_json(device: &Device) -> Value {
         "uuid": device.uuid().map(|uuid| uuid.to_string()),
         "memory_bytes": device.total_memory(),
         "warp_size": device.warp_size(),
+        "wave_size": device.wave_size(),
         "multiprocessors": limits.multiprocessors,
         "max_threads_per_block": limits.max_threads_per_block,
         "max_block": limits.max_block,
@@ -116,7 +117,7 @@ fn print_device(device: &Device, out: &mut impl Write) -> Result<()> {
         "    {:.1} GiB, {} multiprocessors, {} lanes, {} KiB of shared memory a block",
         device.total_memory() as f64 / f64::from(1 << 30),
         limits.multiprocessors,
-        device.warp_size(),
+        device.wave_size(),
         limits.max_shared_bytes_per_block >> 10,
     )?;
     let address = device.pci_address().map(|address| format!("PCI {address}"));

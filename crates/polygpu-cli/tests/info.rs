@@ -34,7 +34,7 @@ fn json_has_every_backend_with_its_reason_or_its_devices() {
     }
     assert_eq!((&host["available"], &host["reason"]), (&true.into(), &Value::Null));
     assert_eq!(
-        (&host["devices"][1]["ordinal"], &host["devices"][1]["warp_size"]),
+        (&host["devices"][1]["ordinal"], &host["devices"][1]["wave_size"]),
         (&1.into(), &64.into())
     );
 }

@@ -28,11 +28,13 @@ use crate::{
     Backend, Bundle, CompileOptions, Compiler, Error, ErrorKind, Image, Result, SourceFile, Target,
 };
 
+const DOCS_RS: &str = "DOCS_RS";
+
 /// What to do about a target whose compiler is not installed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MissingCompiler {
-    /// Fail the build.
+    /// Fail the build, unless `DOCS_RS` is set, as it is where docs.rs builds documentation.
     #[default]
     Fail,
     /// Leave the target out of the bundle, and have cargo show a warning. Loading the bundle on
@@ -133,6 +135,11 @@ impl Kernels {
         Ok(path)
     }
 
+    /// docs.rs has no GPU compiler, and never runs what it builds.
+    fn may_leave_out(&self) -> bool {
+        self.missing_compiler == MissingCompiler::Warn || Variable::foreign(DOCS_RS).get().is_some()
+    }
+
     fn build_file(
         &self,
         path: &Path,
@@ -151,10 +158,7 @@ impl Kernels {
                     report.warnings.insert(image.log().trim_end().into());
                     bundle.insert(image);
                 }
-                Err(error)
-                    if error.kind() == ErrorKind::Unavailable
-                        && self.missing_compiler == MissingCompiler::Warn =>
-                {
+                Err(error) if error.kind() == ErrorKind::Unavailable && self.may_leave_out() => {
                     let advice = error.advice().unwrap_or("install its compiler");
                     report.warnings.insert(format!(
                         "no kernels are built for {target}: {}\nhelp: {advice}; then touch build.rs",
@@ -189,7 +193,7 @@ impl Report {
             lines.push(format!("rerun-if-changed={name}"));
         }
         let variables: BTreeSet<_> =
-            targets.iter().flat_map(|it| variables(it.backend())).collect();
+            targets.iter().flat_map(|it| variables(it.backend())).chain(&[DOCS_RS]).collect();
         lines.extend(variables.iter().map(|name| format!("rerun-if-env-changed={name}")));
         let warnings = self.warnings.iter().flat_map(|text| text.lines());
         lines.extend(warnings.map(|line| format!("warning={line}")));

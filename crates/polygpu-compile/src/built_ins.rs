@@ -1,128 +1,180 @@
-//! Deciding which built-in headers a source gets.
+//! Deciding which built-in headers a source gets, from its includes and its names.
 //!
-//! 1. A source that includes nothing gets none, so that it pays nothing for them. Any other gets
-//!    each one whose name the user's own headers and folders do not have.
-//! 2. If it fails for a name that a [`Part`] has, it is compiled again with that part ahead of it,
-//!    until it compiles or asks for nothing new. A source that defines such a name itself never
-//!    asks, so it never meets ours.
-//! 3. Portable source that still fails is tried once with nothing built in, since it may be written
-//!    for the system's headers. So all that compiles with the prelude alone keeps compiling.
-//!
-//! A failed pass ends in the compiler's front end, and the disk cache keeps only the result.
+//! 1. It may include each one whose name the user's own headers and folders do not have.
+//! 2. A [`Part`] goes ahead of it if it uses one of the part's names before it has included that.
+//! 3. What it declares itself stays its own. The functions of a part are templates, which yield to a
+//!    source's own. The part's types of the same name are renamed, and its macros undefined.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::includes::Includes;
-use super::log;
-use crate::compiler::Compile;
-use crate::include::{self, BuiltIns, Part};
-use crate::job::{CompileJob, Compiled, Dialect};
-use crate::{Backend, ErrorKind, Result};
+use crate::cpp::lex::{Token, parenthesized, text_at};
+use crate::cpp::names::{Kind, Names};
+use crate::cpp::preprocess::Preprocessed;
+use crate::include::{self, BuiltIns, PARTS, Part};
+use crate::job::Input;
+use crate::survey::{Owner, SWITCHES, Survey};
+use crate::{Backend, Result, lockstep};
 
-/// Functions that the 16-bit floats have more overloads of.
-const OVERLOADED: [&str; 3] = ["atomicAdd", "__ld", "__st"];
-
-/// Compiles `job` with what it turns out to need.
-pub(super) fn compile(
-    compiler: &dyn Compile,
-    backend: Backend,
-    mut job: CompileJob,
-    includes: &Includes,
-) -> Result<Compiled> {
-    // These correct HIP's own, so no error would ask for them.
-    if (backend, job.dialect) == (Backend::Rocm, Dialect::Cuda) {
-        job.built_ins.parts.insert(Part::Intrinsics);
-    }
-    job.built_ins.meets_libcudacxx = backend == Backend::Cuda && reaches_libcudacxx(includes);
-    let error = loop {
-        if includes.is_any || !job.built_ins.parts.is_empty() {
-            job.built_ins.names = free_names(backend, &job, includes);
-            job.built_ins.clashing = clashing_macros(&job, includes);
+impl Input<'_> {
+    /// What the source needs. It is an error if it is known to give a wrong result here.
+    pub fn built_ins(self) -> Result<BuiltIns> {
+        let survey = Survey::new(self);
+        let code = survey.code();
+        if self.backend == Backend::Rocm {
+            lockstep::check(&code)?;
         }
-        let error = match compiler.compile(&job) {
-            Err(error) if error.kind() == ErrorKind::Compile => error,
-            outcome => return outcome,
+        let names = Names::of(&code.tokens);
+        let ahead = self.ahead(&code, &names);
+        let given: BTreeSet<_> = include::macros_of(&survey.predefined).map(|it| it.0).collect();
+        let defined = code.macros.iter().map(|it| &**it).filter(|it| !given.contains(it));
+        let switches =
+            defined.clone().filter(|it| SWITCHES.iter().any(|start| it.starts_with(start)));
+
+        // hipRTC's header leaves macros behind, such as `MASK1`.
+        let ours = BTreeSet::from_iter(include::macros_in(&include::reached_from(ahead.clone())));
+        let may_be_macro = |name: &&str| self.backend == Backend::Rocm || ours.contains(name);
+        let declared =
+            names.declared.iter().copied().filter(|it| !it.starts_with('_') && !given.contains(it));
+        let own = defined.filter(|name| !survey.may_predefine(name)).chain(declared);
+        Ok(BuiltIns {
+            headers: self.headers(&survey, &ahead),
+            switches: switches.map(String::from).collect(),
+            renamed: renamed(&names).filter(|_| !ahead.is_empty()).map(String::from).collect(),
+            freed: own.filter(may_be_macro).map(String::from).collect(),
+            globals: names.global.keys().map(|&name| name.into()).collect(),
+            meets_libcudacxx: self.backend == Backend::Cuda && self.reaches_libcudacxx(),
+            clashing: self.clashing_macros(),
+            ahead,
+        })
+    }
+
+    fn ahead(self, code: &Preprocessed<'_>, names: &Names<'_>) -> Vec<&'static str> {
+        let mut included = BTreeMap::new();
+        for (position, library) in &code.libraries {
+            for header in include::reached_from([library.as_str()]) {
+                included.entry(header).or_insert(*position);
+            }
+        }
+        let is_wanted = |part: &&Part| {
+            let has = part.names();
+            let is_own = |name| !part.is_built_into_nvrtc && names.global.contains_key(name);
+            let file = include::public()
+                .find(|it| it.0 == part.header)
+                .map(|it| format!("polygpu/{}", it.1));
+            let since = included.get(file.as_deref().unwrap_or(part.header));
+            let is_early = |position| since.is_none_or(|since| position < since);
+            names.used.iter().any(|(name, at)| has(name) && !is_own(name) && is_early(at))
+                || since.is_none()
+                    && code.mentioned.iter().any(|name| has(name) && !code.macros.contains(name))
         };
-        let before = job.built_ins.parts.len();
-        job.built_ins.parts.extend(wanted_by(error.log().unwrap_or_default()));
-        if job.built_ins.parts.len() == before {
-            break error;
-        }
-    };
-    if job.dialect != Dialect::Portable || !includes.is_any {
-        return Err(error);
+        let parts = PARTS.iter().filter(|part| part.serves(self.backend)).filter(is_wanted);
+        let uses_std = match names.used_from_std.is_empty() {
+            true => names.used.contains_key("std"),
+            false => names.used_from_std.iter().any(|it| !names.declared_in_std.contains_key(it)),
+        };
+        let has_ptx = self.backend == Backend::Rocm && has_nvidias_operands(&code.tokens);
+        let promotions =
+            (uses_std && self.backend == Backend::Cuda).then_some("polygpu/promotions.h");
+        // nvcc's 64-bit integers are `long`, so a source may declare them as that, even after this.
+        let has_own_integers = names.global.keys().copied().any(PARTS[0].names());
+        (has_own_integers.then_some("polygpu/std/stdint.h").into_iter())
+            .chain(parts.map(|part| part.header))
+            .chain(promotions)
+            .chain(loops_over_a_list(&code.tokens).then_some("polygpu/std/utility.h"))
+            .chain(uses_std.then_some("polygpu/std/implicit.h"))
+            .chain(has_ptx.then_some("polygpu/unused_ptx.h"))
+            .collect()
     }
-    job.built_ins = BuiltIns::default();
-    compiler.compile(&job).or(Err(error))
-}
 
-/// The parts that have what the errors in `log` miss.
-fn wanted_by(log: &str) -> impl Iterator<Item = Part> {
-    let has_float16 = log.contains("polygpu::Float16") || log.contains("__half");
-    let has_ptx = log.lines().any(|line| line.contains("constraint") && line.ends_with("in asm"));
-    let named = log::unknown_names(log).flat_map(move |name| {
-        let is_overload = has_float16 && OVERLOADED.iter().any(|start| name.starts_with(start));
-        Part::having(name).chain(is_overload.then_some(Part::Float16))
-    });
-    let is_ambiguous = log.contains("more than one instance of overloaded function");
-    named.chain(has_ptx.then_some(Part::UnusedPtx)).chain(is_ambiguous.then_some(Part::Promotions))
-}
-
-/// The user's macros that would spoil a built-in file. One is left out if it is not certain what it
-/// stands for, since it could not be restored.
-fn clashing_macros(job: &CompileJob, includes: &Includes) -> BTreeMap<String, String> {
-    let files = includes.own_files().map(|(_, text)| text);
-    let given = job.defines.iter().map(|(name, value)| format!("#define {name} {value}").into());
-    let in_memory = job.headers.iter().map(|(_, text)| text).chain([&job.source]).map(Cow::from);
-    let mut found = BTreeMap::<String, BTreeSet<String>>::new();
-    for text in files.chain(given).chain(in_memory) {
-        let text = text.replace("\\\r\n", "").replace("\\\n", "");
-        for (name, text) in include::macros_of(&text).filter(|it| include::clashes_with(it.0)) {
-            found.entry(name.into()).or_default().insert(text.into());
+    /// The built-in headers that the compiler may look for. Every compiler looks in memory before it
+    /// looks in folders, so one that is to lose must be left out.
+    fn headers(self, survey: &Survey<'_>, ahead: &[&'static str]) -> BTreeSet<&'static str> {
+        let Self { backend, job, includes } = self;
+        // One include path may serve several targets, and a vendor's headers compile only for its own.
+        let wins = |&(folder, owner): &(&Path, Owner), name: &str, file: &str| {
+            let is_usable = match owner {
+                Owner::User => true,
+                Owner::Nvidia => backend == Backend::Cuda && file != include::HOST_LIBRARIES,
+                Owner::Amd => false,
+            };
+            is_usable && folder.join(name).is_file()
+        };
+        let is_taken = |&(name, file): &(&str, &str)| {
+            job.headers.iter().any(|(own, _)| own == name)
+                || survey.folders.iter().any(|folder| wins(folder, name, file))
+                // Only NVRTC looks in memory even before it looks beside the file that includes.
+                || backend == Backend::Cuda && includes.neighbours.contains(name)
+        };
+        let named = include::public()
+            .map(|it| it.0)
+            .filter(|&it| !includes.is_complete || includes.names.contains(it));
+        let mut headers = include::reached_from(named.chain(ahead.iter().copied()));
+        for (name, _) in
+            Vec::from_iter(include::public().filter(|it| headers.contains(it.0) && is_taken(it)))
+        {
+            headers.remove(name);
         }
+        headers
     }
-    let only = |(name, mut definitions): (String, BTreeSet<String>)| {
-        let text = definitions.pop_first().filter(|_| definitions.is_empty())?;
-        let is_whole = text.matches("/*").count() == text.matches("*/").count();
-        let is_certain = is_whole && !job.flags.iter().any(|flag| flag.contains(&name));
-        is_certain.then_some((name, text))
-    };
-    found.into_iter().filter_map(only).collect()
-}
 
-/// The public names that are not the user's. Every compiler looks at headers in memory before it
-/// looks in folders, so one that is to lose must be left out.
-fn free_names(backend: Backend, job: &CompileJob, includes: &Includes) -> BTreeSet<&'static str> {
-    // One include path may serve several targets, and a vendor's headers compile only for its own.
-    let is_hip = (backend, job.dialect) == (Backend::Rocm, Dialect::Portable);
-    let is_usable = |folder: &Path, name: &str| {
-        if has_libcudacxx(folder) || folder.join("driver_types.h").is_file() {
-            // NVRTC takes the host functions of this one only with the CUDA dialect's options.
-            backend == Backend::Cuda && (name != "cuda.h" || job.dialect == Dialect::Cuda)
-        } else if folder.join("hip/hip_version.h").is_file() {
-            // These two declare the prelude's functions again, with other types.
-            is_hip && !matches!(name, "hip/hip_bf16.h" | "hip/hip_fp8.h")
-        } else {
-            true
+    /// The user's macros that would spoil a built-in file. One is left out if it is not certain what
+    /// it stands for, since it could not be restored.
+    fn clashing_macros(self) -> BTreeMap<String, String> {
+        let given = self.job.defines.iter().map(|(name, value)| format!("#define {name} {value}"));
+        let mut found = BTreeMap::<String, BTreeSet<String>>::new();
+        for text in self.texts().map(|text| text.replace("\\\n", "")).chain(given) {
+            for (name, text) in include::macros_of(&text).filter(|it| include::clashes_with(it.0)) {
+                found.entry(name.into()).or_default().insert(text.into());
+            }
         }
-    };
-    let is_taken = |name: &str| {
-        job.headers.iter().any(|(own, _)| own == name)
-            || includes.folders.iter().any(|it| it.join(name).is_file() && is_usable(it, name))
-            // Only NVRTC looks in memory even before it looks beside the file that includes.
-            || backend == Backend::Cuda && includes.neighbours.contains(name)
-    };
-    include::public().map(|(name, _)| name).filter(|name| !is_taken(name)).collect()
+        let only = |(name, mut definitions): (String, BTreeSet<String>)| {
+            let text = definitions.pop_first().filter(|_| definitions.is_empty())?;
+            let is_whole = text.matches("/*").count() == text.matches("*/").count();
+            let is_certain = is_whole && !self.job.flags.iter().any(|flag| flag.contains(&name));
+            is_certain.then_some((name, text))
+        };
+        found.into_iter().filter_map(only).collect()
+    }
+
+    fn reaches_libcudacxx(self) -> bool {
+        let libraries = self.includes.folders.iter().map(|folder| folder.join("cuda/std"));
+        (libraries.filter(|library| library.join("version").is_file()))
+            .any(|library| self.includes.files.keys().any(|file| file.starts_with(&library)))
+    }
 }
 
-fn has_libcudacxx(folder: &Path) -> bool {
-    folder.join("cuda/std/version").is_file()
+/// The source's types and variables that a part has too.
+fn renamed<'a>(names: &Names<'a>) -> impl Iterator<Item = &'a str> {
+    let parts = PARTS.iter().filter(|part| !part.is_built_into_nvrtc);
+    let tests = Vec::from_iter(parts.map(Part::names));
+    let macros = BTreeSet::from_iter(
+        include::FILES.iter().flat_map(|it| include::macros_of(it.1)).map(|it| it.0),
+    );
+    let global = names.global.iter().filter(move |(name, _)| tests.iter().any(|has| has(name)));
+    let types = global.chain(&names.declared_in_std).filter(|(_, kind)| **kind == Kind::Other);
+    types.map(|(name, _)| *name).filter(move |name| !macros.contains(name))
 }
 
-fn reaches_libcudacxx(includes: &Includes) -> bool {
-    let libraries = includes.folders.iter().filter(|folder| has_libcudacxx(folder));
-    (libraries.map(|folder| folder.join("cuda/std")))
-        .any(|library| includes.files.keys().any(|file| file.starts_with(&library)))
+/// Whether it has a `for (… : {…})`, which needs `std::initializer_list`.
+fn loops_over_a_list(tokens: &[Token<'_>]) -> bool {
+    (0..tokens.len()).filter(|&at| text_at(tokens, at) == "for").any(|at| {
+        let mut heading =
+            tokens[at + 1..].iter().skip_while(|&it| it != ":" && it != ";" && it != "for");
+        heading.next().is_some_and(|it| it == ":") && heading.next().is_some_and(|it| it == "{")
+    })
+}
+
+/// Whether there is inline assembly with a kind of register that only PTX has.
+fn has_nvidias_operands(tokens: &[Token<'_>]) -> bool {
+    let is_nvidias = |pair: &[Token<'_>]| {
+        let kind = pair[0].text.strip_prefix('"').map(|it| it.trim_matches(['"', '=', '+', '&']));
+        matches!(kind, Some("f" | "d" | "h" | "l")) && &pair[1] == "("
+    };
+    (0..tokens.len()).filter(|&at| matches!(text_at(tokens, at), "asm" | "__asm" | "__asm__")).any(
+        |at| {
+            let open = at + 1 + usize::from(text_at(tokens, at + 1) != "(");
+            parenthesized(tokens.get(open..).unwrap_or_default()).windows(2).any(is_nvidias)
+        },
+    )
 }

@@ -1,12 +1,10 @@
-//! Saying what a compiler's log does not: that a construct cannot be portable, that the source is
-//! for the other dialect, or that nothing came of it.
+//! Saying what a compiler's log does not: that a construct cannot be portable, or that nothing came
+//! of the source.
 
-use std::borrow::Cow;
 use std::path::Path;
 
-use super::includes::Includes;
 use super::log::{self, Place};
-use crate::job::{CompileJob, Dialect};
+use crate::job::Input;
 use crate::{Backend, Error, ErrorKind};
 
 /// Something that source for nvcc may hold, and that does not compile everywhere.
@@ -105,49 +103,29 @@ const OBSTACLES: &[Obstacle] = &[
     },
 ];
 
-const OTHER_DIALECT: &str = "if the source was written for CUDA alone, compile it in \
-                             `Dialect::Cuda` (`polygpu compile --dialect cuda`)";
-
-/// One compilation's input.
-pub(super) struct Input<'a> {
-    pub backend: Backend,
-    pub job: &'a CompileJob,
-    pub includes: &'a Includes,
-}
-
 impl Input<'_> {
     /// `error`, with its cause and advice if they can be told.
     pub fn explain(&self, error: Error) -> Error {
         let Some(log) = error.log().filter(|_| error.kind() == ErrorKind::Compile) else {
             return error;
         };
-        let found = log::places(log).find_map(|place| {
-            let obstacle = self.obstacle_at(&place)?;
-            Some((format!("{}:{}: {}", place.file, place.line, obstacle.problem), obstacle.advice))
-        });
-        let advice = [
-            error.advice(),
-            found.as_ref().map(|(_, advice)| *advice),
-            self.suggests_cuda(log).then_some(OTHER_DIALECT),
-        ];
-        let advice = advice.into_iter().flatten().collect::<Vec<_>>().join("; ");
-        let error = if advice.is_empty() { error } else { error.with_advice(advice) };
-        match found {
-            Some((problem, _)) => error.context(problem),
-            None => error,
-        }
+        let Some((obstacle, Place { file, line, .. })) =
+            log::places(log).find_map(|place| Some((self.obstacle_at(&place)?, place)))
+        else {
+            return error;
+        };
+        let problem = format!("{file}:{line}: {}", obstacle.problem);
+        let advice = Vec::from_iter(error.advice().into_iter().chain([obstacle.advice])).join("; ");
+        error.with_advice(advice).context(problem)
     }
 
     /// The warning for an image without a kernel.
     pub fn no_kernel(&self) -> String {
-        let cause = if self.lacks_cuda_arch() {
-            format!("it tests `__CUDA_ARCH__`, which is undefined here; {OTHER_DIALECT}")
-        } else {
-            "a kernel is a `__global__` function outside any false `#if`, and a template has to be \
-             instantiated"
-                .into()
-        };
-        format!("{}: warning: the source yields no kernel: {cause}\n", self.job.name)
+        format!(
+            "{}: warning: the source yields no kernel: a kernel is a `__global__` function outside \
+             any false `#if`, and a template has to be instantiated\n",
+            self.job.name
+        )
     }
 
     fn obstacle_at(&self, place: &Place<'_>) -> Option<&'static Obstacle> {
@@ -162,34 +140,14 @@ impl Input<'_> {
     }
 
     /// The user's file that a log calls `name`.
-    fn text_of(&self, name: &str) -> Option<Cow<'_, str>> {
+    fn text_of(&self, name: &str) -> Option<&str> {
         let path = Path::new(name);
         let in_memory = self.job.headers.iter().find(|(header, _)| path.ends_with(header));
         match in_memory {
-            _ if name == self.job.name => Some(self.job.source.as_str().into()),
-            Some((_, text)) => Some(text.into()),
+            _ if name == self.job.name => Some(&self.job.source),
+            Some((_, text)) => Some(text),
             None => self.includes.own_files().find(|(file, _)| *file == path).map(|(_, text)| text),
         }
-    }
-
-    /// Whether the source tests a macro that only the other dialect has on this backend.
-    fn lacks_cuda_arch(&self) -> bool {
-        let in_memory = self.job.headers.iter().map(|(_, text)| text).chain([&self.job.source]);
-        let mut texts =
-            in_memory.map(Cow::from).chain(self.includes.own_files().map(|(_, text)| text));
-        self.job.dialect == Dialect::Portable
-            && self.backend != Backend::Cuda
-            && texts.any(|text| text.contains("__CUDA_ARCH__") || text.contains("__CUDACC__"))
-    }
-
-    /// Whether the errors look like those of CUDA source in the portable dialect.
-    fn suggests_cuda(&self, log: &str) -> bool {
-        let has_any = |words: &[&str]| words.iter().any(|word| log.contains(word));
-        let clashes = has_any(&["redefinition", "redeclar", "conflicting", "already", "ambig"])
-            && has_any(&["<polygpu>/", "hiprtc_runtime.h"]);
-        self.lacks_cuda_arch()
-            || self.job.dialect == Dialect::Portable
-                && (clashes || has_any(&["64 lanes", "-default-device", "warpSize"]))
     }
 }
 

@@ -3,7 +3,9 @@
 use polygpu_base::PciAddress;
 
 use crate::cache::entry;
-use crate::{Bundle, Target, Unit, includes, source};
+use crate::cpp::names::Names;
+use crate::cpp::preprocess::preprocess_alone;
+use crate::{Bundle, Target, Unit, includes, lockstep, text};
 
 /// Gives `bytes` to each parser. It panics only if one does, or does not read back its own output.
 pub fn parse(bytes: &[u8]) {
@@ -19,8 +21,11 @@ pub fn parse(bytes: &[u8]) {
     let _ = Unit::from_bytes(bytes);
     let key = entry::Key([0; 32]);
     let _ = entry::decode(&key, &entry::seal(&key, bytes));
-    let Ok(text) = source::decode(bytes) else { return };
+    let Ok(text) = text::decode("", bytes) else { return };
     includes::scan(&text);
+    let code = preprocess_alone(&text);
+    Names::of(&code.tokens);
+    let _ = lockstep::check(&code);
     #[cfg(all(feature = "host", target_os = "linux"))]
     crate::host::rewrite_each_way(&text);
     if let Ok(target) = text.parse::<Target>() {

@@ -3,26 +3,29 @@
 //! Conditions are not evaluated, and each folder that has a name counts, so this finds more than the
 //! compiler reads. That costs only a needless rebuild.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::source::{decode, read_at_most};
+use super::source::read_at_most;
 use crate::compiler::Identity;
 use crate::job::CompileJob;
+use crate::text;
 
 const MAX_FILES: usize = 10_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
-pub(super) struct Includes {
-    pub files: BTreeMap<PathBuf, Vec<u8>>,
+pub(crate) struct Includes {
+    /// Each with its clean text. One that is not text has an `#error` that says so.
+    pub files: BTreeMap<PathBuf, String>,
+    /// One of them has other bytes than its text.
+    pub needs_cleaning: bool,
+    /// Every name that follows an `#include`.
+    pub names: HashSet<String>,
     /// The user's own, from the options and from `-I` flags.
     pub folders: Vec<PathBuf>,
     /// The names in quotes that mean a file beside the one that includes them.
     pub neighbours: HashSet<String>,
-    /// The source includes something, or may.
-    pub is_any: bool,
     /// Nothing else, but for the compiler's own files, affects the output.
     pub is_complete: bool,
 }
@@ -43,17 +46,10 @@ impl Includes {
             }
         }
         found.folders = folders.clone();
-        found.is_any = !found.is_complete || scan(&job.source) != (Vec::new(), true);
         folders.extend(compiler.include_dirs.iter().cloned());
 
         let given = job.headers.iter().chain(&job.defines).map(|(_, text)| text.as_str());
-        let texts = compiler
-            .prelude
-            .iter()
-            .copied()
-            .filter(|_| !folders.is_empty())
-            .chain([job.source.as_str()])
-            .chain(given);
+        let texts = [job.source.as_str()].into_iter().chain(given);
         let mut pending: Vec<_> =
             texts.flat_map(|text| found.wanted_by(text, None, &folders, is_guessing)).collect();
         let mut seen = HashSet::new();
@@ -70,21 +66,21 @@ impl Includes {
             };
             // Without `..`, so that headers which include each other come to an end.
             let beside = path.parent().and_then(|folder| folder.canonicalize().ok());
-            pending.extend(found.wanted_by(
-                &decode(&bytes).unwrap_or_default(),
-                beside,
-                &folders,
-                is_guessing,
-            ));
-            found.files.insert(path, bytes);
+            let text = text::of_file(&path, &bytes).unwrap_or_else(|error| {
+                let advice = error.advice().unwrap_or_default();
+                format!("#error {:?}\n", format!("{}; {advice}", error.summary())).into()
+            });
+            pending.extend(found.wanted_by(&text, beside, &folders, is_guessing));
+            found.needs_cleaning |= text.as_bytes() != bytes;
+            found.files.insert(path, text.into());
         }
         found
     }
 
-    /// Those of the files that are in the user's folders, as text.
-    pub fn own_files(&self) -> impl Iterator<Item = (&Path, Cow<'_, str>)> {
+    /// Those of the files that are in the user's folders.
+    pub fn own_files(&self) -> impl Iterator<Item = (&Path, &str)> {
         (self.files.iter().filter(|(file, _)| self.folders.iter().any(|it| file.starts_with(it))))
-            .filter_map(|(file, bytes)| Some((file.as_path(), decode(bytes).ok()?)))
+            .map(|(file, text)| (file.as_path(), text.as_str()))
     }
 
     /// Each place where an include of `text` could be.
@@ -97,6 +93,7 @@ impl Includes {
     ) -> Vec<PathBuf> {
         let (names, is_complete) = scan(text);
         self.is_complete &= is_complete;
+        self.names.extend(names.iter().map(|name| name.text.clone()));
         let is_beside = |name: &&Name| {
             name.is_quoted && beside.as_ref().is_some_and(|it| it.join(&name.text).is_file())
         };
@@ -132,7 +129,7 @@ pub(crate) struct Name {
 
 /// The names that `text` includes or asks about, and whether that is all it depends on.
 pub(crate) fn scan(text: &str) -> (Vec<Name>, bool) {
-    let text = text.replace("\\\r\n", "").replace("\\\n", "");
+    let text = text.replace("\\\n", "");
     let volatile = ["__DATE__", "__TIME__", "__TIMESTAMP__", ".incbin"];
     let (mut names, mut is_complete) =
         (Vec::new(), !volatile.iter().any(|word| text.contains(word)));
@@ -195,7 +192,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_an_include_is_found() {
-        let text = "#include \"a.h\"\n  #  include<b/c.h>\n#inc\\\r\nlude \"d.h\"\n# /**/ include_next <e>\n\
+        let text = "#include \"a.h\"\n  #  include<b/c.h>\n#inc\\\nlude \"d.h\"\n# /**/ include_next <e>\n\
                     #if defined(__has_include) && __has_include (<f>)\n// #include is a word\nint included;";
         let (names, is_complete) = scan(text);
         let names: Vec<_> = names.iter().map(|name| (&*name.text, name.is_quoted)).collect();

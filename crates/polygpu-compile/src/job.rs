@@ -5,22 +5,21 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::include::BuiltIns;
-use crate::{Error, ErrorKind, Result};
+use crate::includes::Includes;
+use crate::{Backend, Error, ErrorKind, Result};
 
-/// What a source may assume of the device and the compiler.
+/// How many lanes a warp has. In all else the language is CUDA as NVIDIA's compiler takes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Dialect {
-    /// For source that is written for warps of both 32 and 64 lanes. `warpSize` and masks are the
-    /// device's own, and `__CUDA_ARCH__` is defined only on NVIDIA's cards.
-    #[default]
+    /// A warp is the hardware's whole wave, of 32 or 64 lanes, for source that is written for both.
+    /// On AMD's cards, the macros by which source recognises HIP are defined.
     Portable,
-    /// For existing CUDA source, unchanged. Warps have 32 lanes on every device, whatever
-    /// `Device::warp_size` says, and `__CUDA_ARCH__` is 900 where the
-    /// card is not NVIDIA's, unless the options define it.
+    /// A warp has 32 lanes on every device.
     ///
     /// On an AMD card with 64 lanes, two warps share a wave and run in lockstep. They must reach the
     /// same `__syncthreads()`, and neither may spin until the other has done something.
+    #[default]
     Cuda,
 }
 
@@ -62,8 +61,8 @@ pub(crate) struct CompileJob {
     pub name: String,
     /// As in `DeviceInfo::architecture`.
     pub architecture: String,
-    /// The device's. The source sees [`lanes`](Self::lanes).
-    pub warp_size: u32,
+    /// The lanes that the device runs together. The source sees [`lanes`](Self::lanes).
+    pub wave_size: u32,
     pub dialect: Dialect,
     pub built_ins: BuiltIns,
     /// Macros, as name and value.
@@ -88,7 +87,7 @@ pub(crate) struct CompileJob {
 impl CompileJob {
     /// The size of a warp, as the source sees it.
     pub fn lanes(&self) -> u32 {
-        if self.dialect == Dialect::Cuda { 32 } else { self.warp_size }
+        if self.dialect == Dialect::Cuda { 32 } else { self.wave_size }
     }
 
     /// The name and text of each header that the compiler is given in memory.
@@ -100,6 +99,22 @@ impl CompileJob {
     /// The error for one of `instances` that compiled, but has no symbol.
     pub fn not_a_kernel(&self, expression: &str) -> Error {
         Error::new(ErrorKind::Compile, format!("{}: `{expression}` names no kernel", self.name))
+    }
+}
+
+/// A job, with all that is known of it before the compiler runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub backend: Backend,
+    pub job: &'a CompileJob,
+    pub includes: &'a Includes,
+}
+
+impl<'a> Input<'a> {
+    /// The text of the source and of the user's headers.
+    pub fn texts(self) -> impl Iterator<Item = &'a str> {
+        let in_memory = self.job.headers.iter().map(|(_, text)| text).chain([&self.job.source]);
+        in_memory.map(String::as_str).chain(self.includes.own_files().map(|(_, text)| text))
     }
 }
 

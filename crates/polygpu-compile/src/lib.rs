@@ -15,7 +15,8 @@
 //!
 //! - Every way to compile ends in one [`Compiler`] for each backend: NVRTC, hipRTC or the system's
 //!   C++ compiler. It is loaded only if the [`DiskCache`] lacks the result.
-//! - A prelude and built-in headers make the three take the same [language](Dialect).
+//! - A prelude and built-in headers make the three take the same [language](Dialect). The source is
+//!   read beforehand to choose those headers, so the compiler runs once.
 //! - An [`Image`] is code for one [`Target`], a [`Bundle`] holds several, and a [`Unit`] is input
 //!   for a linker. Every file is checked before a driver sees it.
 
@@ -23,6 +24,7 @@ pub mod build;
 mod built_ins;
 mod cache;
 mod compiler;
+mod cpp;
 mod explain;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -32,12 +34,15 @@ mod host;
 mod include;
 mod includes;
 mod job;
+mod lockstep;
 mod log;
 mod mirror;
 mod options;
 mod pipeline;
 mod prelude;
 mod source;
+mod survey;
+mod text;
 mod unit;
 
 pub use cache::{DiskCache, DiskCacheUsage};

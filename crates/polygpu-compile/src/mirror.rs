@@ -1,13 +1,12 @@
-//! Clean copies of included files. NVRTC refuses a byte order mark, and no compiler reads UTF-16.
+//! Clean copies of included files. NVRTC refuses a byte order mark and misses a line end of CR
+//! alone, and no compiler reads UTF-16.
 
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use encoding_rs::Encoding;
 use tempfile::TempDir;
 
 use super::includes::Includes;
-use super::source::decode;
 use crate::job::CompileJob;
 use crate::{Error, Result};
 
@@ -18,8 +17,7 @@ pub(super) struct Mirror(TempDir);
 impl Mirror {
     /// If a file needs cleaning, points `job` at a mirror, which has to outlive the compilation.
     pub fn apply(job: &mut CompileJob, includes: &Includes) -> Result<Option<Self>> {
-        let is_odd = |bytes: &Vec<u8>| Encoding::for_bom(bytes).is_some();
-        let mirror = includes.files.values().any(is_odd).then(|| Self::new(job, includes));
+        let mirror = includes.needs_cleaning.then(|| Self::new(job, includes));
         mirror
             .transpose()
             .map_err(|error| Error::io("make UTF-8 copies of the included files", error))
@@ -30,9 +28,8 @@ impl Mirror {
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let mirror = Self(builder.prefix("polygpu-").tempdir()?);
-        for (path, bytes) in includes.files.iter() {
+        for (path, text) in &includes.files {
             let (Some(folder), Some(file)) = (path.parent(), path.file_name()) else { continue };
-            let text = decode(bytes).unwrap_or_else(|problem| format!("#error {problem}").into());
             let name = path.to_string_lossy().replace('\\', "/").replace(['"', '\n'], "_");
             let text = format!("#line 1 \"{name}\"\n{text}");
             fs::write(mirror.folder_for(folder)?.join(file), text)?;
@@ -41,6 +38,12 @@ impl Mirror {
         let copies = folders.map(|folder| Ok(mirror.folder_for(folder)?.to_string_lossy().into()));
         let copies: Vec<String> = copies.collect::<io::Result<_>>()?;
         job.include_dirs.splice(..0, copies);
+        for flag in &job.flags {
+            let folder = flag.strip_prefix("-I").map(Path::new);
+            if let Some(folder) = folder.filter(|it| it.is_absolute() && it.is_dir()) {
+                job.include_dirs.push(mirror.folder_for(folder)?.to_string_lossy().into());
+            }
+        }
         Ok(mirror)
     }
 

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::source::clean;
 use crate::job::CompileJob;
-use crate::{Backend, Dialect, Error, Result, Target};
+use crate::{Backend, Dialect, Error, Result, Target, text};
 
 /// How source is compiled. Every option but [`flag`](Self::flag) serves all backends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +52,7 @@ impl CompileOptions {
         self
     }
 
-    /// What the source may assume. [`Dialect::Cuda`] is for source that was written for CUDA alone.
+    /// How many lanes a warp has: 32 everywhere, unless this is [`Dialect::Portable`].
     pub fn dialect(mut self, dialect: Dialect) -> Self {
         self.dialect = dialect;
         self
@@ -91,7 +90,8 @@ impl CompileOptions {
         self
     }
 
-    /// Allows faster and less exact floating-point arithmetic. NaN and infinity still work.
+    /// As nvcc's `--use_fast_math`: `float` division, roots and maths functions may be approximate,
+    /// and subnormals may become zero. No sum is reordered, and NaN and infinity still work.
     pub fn fast_math(mut self, on: bool) -> Self {
         self.fast_math = on;
         self
@@ -124,6 +124,7 @@ impl CompileOptions {
 
     pub(crate) fn job(&self, source: &str, target: &Target) -> Result<CompileJob> {
         self.validate()?;
+        let clean = |name, raw: &str| text::whole(name, text::clean(raw.into())).map(String::from);
         let headers =
             self.headers.iter().map(|(name, text)| Ok((name.clone(), clean(name, text)?)));
         let flags = self.flags.iter().filter(|(vendor, _)| *vendor == target.backend());
@@ -131,7 +132,7 @@ impl CompileOptions {
             source: clean(&self.name, source)?,
             name: self.name.clone(),
             architecture: target.architecture().into(),
-            warp_size: target.warp_size(),
+            wave_size: target.wave_size(),
             dialect: self.dialect,
             built_ins: Default::default(),
             defines: self.defines.clone(),

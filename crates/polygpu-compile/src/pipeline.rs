@@ -4,11 +4,10 @@ use std::sync::LazyLock;
 
 use crate::cache::entry::{self, Key};
 use crate::compiler::{Compile, stamp};
-use crate::explain::Input;
 use crate::includes::Includes;
-use crate::job::{CompileJob, Compiled};
+use crate::job::{CompileJob, Compiled, Input};
 use crate::mirror::Mirror;
-use crate::{CompileOptions, Compiler, DiskCache, Image, Result, Target, Unit, built_ins, include};
+use crate::{CompileOptions, Compiler, DiskCache, Image, Result, Target, Unit, include};
 
 impl Image {
     /// Compiles `source` as `Context::compile` would for such a device. It needs the target's
@@ -73,10 +72,9 @@ impl Compiler {
     fn run(&self, with: &dyn Compile, job: &CompileJob, includes: &Includes) -> Result<Compiled> {
         let backend = self.backend;
         let input = Input { backend, job, includes };
-        let mut cleaned = job.clone();
-        let _mirror = Mirror::apply(&mut cleaned, includes)?;
-        let mut compiled = built_ins::compile(with, backend, cleaned, includes)
-            .map_err(|error| input.explain(error))?;
+        let mut complete = CompileJob { built_ins: input.built_ins()?, ..job.clone() };
+        let _mirror = Mirror::apply(&mut complete, includes)?;
+        let mut compiled = with.compile(&complete).map_err(|error| input.explain(error))?;
         // A unit may well hold only functions for others.
         if !job.relocatable && Image::from_compiled(compiled.clone())?.kernels().is_empty() {
             compiled.log += &input.no_kernel();
@@ -92,7 +90,7 @@ impl Compiler {
             let release = (env!("CARGO_PKG_VERSION"), self.backend, HEADERS.0);
             // A path's own hash leaves out its separators.
             let files: Vec<_> =
-                includes.files.iter().map(|(path, bytes)| (path.as_os_str(), bytes)).collect();
+                includes.files.iter().map(|(path, text)| (path.as_os_str(), text)).collect();
             Key::of(&(release, self.identity(), job, files))
         })
     }

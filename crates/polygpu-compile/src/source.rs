@@ -1,14 +1,11 @@
-//! Source text, as editors save it.
+//! Files of source.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::UTF_8;
-
 use super::CompileOptions;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result, text};
 
 /// The most that a source file may hold.
 const MAX_BYTES: u64 = 64 << 20;
@@ -38,11 +35,7 @@ impl SourceFile {
         let path = path.as_ref();
         let bytes = read_at_most(path, MAX_BYTES)
             .map_err(|error| Error::io(format_args!("read {}", path.display()), error))?;
-        let name = path.to_string_lossy();
-        let text = decode(&bytes).map_err(|problem| {
-            Error::new(ErrorKind::Compile, format!("{name}: {problem}")).with_advice(SAVE_AS_UTF_8)
-        })?;
-        Ok(Self { text: clean(&name, &text)?, path: path.into() })
+        Ok(Self { text: text::of_file(path, &bytes)?.into(), path: path.into() })
     }
 
     /// Its text, with `\n` for each line end.
@@ -58,8 +51,6 @@ impl SourceFile {
     }
 }
 
-const SAVE_AS_UTF_8: &str = "save the file as UTF-8";
-
 /// The whole of a file or a pipe, or an error as soon as it is known to pass `limit` bytes.
 pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
@@ -72,24 +63,4 @@ pub(super) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     }
     let problem = format!("it is larger than the limit of {} MiB", limit >> 20);
     Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
-}
-
-/// UTF-16 if it has that byte order mark, and otherwise UTF-8. A byte that is not UTF-8, such as an
-/// accent in a Latin-1 comment, becomes U+FFFD.
-pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
-    match UTF_8.decode(bytes) {
-        (_, encoding, true) if encoding != UTF_8 => Err("its UTF-16 is damaged or cut short"),
-        (text, ..) => Ok(text),
-    }
-}
-
-/// `text` without a byte order mark, and with `\n` for each line end.
-pub(super) fn clean(name: &str, text: &str) -> Result<String> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let Some(at) = text.find('\0') else { return Ok(text) };
-    let line = text[..at].matches('\n').count() + 1;
-    Err(Error::new(ErrorKind::Compile, format!("{name}:{line}: the source has a NUL byte"))
-        .with_advice(format!(
-            "if it is UTF-32, or UTF-16 with no byte order mark, {SAVE_AS_UTF_8}"
-        )))
 }

@@ -73,7 +73,7 @@ impl Unit {
     pub fn require(&self, device: &Target) -> Result<()> {
         let theirs = match self.format {
             _ if self.backend() != device.backend() => self.backend().to_string(),
-            UnitFormat::HostObject(lanes) if lanes != device.warp_size() => {
+            UnitFormat::HostObject(lanes) if lanes != device.wave_size() => {
                 format!("a device of {lanes} lanes")
             }
             _ => return Ok(()),

@@ -30,6 +30,8 @@ pub mod hiprtc;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub mod nccl;
 #[cfg(feature = "cuda")]
+pub mod nvjitlink;
+#[cfg(feature = "cuda")]
 pub mod nvrtc;
 #[cfg(feature = "cuda")]
 pub mod nvtx;

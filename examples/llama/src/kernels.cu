@@ -1,4 +1,4 @@
-// Ordinary CUDA, which `Dialect::Cuda` also builds for AMD and the CPU. The program defines:
+// Ordinary CUDA, which polygpu also builds for AMD and the CPU. The program defines:
 //   DIM, HEAD, HEADS, KV_HEADS, HIDDEN   the model's sizes; the last three are this rank's share
 //   PACK                                 how many values one load fetches; it divides those sizes
 //   THREADS                              the size of every block

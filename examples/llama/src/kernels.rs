@@ -1,8 +1,7 @@
 //! `kernels.cu`, compiled for one model and one device, with each kernel's Rust signature.
 
 use polygpu::{
-    Backend, Bool, CompileOptions, Context, Dialect, In, InOut, Kernel, Launch, Optional, Result,
-    bf16,
+    Backend, Bool, CompileOptions, Context, In, InOut, Kernel, Launch, Optional, Result, bf16,
 };
 
 use crate::config::{Config, Share};
@@ -43,7 +42,6 @@ impl Kernels {
             if context.device().backend() == Backend::Host { (2, 8) } else { (32, 1) };
         let options = CompileOptions::new()
             .name("kernels.cu")
-            .dialect(Dialect::Cuda)
             .define("DIM", dim)
             .define("HEAD", head)
             .define("HEADS", share.queries.len() / head)

@@ -42,7 +42,7 @@ impl Shared {
     pub fn context(&self) -> polygpu::Result<Context> {
         let open = || {
             let device = Runtime::load(self.backend)?.device(0)?;
-            eprintln!("testing {device}, with {} lanes", device.warp_size());
+            eprintln!("testing {device}, with {} lanes", device.wave_size());
             device.primary_context()
         };
         self.context.get_or_init(open).clone()

@@ -81,7 +81,7 @@ pub fn is_declared(device: &Device, reason: &str) -> bool {
         (true, EVERYWHERE),
         (!host, ON_GPUS),
         (!cuda, OFF_NVIDIA),
-        (device.warp_size() == 32, &["a ballot of 32 lanes", "with 64 lanes"]),
+        (device.wave_size() == 32, &["with 64 lanes"]),
         (cuda, CUDA),
         (cuda && capability < (9, 0), BEFORE_HOPPER),
         (cuda && capability >= (9, 0), &["the device has clusters"]),

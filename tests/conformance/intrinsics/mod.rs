@@ -13,7 +13,7 @@ mod results;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use polygpu::{Backend, CompileOptions, Dialect, F8E4M3, F8E5M2, In, InOut, Launch, Module};
+use polygpu::{Backend, CompileOptions, F8E4M3, F8E5M2, In, InOut, Launch, Module};
 
 use self::inputs::{BFLOAT16, DOUBLE, FLOAT, HALF, Inputs};
 use self::results::Case;
@@ -122,7 +122,7 @@ impl Suite {
         let architecture = fx.device().architecture().trim_start_matches("sm_");
         let is_old = fx.backend == Backend::Cuda && architecture.parse().is_ok_and(|n: u32| n < 90);
         require(!is_old || self.name != "threads", "it uses the atomics of sm_90")?;
-        let options = (CompileOptions::new().name(self.name).dialect(Dialect::Cuda))
+        let options = (CompileOptions::new().name(self.name))
             .header("cases.h", include_str!("../../intrinsics/cases.h"))
             .header("float16.h", include_str!("../../intrinsics/float16.h"));
         let folder = env::var_os("POLYGPU_TEST_RESULTS").map(PathBuf::from);

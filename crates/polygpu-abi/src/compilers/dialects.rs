@@ -8,17 +8,19 @@ use polygpu::{CompileOptions, Dialect, ErrorKind, SourceFile};
 
 use super::{Build, check, each};
 use crate::check::Check;
-use crate::vendor::{NVRTC, TOOLKITS};
+use crate::vendor::{CUPY, NVRTC, TOOLKITS};
 
 const BOTH: &[Dialect] = &[Dialect::Portable, Dialect::Cuda];
 const CUDA: &[Dialect] = &[Dialect::Cuda];
 
-const SOURCES: [(&str, &[Dialect]); 13] = [
+const SOURCES: [(&str, &[Dialect]); 15] = [
     ("dialect/headers.cu", BOTH),
     ("dialect/no_includes.cu", BOTH),
     ("dialect/shuffles.cu", BOTH),
     ("dialect/hip.cu", BOTH),
-    ("dialect/own_names.cu", &[Dialect::Portable]),
+    ("dialect/own_names.cu", CUDA),
+    ("dialect/rarer_headers.cu", CUDA),
+    ("dialect/switches.cu", CUDA),
     ("dialect/cuda_only.cu", CUDA),
     ("dialect/habits.cu", CUDA),
     ("intrinsics/half.cu", CUDA),
@@ -33,8 +35,8 @@ fn suite_path(name: &str) -> PathBuf {
     xtask::shell::root().join("tests").join(name)
 }
 
-fn cuda() -> CompileOptions {
-    CompileOptions::new().name("user.cu").dialect(Dialect::Cuda)
+fn named() -> CompileOptions {
+    CompileOptions::new().name("user.cu")
 }
 
 /// A target for each branch that the headers take, and each compiler at least once.
@@ -77,7 +79,15 @@ pub fn checks() -> Vec<Check> {
         check("the_toolkits_libraries_compile", with_toolkit),
         each("what_cannot_be_portable_is_named", Build::each_compiler(), names_the_obstacle),
         each("an_instruction_of_one_architecture_names_its_target", hopper, names_sm_90a),
-        each("a_vanished_kernel_warns", [Build::amd("gfx1100")].into_iter(), warns_of_no_kernel),
+        each(
+            "warp_operations_that_cannot_meet_are_refused",
+            [Build::amd("gfx1100")].into_iter(),
+            refuses_branches,
+        ),
+        check(
+            "cupys_copy_of_cccl_compiles",
+            [Build { compiler: &NVRTC[1], target: "compute_90" }.part(compiles_cupys_cccl)],
+        ),
         each(
             "the_hardwares_own_instructions_are_used",
             [Build { compiler: &NVRTC[2], target: "compute_90" }].into_iter(),
@@ -117,11 +127,11 @@ fn names_the_obstacle(build: Build) -> Result<()> {
             cause if build.is_amd() || cause == "host code" => cause,
             "matrix instructions" => "the CUDA toolkit's",
             _ => {
-                build.compile_with(&text, &cuda())?;
+                build.compile_with(&text, &named())?;
                 continue;
             }
         };
-        let summary = build.compile_with(&text, &cuda()).err().context("it compiled")?.summary();
+        let summary = build.compile_with(&text, &named()).err().context("it compiled")?.summary();
         let place = format!("user.cu:{}: ", before.lines().count());
         ensure!(
             summary.starts_with(&place) && summary.contains(cause),
@@ -138,12 +148,28 @@ fn names_sm_90a(build: Build) -> Result<()> {
     Ok(Build { target: "sm_90a", ..build }.compile(text).map(drop)?)
 }
 
-fn warns_of_no_kernel(build: Build) -> Result<()> {
-    let text = "#if __CUDA_ARCH__ >= 530\n__global__ void k() {}\n#endif";
-    let log = build.compile(text)?.log().to_owned();
-    ensure!(log.contains("yields no kernel") && log.contains("Dialect::Cuda"), "the log is: {log}");
-    ensure!(build.compile_with(text, &cuda())?.kernels().len() == 1);
+fn refuses_branches(build: Build) -> Result<()> {
+    for path in fs::read_dir(suite_path("dialect/branches"))? {
+        let error = build.refusal(&fs::read_to_string(path?.path())?, ErrorKind::Compile)?;
+        ensure!(error.summary().starts_with("user.cu:6: "), "{error}");
+    }
     Ok(())
+}
+
+/// It comes without the toolkit, so it meets the built-in `<cuda_fp16.h>`.
+fn compiles_cupys_cccl(build: Build) -> Result<String> {
+    let folders = ["cub", "thrust", "libcudacxx"];
+    let folders = folders.map(|it| CUPY.path(&format!("cupy/_core/include/cupy/_cccl/{it}")));
+    let text = "#include <cuda_fp16.h>
+        #include <cub/block/block_reduce.cuh>
+        __global__ void k(float* x, const half* y) {
+            __shared__ cub::BlockReduce<float, 64>::TempStorage space;
+            *x = cub::BlockReduce<float, 64>(space).Sum(__half2float(y[threadIdx.x]));
+        }";
+    let image = build
+        .compile_with(text, &folders.into_iter().fold(named(), CompileOptions::include_dir))?;
+    ensure!(image.kernels().len() == 1);
+    Ok(String::new())
 }
 
 fn uses_ptx(build: Build) -> Result<()> {
@@ -151,7 +177,7 @@ fn uses_ptx(build: Build) -> Result<()> {
         __global__ void k(half2* h, nv_bfloat162* b, __nv_fp8_e4m3* e, float f) {
             atomicAdd(h, __hfma2(h[1], h[2], h[3])), b[0] = b[1] * b[2], *e = __nv_fp8_e4m3(f);
         }";
-    let ptx = String::from_utf8(build.compile_with(text, &cuda())?.as_bytes().into())?;
+    let ptx = String::from_utf8(build.compile_with(text, &named())?.as_bytes().into())?;
     for instruction in ["fma.rn.f16x2", "atom.add.noftz.f16x2", "mul.bf16x2", "satfinite.e4m3x2"] {
         ensure!(ptx.contains(instruction), "there is no {instruction} in:\n{ptx}");
     }

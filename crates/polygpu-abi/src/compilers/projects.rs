@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use polygpu::{CompileOptions, Dialect, Image, SourceFile};
+use polygpu::{CompileOptions, Image, SourceFile};
 use xtask::package::CANDLE;
 
 use super::{Build, listing};
@@ -71,14 +71,18 @@ fn same_kernels(
     name: String,
     list: impl Fn(&str, &CompileOptions) -> Result<String> + Copy + Send + 'static,
 ) -> Check {
-    let (toolkit, cuda) = (&TOOLKITS[1], || CompileOptions::new().dialect(Dialect::Cuda));
+    let toolkit = &TOOLKITS[1];
     let nvidia = |target| Build { compiler: toolkit.nvrtc, target };
     // PTX has the same kernels as machine code, and takes a fraction of the time.
     let reference = nvidia("compute_90").part(move |build| {
-        list(build.target, &toolkit.folders().fold(cuda(), CompileOptions::include_dir))
+        list(
+            build.target,
+            &toolkit.folders().fold(CompileOptions::new(), CompileOptions::include_dir),
+        )
     });
     let gpus = [nvidia("sm_90"), Build::amd("gfx942"), Build::amd("gfx1100")];
-    let gpus = gpus.map(|build| build.part(move |build| list(build.target, &cuda())));
-    let host = Part::new("host".into(), move || list("host", &cuda()));
+    let gpus =
+        gpus.map(|build| build.part(move |build| list(build.target, &CompileOptions::new())));
+    let host = Part::new("host".into(), move || list("host", &CompileOptions::new()));
     Check::agreeing(format!("projects::{name}"), [reference].into_iter().chain(gpus).chain([host]))
 }

@@ -50,6 +50,8 @@ fn includes(release: &Release) -> String {
         "hip" => (amd, "hip/hip_runtime_api", Some(hip)),
         "hiprtc" => (amd, "hip/hiprtc", Some(hip)),
         "comgr" => ("", "amd_comgr/amd_comgr", None),
+        // Without this, each function is an inline call of one with a version in its name.
+        "nvjitlink" => ("#define NVJITLINK_NO_INLINE\n", "nvJitLink", None),
         "cublas" => ("", "cublas_v2", Some(cublas)),
         "rocblas" => ("", "rocblas/rocblas", None),
         "nccl" if release.is_from_debian() => (rccl, "rccl/rccl", Some(nccl)),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cudarc::driver::CudaContext;
-use polygpu::{CompileOptions, Context, Dialect};
+use polygpu::{CompileOptions, Context};
 
 use crate::measure::{Race, Role, Row, in_child, time, time_as_child};
 use crate::rig::{Binary, Rig, SOURCE};
@@ -34,17 +34,18 @@ pub fn warm(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     Ok(vec![race.run(name, 5)?])
 }
 
-/// A kernel that includes nothing, with the compiler loaded and no cache, in each dialect.
+/// A kernel that includes nothing, and then `<cuda_fp16.h>`, with the compiler loaded and no cache.
 pub fn cold(rig: &Rig, name: &str) -> Result<Vec<Row>> {
-    let measure = |(dialect, suffix)| {
-        let options = CompileOptions::new().dialect(dialect).disk_cache(false);
+    let measure = |(include, suffix)| {
+        let (source, options) =
+            ([include, SOURCE].concat(), CompileOptions::new().disk_cache(false));
         let mut race = Race::default();
         race.add(Role::Polygpu, || {
-            time(1, || Ok(rig.context.compile_with(SOURCE, &options).map(drop)?))
+            time(1, || Ok(rig.context.compile_with(&source, &options).map(drop)?))
         });
         race.run(&format!("{name}{suffix}"), 11)
     };
-    [(Dialect::Portable, ""), (Dialect::Cuda, "_cuda")].into_iter().map(measure).collect()
+    [("", ""), ("#include <cuda_fp16.h>\n", "_half")].into_iter().map(measure).collect()
 }
 
 /// The child's side. What it makes is kept, so that unloading is not timed.

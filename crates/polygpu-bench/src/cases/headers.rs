@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use polygpu::{Backend, CompileOptions, Dialect, In, InOut, Launch};
+use polygpu::{Backend, CompileOptions, In, InOut, Launch};
 
 use crate::measure::{Race, Role, Row, time};
 use crate::rig::Rig;
@@ -13,7 +13,7 @@ const SOURCE: &str = include_str!("float16.cu");
 /// `raw` is the toolkit's headers.
 pub fn float16(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let home = std::env::var_os("CUDA_HOME").map_or("/usr/local/cuda".into(), PathBuf::from);
-    let (folder, built_in) = (home.join("include"), CompileOptions::new().dialect(Dialect::Cuda));
+    let (folder, built_in) = (home.join("include"), CompileOptions::new());
     if rig.context.device().backend() != Backend::Cuda || !folder.join("cuda_fp16.h").is_file() {
         println!("{name}: skipped, since it needs an NVIDIA card and the CUDA toolkit");
         return Ok(Vec::new());

@@ -3,9 +3,7 @@
 //! In a row that ends in `_checked`, `polygpu` is checked mode and `raw` is the ordinary one.
 
 use anyhow::{Result, ensure};
-use polygpu::{
-    Buffer, CompileOptions, Dialect, HostOptions, In, InOut, Launch, Module, Runtime, Stream,
-};
+use polygpu::{Buffer, CompileOptions, HostOptions, In, InOut, Launch, Module, Runtime, Stream};
 
 use crate::measure::{Race, Role, Row, time};
 use crate::rig::Rig;
@@ -91,7 +89,7 @@ pub fn matvec(_: &Rig, name: &str) -> Result<Vec<Row>> {
                 y[0] = weights.iter().zip(&x).map(|(w, x)| widen(w) * widen(x)).sum();
             });
         };
-        let options = CompileOptions::new().dialect(Dialect::Cuda);
+        let options = CompileOptions::new();
         measured.extend(race(&format!("{name}{suffix}"), &options, rows, prepare, plain)?);
     }
     Ok(measured)
@@ -118,7 +116,7 @@ pub fn matmul(_: &Rig, name: &str) -> Result<Vec<Row>> {
             // SAFETY: there is a thread for each element of the three matrices.
             Ok(Box::new(move |c| unsafe { stream.launch(&kernel, launch, (&a, &b, c, N as u32)) }))
         };
-        let options = CompileOptions::new().dialect(Dialect::Cuda).define("TILE", tile);
+        let options = CompileOptions::new().define("TILE", tile);
         measured.extend(race(&format!("{name}{suffix}"), &options, N * N, prepare, plain)?);
     }
     Ok(measured)
@@ -143,5 +141,5 @@ pub fn add(_: &Rig, name: &str) -> Result<Vec<Row>> {
             sum.iter_mut().zip(pairs).for_each(|(sum, (a, b))| *sum = a + b);
         });
     };
-    race(name, &CompileOptions::new().dialect(Dialect::Cuda), N, prepare, plain)
+    race(name, &CompileOptions::new(), N, prepare, plain)
 }

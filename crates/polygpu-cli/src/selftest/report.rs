@@ -107,7 +107,7 @@ pub fn markdown(sections: &[Section], out: &mut impl Write) -> io::Result<()> {
             writeln!(
                 out,
                 "- Device {}: {name} ({architecture}), {gib} GiB, {} lanes",
-                device["ordinal"], device["warp_size"]
+                device["ordinal"], device["wave_size"]
             )?;
         }
         if !rows.is_empty() {

@@ -3,6 +3,8 @@
 #[cfg(feature = "rocm")]
 mod hiprtc;
 #[cfg(feature = "cuda")]
+mod nvjitlink;
+#[cfg(feature = "cuda")]
 mod nvrtc;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod rtc;

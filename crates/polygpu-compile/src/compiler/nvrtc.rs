@@ -13,7 +13,7 @@ use polygpu_sys::search::Library;
 use super::{Compile, Compiler, Identity, rtc};
 use crate::format::ptx_uses_variables;
 use crate::job::{CompileJob, Compiled};
-use crate::{Backend, Dialect, Error, ErrorKind, Result, Version, prelude};
+use crate::{Backend, Error, ErrorKind, Result, Version, prelude};
 
 const OLDEST: Version = Version::new(12, 0);
 
@@ -108,6 +108,12 @@ impl Nvrtc {
     fn target(&self, architecture: &str) -> Result<String> {
         let number = architecture.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
         match self.architectures.iter().filter(|&&known| known <= number).max() {
+            // Code for a device at hand need run on no other.
+            Some(&known)
+                if known == number && self.has_driver && has_own_features(architecture) =>
+            {
+                Ok(format!("{architecture}a"))
+            }
             Some(&known) if known == number => Ok(architecture.into()),
             Some(older) if self.has_driver => Ok(format!("compute_{older}")),
             Some(older) => Err(Error::unsupported(format!(
@@ -133,26 +139,21 @@ impl Compile for Nvrtc {
 
     fn compile(&self, job: &CompileJob) -> Result<Compiled> {
         let target = self.target(&job.architecture)?;
-        let error = match self.compile_for(job, &target) {
-            Err(error) if needs_own_features(&target, &error) => error,
-            outcome => return outcome,
-        };
-        // Code for a device at hand need run on no other.
-        if self.has_driver && target == job.architecture {
-            return self.compile_for(job, &format!("{target}a")).or(Err(error));
-        }
-        Err(error.with_advice(format!(
-            "instructions such as `wgmma` that belong to one architecture need the target {target}a"
-        )))
+        self.compile_for(job, &target).map_err(|error| {
+            let refusal = format!("not supported on .target '{target}'");
+            if !has_own_features(&target) || !error.log().is_some_and(|it| it.contains(&refusal)) {
+                return error;
+            }
+            error.with_advice(format!(
+                "instructions such as `wgmma` that belong to one architecture need the target {target}a"
+            ))
+        })
     }
 }
 
-/// Whether `error` may be for an instruction that only the target with an `a` after it has. There
-/// are such targets from sm_90 on.
-fn needs_own_features(target: &str, error: &Error) -> bool {
-    let number = target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
-    let refusal = format!("not supported on .target '{target}'");
-    number >= Some(90) && error.log().is_some_and(|log| log.contains(&refusal))
+/// Whether there is a target of this name and an `a`, with instructions that later cards lack.
+pub(super) fn has_own_features(target: &str) -> bool {
+    target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok()) >= Some(90)
 }
 
 impl Nvrtc {
@@ -161,8 +162,9 @@ impl Nvrtc {
             (true, "-DPOLYGPU_CUDA=1"),
             (true, &format!("--gpu-architecture={target}")),
             // nvcc lets device code call a `constexpr` function that has no annotation.
-            (job.dialect == Dialect::Cuda, "--device-as-default-execution-space"),
+            (true, "--device-as-default-execution-space"),
             (job.fast_math, "--use_fast_math"),
+            (!job.fused_multiply_add, "--fmad=false"),
             (job.line_info, "--generate-line-info"),
             (job.relocatable, "--relocatable-device-code=true"),
         ];

@@ -29,7 +29,7 @@ pub(super) struct Strings {
 }
 
 impl Strings {
-    fn new(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Self> {
+    pub fn new(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Self> {
         let owned = texts.map(|text| c_string(text.as_ref())).collect::<Result<Vec<_>>>()?;
         Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), owned })
     }
@@ -64,7 +64,7 @@ pub(super) fn compile<P: Program>(
     let program = create(&source, &headers, &names)?;
     instances.iter().try_for_each(|expression| program.instantiate(expression))?;
 
-    let options = (["-std=c++17".into(), format!("-DPOLYGPU_WARP_SIZE={}", job.warp_size)])
+    let options = (["-std=c++17".into(), format!("-DPOLYGPU_WARP_SIZE={}", job.lanes())])
         .into_iter()
         .chain(vendor_options)
         .chain(job.include_dirs.iter().map(|folder| format!("-I{folder}")))

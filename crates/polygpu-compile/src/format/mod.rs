@@ -15,6 +15,7 @@ mod file;
 mod fit;
 #[cfg(all(feature = "host", target_os = "linux"))]
 pub mod host;
+pub(crate) mod lanes;
 mod notes;
 mod offload;
 mod part;
@@ -240,5 +241,5 @@ fn damaged(problem: impl fmt::Display) -> Error {
 
 fn unknown_format() -> Error {
     Error::new(ErrorKind::InvalidImage, "the image is not PTX, a cubin or an AMD code object")
-        .with_advice("if it is source code, compile it first")
+        .with_advice("if it is source code, compile it first; if it is PTX, save it as UTF-8")
 }

@@ -23,7 +23,7 @@ pub(super) fn id(target: &Target) -> String {
         Backend::Cuda => format!("hip-nvptx64-nvidia-cuda--{target}"),
         Backend::Rocm => format!("hipv4-amdgcn-amd-amdhsa--{target}"),
         _ => {
-            format!("hip-{}-unknown-linux--warp{}", target.architecture(), target.warp_size())
+            format!("hip-{}-unknown-linux--warp{}", target.architecture(), target.wave_size())
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::iter::Peekable;
 
 use super::{Target, damaged};
-use crate::KernelInfo;
-use crate::{Result, Version};
+use crate::{KernelInfo, Result, Version, text};
 
 /// PTX as the driver takes it, and what it declares.
 pub(super) struct Ptx {
@@ -46,38 +45,19 @@ impl<'a> Iterator for Tokens<'a> {
 
 /// `None` if it does not start as PTX does.
 pub(super) fn read(image: &[u8]) -> Result<Option<Ptx>> {
-    let text = ascii(image);
-    let mut tokens = Tokens(&text).peekable();
-    if tokens.next() != Some(".version") {
+    let Ok(text) = text::decode("the PTX", image) else { return Ok(None) };
+    if Tokens(&text).next() != Some(".version") {
         return Ok(None);
     }
-    if text.contains('\0') {
-        return Err(damaged("the PTX has a NUL byte, at which the driver would stop reading"));
-    }
+    // The assembler refuses other characters than ASCII even in a comment or a file name.
+    let text =
+        text::whole("the PTX", text.trim_end_matches('\0'))?.replace(|c: char| !c.is_ascii(), "?");
+    let mut tokens = Tokens(&text).peekable();
+    tokens.next();
     let (version, target) =
         heading(&mut tokens).ok_or_else(|| damaged("the PTX has no `.version` and `.target`"))?;
     let kernels = kernels(tokens)?;
     Ok(Some(Ptx { text, version, target, kernels }))
-}
-
-/// The text without a byte order mark, carriage returns and final NULs. The assembler refuses
-/// other characters than ASCII even in a comment or a file name, so they become `?`.
-fn ascii(image: &[u8]) -> String {
-    fn clean(units: impl Iterator<Item = u16>) -> String {
-        let text: String =
-            units.map(|unit| if unit < 0x80 { char::from(unit as u8) } else { '?' }).collect();
-        let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
-        text.truncate(text.trim_end_matches('\0').len());
-        text
-    }
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        clean(bytes.as_chunks().0.iter().map(|&pair| unit(pair)))
-    };
-    match image {
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => clean(rest.iter().map(|&byte| byte.into())),
-    }
 }
 
 /// `8.0 .target sm_90, debug`

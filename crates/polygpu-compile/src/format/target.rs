@@ -19,7 +19,7 @@ use crate::{Backend, Error, Result};
 ///
 /// ```
 /// let target: polygpu_compile::Target = "gfx942".parse()?;
-/// assert_eq!((target.backend(), target.warp_size()), (polygpu_compile::Backend::Rocm, 64));
+/// assert_eq!((target.backend(), target.wave_size()), (polygpu_compile::Backend::Rocm, 64));
 /// # Ok::<(), polygpu_compile::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,8 +34,13 @@ impl Target {
         self.backend
     }
 
-    /// Lanes in a warp. HIP uses 32 from gfx10 on.
+    /// The lanes in a warp of a kernel that is compiled with default options, which is always 32.
     pub fn warp_size(&self) -> u32 {
+        32
+    }
+
+    /// The lanes that the hardware runs together. HIP uses 32 from gfx10 on.
+    pub fn wave_size(&self) -> u32 {
         let is_wide = self.name.starts_with("gfx") && !self.name.starts_with("gfx1");
         if is_wide || self.name == WIDE_HOST { 64 } else { 32 }
     }
@@ -50,15 +55,15 @@ impl Target {
     }
 
     /// What a device runs best that has this backend, architecture and number of lanes.
-    pub fn of(backend: Backend, architecture: &str, warp_size: u32) -> Self {
+    pub fn of(backend: Backend, architecture: &str, wave_size: u32) -> Self {
         match backend {
-            Backend::Host => Self::host(warp_size),
+            Backend::Host => Self::host(wave_size),
             backend => Self { backend, name: architecture.into() },
         }
     }
 
-    pub(crate) fn host(warp_size: u32) -> Self {
-        let name = if warp_size == 64 { WIDE_HOST } else { HOST };
+    pub(crate) fn host(wave_size: u32) -> Self {
+        let name = if wave_size == 64 { WIDE_HOST } else { HOST };
         Self { backend: Backend::Host, name: name.into() }
     }
 }

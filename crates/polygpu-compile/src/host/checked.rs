@@ -57,7 +57,7 @@ type Variant = (bool, u32, u32);
 pub(super) fn checker(scratch: &Scratch<'_>, job: &CompileJob) -> Result<[&'static str; 3]> {
     // It takes longer to compile than most kernels do, and is the same for all of them.
     static BUILT: Mutex<BTreeMap<Variant, Vec<u8>>> = Mutex::new(BTreeMap::new());
-    let variant = (scratch.toolchain.is_gcc, job.lanes(), job.warp_size);
+    let variant = (scratch.toolchain.is_gcc, job.lanes(), job.wave_size);
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
     match built.get(&variant) {
         Some(object) => scratch.write(OBJECT, object)?,

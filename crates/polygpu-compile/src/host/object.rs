@@ -4,6 +4,7 @@ use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use sha2::{Digest, Sha256};
 
 use crate::format::host::{FMA_MARKER, abi, marker_symbol};
+use crate::format::lanes::NARROWED;
 use crate::job::CompileJob;
 use crate::{Error, ErrorKind, Result, Unit};
 
@@ -36,10 +37,6 @@ pub(super) fn instance(object: &[u8], index: usize) -> Option<String> {
     symbol.name().ok().map(String::from)
 }
 
-/// In a unit whose warps are narrower than its device's. A block has one scheduler, so such a unit
-/// links only with its like.
-const NARROWED: &str = "__polygpu_narrowed_warps";
-
 /// Starts the name of a symbol that stands for the text of a unit's scheduler. The units of one
 /// module share its state, so all must have the same.
 const SCHEDULER: &str = "__polygpu_scheduler_";
@@ -50,9 +47,8 @@ pub(super) fn markers(job: &CompileJob, scheduler: &[&str]) -> String {
     let mut text =
         format!("#if defined(__x86_64__) && defined(__FMA__)\n{}#endif\n", define(FMA_MARKER));
     if job.relocatable {
-        text += &define(&marker_symbol(abi::VERSION, job.warp_size));
+        text += &define(&marker_symbol(abi::VERSION, job.wave_size));
         text += &define(&format!("{SCHEDULER}{:x}", Sha256::digest(scheduler.concat())));
-        text.extend((job.lanes() != job.warp_size).then(|| define(NARROWED)));
     }
     text
 }

@@ -45,7 +45,7 @@ fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
     let settings = [
         ("HOST", 1),
         (mode.0, mode.1.into()),
-        ("DEVICE_WARP_SIZE", job.warp_size as usize),
+        ("DEVICE_WARP_SIZE", job.wave_size as usize),
         ("ABI_VERSION", abi::VERSION as usize),
         ("RELOCATABLE", job.relocatable.into()),
         ("MAX_THREADS", abi::MAX_THREADS as usize),

@@ -10,13 +10,24 @@
 #define POLYGPU_NAME(before, after) before##bfloat16##after
 #define POLYGPU_PTX_TYPE "bf16"
 #define POLYGPU_PTX_ATOMICS_FROM 900
+#if !defined(__CUDA_NO_BFLOAT16_CONVERSIONS__) && !defined(__HIP_NO_BFLOAT16_CONVERSIONS__)
+#define POLYGPU_HAS_CONVERSIONS 1
+#endif
+#if !defined(__CUDA_NO_BFLOAT16_OPERATORS__) && !defined(__HIP_NO_BFLOAT16_OPERATORS__)
+#define POLYGPU_HAS_OPERATORS 1
+#endif
+#if !defined(__CUDA_NO_BFLOAT162_OPERATORS__) && !defined(__HIP_NO_BFLOAT162_OPERATORS__)
+#define POLYGPU_HAS_PAIR_OPERATORS 1
+#endif
 #include "polygpu/float16_types.h"
 #include "polygpu/float16_functions.h"
 
-POLYGPU_INLINE __nv_bfloat162 __bfloat162bfloat162(__nv_bfloat16 a) { return {a, a}; }
+POLYGPU_YIELDING __nv_bfloat162 __bfloat162bfloat162(__nv_bfloat16 a) { return {a, a}; }
 
+#ifndef CUDA_NO_BFLOAT16
 typedef __nv_bfloat16 nv_bfloat16;
 typedef __nv_bfloat162 nv_bfloat162;
+#endif
 
 #define CUDART_INF_BF16 __ushort_as_bfloat16((unsigned short)0x7f80)
 #define CUDART_NAN_BF16 __ushort_as_bfloat16((unsigned short)0x7fff)

@@ -1,6 +1,7 @@
 // CUDA's arithmetic and conversions that round towards zero, down or up, for the compilers that
 // lack them. They are exact and slow.
 #pragma once
+#include "polygpu/rounded.h"
 #include "polygpu/rounding.h"
 
 namespace polygpu {
@@ -14,11 +15,11 @@ template <Round Mode, class Real> POLYGPU_INLINE Real directed_fma(Real a, Real 
     return redirect<Mode>(result, sign);
 }
 template <Round Mode, class Real> POLYGPU_INLINE Real directed_mul(Real a, Real b) {
-    Real result = a * b;
+    Real result = (Real)__dmul_rn(a, b);
     return redirect<Mode>(result, excess(a, b, 0, result));
 }
 template <Round Mode, class Real> POLYGPU_INLINE Real directed_div(Real a, Real b) {
-    Real result = a / b;
+    Real result = (Real)__ddiv_rn(a, b);
     bool overflowed = isinf(result) && isfinite(a) && b != 0;
     return redirect<Mode>(result, overflowed ? compare(Real(0), result) : excess(-result, b, a, 0) * compare(b, Real(0)));
 }
@@ -30,33 +31,28 @@ template <Round Mode, class Real> POLYGPU_INLINE Real directed_sqrt(Real a) {
 }  // namespace polygpu
 
 #define POLYGPU_ARITHMETIC(Real, prefix, fused, suffix, mode)                                 \
-    POLYGPU_INLINE Real fused##suffix(Real a, Real b, Real c) { return polygpu::directed_fma<mode>(a, b, c); } \
-    POLYGPU_INLINE Real prefix##add##suffix(Real a, Real b) { return fused##suffix(a, 1, b); } \
-    POLYGPU_INLINE Real prefix##sub##suffix(Real a, Real b) { return fused##suffix(a, 1, -b); } \
-    POLYGPU_INLINE Real prefix##mul##suffix(Real a, Real b) { return polygpu::directed_mul<mode>(a, b); } \
-    POLYGPU_INLINE Real prefix##div##suffix(Real a, Real b) { return polygpu::directed_div<mode>(a, b); } \
-    POLYGPU_INLINE Real prefix##rcp##suffix(Real a) { return prefix##div##suffix(1, a); }     \
-    POLYGPU_INLINE Real prefix##sqrt##suffix(Real a) { return polygpu::directed_sqrt<mode>(a); }
+    POLYGPU_YIELDING Real fused##suffix(Real a, Real b, Real c) { return polygpu::directed_fma<mode>(a, b, c); } \
+    POLYGPU_YIELDING Real prefix##add##suffix(Real a, Real b) { return fused##suffix(a, 1, b); } \
+    POLYGPU_YIELDING Real prefix##sub##suffix(Real a, Real b) { return fused##suffix(a, 1, -b); } \
+    POLYGPU_YIELDING Real prefix##mul##suffix(Real a, Real b) { return polygpu::directed_mul<mode>(a, b); } \
+    POLYGPU_YIELDING Real prefix##div##suffix(Real a, Real b) { return polygpu::directed_div<mode>(a, b); } \
+    POLYGPU_YIELDING Real prefix##rcp##suffix(Real a) { return prefix##div##suffix(1, a); }   \
+    POLYGPU_YIELDING Real prefix##sqrt##suffix(Real a) { return polygpu::directed_sqrt<mode>(a); }
 #define POLYGPU_FROM_INTEGER(name, Integer, Real, suffix, mode)                               \
-    POLYGPU_INLINE Real __##name##2##Real##suffix(Integer a) { return polygpu::integer_to<Real, mode>(a); }
-#if POLYGPU_ROCM && !POLYGPU_DIALECT_CUDA
-// Portable source keeps HIP's own.
-#define POLYGPU_CONVERSIONS(suffix, mode)
-#else
+    POLYGPU_YIELDING Real __##name##2##Real##suffix(Integer a) { return polygpu::integer_to<Real, mode>(a); }
 #define POLYGPU_CONVERSIONS(suffix, mode)                                                     \
-    POLYGPU_INLINE float __double2float##suffix(double a) { return polygpu::double_to_float<mode>(a); } \
+    POLYGPU_YIELDING float __double2float##suffix(double a) { return polygpu::double_to_float<mode>(a); } \
     POLYGPU_FROM_INTEGER(int, int, float, suffix, mode) POLYGPU_FROM_INTEGER(uint, unsigned, float, suffix, mode) \
     POLYGPU_FROM_INTEGER(ll, long long, float, suffix, mode) POLYGPU_FROM_INTEGER(ull, unsigned long long, float, suffix, mode) \
     POLYGPU_FROM_INTEGER(ll, long long, double, suffix, mode) POLYGPU_FROM_INTEGER(ull, unsigned long long, double, suffix, mode)
-#endif
 #define POLYGPU_DIRECTED(suffix, mode)                                                        \
     POLYGPU_ARITHMETIC(float, __f, __fmaf, suffix, mode) POLYGPU_ARITHMETIC(double, __d, __fma, suffix, mode) \
-    POLYGPU_INLINE float __fmaf_ieee##suffix(float a, float b, float c) { return __fmaf##suffix(a, b, c); } \
+    POLYGPU_YIELDING float __fmaf_ieee##suffix(float a, float b, float c) { return __fmaf##suffix(a, b, c); } \
     POLYGPU_CONVERSIONS(suffix, mode)
 POLYGPU_DIRECTED(_rz, polygpu::Round::Zero)
 POLYGPU_DIRECTED(_rd, polygpu::Round::Down)
 POLYGPU_DIRECTED(_ru, polygpu::Round::Up)
-POLYGPU_INLINE float __fmaf_ieee_rn(float a, float b, float c) { return fmaf(a, b, c); }
+POLYGPU_YIELDING float __fmaf_ieee_rn(float a, float b, float c) { return fmaf(a, b, c); }
 
 #undef POLYGPU_ARITHMETIC
 #undef POLYGPU_FROM_INTEGER

@@ -144,11 +144,17 @@ template <class Conversions, Single One, unsigned TieMask, unsigned Tie> struct 
 #define POLYGPU_PTX_HALF_COMPARISON(name, result) POLYGPU_PTX_COMPARISON(name, "f16")
 #define POLYGPU_PTX_BRAIN_COMPARISON(name, result) POLYGPU_PTX_COMPARISON(name, "bf16")
 
-// What half has from sm_53 on, and bfloat16 from sm_90. Without `.rn`, a product and a sum may fuse.
+// Without `.rn`, a product and a sum may fuse.
+#if POLYGPU_UNFUSED
+#define POLYGPU_PTX_PLAIN "rn."
+#else
+#define POLYGPU_PTX_PLAIN ""
+#endif
+// What half has from sm_53 on, and bfloat16 from sm_90.
 #define POLYGPU_PTX_ARITHMETIC(type)                                                          \
-    POLYGPU_PTX_2(add, "add." type) POLYGPU_PTX_2(add_rn, "add.rn." type)                     \
-    POLYGPU_PTX_2(sub, "sub." type) POLYGPU_PTX_2(sub_rn, "sub.rn." type)                     \
-    POLYGPU_PTX_2(mul, "mul." type) POLYGPU_PTX_2(mul_rn, "mul.rn." type)                     \
+    POLYGPU_PTX_2(add, "add." POLYGPU_PTX_PLAIN type) POLYGPU_PTX_2(add_rn, "add.rn." type)   \
+    POLYGPU_PTX_2(sub, "sub." POLYGPU_PTX_PLAIN type) POLYGPU_PTX_2(sub_rn, "sub.rn." type)   \
+    POLYGPU_PTX_2(mul, "mul." POLYGPU_PTX_PLAIN type) POLYGPU_PTX_2(mul_rn, "mul.rn." type)   \
     POLYGPU_PTX_FROM(down, "cvt.rm." type ".f32", float, "f")                                 \
     POLYGPU_PTX_FROM(up, "cvt.rp." type ".f32", float, "f")                                   \
     POLYGPU_PTX_FROM(from_double, "cvt.rn." type ".f64", double, "d")                         \
@@ -195,9 +201,6 @@ template <class Conversions, Single One, unsigned TieMask, unsigned Tie> struct 
 
 // sin(x + phase * pi), to half's precision and within its range, where `sinf` is much slower.
 POLYGPU_INLINE float sine(float x, float phase) {
-#if POLYGPU_ROCM
-#pragma clang fp reassociate(off)
-#endif
     // The addition leaves the nearest whole number of half turns in the last bits.
     float shifted = fmaf(x, 0.318309886f, phase) + 0x1.8p23f, turns = shifted - 0x1.8p23f - phase;
     float rest = fmaf(turns, 8.74227766e-8f, fmaf(turns, -3.14159274f, x)), square = rest * rest;
@@ -240,16 +243,15 @@ struct HalfFormat : Emulated<Binary16, 0x3c00, 0xfff, 0> {
     typedef _Float16 NativePair __attribute__((ext_vector_type(2)));
     static POLYGPU_INLINE _Float16 native(Single bits) { return reinterpret<_Float16>(bits); }
     static POLYGPU_INLINE NativePair native(Pair bits) { return reinterpret<NativePair>(bits); }
-#define POLYGPU_NATIVE(name, contraction, result)                                             \
-    template <class Bits> static POLYGPU_INLINE Bits name(Bits x, Bits y) {                   \
-        _Pragma(contraction) auto a = native(x), b = native(y);                               \
-        return reinterpret<Bits>(result);                                                     \
-    }
-    POLYGPU_NATIVE(add, "clang fp contract(fast)", a + b) POLYGPU_NATIVE(add_rn, "clang fp contract(off)", a + b)
-    POLYGPU_NATIVE(sub, "clang fp contract(fast)", a - b) POLYGPU_NATIVE(sub_rn, "clang fp contract(off)", a - b)
-    POLYGPU_NATIVE(mul, "clang fp contract(fast)", a * b) POLYGPU_NATIVE(mul_rn, "clang fp contract(off)", a * b)
-    POLYGPU_NATIVE(min, "clang fp contract(off)", __builtin_elementwise_min(a, b))
-    POLYGPU_NATIVE(max, "clang fp contract(off)", __builtin_elementwise_max(a, b))
+#define POLYGPU_NATIVE(name, ...)                                                             \
+    template <class Bits> static POLYGPU_INLINE Bits name(Bits x, Bits y) { __VA_ARGS__; }
+#define POLYGPU_NATIVE_OPERATOR(name, op)                                                     \
+    POLYGPU_NATIVE(name, return reinterpret<Bits>(native(x) op native(y)))                    \
+    POLYGPU_NATIVE(name##_rn, _Pragma("clang fp contract(off)") return reinterpret<Bits>(native(x) op native(y)))
+    POLYGPU_NATIVE_OPERATOR(add, +) POLYGPU_NATIVE_OPERATOR(sub, -) POLYGPU_NATIVE_OPERATOR(mul, *)
+    POLYGPU_NATIVE(min, return reinterpret<Bits>(__builtin_elementwise_min(native(x), native(y))))
+    POLYGPU_NATIVE(max, return reinterpret<Bits>(__builtin_elementwise_max(native(x), native(y))))
+#undef POLYGPU_NATIVE_OPERATOR
 #undef POLYGPU_NATIVE
     static POLYGPU_INLINE Single fma(Single x, Single y, Single z) {
         return reinterpret<Single>(__builtin_fmaf16(native(x), native(y), native(z)));
@@ -286,6 +288,18 @@ struct BrainFormat : Emulated<Brain16, 0x3f80, 0xffff, 0x8000> {
     template <class Bits> static POLYGPU_INLINE Bits sub(Bits x, Bits y) { return fma(y, both<Bits>(one | 0x8000), x); }
     template <class Bits> static POLYGPU_INLINE Bits mul(Bits x, Bits y) { return fma(x, y, both<Bits>(0x8000)); }
 #endif
+#else
+    // The product of two of these is exact as a float. So where the sum lands on a tie, `lost` has
+    // the sign of what rounding it to a float has lost.
+    static POLYGPU_INLINE Single fma(Single x, Single y, Single z) {
+        float a = widen(x), b = widen(y), c = widen(z), sum = fmaf(a, b, c), lost = fmaf(a, b, -sum) + c;
+        unsigned bits = __float_as_uint(sum);
+        unsigned is_outward = lost != 0 ? (int)(bits ^ __float_as_uint(lost)) >= 0 : bits >> 16 & 1;
+        return sum == sum ? (bits + 0x7fff + is_outward) >> 16 : nan;
+    }
+    static POLYGPU_INLINE Pair fma(Pair x, Pair y, Pair z) {
+        return join(fma(low(x), low(y), low(z)), fma(high(x), high(y), high(z)));
+    }
 #endif
     POLYGPU_SATURATING
 };
@@ -315,6 +329,19 @@ template <class Integer> POLYGPU_INLINE Integer whole_to(float value) {
 template <class Type, class = decltype(Type() % 1), class = char[Type(2) == 2 ? 1 : -1]>
 struct IfInteger { typedef Type type; };
 
+#if POLYGPU_ROCM && (defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__))
+#define POLYGPU_ADDS_PAIRS 1
+// One instruction adds to both halves, in global or shared memory.
+POLYGPU_INLINE Pair add_to_pair(HalfFormat, Pair* address, Pair value) {
+    typedef HalfFormat::NativePair Native;
+    return reinterpret<Pair>(__builtin_amdgcn_flat_atomic_fadd_v2f16((Native*)address, reinterpret<Native>(value)));
+}
+POLYGPU_INLINE Pair add_to_pair(BrainFormat, Pair* address, Pair value) {
+    typedef short Native __attribute__((ext_vector_type(2)));
+    return reinterpret<Pair>(__builtin_amdgcn_flat_atomic_fadd_v2bf16((Native*)address, reinterpret<Native>(value)));
+}
+#endif
+
 // Adds to `*address`, and returns what it held. `add` takes the old bits and gives the new.
 template <class Bits, class Add> POLYGPU_INLINE Bits atomic_update(Bits* address, Add add) {
 #if POLYGPU_CUDA
@@ -334,9 +361,3 @@ template <class Bits, class Add> POLYGPU_INLINE Bits atomic_update(Bits* address
 }
 
 }  // namespace polygpu
-
-// Portable source has simpler types of these names from the start. A compile that gets here with
-// them fails on this line, and is then run again with these headers in their place.
-#if !POLYGPU_DIALECT_CUDA && !POLYGPU_AHEAD_FLOAT16
-#include <polygpu/ahead/float16>
-#endif

@@ -3,32 +3,35 @@
 
 #define POLYGPU_VALUE(...) polygpu::POLYGPU_NAME(to_, )(__VA_ARGS__)
 #define POLYGPU_BITS(value) polygpu::bits_of(value)
+// The source may have switched the implicit conversions off.
+#define POLYGPU_NARROW(value) POLYGPU_VALUE(POLYGPU_FORMAT::narrow(value))
+#define POLYGPU_WIDEN(value) POLYGPU_FORMAT::widen(value.__x)
 
 // Conversions to and from float and double.
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__double2, )(double a) { return a; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__float2, )(float a) { return a; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__float2, _rn)(float a) { return a; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__float2, _rz)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::toward_zero(a)); }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__float2, _rd)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::down(a)); }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__float2, _ru)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::up(a)); }
-POLYGPU_INLINE float POLYGPU_NAME(__, 2float)(POLYGPU_ONE a) { return a; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__floats2, 2_rn)(float a, float b) { return POLYGPU_VALUE(POLYGPU_FORMAT::narrow_pair(a, b)); }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__float2, 2_rn)(float a) { return POLYGPU_NAME(__floats2, 2_rn)(a, a); }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__float22, 2_rn)(float2 a) { return POLYGPU_NAME(__floats2, 2_rn)(a.x, a.y); }
-POLYGPU_INLINE float __low2float(POLYGPU_TWO a) { return a.x; }
-POLYGPU_INLINE float __high2float(POLYGPU_TWO a) { return a.y; }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__double2, )(double a) { return POLYGPU_VALUE(POLYGPU_FORMAT::from_double(a)); }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__float2, )(float a) { return POLYGPU_NARROW(a); }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__float2, _rn)(float a) { return POLYGPU_NARROW(a); }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__float2, _rz)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::toward_zero(a)); }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__float2, _rd)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::down(a)); }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__float2, _ru)(float a) { return POLYGPU_VALUE(POLYGPU_FORMAT::up(a)); }
+POLYGPU_YIELDING float POLYGPU_NAME(__, 2float)(POLYGPU_ONE a) { return POLYGPU_WIDEN(a); }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__floats2, 2_rn)(float a, float b) { return POLYGPU_VALUE(POLYGPU_FORMAT::narrow_pair(a, b)); }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__float2, 2_rn)(float a) { return POLYGPU_NAME(__floats2, 2_rn)(a, a); }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__float22, 2_rn)(float2 a) { return POLYGPU_NAME(__floats2, 2_rn)(a.x, a.y); }
+POLYGPU_YIELDING float __low2float(POLYGPU_TWO a) { return POLYGPU_WIDEN(a.x); }
+POLYGPU_YIELDING float __high2float(POLYGPU_TWO a) { return POLYGPU_WIDEN(a.y); }
 // Compilers make shorter loops of a pair that is read as one word than of its two members.
-POLYGPU_INLINE float2 POLYGPU_NAME(__, 22float2)(POLYGPU_TWO a) {
+POLYGPU_YIELDING float2 POLYGPU_NAME(__, 22float2)(POLYGPU_TWO a) {
     return make_float2(POLYGPU_FORMAT::widen(polygpu::low(POLYGPU_BITS(a))),
                        POLYGPU_FORMAT::widen(polygpu::high(POLYGPU_BITS(a))));
 }
 
 // Conversions to and from integers.
 #define POLYGPU_ROUNDED(name, Integer, mode, whole)                                           \
-    POLYGPU_INLINE Integer POLYGPU_NAME(__, 2##name##mode)(POLYGPU_ONE a) {                   \
-        return polygpu::whole_to<Integer>(whole((float)a));                                   \
+    POLYGPU_YIELDING Integer POLYGPU_NAME(__, 2##name##mode)(POLYGPU_ONE a) {                 \
+        return polygpu::whole_to<Integer>(whole(POLYGPU_WIDEN(a)));                           \
     }                                                                                         \
-    POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__##name##2, mode)(Integer a) {                   \
+    POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__##name##2, mode)(Integer a) {                 \
         return POLYGPU_NAME(__float2, mode)(polygpu::integer_for<POLYGPU_FORMAT>(a));         \
     }
 #define POLYGPU_INTEGER(name, Integer)                                                        \
@@ -37,33 +40,33 @@ POLYGPU_INLINE float2 POLYGPU_NAME(__, 22float2)(POLYGPU_TWO a) {
 POLYGPU_INTEGER(short, short) POLYGPU_INTEGER(ushort, unsigned short)
 POLYGPU_INTEGER(int, int) POLYGPU_INTEGER(uint, unsigned)
 POLYGPU_INTEGER(ll, long long) POLYGPU_INTEGER(ull, unsigned long long)
-POLYGPU_INLINE signed char POLYGPU_NAME(__, 2char_rz)(POLYGPU_ONE a) { return (signed char)a; }
-POLYGPU_INLINE unsigned char POLYGPU_NAME(__, 2uchar_rz)(POLYGPU_ONE a) { return (unsigned char)a; }
+POLYGPU_YIELDING signed char POLYGPU_NAME(__, 2char_rz)(POLYGPU_ONE a) { return polygpu::whole_to<signed char>(POLYGPU_WIDEN(a)); }
+POLYGPU_YIELDING unsigned char POLYGPU_NAME(__, 2uchar_rz)(POLYGPU_ONE a) { return polygpu::whole_to<unsigned char>(POLYGPU_WIDEN(a)); }
 
 // Bits, and moving the halves of pairs.
-POLYGPU_INLINE short POLYGPU_NAME(__, _as_short)(POLYGPU_ONE a) { return (short)a.bits; }
-POLYGPU_INLINE unsigned short POLYGPU_NAME(__, _as_ushort)(POLYGPU_ONE a) { return a.bits; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__short_as_, )(short a) { return POLYGPU_RAW{(unsigned short)a}; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__ushort_as_, )(unsigned short a) { return POLYGPU_RAW{a}; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(make_, 2)(POLYGPU_ONE a, POLYGPU_ONE b) { return {a, b}; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__halves2, 2)(POLYGPU_ONE a, POLYGPU_ONE b) { return {a, b}; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__low2, )(POLYGPU_TWO a) { return a.x; }
-POLYGPU_INLINE POLYGPU_ONE POLYGPU_NAME(__high2, )(POLYGPU_TWO a) { return a.y; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__low2, 2)(POLYGPU_TWO a) { return {a.x, a.x}; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__high2, 2)(POLYGPU_TWO a) { return {a.y, a.y}; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__lows2, 2)(POLYGPU_TWO a, POLYGPU_TWO b) { return {a.x, b.x}; }
-POLYGPU_INLINE POLYGPU_TWO POLYGPU_NAME(__highs2, 2)(POLYGPU_TWO a, POLYGPU_TWO b) { return {a.y, b.y}; }
-POLYGPU_INLINE POLYGPU_TWO __lowhigh2highlow(POLYGPU_TWO a) { return {a.y, a.x}; }
+POLYGPU_YIELDING short POLYGPU_NAME(__, _as_short)(POLYGPU_ONE a) { return (short)a.__x; }
+POLYGPU_YIELDING unsigned short POLYGPU_NAME(__, _as_ushort)(POLYGPU_ONE a) { return a.__x; }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__short_as_, )(short a) { return POLYGPU_RAW{(unsigned short)a}; }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__ushort_as_, )(unsigned short a) { return POLYGPU_RAW{a}; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(make_, 2)(POLYGPU_ONE a, POLYGPU_ONE b) { return {a, b}; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__halves2, 2)(POLYGPU_ONE a, POLYGPU_ONE b) { return {a, b}; }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__low2, )(POLYGPU_TWO a) { return a.x; }
+POLYGPU_YIELDING POLYGPU_ONE POLYGPU_NAME(__high2, )(POLYGPU_TWO a) { return a.y; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__low2, 2)(POLYGPU_TWO a) { return {a.x, a.x}; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__high2, 2)(POLYGPU_TWO a) { return {a.y, a.y}; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__lows2, 2)(POLYGPU_TWO a, POLYGPU_TWO b) { return {a.x, b.x}; }
+POLYGPU_YIELDING POLYGPU_TWO POLYGPU_NAME(__highs2, 2)(POLYGPU_TWO a, POLYGPU_TWO b) { return {a.y, b.y}; }
+POLYGPU_YIELDING POLYGPU_TWO __lowhigh2highlow(POLYGPU_TWO a) { return {a.y, a.x}; }
 
 // Arithmetic. A pair's function has a 2 between its name and its suffix.
 #define POLYGPU_FUNCTION_1(Type, function, operation)                                         \
-    POLYGPU_INLINE Type function(Type a) { return POLYGPU_VALUE(POLYGPU_FORMAT::operation(POLYGPU_BITS(a))); }
+    POLYGPU_YIELDING Type function(Type a) { return POLYGPU_VALUE(POLYGPU_FORMAT::operation(POLYGPU_BITS(a))); }
 #define POLYGPU_FUNCTION_2(Type, function, operation)                                         \
-    POLYGPU_INLINE Type function(Type a, Type b) {                                            \
+    POLYGPU_YIELDING Type function(Type a, Type b) {                                          \
         return POLYGPU_VALUE(POLYGPU_FORMAT::operation(POLYGPU_BITS(a), POLYGPU_BITS(b)));    \
     }
 #define POLYGPU_FUNCTION_3(Type, function, operation)                                         \
-    POLYGPU_INLINE Type function(Type a, Type b, Type c) {                                    \
+    POLYGPU_YIELDING Type function(Type a, Type b, Type c) {                                  \
         return POLYGPU_VALUE(POLYGPU_FORMAT::operation(POLYGPU_BITS(a), POLYGPU_BITS(b), POLYGPU_BITS(c))); \
     }
 #define POLYGPU_ARITHMETIC(arity, name, suffix)                                               \
@@ -77,36 +80,36 @@ POLYGPU_ARITHMETIC(2, min, ) POLYGPU_ARITHMETIC(2, min, _nan)
 POLYGPU_ARITHMETIC(2, max, ) POLYGPU_ARITHMETIC(2, max, _nan)
 POLYGPU_ARITHMETIC(3, fma, ) POLYGPU_ARITHMETIC(3, fma, _sat) POLYGPU_ARITHMETIC(3, fma, _relu)
 POLYGPU_FUNCTION_2(POLYGPU_ONE, __hdiv, div)
-POLYGPU_INLINE POLYGPU_TWO __h2div(POLYGPU_TWO a, POLYGPU_TWO b) { return {__hdiv(a.x, b.x), __hdiv(a.y, b.y)}; }
+POLYGPU_YIELDING POLYGPU_TWO __h2div(POLYGPU_TWO a, POLYGPU_TWO b) { return {__hdiv(a.x, b.x), __hdiv(a.y, b.y)}; }
 
 // `a * b + c`, of complex numbers.
-POLYGPU_INLINE POLYGPU_TWO __hcmadd(POLYGPU_TWO a, POLYGPU_TWO b, POLYGPU_TWO c) {
+POLYGPU_YIELDING POLYGPU_TWO __hcmadd(POLYGPU_TWO a, POLYGPU_TWO b, POLYGPU_TWO c) {
     return {__hfma(__hneg(a.y), b.y, __hfma(a.x, b.x, c.x)), __hfma(a.y, b.x, __hfma(a.x, b.y, c.y))};
 }
 
 // Comparisons. Those that end in `u` also hold if either side is NaN.
 #define POLYGPU_COMPARISON(name, result)                                                      \
-    POLYGPU_INLINE bool __h##name(POLYGPU_ONE a, POLYGPU_ONE b) { return POLYGPU_FORMAT::name(a.bits, b.bits); } \
-    POLYGPU_INLINE unsigned __h##name##2_mask(POLYGPU_TWO a, POLYGPU_TWO b) {                 \
+    POLYGPU_YIELDING bool __h##name(POLYGPU_ONE a, POLYGPU_ONE b) { return POLYGPU_FORMAT::name(a.__x, b.__x); } \
+    POLYGPU_YIELDING unsigned __h##name##2_mask(POLYGPU_TWO a, POLYGPU_TWO b) {               \
         return POLYGPU_FORMAT::name(POLYGPU_BITS(a), POLYGPU_BITS(b));                        \
     }                                                                                         \
-    POLYGPU_INLINE bool __hb##name##2(POLYGPU_TWO a, POLYGPU_TWO b) { return __h##name##2_mask(a, b) == ~0u; } \
-    POLYGPU_INLINE POLYGPU_TWO __h##name##2(POLYGPU_TWO a, POLYGPU_TWO b) {                   \
+    POLYGPU_YIELDING bool __hb##name##2(POLYGPU_TWO a, POLYGPU_TWO b) { return __h##name##2_mask(a, b) == ~0u; } \
+    POLYGPU_YIELDING POLYGPU_TWO __h##name##2(POLYGPU_TWO a, POLYGPU_TWO b) {                 \
         return POLYGPU_VALUE(__h##name##2_mask(a, b) & POLYGPU_FORMAT::one * 0x10001u);       \
     }
 POLYGPU_EACH_COMPARISON(POLYGPU_COMPARISON)
-POLYGPU_INLINE bool __hisnan(POLYGPU_ONE a) { return __hneu(a, a); }
-POLYGPU_INLINE POLYGPU_TWO __hisnan2(POLYGPU_TWO a) { return __hneu2(a, a); }
-POLYGPU_INLINE int __hisinf(POLYGPU_ONE a) {
-    return (a.bits & 0x7fff) != POLYGPU_FORMAT::infinity ? 0 : a.bits >> 15 ? -1 : 1;
+POLYGPU_YIELDING bool __hisnan(POLYGPU_ONE a) { return __hneu(a, a); }
+POLYGPU_YIELDING POLYGPU_TWO __hisnan2(POLYGPU_TWO a) { return __hneu2(a, a); }
+POLYGPU_YIELDING int __hisinf(POLYGPU_ONE a) {
+    return (a.__x & 0x7fff) != POLYGPU_FORMAT::infinity ? 0 : a.__x >> 15 ? -1 : 1;
 }
 
 // Maths. `formula` is an expression of the float `x`.
 #define POLYGPU_MATHS(name, formula)                                                          \
-    POLYGPU_INLINE POLYGPU_ONE h##name(POLYGPU_ONE a) { float x = a; return formula; }        \
-    POLYGPU_INLINE POLYGPU_TWO h2##name(POLYGPU_TWO a) {                                      \
+    POLYGPU_YIELDING POLYGPU_ONE h##name(POLYGPU_ONE a) { float x = POLYGPU_WIDEN(a); return POLYGPU_NARROW(formula); } \
+    POLYGPU_YIELDING POLYGPU_TWO h2##name(POLYGPU_TWO a) {                                    \
         auto each = [](float x) { return formula; };                                          \
-        return POLYGPU_NAME(__floats2, 2_rn)(each(a.x), each(a.y));                           \
+        return POLYGPU_NAME(__floats2, 2_rn)(each(POLYGPU_WIDEN(a.x)), each(POLYGPU_WIDEN(a.y))); \
     }
 POLYGPU_MATHS(sqrt, POLYGPU_FORMAT::sqrt(x)) POLYGPU_MATHS(rsqrt, POLYGPU_FORMAT::rsqrt(x))
 POLYGPU_MATHS(rcp, POLYGPU_FORMAT::rcp(x))
@@ -117,7 +120,7 @@ POLYGPU_MATHS(sin, POLYGPU_FORMAT::sin(x)) POLYGPU_MATHS(cos, POLYGPU_FORMAT::co
 POLYGPU_MATHS(tanh, tanhf(x)) POLYGPU_MATHS(tanh_approx, polygpu::quick_tanh(x))
 #define POLYGPU_WHOLE(name)                                                                   \
     POLYGPU_FUNCTION_1(POLYGPU_ONE, h##name, name)                                            \
-    POLYGPU_INLINE POLYGPU_TWO h2##name(POLYGPU_TWO a) { return {h##name(a.x), h##name(a.y)}; }
+    POLYGPU_YIELDING POLYGPU_TWO h2##name(POLYGPU_TWO a) { return {h##name(a.x), h##name(a.y)}; }
 POLYGPU_WHOLE(ceil) POLYGPU_WHOLE(floor) POLYGPU_WHOLE(trunc) POLYGPU_WHOLE(rint)
 
 // Operators. They are templates, so that a source's own come first, and so that with a float on
@@ -134,7 +137,7 @@ POLYGPU_EITHER(equal, bool, bool, __heq, __hbeq2) POLYGPU_EITHER(unequal, bool, 
 POLYGPU_EITHER(below, bool, bool, __hlt, __hblt2) POLYGPU_EITHER(at_most, bool, bool, __hle, __hble2)
 POLYGPU_EITHER(above, bool, bool, __hgt, __hbgt2) POLYGPU_EITHER(at_least, bool, bool, __hge, __hbge2)
 }
-#define POLYGPU_TEMPLATE template <class Type, typename polygpu::POLYGPU_NAME(If_, )<Type>::type* = nullptr> POLYGPU_INLINE
+#define POLYGPU_TEMPLATE template <class Type, typename polygpu::POLYGPU_NAME(If_, )<Type>::operand* = nullptr> POLYGPU_INLINE
 #define POLYGPU_OPERATOR(op, name)                                                            \
     POLYGPU_TEMPLATE Type operator op(const Type& a, const Type& b) { return polygpu::name(a, b); } \
     POLYGPU_TEMPLATE Type& operator op##=(Type& a, const typename polygpu::POLYGPU_NAME(If_, )<Type>::type& b) { \
@@ -153,6 +156,8 @@ POLYGPU_RELATION(<=, at_most) POLYGPU_RELATION(>, above) POLYGPU_RELATION(>=, at
 POLYGPU_STEP(++, sum) POLYGPU_STEP(--, difference)
 POLYGPU_TEMPLATE Type operator+(const Type& a) { return a; }
 POLYGPU_TEMPLATE Type operator-(const Type& a) { return POLYGPU_VALUE(POLYGPU_FORMAT::neg(POLYGPU_BITS(a))); }
+#undef POLYGPU_TEMPLATE
+#define POLYGPU_TEMPLATE template <class Type, typename polygpu::POLYGPU_NAME(If_, )<Type>::type* = nullptr> POLYGPU_INLINE
 
 // Shuffles, and loads and stores with cache hints, where the compiler's do not take every type.
 #if POLYGPU_CUDA
@@ -168,13 +173,6 @@ POLYGPU_TEMPLATE Type operator-(const Type& a) { return POLYGPU_VALUE(POLYGPU_FO
     }
 POLYGPU_LOAD(__ldg) POLYGPU_LOAD(__ldca) POLYGPU_LOAD(__ldcg) POLYGPU_LOAD(__ldcs) POLYGPU_LOAD(__ldlu) POLYGPU_LOAD(__ldcv)
 POLYGPU_STORE(__stwb) POLYGPU_STORE(__stcg) POLYGPU_STORE(__stcs) POLYGPU_STORE(__stwt)
-#elif POLYGPU_ROCM && !POLYGPU_DIALECT_CUDA
-#define POLYGPU_SHUFFLE(name, Offset)                                                         \
-    POLYGPU_TEMPLATE Type name(Type a, Offset offset, int width = POLYGPU_WARP_SIZE) {        \
-        return POLYGPU_VALUE(decltype(POLYGPU_BITS(a))(name((unsigned)POLYGPU_BITS(a), offset, width))); \
-    }
-#endif
-#ifdef POLYGPU_SHUFFLE
 POLYGPU_SHUFFLE(__shfl, int) POLYGPU_SHUFFLE(__shfl_xor, int)
 POLYGPU_SHUFFLE(__shfl_up, unsigned) POLYGPU_SHUFFLE(__shfl_down, unsigned)
 #endif
@@ -189,6 +187,9 @@ POLYGPU_TEMPLATE Type atomicAdd(Type* address, typename polygpu::POLYGPU_NAME(If
         asm volatile("atom.add.noftz." POLYGPU_PTX_TYPE "x2 %0, [%1], %2;" : "=r"(bits) : "l"(address), "r"(bits) : "memory");
     return POLYGPU_VALUE(bits);
 #else
+#if POLYGPU_ADDS_PAIRS
+    if constexpr (sizeof a == 4) return POLYGPU_VALUE(polygpu::add_to_pair(POLYGPU_FORMAT(), (unsigned*)address, bits));
+#endif
     auto add = [bits](decltype(bits) old) { return POLYGPU_FORMAT::add_rn(old, bits); };
     return POLYGPU_VALUE(polygpu::atomic_update((decltype(bits)*)address, add));
 #endif
@@ -196,6 +197,8 @@ POLYGPU_TEMPLATE Type atomicAdd(Type* address, typename polygpu::POLYGPU_NAME(If
 
 #undef POLYGPU_VALUE
 #undef POLYGPU_BITS
+#undef POLYGPU_NARROW
+#undef POLYGPU_WIDEN
 #undef POLYGPU_ROUNDED
 #undef POLYGPU_INTEGER
 #undef POLYGPU_FUNCTION_1
@@ -220,5 +223,8 @@ POLYGPU_TEMPLATE Type atomicAdd(Type* address, typename polygpu::POLYGPU_NAME(If
 #undef POLYGPU_RAW
 #undef POLYGPU_RAW_TWO
 #undef POLYGPU_NAME
+#undef POLYGPU_HAS_CONVERSIONS
+#undef POLYGPU_HAS_OPERATORS
+#undef POLYGPU_HAS_PAIR_OPERATORS
 #undef POLYGPU_PTX_TYPE
 #undef POLYGPU_PTX_ATOMICS_FROM

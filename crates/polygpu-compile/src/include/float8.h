@@ -70,6 +70,11 @@ POLYGPU_INLINE __half_raw __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t a, __nv_fp8
 namespace polygpu {
 // A float that rounds to 8 bits as the value itself would.
 POLYGPU_INLINE float for_float8(float value) { return value; }
+POLYGPU_INLINE float for_float8(__half value) { return __half2float(value); }
+POLYGPU_INLINE float for_float8(__nv_bfloat16 value) { return __bfloat162float(value); }
+template <class Integer, class = decltype(Integer() % 1)> POLYGPU_INLINE float for_float8(Integer value) {
+    return integer_to<float, Round::Odd>(+value);
+}
 POLYGPU_INLINE float for_float8(double value) { return double_to_float<Round::Odd>(value); }
 POLYGPU_INLINE float2 for_float8(float2 pair) { return pair; }
 POLYGPU_INLINE float2 for_float8(double2 pair) { return make_float2(for_float8(pair.x), for_float8(pair.y)); }
@@ -112,61 +117,44 @@ POLYGPU_INLINE __nv_bfloat16_raw __nv_cvt_e8m0_to_bf16raw(__nv_fp8_storage_t a) 
     return {(unsigned short)(a == 0xff ? 0x7fff : a == 0 ? 0x40 : a << 7)};
 }
 
-// The types. Every conversion is explicit, and one to 8 bits saturates.
-#define POLYGPU_FLOAT8_SCALAR(Name, narrowed, widened)                                        \
-    struct Name {                                                                             \
-        __nv_fp8_storage_t __x;                                                               \
-        Name() = default;                                                                     \
-        POLYGPU_INLINE explicit Name(float a) : __x(narrowed) {}                              \
-        POLYGPU_INLINE explicit Name(double a) : Name(polygpu::for_float8(a)) {}              \
-        POLYGPU_INLINE explicit Name(__half a) : Name((float)a) {}                            \
-        POLYGPU_INLINE explicit Name(__nv_bfloat16 a) : Name((float)a) {}                     \
-        template <class Integer, class = decltype(Integer() % 1)>                             \
-        POLYGPU_INLINE explicit Name(Integer a) : Name(polygpu::integer_to<float, polygpu::Round::Odd>(+a)) {} \
-        POLYGPU_INLINE explicit operator float() const { return widened; }                    \
-        POLYGPU_INLINE explicit operator double() const { return (float)*this; }              \
-        POLYGPU_INLINE explicit operator __half() const { return (float)*this; }              \
-        POLYGPU_INLINE explicit operator __nv_bfloat16() const { return (float)*this; }       \
-        POLYGPU_INLINE explicit operator bool() const { return (float)*this != 0; }           \
-        template <class Integer, class = typename polygpu::IfInteger<Integer>::type>          \
-        POLYGPU_INLINE explicit operator Integer() const { return polygpu::whole_to<Integer>((float)*this); } \
-    };
-#define POLYGPU_FLOAT8(name, format)                                                          \
-    POLYGPU_FLOAT8_SCALAR(__nv_fp8_##name, __nv_cvt_float_to_fp8(a, __NV_SATFINITE, format),  \
-                          __half2float(__nv_cvt_fp8_to_halfraw(__x, format)))                 \
-    struct __nv_fp8x2_##name {                                                                \
-        __nv_fp8x2_storage_t __x;                                                             \
-        __nv_fp8x2_##name() = default;                                                        \
-        template <class Two, class = decltype(Two().y)> POLYGPU_INLINE explicit __nv_fp8x2_##name(Two a) \
-            : __x(__nv_cvt_float2_to_fp8x2(polygpu::for_float8(a), __NV_SATFINITE, format)) {} \
-        POLYGPU_INLINE explicit operator __half2() const { return __nv_cvt_fp8x2_to_halfraw2(__x, format); } \
-        POLYGPU_INLINE explicit operator float2() const { return __half22float2(operator __half2()); } \
-    };                                                                                        \
-    struct __nv_fp8x4_##name {                                                                \
-        __nv_fp8x4_storage_t __x;                                                             \
-        __nv_fp8x4_##name() = default;                                                        \
-        template <class Two> POLYGPU_INLINE explicit __nv_fp8x4_##name(Two a, Two b)          \
-            : __x(polygpu::join(__nv_fp8x2_##name(a).__x, __nv_fp8x2_##name(b).__x)) {}       \
-        POLYGPU_INLINE explicit __nv_fp8x4_##name(float4 a)                                   \
-            : __nv_fp8x4_##name(make_float2(a.x, a.y), make_float2(a.z, a.w)) {}              \
-        template <class Four, class = decltype(Four().w)> POLYGPU_INLINE explicit __nv_fp8x4_##name(Four a) \
-            : __nv_fp8x4_##name(make_double2(a.x, a.y), make_double2(a.z, a.w)) {}            \
-        POLYGPU_INLINE explicit operator float4() const {                                     \
-            float2 a = __half22float2(__nv_cvt_fp8x2_to_halfraw2(polygpu::low(__x), format)); \
-            float2 b = __half22float2(__nv_cvt_fp8x2_to_halfraw2(polygpu::high(__x), format)); \
-            return make_float4(a.x, a.y, b.x, b.y);                                           \
-        }                                                                                     \
-    };
-POLYGPU_FLOAT8(e4m3, __NV_E4M3)
-POLYGPU_FLOAT8(e5m2, __NV_E5M2)
-POLYGPU_FLOAT8_SCALAR(__nv_fp8_e8m0, __nv_cvt_float_to_e8m0(a, __NV_SATFINITE, cudaRoundPosInf),
-                      __bfloat162float(__nv_cvt_e8m0_to_bf16raw(__x)))
+namespace polygpu {
+// How the types convert. A conversion to 8 bits saturates.
+template <__nv_fp8_interpretation_t Format> struct Float8 {
+    static POLYGPU_INLINE __nv_fp8_storage_t narrow(float a) { return __nv_cvt_float_to_fp8(a, __NV_SATFINITE, Format); }
+    static POLYGPU_INLINE __nv_fp8x2_storage_t narrow(float2 a) { return __nv_cvt_float2_to_fp8x2(a, __NV_SATFINITE, Format); }
+    static POLYGPU_INLINE __half2 to_halves(__nv_fp8x2_storage_t a) { return __nv_cvt_fp8x2_to_halfraw2(a, Format); }
+#if defined(__gfx950__) || defined(__GFX12__)
+    // These cards' own 8-bit floats are the same formats.
+    static POLYGPU_INLINE float widen(__nv_fp8_storage_t a) {
+        float value = Format == __NV_E4M3 ? __builtin_amdgcn_cvt_f32_fp8(a, 0) : __builtin_amdgcn_cvt_f32_bf8(a, 0);
+        return value == value ? value : HalfFormat::widen(HalfFormat::nan);
+    }
+    static POLYGPU_INLINE float2 widen_pair(__nv_fp8x2_storage_t a) { return make_float2(widen(a & 0xff), widen(a >> 8)); }
+#else
+    static POLYGPU_INLINE float widen(__nv_fp8_storage_t a) { return __half2float(__nv_cvt_fp8_to_halfraw(a, Format)); }
+    static POLYGPU_INLINE float2 widen_pair(__nv_fp8x2_storage_t a) { return __half22float2(to_halves(a)); }
+#endif
+};
+struct Scale8 {
+    static POLYGPU_INLINE __nv_fp8_storage_t narrow(float a) { return __nv_cvt_float_to_e8m0(a, __NV_SATFINITE, cudaRoundPosInf); }
+    static POLYGPU_INLINE float widen(__nv_fp8_storage_t a) { return __bfloat162float(__nv_cvt_e8m0_to_bf16raw(a)); }
+};
+}
+
+#ifndef __CUDA_NO_FP8_CONVERSIONS__
+#define POLYGPU_HAS_CONSTRUCTORS 1
+#ifndef __CUDA_NO_FP8_CONVERSION_OPERATORS__
+#define POLYGPU_HAS_CASTS 1
+#endif
+#endif
+#define POLYGPU_EACH_TYPE                                                                     \
+    POLYGPU_TYPES(fp8, e4m3, polygpu::Float8<__NV_E4M3>) POLYGPU_TYPES(fp8, e5m2, polygpu::Float8<__NV_E5M2>) \
+    POLYGPU_SCALAR(__nv_fp8_e8m0, __nv_fp8_storage_t, polygpu::Scale8)
+#include "polygpu/tiny_types.h"
 
 #undef POLYGPU_FLOAT8_PARAMETERS
 #undef POLYGPU_TO_FLOAT8
 #undef POLYGPU_TO_FLOAT8_PAIR
-#undef POLYGPU_FLOAT8_SCALAR
-#undef POLYGPU_FLOAT8
 
 // Libraries test these to see whether the types are there.
 #define __CUDA_FP8_H__

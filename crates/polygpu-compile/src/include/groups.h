@@ -4,12 +4,6 @@
 // A tile's lanes are also adjacent and aligned, so that its shuffles are single instructions.
 #pragma once
 
-// Portable source has HIP's own groups from the start. A compile that gets here with them fails on
-// this line, and is then run again without them.
-#if POLYGPU_ROCM && !POLYGPU_DIALECT_CUDA && !POLYGPU_AHEAD_GROUPS
-#include <polygpu/ahead/groups>
-#endif
-
 namespace polygpu {
 
 POLYGPU_INLINE unsigned rank_in_block() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }

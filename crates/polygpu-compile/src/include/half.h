@@ -10,15 +10,26 @@
 #define POLYGPU_NAME(before, after) before##half##after
 #define POLYGPU_PTX_TYPE "f16"
 #define POLYGPU_PTX_ATOMICS_FROM 700
+#if !defined(__CUDA_NO_HALF_CONVERSIONS__) && !defined(__HIP_NO_HALF_CONVERSIONS__)
+#define POLYGPU_HAS_CONVERSIONS 1
+#endif
+#if !defined(__CUDA_NO_HALF_OPERATORS__) && !defined(__HIP_NO_HALF_OPERATORS__)
+#define POLYGPU_HAS_OPERATORS 1
+#endif
+#if !defined(__CUDA_NO_HALF2_OPERATORS__) && !defined(__HIP_NO_HALF_OPERATORS__)
+#define POLYGPU_HAS_PAIR_OPERATORS 1
+#endif
 #include "polygpu/float16_types.h"
 #include "polygpu/float16_functions.h"
 
-POLYGPU_INLINE __half2 __half2half2(__half a) { return {a, a}; }
+POLYGPU_YIELDING __half2 __half2half2(__half a) { return {a, a}; }
 
+#if !defined(CUDA_NO_HALF) && !defined(HIP_NO_HALF)
 typedef __half half, __nv_half, nv_half;
 typedef __half2 half2, __nv_half2, nv_half2;
 typedef __half_raw __nv_half_raw;
 typedef __half2_raw __nv_half2_raw;
+#endif
 
 #define CUDART_INF_FP16 __ushort_as_half((unsigned short)0x7c00)
 #define CUDART_NAN_FP16 __ushort_as_half((unsigned short)0x7fff)

@@ -1,5 +1,6 @@
 // <hip/hip_runtime.h>: what HIP's device code has beyond CUDA's. hipRTC has most of it already.
 #pragma once
+#include "polygpu/maskless.h"
 #include "polygpu/std/assert.h"
 #include "polygpu/std/math.h"
 #include "polygpu/std/stddef.h"
@@ -21,16 +22,15 @@
 
 #if !POLYGPU_ROCM
 #define HIP_DYNAMIC_SHARED(Type, name) extern __shared__ Type name[];
-POLYGPU_INLINE unsigned __lane_id() { return polygpu_lane_id(); }
+POLYGPU_YIELDING unsigned __lane_id() { return polygpu_lane_id(); }
 #define POLYGPU_ADD(name)                                                                     \
-    POLYGPU_INLINE float name(float* address, float value) { return atomicAdd(address, value); } \
-    template <class = void> POLYGPU_INLINE double name(double* address, double value) { return atomicAdd(address, value); }
+    POLYGPU_YIELDING float name(float* address, float value) { return atomicAdd(address, value); } \
+    POLYGPU_YIELDING double name(double* address, double value) { return atomicAdd(address, value); }
 POLYGPU_ADD(unsafeAtomicAdd) POLYGPU_ADD(safeAtomicAdd)
 #undef POLYGPU_ADD
 
-// Templates, so that a source's own come first.
 #define POLYGPU_EXTREME(name, Real, Bits, to_bits, from_bits, beats)                          \
-    template <class = void> POLYGPU_INLINE Real name(Real* address, Real value) {             \
+    POLYGPU_YIELDING Real name(Real* address, Real value) {             \
         Bits seen = to_bits(*(volatile Real*)address), expected;                              \
         while (value beats from_bits(expected = seen))                                        \
             if ((seen = atomicCAS((Bits*)address, expected, (Bits)to_bits(value))) == expected) break; \
@@ -42,16 +42,6 @@ POLYGPU_EXTREME(atomicMax, double, unsigned long long, __double_as_longlong, __l
 POLYGPU_EXTREME(atomicMin, double, unsigned long long, __double_as_longlong, __longlong_as_double, <)
 #undef POLYGPU_EXTREME
 #endif
-
-#if !POLYGPU_ROCM || POLYGPU_DIALECT_CUDA
-// HIP's warp operations take no mask: they are among the lanes that are there.
-#define __shfl(...) __shfl_sync(__activemask(), __VA_ARGS__)
-#define __shfl_up(...) __shfl_up_sync(__activemask(), __VA_ARGS__)
-#define __shfl_down(...) __shfl_down_sync(__activemask(), __VA_ARGS__)
-#define __shfl_xor(...) __shfl_xor_sync(__activemask(), __VA_ARGS__)
-#define __ballot(...) ((unsigned long long)__ballot_sync(__activemask(), __VA_ARGS__))
-#define __any(...) __any_sync(__activemask(), __VA_ARGS__)
-#define __all(...) __all_sync(__activemask(), __VA_ARGS__)
 
 // HIP's vectors have arithmetic, element by element, among themselves and with a scalar.
 namespace polygpu {
@@ -90,4 +80,3 @@ POLYGPU_TEMPLATE Type operator-(const Type& a) { return a * Element(-1); }
 #undef POLYGPU_OPERATOR
 #undef POLYGPU_SCALAR
 #undef POLYGPU_TEMPLATE
-#endif

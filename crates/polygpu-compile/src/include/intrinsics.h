@@ -2,34 +2,33 @@
 #pragma once
 
 #if !POLYGPU_CUDA
-#include "polygpu/directed.h"
-#include "polygpu/simd.h"
+#include "polygpu/rounding.h"
 
-POLYGPU_INLINE int __uni_sync(polygpu_mask_t mask, int vote) {
+POLYGPU_YIELDING int __uni_sync(polygpu_mask_t mask, int vote) {
     return __all_sync(mask, vote) | !__any_sync(mask, vote);
 }
 
 // Source has these beside its inline PTX. Here, all memory has one kind of address.
 #define POLYGPU_SPACE(name)                                                                   \
-    POLYGPU_INLINE size_t __cvta_generic_to_##name(const void* pointer) { return (size_t)pointer; } \
-    POLYGPU_INLINE void* __cvta_##name##_to_generic(size_t address) { return (void*)address; }
+    POLYGPU_YIELDING size_t __cvta_generic_to_##name(const void* pointer) { return (size_t)pointer; } \
+    POLYGPU_YIELDING void* __cvta_##name##_to_generic(size_t address) { return (void*)address; }
 POLYGPU_SPACE(global) POLYGPU_SPACE(shared) POLYGPU_SPACE(constant) POLYGPU_SPACE(local)
 #undef POLYGPU_SPACE
 
-// Templates, so that a source's own come first. As on NVIDIA's cards, each element is atomic alone.
-template <class = void> POLYGPU_INLINE float2 atomicAdd(float2* address, float2 value) {
+// As on NVIDIA's cards, each element is atomic alone.
+POLYGPU_YIELDING float2 atomicAdd(float2* address, float2 value) {
     return make_float2(atomicAdd((float*)address, value.x), atomicAdd((float*)address + 1, value.y));
 }
-template <class = void> POLYGPU_INLINE float4 atomicAdd(float4* address, float4 value) {
+POLYGPU_YIELDING float4 atomicAdd(float4* address, float4 value) {
     float2 low = atomicAdd((float2*)address, make_float2(value.x, value.y));
     float2 high = atomicAdd((float2*)address + 1, make_float2(value.z, value.w));
     return make_float4(low.x, low.y, high.x, high.y);
 }
 #endif
 
-#if POLYGPU_HOST || POLYGPU_ROCM && POLYGPU_DIALECT_CUDA
+#if !POLYGPU_CUDA
 // The position of the set bit number `offset`, counting up from `base`, or down if it is negative.
-POLYGPU_INLINE unsigned __fns(unsigned mask, unsigned base, int offset) {
+POLYGPU_YIELDING unsigned __fns(unsigned mask, unsigned base, int offset) {
     if (offset == 0) return base < 32 && mask >> base & 1 ? base : ~0u;
     for (int step = offset > 0 ? 1 : -1; base < 32; base += step)
         if (mask >> base & 1 && (offset -= step) == 0) return base;
@@ -50,9 +49,9 @@ template <class Value, class Combine> POLYGPU_INLINE Value reduce_lanes(polygpu_
     return result;
 }
 }
-// The parentheses keep the portable dialect's macros of these names from expanding.
+// The parentheses keep the macros of `prelude/mask.h` from expanding.
 #define POLYGPU_REDUCE(name, Type, result)                                                    \
-    POLYGPU_INLINE Type (__reduce_##name##_sync)(unsigned long long mask, Type value) {       \
+    POLYGPU_YIELDING Type (__reduce_##name##_sync)(unsigned long long mask, Type value) {     \
         return polygpu::reduce_lanes((polygpu_mask_t)mask, value, [](Type a, Type b) -> Type { return result; }); \
     }
 POLYGPU_REDUCE(add, unsigned, a + b) POLYGPU_REDUCE(add, int, unsigned(a) + b)
@@ -63,21 +62,21 @@ POLYGPU_REDUCE(and, unsigned, a & b) POLYGPU_REDUCE(or, unsigned, a | b) POLYGPU
 #endif
 
 #if POLYGPU_ROCM
-POLYGPU_INLINE float __tanhf(float x) { return tanhf(x); }
-POLYGPU_INLINE void __brkpt() { __builtin_trap(); }
+POLYGPU_YIELDING float __tanhf(float x) { return tanhf(x); }
+POLYGPU_YIELDING void __brkpt() { __builtin_trap(); }
 // The instruction sleeps for about 64 clocks.
-POLYGPU_INLINE void __nanosleep(unsigned nanoseconds) {
+POLYGPU_YIELDING void __nanosleep(unsigned nanoseconds) {
     for (unsigned slept = 0; slept <= nanoseconds && slept < 1000000; slept += 32) __builtin_amdgcn_s_sleep(1);
 }
 
-template <class = void> POLYGPU_INLINE unsigned short atomicCAS(unsigned short* address, unsigned short expected, unsigned short value) {
+POLYGPU_YIELDING unsigned short atomicCAS(unsigned short* address, unsigned short expected, unsigned short value) {
     __hip_atomic_compare_exchange_strong(address, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
     return expected;
 }
-POLYGPU_INLINE unsigned atomicInc_system(unsigned* address, unsigned limit) {
+POLYGPU_YIELDING unsigned atomicInc_system(unsigned* address, unsigned limit) {
     return __builtin_amdgcn_atomic_inc32(address, limit, __ATOMIC_RELAXED, "");
 }
-POLYGPU_INLINE unsigned atomicDec_system(unsigned* address, unsigned limit) {
+POLYGPU_YIELDING unsigned atomicDec_system(unsigned* address, unsigned limit) {
     return __builtin_amdgcn_atomic_dec32(address, limit, __ATOMIC_RELAXED, "");
 }
 // An atomic of the whole device is one of the block too.

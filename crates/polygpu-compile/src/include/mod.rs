@@ -15,38 +15,41 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
-pub(crate) use parts::Part;
+pub(crate) use parts::{PARTS, Part};
 
 macro_rules! files {
     ($($file:literal),+ $(,)?) => {
-        &[
-            ("polygpu/integers.h", include_str!("../prelude/integers.h")),
-            $((concat!("polygpu/", $file), include_str!($file))),+
-        ]
+        &[$((concat!("polygpu/", $file), include_str!($file))),+]
     };
 }
 
 /// Each file's name and text.
 pub(crate) const FILES: &[(&str, &str)] = files![
     "bfloat16.h",
+    "complex.h",
     "constants.h",
     "directed.h",
     "driver.h",
     "float16_formats.h",
     "float16_functions.h",
     "float16_types.h",
+    "float4.h",
+    "float6.h",
     "float8.h",
     "groups.h",
     "half.h",
     "hip_bf16.h",
     "hip_bfloat16.h",
-    "hip_fp16.h",
     "hip_fp8.h",
-    "hip_groups.h",
     "hip_runtime.h",
+    "host_libraries.h",
+    "integers.h",
     "intrinsics.h",
+    "maskless.h",
+    "microscaling.h",
     "nvrtc_dots.h",
     "promotions.h",
+    "rounded.h",
     "rounding.h",
     "runtime.h",
     "simd.h",
@@ -57,15 +60,21 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "std/cmath.h",
     "std/cuda.h",
     "std/float.h",
+    "std/functional.h",
+    "std/implicit.h",
     "std/infinity.h",
+    "std/iterator.h",
     "std/limits.h",
     "std/math.h",
+    "std/numeric.h",
     "std/numeric_limits.h",
     "std/stddef.h",
     "std/stdint.h",
+    "std/tuple.h",
     "std/type_traits.h",
     "std/types.h",
     "std/utility.h",
+    "tiny_types.h",
     "unused_ptx.h",
 ];
 
@@ -76,6 +85,10 @@ pub(crate) const PUBLIC: &[(&str, &[&str])] = &[
     ("std/assert.h", &["assert.h", "cassert", "cuda/std/cassert"]),
     ("std/cmath.h", &["math.h", "cmath", "cuda/std/cmath"]),
     ("std/float.h", &["float.h", "cfloat", "cuda/std/cfloat"]),
+    ("std/functional.h", &["functional", "cuda/std/functional"]),
+    ("std/iterator.h", &["iterator", "cuda/std/iterator"]),
+    ("std/numeric.h", &["numeric", "cuda/std/numeric"]),
+    ("std/tuple.h", &["tuple", "cuda/std/tuple"]),
     ("std/limits.h", &["limits.h", "climits", "cuda/std/climits"]),
     ("std/numeric_limits.h", &["limits", "cuda/std/limits"]),
     ("std/stddef.h", &["stddef.h", "cstddef", "cuda/std/cstddef", "stdbool.h"]),
@@ -90,21 +103,30 @@ pub(crate) const PUBLIC: &[(&str, &[&str])] = &[
     ("runtime.h", &["cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h"]),
     ("runtime.h", &["device_functions.h", "device_atomic_functions.h", "builtin_types.h"]),
     ("runtime.h", &["vector_types.h", "vector_functions.h", "sm_61_intrinsics.h"]),
+    ("runtime.h", &["driver_types.h", "cuda_device_runtime_api.h", "cuda_profiler_api.h"]),
+    (HOST_LIBRARIES, &["cublas.h", "cublas_v2.h", "cublas_api.h", "cublasLt.h", "cudnn.h"]),
+    (HOST_LIBRARIES, &["cusparse.h", "cusparse_v2.h", "cusolverDn.h", "cufft.h", "curand.h"]),
+    (HOST_LIBRARIES, &["nccl.h", "nvrtc.h", "nvToolsExt.h", "nvtx3/nvToolsExt.h"]),
+    ("complex.h", &["cuComplex.h"]),
     ("constants.h", &["math_constants.h"]),
-    ("half.h", &["cuda_fp16.h"]),
+    ("half.h", &["cuda_fp16.h", "hip/hip_fp16.h"]),
     ("bfloat16.h", &["cuda_bf16.h"]),
     ("float8.h", &["cuda_fp8.h"]),
+    ("float6.h", &["cuda_fp6.h"]),
+    ("float4.h", &["cuda_fp4.h"]),
     ("groups.h", &["cooperative_groups.h", "cooperative_groups/reduce.h"]),
     ("groups.h", &["cooperative_groups/scan.h", "cooperative_groups/memcpy_async.h"]),
     ("hip_runtime.h", &["hip/hip_runtime.h", "hip/hip_runtime_api.h", "hip/hip_common.h"]),
     ("hip_runtime.h", &["hip/device_functions.h", "hip/math_functions.h"]),
     ("hip_runtime.h", &["hip/hip_vector_types.h"]),
-    ("hip_fp16.h", &["hip/hip_fp16.h"]),
     ("hip_bf16.h", &["hip/hip_bf16.h"]),
     ("hip_bfloat16.h", &["hip/hip_bfloat16.h"]),
     ("hip_fp8.h", &["hip/hip_fp8.h"]),
-    ("hip_groups.h", &["hip/hip_cooperative_groups.h"]),
+    ("groups.h", &["hip/hip_cooperative_groups.h"]),
 ];
+
+/// It stands for the headers of libraries that only host code can call.
+pub(crate) const HOST_LIBRARIES: &str = "host_libraries.h";
 
 /// Every public name, with its file.
 pub(crate) fn public() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -131,13 +153,66 @@ pub(crate) fn macros_of(text: &str) -> impl Iterator<Item = (&str, &str)> {
     definitions.map(str::trim).filter_map(|it| Some((it.split([' ', '\t', '(']).next()?, it)))
 }
 
+/// What a built-in header brings with it, by the names that `#include` has for them. That is itself too.
+pub(crate) fn reached_from<'a>(
+    headers: impl IntoIterator<Item = &'a str>,
+) -> BTreeSet<&'static str> {
+    let (mut reached, mut pending) =
+        (BTreeSet::new(), Vec::from_iter(headers.into_iter().map(Cow::from)));
+    while let Some(name) = pending.pop() {
+        if let Some((name, text)) = header(&name).filter(|(name, _)| reached.insert(*name)) {
+            let operands = text.lines().filter_map(|line| line.strip_prefix("#include "));
+            let names = operands.map(|it| it.trim_matches(['"', '<', '>']).to_owned().into());
+            pending.extend(names.filter(|it| it != name));
+        }
+    }
+    reached
+}
+
+/// The macros that `headers` define.
+pub(crate) fn macros_in(headers: &BTreeSet<&str>) -> impl Iterator<Item = &'static str> {
+    let files = FILES.iter().filter(|(name, _)| headers.contains(name));
+    files.flat_map(|(_, text)| macros_of(text)).map(|(name, _)| name)
+}
+
+/// The text of a file, or of a public name.
+fn header(name: &str) -> Option<(&'static str, Cow<'static, str>)> {
+    if let Some(&(name, text)) = FILES.iter().find(|(file, _)| *file == name) {
+        return Some((name, text.into()));
+    }
+    let (name, file) = public().find(|(public, _)| *public == name)?;
+    let files = [file].into_iter().chain(name.starts_with("cuda/std/").then_some("std/cuda.h"));
+    Some((name, files.map(|file| format!("#include \"polygpu/{file}\"\n")).collect()))
+}
+
+/// HIP has these for more types than CUDA, such as `atomicMax` of a float, which sources supply.
+const ATOMICS: [&str; 9] = [
+    "atomicAdd",
+    "atomicSub",
+    "atomicExch",
+    "atomicMin",
+    "atomicMax",
+    "atomicAnd",
+    "atomicOr",
+    "atomicXor",
+    "atomicCAS",
+];
+
 /// What one compilation is given of all this. The default is nothing.
 #[derive(Clone, Debug, Default, Hash, PartialEq, Eq)]
 pub(crate) struct BuiltIns {
-    /// The public names that it may include.
-    pub names: BTreeSet<&'static str>,
-    /// What goes ahead of the source.
-    pub parts: BTreeSet<Part>,
+    /// The files and public names that it may include.
+    pub headers: BTreeSet<&'static str>,
+    /// The headers that go ahead of the source, in order.
+    pub ahead: Vec<&'static str>,
+    /// The macros by which the source switches a part of those off.
+    pub switches: BTreeSet<String>,
+    /// The source's own types and variables that those have too. Ours get other names.
+    pub renamed: BTreeSet<String>,
+    /// Names that the source has a use for, and that must therefore not be macros at its start.
+    pub freed: BTreeSet<String>,
+    /// What the source declares at file scope.
+    pub globals: BTreeSet<String>,
     /// The source includes NVIDIA's own libcu++, whose definitions ours have to agree with.
     pub meets_libcudacxx: bool,
     /// The user's macros, such as `max` or `Type`, that are also words of the built-in files. Each
@@ -146,13 +221,28 @@ pub(crate) struct BuiltIns {
 }
 
 impl BuiltIns {
-    pub fn serves(&self, name: &str) -> bool {
-        self.names.contains(name)
+    /// The atomics of which the source has overloads of its own.
+    pub fn overloaded_atomics(&self) -> impl Iterator<Item = &'static str> {
+        ATOMICS.into_iter().filter(|name| self.globals.contains(*name))
+    }
+
+    /// The directives that go directly ahead of the source.
+    pub fn preamble(&self) -> String {
+        let switches = self.switches.iter().map(|name| format!("#define {name}\n"));
+        let renamed =
+            self.renamed.iter().map(|name| format!("#define {name} polygpu_own_{name}\n"));
+        let includes = self.ahead.iter().map(|name| format!("#include <{name}>\n"));
+        let undefines = |names: &BTreeSet<String>| -> String {
+            names.iter().map(|name| format!("#undef {name}\n")).collect()
+        };
+        let ahead: String = switches.chain(renamed).chain(includes).collect();
+        self.shield(&(ahead + &undefines(&self.switches) + &undefines(&self.renamed)))
+            + &undefines(&self.freed)
     }
 
     /// `includes`, with the clashing macros undefined for as long as they are read. NVRTC has no
     /// `#pragma push_macro`, so each is defined again from its text.
-    pub fn shield(&self, includes: &str) -> String {
+    fn shield(&self, includes: &str) -> String {
         let (mut before, mut after) = (String::new(), String::new());
         for (name, definition) in &self.clashing {
             let mark = format!("POLYGPU_HID_{name}");
@@ -164,14 +254,8 @@ impl BuiltIns {
 
     /// The name and text of each header that the compiler needs.
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, Cow<'static, str>)> {
-        let files = FILES.iter().filter(|_| !self.names.is_empty());
-        let lists = public().filter(|(name, _)| self.serves(name)).map(|(name, file)| {
-            let alias = name.starts_with("cuda/std/").then_some("std/cuda.h");
-            let files = [file].into_iter().chain(alias);
-            let includes: String =
-                files.map(|file| format!("#include \"polygpu/{file}\"\n")).collect();
-            (name, self.shield(&includes).into())
-        });
-        files.map(|&(name, text)| (name, text.into())).chain(lists)
+        self.headers.iter().filter_map(|name| header(name)).map(|(name, text)| {
+            (name, if name.starts_with("polygpu/") { text } else { self.shield(&text).into() })
+        })
     }
 }

@@ -1,155 +1,156 @@
 //! Built-in headers that a source can use without including them.
 //!
-//! nvcc has `INFINITY` or `__dp4a` with no include, so sources count on them. Yet putting them in
-//! the prelude would slow every compile, and break each source that defines such a name itself. So
-//! they come on demand: when a compile fails for a name that one of these parts has, it is run again
-//! with that part ahead of the source.
+//! nvcc has `INFINITY` or `__dp4a` with no include, so sources count on them. Putting them all in the
+//! prelude would slow every compile, so each goes ahead only of a source that uses one of its names.
+//! None changes the meaning of code that compiles without it.
 
-/// A set of names that come together. They go ahead of the source in this order.
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Part {
-    Integers,
-    ShortNames,
-    Limits,
-    FloatLimits,
-    MathConstants,
-    Assert,
-    Offsets,
-    /// The maths functions for integers and for mixed arguments, which NVRTC lacks.
-    Promotions,
-    Standard,
-    Runtime,
-    Intrinsics,
-    SpecialFunctions,
-    NvrtcDots,
-    /// The whole of the 16-bit floats, in place of the portable prelude's and HIP's.
-    Float16,
-    /// Our cooperative groups, in place of HIP's.
-    Groups,
-    UnusedPtx,
-}
+use crate::Backend;
 
-struct Definition {
-    part: Part,
-    headers: &'static [&'static str],
-    /// What it has besides the macros of its headers, between spaces. A `*` stands for any text.
+/// A header, and the names for which it is wanted.
+pub(crate) struct Part {
+    /// A public name where the toolkit's header is to win, if that is on the path.
+    pub header: &'static str,
+    /// What it has besides its macros, between spaces. A `*` stands for any text.
     names: &'static str,
+    /// Those that need it, if not all do.
+    backends: Option<&'static [Backend]>,
+    /// It has only functions, and NVRTC has them built in. A source's own are further overloads.
+    pub is_built_into_nvrtc: bool,
 }
 
-const DEFINITIONS: &[Definition] = &[
-    Definition {
-        part: Part::Integers,
-        headers: &["polygpu/std/stdint.h"],
-        names: "int*_t uint*_t",
+const fn part(header: &'static str, names: &'static str) -> Part {
+    Part { header, names, backends: None, is_built_into_nvrtc: false }
+}
+
+const fn functions(
+    header: &'static str,
+    backends: &'static [Backend],
+    names: &'static str,
+) -> Part {
+    Part { header, names, backends: Some(backends), is_built_into_nvrtc: true }
+}
+
+const OFF_NVIDIA: &[Backend] = &[Backend::Rocm, Backend::Host];
+
+/// They go ahead of the source in this order, the integers first.
+pub(crate) const PARTS: &[Part] = &[
+    part(
+        "polygpu/integers.h",
+        "int8_t int16_t int32_t int64_t intptr_t uint8_t uint16_t uint32_t uint64_t uintptr_t",
+    ),
+    part("polygpu/std/stdint.h", "intmax_t uintmax_t int_*_t uint_*_t"),
+    part("polygpu/std/types.h", "uchar ushort uint ulong ssize_t"),
+    part("polygpu/std/limits.h", ""),
+    part("polygpu/std/float.h", ""),
+    part("polygpu/std/math.h", "float_t double_t"),
+    part("polygpu/std/stddef.h", ""),
+    functions(
+        "polygpu/promotions.h",
+        &[Backend::Cuda],
+        "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 \
+         log1p sqrt cbrt rsqrt erf erfc tgamma lgamma ceil floor trunc round rint fabs pow atan2 \
+         hypot fmod fmin fmax fdim copysign",
+    ),
+    part(
+        "polygpu/runtime.h",
+        "cudaRound* cudaStream_t cudaError_t cudaSuccess cudaGridDependencySynchronize \
+         cudaTriggerProgrammaticLaunchCompletion",
+    ),
+    functions("polygpu/rounded.h", &[Backend::Rocm], "__f*_rn __d*_rn"),
+    functions("polygpu/directed.h", OFF_NVIDIA, "__*_rz __*_rd __*_ru __fmaf_ieee_rn"),
+    functions("polygpu/simd.h", OFF_NVIDIA, "__v* __dp4a __dp2a_*"),
+    functions("polygpu/nvrtc_dots.h", &[Backend::Cuda], "__dp4a __dp2a_*"),
+    functions(
+        "polygpu/intrinsics.h",
+        Backend::ALL,
+        "__reduce_*_sync __ldg __ldc* __ldlu __stwb __stc* __stwt atomicAdd atomicCAS atomic*_block \
+         atomic*_system __fns __uni_sync __nanosleep __tanhf __brkpt __cvta_*",
+    ),
+    part("polygpu/maskless.h", ""),
+    Part {
+        backends: Some(&[Backend::Host]),
+        ..part(
+            "polygpu/special.h",
+            "j0 j1 jn y0 y1 yn j0f j1f jnf y0f y1f ynf cyl_bessel_* erfcx erfcxf norm normf rnorm \
+             rnormf __isnan* __isinf* __finite* __signbit*",
+        )
     },
-    Definition {
-        part: Part::ShortNames,
-        headers: &["polygpu/std/types.h"],
-        names: "uchar ushort uint ulong ssize_t",
-    },
-    Definition { part: Part::Limits, headers: &["polygpu/std/limits.h"], names: "" },
-    Definition { part: Part::FloatLimits, headers: &["polygpu/std/float.h"], names: "" },
-    Definition { part: Part::MathConstants, headers: &["polygpu/std/math.h"], names: "" },
-    Definition { part: Part::Assert, headers: &["polygpu/std/assert.h"], names: "" },
-    Definition { part: Part::Offsets, headers: &["polygpu/std/stddef.h"], names: "" },
-    Definition { part: Part::Promotions, headers: &["polygpu/promotions.h"], names: "" },
-    Definition {
-        part: Part::Standard,
-        headers: &[
-            "polygpu/std/stdint.h",
-            "polygpu/std/cmath.h",
-            "polygpu/std/numeric_limits.h",
-            "polygpu/std/algorithm.h",
-        ],
-        names: "std",
-    },
-    Definition {
-        part: Part::Runtime,
-        headers: &["polygpu/runtime.h"],
-        names: "cudaRound* cudaStream_t cudaError_t",
-    },
-    Definition {
-        part: Part::Intrinsics,
-        headers: &["polygpu/intrinsics.h"],
-        names: "__v* __dp* __reduce_* __ld* __st* atomic* __f*_rz __f*_rd __f*_ru __d*_rz __d*_rd \
-                __d*_ru __int2float_r* __uint2float_r* __ll2float_r* __ull2float_r* __ll2double_r* \
-                __ull2double_r* __fmaf_ieee_rn __fns __uni_sync __nanosleep __tanhf __brkpt \
-                __cvta_*",
-    },
-    Definition {
-        part: Part::SpecialFunctions,
-        headers: &["polygpu/special.h"],
-        names: "j0 j1 jn y0 y1 yn j0f j1f jnf y0f y1f ynf cyl_bessel_* erfcx* norm normf rnorm \
-                rnormf __isnan* __isinf* __finite* __signbit*",
-    },
-    // These are missed only by the assembler, which has their mangled names.
-    Definition {
-        part: Part::NvrtcDots,
-        headers: &["polygpu/nvrtc_dots.h"],
-        names: "_Z6__dp4a* _Z9__dp2a*",
-    },
-    // By their public names, so that the toolkit's win if they are on the path.
-    Definition {
-        part: Part::Float16,
-        headers: &["cuda_fp16.h", "cuda_bf16.h"],
-        names: "half half2 nv_half* nv_bfloat16* __nv_half* __nv_bfloat16* __h* __low* __bfloat16* \
-                make_half2 make_bfloat162 *half *half_r* *2half2 *half2_rn *bfloat16 *bfloat16_r* \
-                *bfloat162 *bfloat162_rn h*sqrt h*rcp hexp* h2exp* hlog* h2log* h*sin h*cos \
-                htanh* h2tanh* h*ceil h*floor h*trunc h*rint polygpu/ahead/float16",
-    },
-    Definition {
-        part: Part::Groups,
-        headers: &["cooperative_groups.h"],
-        names: "polygpu/ahead/groups",
-    },
-    Definition { part: Part::UnusedPtx, headers: &["polygpu/unused_ptx.h"], names: "" },
+    part(
+        "cuda_fp16.h",
+        "half half2 nv_half* __nv_half* __*half* __halves2half2 make_half2 hexp* h2exp* hlog* h2log* \
+         htanh* h2tanh* hsqrt h2sqrt hrsqrt h2rsqrt hrcp h2rcp hsin h2sin hcos h2cos hceil h2ceil \
+         hfloor h2floor htrunc h2trunc hrint h2rint __hadd* __hsub* __hmul* __hdiv __h2div __hfma* \
+         __hneg* __habs* __hmin* __hmax* __hcmadd __his* __heq* __hne* __hl* __hg* __hb* __low* \
+         __high*",
+    ),
+    part("cuda_bf16.h", "nv_bfloat16* __*bfloat16* make_bfloat162"),
 ];
 
 impl Part {
-    /// The parts that have `name`.
-    pub fn having(name: &str) -> impl Iterator<Item = Self> {
-        let matches = move |pattern: &str| match pattern.split_once('*') {
-            Some(("", rest)) if rest.ends_with('*') => name.contains(rest.trim_end_matches('*')),
-            Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
-            None => name == pattern,
-        };
-        let has_it = move |definition: &&Definition| {
-            definition.names.split_whitespace().any(matches)
-                || matches!(definition.headers, [only] if macros(only).any(|own| own == name))
-        };
-        DEFINITIONS.iter().filter(has_it).map(|definition| definition.part)
+    pub fn serves(&self, backend: Backend) -> bool {
+        self.backends.is_none_or(|it| it.contains(&backend))
     }
 
-    /// The lines that bring it in.
-    pub fn includes(self) -> String {
-        let own = DEFINITIONS.iter().filter(|definition| definition.part == self);
-        own.flat_map(|it| it.headers).map(|header| format!("#include <{header}>\n")).collect()
+    /// A test for its names.
+    pub fn names(&self) -> impl Fn(&str) -> bool {
+        let text = super::FILES.iter().filter(|(name, _)| *name == self.header).map(|it| it.1);
+        let macros = text.flat_map(super::macros_of).map(|(name, _)| name);
+        let listed =
+            self.names.split_whitespace().chain(macros.filter(|it| !it.starts_with("POLYGPU_")));
+        let (patterns, mut exact): (Vec<_>, Vec<_>) = listed.partition(|it| it.contains('*'));
+        exact.sort_unstable();
+        move |name| {
+            exact.binary_search(&name).is_ok() || patterns.iter().any(|it| matches(it, name))
+        }
     }
 }
 
-/// The macros that a built-in file defines.
-fn macros(file: &str) -> impl Iterator<Item = &'static str> {
-    let text = super::FILES.iter().filter(move |(name, _)| *name == file).map(|(_, text)| *text);
-    text.flat_map(super::macros_of).map(|(name, _)| name)
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return name == pattern };
+    let Some(name) = name.strip_prefix(start) else { return false };
+    match pattern.split_once('*') {
+        Some((middle, end)) => name.strip_suffix(end).is_some_and(|it| it.contains(middle)),
+        None => name.ends_with(pattern),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Part;
+    use super::PARTS;
+    use crate::cpp::names::Names;
+    use crate::cpp::preprocess::preprocess_alone;
+    use crate::include::FILES;
 
     #[test]
     fn a_name_brings_its_own_part_and_no_other() {
-        let cases: [(&str, &[Part]); 7] = [
-            ("INFINITY", &[Part::MathConstants]),
-            ("INT64_MAX", &[Part::Integers]),
-            ("__dp4a", &[Part::Intrinsics]),
-            ("h2rsqrt", &[Part::Float16]),
-            ("__int2bfloat16_rz", &[Part::Float16]),
+        let cases: [(&str, &[&str]); 6] = [
+            ("INFINITY", &["polygpu/std/math.h"]),
+            ("INT64_MAX", &["polygpu/std/stdint.h"]),
+            ("h2rsqrt", &["cuda_fp16.h"]),
+            ("__int2bfloat16_rn", &["cuda_bf16.h"]),
             ("M_TILES", &[]),
-            ("value", &[]),
+            ("__host__", &[]),
         ];
-        for (name, parts) in cases {
-            assert_eq!(Part::having(name).collect::<Vec<_>>(), parts, "{name}");
+        for (name, headers) in cases {
+            let having = PARTS.iter().filter(|part| part.names()(name)).map(|part| part.header);
+            assert_eq!(Vec::from_iter(having), headers, "{name}");
+        }
+    }
+
+    #[test]
+    fn each_name_of_the_16_bit_floats_is_listed() {
+        let text =
+            |name: &str| FILES.iter().find(|it| it.0 == format!("polygpu/{name}")).unwrap().1;
+        let both = [text("float16_types.h"), text("float16_functions.h")].concat();
+        let whole = [text("half.h"), text("bfloat16.h")].concat();
+        let whole = whole.replace("#include \"polygpu/float16_functions.h\"", &both);
+        let code = preprocess_alone(&whole);
+        let declared = Names::of(&code.tokens).global;
+        assert!(declared.len() > 200, "{}", declared.len());
+        for name in
+            declared.keys().filter(|it| !it.starts_with("polygpu") && !it.starts_with("__s"))
+        {
+            assert!(PARTS.iter().any(|part| part.names()(name)), "{name}");
         }
     }
 }

@@ -1,25 +1,25 @@
 // As <cmath> has them: a maths function of integers, or of mixed types, computes in double.
-// NVRTC calls those ambiguous. They come only when it has, since they also turn some calls that it
-// does take, such as `fmax(x, 0)` for a float, into the slower ones of the standard.
+// NVRTC calls those ambiguous. It does take a float with an integer, so these leave that alone.
 #pragma once
 
 namespace polygpu {
-template <class Type> struct Arithmetic {};
-#define POLYGPU_NUMBER(Type) template <> struct Arithmetic<Type> { typedef Type type; };
-POLYGPU_NUMBER(int) POLYGPU_NUMBER(unsigned) POLYGPU_NUMBER(long) POLYGPU_NUMBER(unsigned long)
-POLYGPU_NUMBER(long long) POLYGPU_NUMBER(unsigned long long) POLYGPU_NUMBER(short) POLYGPU_NUMBER(unsigned short)
-POLYGPU_NUMBER(char) POLYGPU_NUMBER(signed char) POLYGPU_NUMBER(unsigned char) POLYGPU_NUMBER(float) POLYGPU_NUMBER(double)
+// 1 for an integer, 4 for float and 16 for double.
+template <class Type> struct Number {};
+#define POLYGPU_NUMBER(Type, weight) template <> struct Number<Type> { static constexpr int kind = weight; };
+#define POLYGPU_INTEGERS(Type) POLYGPU_NUMBER(signed Type, 1) POLYGPU_NUMBER(unsigned Type, 1)
+POLYGPU_INTEGERS(char) POLYGPU_INTEGERS(short) POLYGPU_INTEGERS(int) POLYGPU_INTEGERS(long) POLYGPU_INTEGERS(long long)
+POLYGPU_NUMBER(char, 1) POLYGPU_NUMBER(float, 4) POLYGPU_NUMBER(double, 16)
+#undef POLYGPU_INTEGERS
 #undef POLYGPU_NUMBER
-template <class Type> using Number = typename Arithmetic<Type>::type;
 }
 
-// For arguments that are all float or all double, the compiler's own functions are the better match.
-#define POLYGPU_ONE_NUMBER(name)                                                              \
-    template <class First, class = polygpu::Number<First>>                                     \
-    POLYGPU_INLINE double name(First a) { return name((double)a); }
-#define POLYGPU_TWO_NUMBERS(name)                                                             \
-    template <class First, class Second, class = polygpu::Number<First>, class = polygpu::Number<Second>> \
-    POLYGPU_INLINE double name(First a, Second b) { return name((double)a, (double)b); }
+// Any other function of the name is the better match, a source's own template too.
+#define POLYGPU_PROMOTE(name, count)                                                          \
+    template <class... Types, int Kinds = (polygpu::Number<Types>::kind + ...),               \
+              class = char[sizeof...(Types) == count && Kinds != 4 + 1 ? 1 : -1]>             \
+    POLYGPU_INLINE double name(Types... values) { return name((double)values...); }
+#define POLYGPU_ONE_NUMBER(name) POLYGPU_PROMOTE(name, 1)
+#define POLYGPU_TWO_NUMBERS(name) POLYGPU_PROMOTE(name, 2)
 POLYGPU_ONE_NUMBER(sin) POLYGPU_ONE_NUMBER(cos) POLYGPU_ONE_NUMBER(tan) POLYGPU_ONE_NUMBER(asin)
 POLYGPU_ONE_NUMBER(acos) POLYGPU_ONE_NUMBER(atan) POLYGPU_ONE_NUMBER(sinh) POLYGPU_ONE_NUMBER(cosh)
 POLYGPU_ONE_NUMBER(tanh) POLYGPU_ONE_NUMBER(asinh) POLYGPU_ONE_NUMBER(acosh) POLYGPU_ONE_NUMBER(atanh)
@@ -32,3 +32,4 @@ POLYGPU_TWO_NUMBERS(pow) POLYGPU_TWO_NUMBERS(atan2) POLYGPU_TWO_NUMBERS(hypot) P
 POLYGPU_TWO_NUMBERS(fmin) POLYGPU_TWO_NUMBERS(fmax) POLYGPU_TWO_NUMBERS(fdim) POLYGPU_TWO_NUMBERS(copysign)
 #undef POLYGPU_ONE_NUMBER
 #undef POLYGPU_TWO_NUMBERS
+#undef POLYGPU_PROMOTE

@@ -3,6 +3,7 @@
 // Every result is first rounded to nearest. The sign of its error then says whether a directed
 // rounding gives the same value or its neighbour, which in any IEEE format is the next integer.
 #pragma once
+#include "polygpu/rounded.h"
 
 namespace polygpu {
 
@@ -42,9 +43,6 @@ template <Round Mode> POLYGPU_INLINE double redirect(double nearest, int excess)
 
 // `sum` becomes the rounded sum of the two, and `error` exactly what that lost.
 POLYGPU_INLINE void split_sum(double& sum, double& error) {
-#if POLYGPU_ROCM
-#pragma clang fp contract(off) reassociate(off)
-#endif
     double a = sum, b = error;
     sum = a + b;
     double part = sum - a;
@@ -53,9 +51,6 @@ POLYGPU_INLINE void split_sum(double& sum, double& error) {
 
 // The sign of the exact `a * b + c - result`, where `result` is 0 or a rounding of `a * b + c`.
 __device__ inline int excess(double a, double b, double c, double result) {
-#if POLYGPU_ROCM
-#pragma clang fp contract(off)
-#endif
     if (!isfinite(a) || !isfinite(b) || !isfinite(c)) return 0;
     if (!isfinite(result)) return compare(0.0, result);
     if (a == 0 || b == 0) return compare(c, result);
@@ -64,7 +59,7 @@ __device__ inline int excess(double a, double b, double c, double result) {
     a = frexp(a, &scale), b = frexp(b, &other), c = frexp(c, &c_scale), scale += other;
     if (c != 0 && c_scale - scale > 200) return compare(a * b, 0.0);
     c = ldexp(c, c_scale - scale < -200 ? -200 : c_scale - scale);
-    double product = a * b, terms[] = {fma(a, b, -product), product, c, -ldexp(result, -scale)};
+    double product = __dmul_rn(a, b), terms[] = {fma(a, b, -product), product, c, -ldexp(result, -scale)};
     // This keeps their exact sum, and leaves them in rising order with no bit in common.
     for (int next = 2; next < 4; next++)
         for (int earlier = 0; earlier < next; earlier++) split_sum(terms[next], terms[earlier]);

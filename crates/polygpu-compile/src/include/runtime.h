@@ -11,3 +11,7 @@ enum cudaRoundMode { cudaRoundNearest, cudaRoundZero, cudaRoundPosInf, cudaRound
 typedef struct CUstream_st* cudaStream_t;
 typedef enum cudaError { cudaSuccess } cudaError_t;
 #endif
+
+// A kernel that was launched to overlap the one ahead of it waits for that, and lets the next start.
+POLYGPU_YIELDING void cudaGridDependencySynchronize() { polygpu_wait_for_previous(); }
+POLYGPU_YIELDING void cudaTriggerProgrammaticLaunchCompletion() { polygpu_start_next(); }

@@ -50,11 +50,11 @@ template <class Four> POLYGPU_INLINE unsigned pack_4(Four a) {
     using Lane = Type;                                                                        \
     return polygpu::each_lane<Lane>(a, b, c, [](int x, int y, int z) -> int { return (void)y, (void)z, __VA_ARGS__; });
 #define POLYGPU_UNARY(name, result)                                                           \
-    POLYGPU_INLINE unsigned name##2(unsigned a) { unsigned b = 0, c = 0; POLYGPU_LANES(short, result) } \
-    POLYGPU_INLINE unsigned name##4(unsigned a) { unsigned b = 0, c = 0; POLYGPU_LANES(signed char, result) }
+    POLYGPU_YIELDING unsigned name##2(unsigned a) { unsigned b = 0, c = 0; POLYGPU_LANES(short, result) } \
+    POLYGPU_YIELDING unsigned name##4(unsigned a) { unsigned b = 0, c = 0; POLYGPU_LANES(signed char, result) }
 #define POLYGPU_BINARY(name, sign, result)                                                    \
-    POLYGPU_INLINE unsigned name##2(unsigned a, unsigned b) { unsigned c = 0; POLYGPU_LANES(sign short, result) } \
-    POLYGPU_INLINE unsigned name##4(unsigned a, unsigned b) { unsigned c = 0; POLYGPU_LANES(sign char, result) }
+    POLYGPU_YIELDING unsigned name##2(unsigned a, unsigned b) { unsigned c = 0; POLYGPU_LANES(sign short, result) } \
+    POLYGPU_YIELDING unsigned name##4(unsigned a, unsigned b) { unsigned c = 0; POLYGPU_LANES(sign char, result) }
 #define POLYGPU_EITHER_SIGN(name, result) POLYGPU_BINARY(name##s, signed, result) POLYGPU_BINARY(name##u, unsigned, result)
 #define POLYGPU_ORDER(name, op) POLYGPU_EITHER_SIGN(__vcmp##name, -(x op y)) POLYGPU_EITHER_SIGN(__vset##name, x op y)
 
@@ -72,41 +72,41 @@ POLYGPU_BINARY(__vcmpeq, unsigned, -(x == y)) POLYGPU_BINARY(__vseteq, unsigned,
 POLYGPU_BINARY(__vcmpne, unsigned, -(x != y)) POLYGPU_BINARY(__vsetne, unsigned, x != y)
 POLYGPU_ORDER(lt, <) POLYGPU_ORDER(le, <=) POLYGPU_ORDER(gt, >) POLYGPU_ORDER(ge, >=)
 
-POLYGPU_INLINE unsigned __vsads2(unsigned a, unsigned b) { return polygpu::sum_of_distances<short>(a, b); }
-POLYGPU_INLINE unsigned __vsads4(unsigned a, unsigned b) { return polygpu::sum_of_distances<signed char>(a, b); }
+POLYGPU_YIELDING unsigned __vsads2(unsigned a, unsigned b) { return polygpu::sum_of_distances<short>(a, b); }
+POLYGPU_YIELDING unsigned __vsads4(unsigned a, unsigned b) { return polygpu::sum_of_distances<signed char>(a, b); }
 #if POLYGPU_ROCM
-POLYGPU_INLINE unsigned __vsadu2(unsigned a, unsigned b) { return __builtin_amdgcn_sad_u16(a, b, 0); }
-POLYGPU_INLINE unsigned __vsadu4(unsigned a, unsigned b) { return __builtin_amdgcn_sad_u8(a, b, 0); }
+POLYGPU_YIELDING unsigned __vsadu2(unsigned a, unsigned b) { return __builtin_amdgcn_sad_u16(a, b, 0); }
+POLYGPU_YIELDING unsigned __vsadu4(unsigned a, unsigned b) { return __builtin_amdgcn_sad_u8(a, b, 0); }
 #else
-POLYGPU_INLINE unsigned __vsadu2(unsigned a, unsigned b) { return polygpu::sum_of_distances<unsigned short>(a, b); }
-POLYGPU_INLINE unsigned __vsadu4(unsigned a, unsigned b) { return polygpu::sum_of_distances<unsigned char>(a, b); }
+POLYGPU_YIELDING unsigned __vsadu2(unsigned a, unsigned b) { return polygpu::sum_of_distances<unsigned short>(a, b); }
+POLYGPU_YIELDING unsigned __vsadu4(unsigned a, unsigned b) { return polygpu::sum_of_distances<unsigned char>(a, b); }
 #endif
 
 // The operations for dynamic programming: the extreme of three, or of a sum and a third. Those that
 // end in `_relu` give at least zero, and those with a `b` also say whether the first operand won.
 #define POLYGPU_TERNARY(name, result)                                                         \
-    POLYGPU_INLINE int name##_s32(int x, int y, int z) { using Lane = int; return (Lane)result; } \
-    POLYGPU_INLINE unsigned name##_u32(unsigned x, unsigned y, unsigned z) { using Lane = unsigned; return (Lane)result; } \
-    POLYGPU_INLINE unsigned name##_s16x2(unsigned a, unsigned b, unsigned c) { POLYGPU_LANES(short, result) } \
-    POLYGPU_INLINE unsigned name##_u16x2(unsigned a, unsigned b, unsigned c) { POLYGPU_LANES(unsigned short, result) } \
-    POLYGPU_INLINE int name##_s32_relu(int a, int b, int c) { return max(name##_s32(a, b, c), 0); } \
-    POLYGPU_INLINE unsigned name##_s16x2_relu(unsigned a, unsigned b, unsigned c) { return __vmaxs2(name##_s16x2(a, b, c), 0); }
+    POLYGPU_YIELDING int name##_s32(int x, int y, int z) { using Lane = int; return (Lane)result; } \
+    POLYGPU_YIELDING unsigned name##_u32(unsigned x, unsigned y, unsigned z) { using Lane = unsigned; return (Lane)result; } \
+    POLYGPU_YIELDING unsigned name##_s16x2(unsigned a, unsigned b, unsigned c) { POLYGPU_LANES(short, result) } \
+    POLYGPU_YIELDING unsigned name##_u16x2(unsigned a, unsigned b, unsigned c) { POLYGPU_LANES(unsigned short, result) } \
+    POLYGPU_YIELDING int name##_s32_relu(int a, int b, int c) { return max(name##_s32(a, b, c), 0); } \
+    POLYGPU_YIELDING unsigned name##_s16x2_relu(unsigned a, unsigned b, unsigned c) { return __vmaxs2(name##_s16x2(a, b, c), 0); }
 #define POLYGPU_WINNER(name, op, suffix, Type, Lane)                                          \
-    POLYGPU_INLINE Type __vib##name##_##suffix##32(Type a, Type b, bool* won) { return (*won = a op b) ? a : b; } \
-    POLYGPU_INLINE unsigned __vib##name##_##suffix##16x2(unsigned a, unsigned b, bool* high_won, bool* low_won) { \
+    POLYGPU_YIELDING Type __vib##name##_##suffix##32(Type a, Type b, bool* won) { return (*won = a op b) ? a : b; } \
+    POLYGPU_YIELDING unsigned __vib##name##_##suffix##16x2(unsigned a, unsigned b, bool* high_won, bool* low_won) { \
         *low_won = (Lane)a op (Lane)b, *high_won = (Lane)(a >> 16) op (Lane)(b >> 16);        \
         return __v##name##suffix##2(a, b);                                                    \
     }
 #define POLYGPU_EXTREME(name, op)                                                             \
     POLYGPU_TERNARY(__vi##name##3, name(name(x, y), z))                                       \
     POLYGPU_TERNARY(__viadd##name, name(decltype(z)(Lane((unsigned)x + y)), z))               \
-    POLYGPU_INLINE int __vi##name##_s32_relu(int a, int b) { return max(name(a, b), 0); }     \
-    POLYGPU_INLINE unsigned __vi##name##_s16x2_relu(unsigned a, unsigned b) { return __vmaxs2(__v##name##s2(a, b), 0); } \
+    POLYGPU_YIELDING int __vi##name##_s32_relu(int a, int b) { return max(name(a, b), 0); }   \
+    POLYGPU_YIELDING unsigned __vi##name##_s16x2_relu(unsigned a, unsigned b) { return __vmaxs2(__v##name##s2(a, b), 0); } \
     POLYGPU_WINNER(name, op, s, int, short) POLYGPU_WINNER(name, op, u, unsigned, unsigned short)
 POLYGPU_EXTREME(min, <=) POLYGPU_EXTREME(max, >=)
 
 // Dot products.
-POLYGPU_INLINE int __dp4a(int a, int b, int c) {
+POLYGPU_YIELDING int __dp4a(int a, int b, int c) {
 #if __has_builtin(__builtin_amdgcn_sdot4)
     return __builtin_amdgcn_sdot4(a, b, c, false);
 #elif __has_builtin(__builtin_amdgcn_sudot4)
@@ -115,7 +115,7 @@ POLYGPU_INLINE int __dp4a(int a, int b, int c) {
     return polygpu::dot<signed char, signed char>(a, b, c, 4);
 #endif
 }
-POLYGPU_INLINE unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
+POLYGPU_YIELDING unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
 #if __has_builtin(__builtin_amdgcn_udot4)
     return __builtin_amdgcn_udot4(a, b, c, false);
 #else
@@ -123,11 +123,11 @@ POLYGPU_INLINE unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
 #endif
 }
 #define POLYGPU_DOTS(Word, sign, Shorts, Bytes)                                               \
-    POLYGPU_INLINE Word __dp2a_lo(Word a, Word b, Word c) { return polygpu::dot<sign short, sign char>(a, b, c, 2); } \
-    POLYGPU_INLINE Word __dp2a_hi(Word a, Word b, Word c) { return __dp2a_lo(a, b >> 16, c); } \
-    POLYGPU_INLINE Word __dp2a_lo(Shorts a, Bytes b, Word c) { return __dp2a_lo((Word)polygpu::pack_2(a), (Word)polygpu::pack_4(b), c); } \
-    POLYGPU_INLINE Word __dp2a_hi(Shorts a, Bytes b, Word c) { return __dp2a_hi((Word)polygpu::pack_2(a), (Word)polygpu::pack_4(b), c); } \
-    POLYGPU_INLINE Word __dp4a(Bytes a, Bytes b, Word c) { return __dp4a((Word)polygpu::pack_4(a), (Word)polygpu::pack_4(b), c); }
+    POLYGPU_YIELDING Word __dp2a_lo(Word a, Word b, Word c) { return polygpu::dot<sign short, sign char>(a, b, c, 2); } \
+    POLYGPU_YIELDING Word __dp2a_hi(Word a, Word b, Word c) { return __dp2a_lo(a, b >> 16, c); } \
+    POLYGPU_YIELDING Word __dp2a_lo(Shorts a, Bytes b, Word c) { return __dp2a_lo((Word)polygpu::pack_2(a), (Word)polygpu::pack_4(b), c); } \
+    POLYGPU_YIELDING Word __dp2a_hi(Shorts a, Bytes b, Word c) { return __dp2a_hi((Word)polygpu::pack_2(a), (Word)polygpu::pack_4(b), c); } \
+    POLYGPU_YIELDING Word __dp4a(Bytes a, Bytes b, Word c) { return __dp4a((Word)polygpu::pack_4(a), (Word)polygpu::pack_4(b), c); }
 POLYGPU_DOTS(int, signed, short2, char4)
 POLYGPU_DOTS(unsigned, unsigned, ushort2, uchar4)
 

@@ -1,5 +1,5 @@
 // The rarer functions of CUDA's maths library, for the host backend. They have names that kernels
-// like to use for other things, so they come only when called.
+// like to use for other things, so they are not in the prelude.
 #pragma once
 #if POLYGPU_HOST
 

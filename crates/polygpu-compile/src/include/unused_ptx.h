@@ -1,8 +1,7 @@
-// Lets the CUDA dialect on AMD's cards pass over inline PTX that no kernel reaches, as in a header
+// Lets AMD's compiler pass over inline PTX that no kernel reaches, as in a header
 // of helpers. clang refuses PTX's operands wherever it sees them, so each statement becomes one
 // that fails only if it is assembled. An empty one stays the barrier that it was.
 #pragma once
-#if POLYGPU_ROCM && POLYGPU_DIALECT_CUDA
 #pragma clang diagnostic ignored "-Wkeyword-macro"
 #define POLYGPU_REFUSE(...) (".if %0\n.error \"inline assembly for NVIDIA\"\n.endif" :: "n"(#__VA_ARGS__[1] != '"') : "memory")
 
@@ -12,4 +11,3 @@
 #define __asm__(...) __asm__ POLYGPU_REFUSE(__VA_ARGS__)
 #define volatile(...) volatile POLYGPU_REFUSE(__VA_ARGS__)
 #define __volatile__(...) __volatile__ POLYGPU_REFUSE(__VA_ARGS__)
-#endif

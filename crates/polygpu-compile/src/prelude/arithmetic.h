@@ -1,5 +1,5 @@
-// CUDA's integer intrinsics, min and max, and conversions. The host backend has no others, and in
-// the CUDA dialect they replace HIP's, some of which give other results or have other types.
+// CUDA's integer intrinsics, min and max, and conversions. The host backend has no others, and on
+// AMD's cards they replace HIP's, some of which give other results or have other types.
 
 #define POLYGPU_FUNCTION __device__ inline
 

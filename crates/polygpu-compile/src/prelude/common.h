@@ -1,4 +1,6 @@
 #define POLYGPU_INLINE __device__ __forceinline__
+// A source may have a function with the same parameters. Its own is then chosen, as no template.
+#define POLYGPU_YIELDING template <class = void> POLYGPU_INLINE
 
 #if POLYGPU_WARP_SIZE == 64
 typedef unsigned long long polygpu_mask_t;
@@ -31,3 +33,8 @@ struct Brain16 {
     }
 };
 }
+
+#if POLYGPU_WARP_SIZE < POLYGPU_WAVE_SIZE
+// It tells a linker, and whoever loads the code, how wide its warps are.
+extern "C" { __device__ __attribute__((used, weak)) char __polygpu_narrowed_warps; }
+#endif

@@ -1,4 +1,6 @@
 #define POLYGPU_BACKEND "cuda"
+// nvcc takes this keyword of GCC's, which only silences warnings.
+#define __extension__
 
 POLYGPU_INLINE unsigned polygpu_lane_id() {
     unsigned lane;

@@ -4,7 +4,7 @@
 //!
 //! 1. [settings], as macros. The backend adds one of `POLYGPU_CUDA`, `POLYGPU_ROCM` and
 //!    `POLYGPU_HOST`, and compiles as C++17.
-//! 2. The backend's [`Prelude`] for the dialect. It is kept small, since every compile reads it.
+//! 2. The backend's [`Prelude`]. It is kept small, since every compile reads it.
 //! 3. The user's macros, which come after the prelude so that one named `T` or `N` cannot break it.
 //! 4. The [parts](super::include::Part) that the source uses without including them.
 //! 5. The source, with its own line numbers.
@@ -13,7 +13,6 @@
 
 #![allow(dead_code, reason = "a build may have no backend")]
 
-use crate::include::Part;
 use crate::job::{CompileJob, Dialect};
 
 #[allow(unused_macros, reason = "a build may have no backend")]
@@ -23,74 +22,76 @@ macro_rules! headers {
     };
 }
 
-/// One backend's text for each dialect.
+/// One backend's text.
 pub(crate) struct Prelude {
-    portable: &'static str,
-    cuda: &'static str,
+    text: &'static str,
+    /// What it has besides, where a warp has 64 lanes.
+    for_64_lanes: &'static str,
+    /// What follows the source.
+    end: &'static str,
 }
 
 /// For NVRTC.
 #[cfg(feature = "cuda")]
-pub(crate) const CUDA: Prelude = Prelude {
-    portable: headers!("common.h", "integers.h", "cuda.h", "float16.h", "grid.h"),
-    cuda: headers!("common.h", "cuda.h", "grid.h"),
-};
+pub(crate) const CUDA: Prelude =
+    Prelude { text: headers!("common.h", "cuda.h", "grid.h"), for_64_lanes: "", end: "" };
 
 /// For hipRTC.
 #[cfg(feature = "rocm")]
 pub(crate) const ROCM: Prelude = Prelude {
-    portable: headers!("common.h", "integers.h", "mask.h", "rocm.h", "float16.h", "grid.h"),
-    cuda: headers!("vectors.h", "arithmetic.h", "rocm_cuda.h", "common.h", "rocm.h", "grid.h"),
+    text: headers!("vectors.h", "arithmetic.h", "common.h", "rocm_built_ins.h", "rocm.h", "grid.h"),
+    for_64_lanes: headers!("mask.h"),
+    end: "#pragma clang force_cuda_host_device end\n",
 };
 
 /// For the system's C++ compiler, after the headers that supply CUDA's built-ins.
 #[cfg(all(feature = "host", target_os = "linux"))]
 pub(crate) const HOST: Prelude = Prelude {
-    portable: headers!("common.h", "integers.h", "mask.h", "host.h", "float16.h", "grid.h"),
-    cuda: headers!("common.h", "host.h", "grid.h"),
+    text: headers!("common.h", "host.h", "grid.h"),
+    for_64_lanes: headers!("mask.h"),
+    end: "",
 };
 
 impl Prelude {
-    /// All that it can put in front of a source.
+    /// All that it can put around a source.
     pub fn texts(&self) -> Vec<&'static str> {
-        vec![self.portable, self.cuda, ASSERT, AS_NVRTC]
+        vec![self.text, self.for_64_lanes, AS_NVRTC, ASSERT, self.end]
     }
 
     /// Everything from the prelude to the end of the source.
     pub fn around(&self, job: &CompileJob) -> String {
-        let (prelude, dialect) = match job.dialect {
-            Dialect::Portable => (self.portable, ""),
-            Dialect::Cuda => (self.cuda, AS_NVRTC),
-        };
+        let Self { text, end, .. } = self;
+        let wide = if job.lanes() == 64 { self.for_64_lanes } else { "" };
         // The blank line keeps a final backslash from joining the next line to this one.
         let defines: String =
             job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
-        let parts: String = job.built_ins.parts.iter().map(|part| part.includes()).collect();
-        let parts = job.built_ins.shield(&parts);
-        let CompileJob { name, source, .. } = job;
+        let (CompileJob { name, source, .. }, preamble) = (job, job.built_ins.preamble());
         format!(
-            "{prelude}\n#line 1 \"<defines>\"\n{defines}#line 1 \"<polygpu>/parts\"\n\
-             {ASSERT}{dialect}{parts}#line 1 \"{name}\"\n{source}\n"
+            "{text}{wide}\n#line 1 \"<defines>\"\n{defines}#line 1 \"<polygpu>/parts\"\n\
+             #if !POLYGPU_CUDA\n{ASSERT}{AS_NVRTC}#endif\n{preamble}#line 1 \"{name}\"\n{source}\n\n{end}"
         )
     }
 }
 
 /// These follow the user's macros, which may include `NDEBUG` and `__CUDA_ARCH__`.
-const ASSERT: &str = include_str!("assert.h");
+const ASSERT: &str = include_str!("../include/std/assert.h");
 const AS_NVRTC: &str = include_str!("as_nvrtc.h");
 
 /// The macros that the preludes and the built-in headers test.
 pub(crate) fn settings(job: &CompileJob) -> String {
-    let built_ins = &job.built_ins;
     let switches = [
-        ("DIALECT_CUDA", job.dialect == Dialect::Cuda),
-        ("LIBCUDACXX", built_ins.meets_libcudacxx),
-        ("BUILT_IN_FLOAT16", built_ins.serves("cuda_fp16.h") || built_ins.serves("cuda_bf16.h")),
-        ("AHEAD_FLOAT16", built_ins.parts.contains(&Part::Float16)),
-        ("AHEAD_GROUPS", built_ins.parts.contains(&Part::Groups)),
+        ("PORTABLE", job.dialect == Dialect::Portable),
+        ("UNFUSED", !job.fused_multiply_add),
+        ("LIBCUDACXX", job.built_ins.meets_libcudacxx),
     ];
     let switches = switches.iter().filter(|(_, is_on)| *is_on);
     let switches: String =
         switches.map(|(name, _)| format!("#define POLYGPU_{name} 1\n")).collect();
-    format!("#undef POLYGPU_WARP_SIZE\n#define POLYGPU_WARP_SIZE {}\n{switches}", job.lanes())
+    let atomics: String =
+        job.built_ins.overloaded_atomics().map(|name| format!(" POLYGPU_ATOMIC({name})")).collect();
+    let (warp, wave) = (job.lanes(), job.wave_size);
+    format!(
+        "#define POLYGPU_WARP_SIZE {warp}\n#define POLYGPU_WAVE_SIZE {wave}\n{switches}\
+         #define POLYGPU_OVERLOADED_ATOMICS{atomics}\n"
+    )
 }

@@ -58,7 +58,7 @@ fn properties_come_from_the_current_layout() -> Result<()> {
         let runtime = Runtime::load(backend(spec))?;
         assert_eq!(runtime.devices().len(), 2);
         for (device, gpu) in runtime.devices().zip(spec.gpus) {
-            assert_eq!((device.architecture(), device.warp_size()), (gpu.architecture, gpu.lanes));
+            assert_eq!((device.architecture(), device.wave_size()), (gpu.architecture, gpu.lanes));
             let address = format!("0000:0{}:00.0", 3 + device.ordinal());
             assert_eq!(device.pci_address(), Some(address.parse()?));
             assert_eq!(device.uuid().is_some(), spec.by_vendor(true, false));

@@ -3,12 +3,18 @@
 use polygpu_compile::Compiler;
 
 use super::{Address, ModuleHandle};
-use crate::{Image, JitOptions, Result, Unit};
+use crate::{Image, JitOptions, Result, Target, Unit};
 
 /// Linking, loading and unloading.
 pub(crate) trait Modules {
     /// Makes one image of trusted units. An unresolved symbol is `ErrorKind::Compile`, with a log.
-    unsafe fn link(&self, compiler: &Compiler, units: &[Unit], jit: &JitOptions) -> Result<Image>;
+    unsafe fn link(
+        &self,
+        compiler: &Compiler,
+        device: &Target,
+        units: &[Unit],
+        jit: &JitOptions,
+    ) -> Result<Image>;
     /// Loads the bytes of an [`Image`](crate::Image), whose code is trusted, and gives the JIT's log.
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)>;
     /// The address and size of the variable with this symbol, or `ErrorKind::NotFound`.

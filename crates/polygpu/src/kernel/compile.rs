@@ -53,7 +53,7 @@ impl Context {
     /// Links `units`, and loads the result. A symbol that none defines is
     /// [`ErrorKind::Compile`](crate::ErrorKind::Compile).
     ///
-    /// On NVIDIA the driver links, with `jit`. The other backends need their compiler.
+    /// On NVIDIA the driver links, with `jit`, or nvJitLink if the units are too new for it. The other backends need their compiler.
     ///
     /// ```
     /// use polygpu::{CompileOptions, Context, InOut, JitOptions};
@@ -79,7 +79,7 @@ impl Context {
         units.iter().try_for_each(|unit| unit.require(&target))?;
         let image = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
             // SAFETY: the caller trusts the units, and each is checked and of this backend.
-            self.native().call(|driver| unsafe { driver.link(compiler, units, jit) })
+            self.native().call(|driver| unsafe { driver.link(compiler, &target, units, jit) })
         })?;
         // SAFETY: as above.
         unsafe { Module::load_image(self, &image, &JitOptions::new(), "") }

@@ -135,6 +135,12 @@ impl<P> Kernel<P> {
         &self.function.module
     }
 
+    /// The lanes in its warps: 32, or the device's [`wave_size`](crate::Device::wave_size) if it was
+    /// compiled in [`Dialect::Portable`](crate::Dialect::Portable) or by AMD's own tools.
+    pub fn warp_size(&self) -> u32 {
+        self.module().warp_size()
+    }
+
     /// The largest block that its registers and `__launch_bounds__` allow.
     pub fn max_threads_per_block(&self) -> u32 {
         self.function.info.max_threads_per_block

@@ -35,6 +35,7 @@ struct Shared {
     symbols: Vec<(String, String)>,
     globals: Globals,
     has_writable_variables: bool,
+    warp_size: u32,
     /// Unloads the code when its last clone goes. Only a retired clone may be the last.
     code: Option<Arc<dyn Send + Sync>>,
     context: Context,
@@ -67,6 +68,7 @@ impl Module {
             symbols: image.symbols().map(|(name, symbol)| (name.into(), symbol.into())).collect(),
             globals: Globals::default(),
             has_writable_variables: image.has_writable_variables(),
+            warp_size: image.warp_size(),
             code: Some(Arc::new(unload)),
             context: context.clone(),
         })))
@@ -86,6 +88,7 @@ impl Module {
             parts: Some(parts),
             globals: Globals::default(),
             has_writable_variables: false,
+            warp_size: context.device().warp_size(),
             code: None,
             context: context.clone(),
         }))
@@ -122,6 +125,10 @@ impl Module {
     /// The compiler's warnings, what the driver's JIT said, and why a better image was passed over.
     pub fn log(&self) -> &str {
         &self.0.log
+    }
+
+    pub(super) fn warp_size(&self) -> u32 {
+        self.0.warp_size
     }
 
     pub(super) fn handle(&self) -> ModuleHandle {

@@ -62,7 +62,7 @@ impl<P> Kernel<P> {
     pub fn best_occupancy(&self, shared_bytes: usize) -> Result<Occupancy> {
         // HIP's own search ignores `__launch_bounds__`.
         let (warp, most) =
-            (self.module().context().device().warp_size(), self.max_threads_per_block());
+            (self.module().context().device().wave_size(), self.max_threads_per_block());
         let mut best = self.occupancy(warp.min(most), shared_bytes)?;
         for warps in 2..=most / warp {
             let next = self.occupancy(warps * warp, shared_bytes)?;

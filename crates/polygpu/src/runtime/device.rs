@@ -73,7 +73,7 @@ impl Device {
         &self.info().architecture
     }
 
-    /// Its major and minor number, which source in the CUDA dialect sees in `__CUDA_ARCH__`.
+    /// Its major and minor number, which source sees in `__CUDA_ARCH__`.
     /// AMD's devices and the CPU present themselves as 9.0.
     pub fn compute_capability(&self) -> (u32, u32) {
         let number = self.architecture().strip_prefix("sm_").and_then(|it| it.parse::<u32>().ok());
@@ -82,7 +82,7 @@ impl Device {
 
     /// What to [compile](crate::Bundle::compile) for, to run on exactly this kind of device.
     pub fn target(&self) -> Target {
-        Target::of(self.backend(), self.architecture(), self.warp_size())
+        Target::of(self.backend(), self.architecture(), self.wave_size())
     }
 
     /// Where it sits on the bus. Host devices have no address.
@@ -100,8 +100,14 @@ impl Device {
         self.info().total_memory
     }
 
-    /// Lanes in a warp: 32 or 64.
+    /// The lanes in a warp of a kernel that is compiled with default options, which is always 32.
+    /// For any other kernel, see [`Kernel::warp_size`](crate::Kernel::warp_size).
     pub fn warp_size(&self) -> u32 {
+        32
+    }
+
+    /// The lanes that the hardware runs together: 64 on AMD's data-centre cards, and otherwise 32.
+    pub fn wave_size(&self) -> u32 {
         self.info().warp_size
     }
 

@@ -9,7 +9,7 @@ use crate::{Error, Result, env};
 ///
 /// # if !cfg!(feature = "host") { return Ok(()); }
 /// let runtime = Runtime::host(&HostOptions::new().devices(2).warp_size(64))?;
-/// assert_eq!(runtime.device(1)?.warp_size(), 64);
+/// assert_eq!(runtime.device(1)?.wave_size(), 64);
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -144,8 +144,11 @@ impl Compile for Hiprtc {
             (true, "-DPOLYGPU_ROCM=1"),
             (true, "-DHIP_ENABLE_WARP_SYNC_BUILTINS"),
             (true, &format!("--offload-arch={}", job.architecture)),
-            (job.fast_math, "-ffast-math"),
-            (job.fast_math, "-fno-finite-math-only"),
+            // These three are nvcc's fast maths. clang's own would also reorder sums.
+            (job.fast_math, "-fgpu-approx-transcendentals"),
+            (job.fast_math, "-fno-hip-fp32-correctly-rounded-divide-sqrt"),
+            (job.fast_math, "-fgpu-flush-denormals-to-zero"),
+            (!job.fused_multiply_add, "-ffp-contract=off"),
             (job.line_info, "-gline-tables-only"),
             (job.relocatable, "-fgpu-rdc"),
         ];

@@ -25,20 +25,21 @@ template <class T> struct Same { using type = T; };
 
 }  // namespace __polygpu
 
+// They are templates, so that a source may supply those for the types that CUDA lacks.
 #define POLYGPU_ATOMIC(name, T, ...)                                                          \
-    inline T name(T* address, T value) { return __VA_ARGS__; }
+    template <class = void> inline T name(T* address, T value) { return __VA_ARGS__; }
 #define POLYGPU_FETCH(name, T, operation)                                                     \
     POLYGPU_ATOMIC(name, T, __polygpu::polled(__atomic_##operation(address, value, __ATOMIC_SEQ_CST), \
                                               __builtin_constant_p(value) && !value))
 #define POLYGPU_UPDATE(name, T, next)                                                         \
     POLYGPU_ATOMIC(name, T, __polygpu::update(address, [value](T old) -> T { return next; }))
 #define POLYGPU_CAS(T)                                                                        \
-    inline T atomicCAS(T* address, T expected, T value) {                                     \
+    template <class = void> inline T atomicCAS(T* address, T expected, T value) {             \
         T old = __sync_val_compare_and_swap(address, expected, value);                        \
         return __polygpu::polled(old, old != expected || old == value);                       \
     }
 #define POLYGPU_EXCHANGE(T)                                                                   \
-    inline T atomicExch(T* address, T value) {                                                \
+    template <class = void> inline T atomicExch(T* address, T value) {                        \
         T old = __atomic_exchange_n(address, value, __ATOMIC_SEQ_CST);                        \
         return __polygpu::polled(old, old == value);                                          \
     }

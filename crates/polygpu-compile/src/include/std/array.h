@@ -1,6 +1,6 @@
 // The common part of <array>.
 #pragma once
-#include "polygpu/std/utility.h"
+#include "polygpu/std/iterator.h"
 
 namespace std {
 
@@ -13,6 +13,10 @@ template <class Type, size_t Size> struct array {
     POLYGPU_CONSTEXPR void fill(const Type& value) { for (Type& element : *this) element = value; }
 #define POLYGPU_ACCESS(qualifier)                                                             \
     POLYGPU_CONSTEXPR qualifier Type& operator[](size_t index) qualifier { return elements[index]; } \
+    POLYGPU_CONSTEXPR qualifier Type& at(size_t index) qualifier {                            \
+        if (index >= Size) __trap();                                                          \
+        return elements[index];                                                               \
+    }                                                                                         \
     POLYGPU_CONSTEXPR qualifier Type& front() qualifier { return elements[0]; }               \
     POLYGPU_CONSTEXPR qualifier Type& back() qualifier { return elements[Size - 1]; }         \
     POLYGPU_CONSTEXPR qualifier Type* data() qualifier noexcept { return elements; }          \
@@ -22,14 +26,7 @@ template <class Type, size_t Size> struct array {
 #undef POLYGPU_ACCESS
 };
 
-#if POLYGPU_ROCM
-// Without attributes, Clang before 22 keeps a guide to the host. Clang 22 warns if they are written out.
-#pragma clang force_cuda_host_device begin
 template <class First, class... Rest> array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
-#pragma clang force_cuda_host_device end
-#else
-template <class First, class... Rest> __host__ __device__ array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
-#endif
 
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type& get(array<Type, Size>& from) { return from[Index]; }
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR const Type& get(const array<Type, Size>& from) { return from[Index]; }
@@ -38,11 +35,8 @@ template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type&& get(ar
 }
 
 // These let `auto [x, y] = pair_of_values;` take an array apart.
-template <class Type> struct tuple_size;
-template <size_t Index, class Type> struct tuple_element;
 template <class Type, size_t Size> struct tuple_size<array<Type, Size>> : integral_constant<size_t, Size> {};
 template <class Type, size_t Size> struct tuple_size<const array<Type, Size>> : integral_constant<size_t, Size> {};
 template <size_t Index, class Type, size_t Size> struct tuple_element<Index, array<Type, Size>> { typedef Type type; };
-template <size_t Index, class Type, size_t Size> struct tuple_element<Index, const array<Type, Size>> { typedef const Type type; };
 
 }  // namespace std

@@ -139,6 +139,9 @@ template <class... Each> inline constexpr bool disjunction_v = disjunction<Each.
 
 template <class Type> struct alignment_of : integral_constant<size_t, alignof(Type)> {};
 template <class Type> inline constexpr size_t alignment_of_v = alignof(Type);
+template <class Type> struct rank : integral_constant<size_t, 0> {};
+template <class Type, size_t Size> struct rank<Type[Size]> : integral_constant<size_t, rank<Type>::value + 1> {};
+template <class Type> inline constexpr size_t rank_v = rank<Type>::value;
 template <class Type, unsigned Axis = 0> struct extent : integral_constant<size_t, 0> {};
 template <class Type, size_t Size, unsigned Axis>
 struct extent<Type[Size], Axis> : integral_constant<size_t, Axis ? extent<Type, Axis - 1>::value : Size> {};

@@ -56,6 +56,12 @@ template <class First, class Second> POLYGPU_CONSTEXPR pair<First, Second> make_
     return {first, second};
 }
 
+template <class Type> struct tuple_size;
+template <size_t Index, class Type> struct tuple_element;
+template <class Type> inline constexpr size_t tuple_size_v = tuple_size<Type>::value;
+template <size_t Index, class Type> using tuple_element_t = typename tuple_element<Index, Type>::type;
+template <size_t Index, class Type> struct tuple_element<Index, const Type> { typedef const tuple_element_t<Index, Type> type; };
+
 template <class Type, Type... Values> struct integer_sequence {
     typedef Type value_type;
     static POLYGPU_CONSTEXPR size_t size() noexcept { return sizeof...(Values); }

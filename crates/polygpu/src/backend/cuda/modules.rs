@@ -9,7 +9,7 @@ use polygpu_sys::cuda::*;
 use super::context::Context;
 use crate::backend::vendor::{bytes_at, c_string, call, for_driver, release, text, within};
 use crate::backend::{Address, ModuleHandle, Modules};
-use crate::{Error, ErrorKind, Image, JitOptions, Result, Unit};
+use crate::{Error, ErrorKind, Image, JitOptions, Result, Target, Unit};
 
 const LOG_BYTES: usize = 64 << 10;
 
@@ -63,8 +63,24 @@ impl Jit {
     }
 }
 
-impl Modules for Context {
-    unsafe fn link(&self, _: &Compiler, units: &[Unit], jit: &JitOptions) -> Result<Image> {
+/// How the driver's linker refuses the output of a compiler that is newer than itself.
+const TOO_NEW: [CUresult; 2] = [CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION];
+
+/// `jit`, as nvJitLink takes it.
+fn linker_options(jit: &JitOptions) -> Vec<String> {
+    let options = [
+        jit.max_registers.map(|count| format!("-maxrregcount={count}")),
+        jit.optimization_level.map(|level| format!("-O{}", level.min(3))),
+        jit.line_info.then(|| "-lineinfo".into()),
+        jit.debug_info.then(|| "-g".into()),
+    ];
+    options.into_iter().flatten().collect()
+}
+
+impl Context {
+    /// # Safety
+    /// The units are trusted.
+    unsafe fn link_in_driver(&self, units: &[Unit], jit: &JitOptions) -> Result<Image> {
         let (_current, mut jit, mut state) = (self.enter()?, Jit::new(jit), CUlinkState::NULL);
         let (count, options, values) = jit.lists();
         // SAFETY: the lists and logs outlive the state.
@@ -114,6 +130,30 @@ impl Modules for Context {
         let _ = unsafe { call!(self.api, cuLinkDestroy(state)) };
         let image = image.map_err(|error| jit.explain(error))?;
         Image::linked(image, &jit.log(), units)
+    }
+}
+
+impl Modules for Context {
+    unsafe fn link(
+        &self,
+        compiler: &Compiler,
+        device: &Target,
+        units: &[Unit],
+        jit: &JitOptions,
+    ) -> Result<Image> {
+        // SAFETY: the caller trusts the units.
+        let refusal = match unsafe { self.link_in_driver(units, jit) } {
+            Err(error) if TOO_NEW.iter().any(|it| error.native_code() == Some(it.0)) => error,
+            outcome => return outcome,
+        };
+        let linked = compiler.link_for_nvidia(units, &device.to_string(), &linker_options(jit));
+        linked.map_err(|error| match error.advice() {
+            Some(install) if error.kind() == ErrorKind::Unavailable => refusal.with_advice(format!(
+                "the unit is for another device, or its compiler is newer than the driver's linker; \
+                 for the latter, use an NVRTC of the driver's version, or {install}"
+            )),
+            _ => error,
+        })
     }
 
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {

@@ -105,6 +105,7 @@ impl Modules for HostContext {
     unsafe fn link(
         &self,
         compiler: &Compiler,
+        _: &crate::Target,
         units: &[Unit],
         _: &JitOptions,
     ) -> Result<crate::Image> {

@@ -7,10 +7,16 @@ use super::context::Context;
 use super::link;
 use crate::backend::vendor::{c_string, for_driver, release, within};
 use crate::backend::{Address, ModuleHandle, Modules, address};
-use crate::{Image, JitOptions, Result, Unit};
+use crate::{Image, JitOptions, Result, Target, Unit};
 
 impl Modules for Context {
-    unsafe fn link(&self, compiler: &Compiler, units: &[Unit], _: &JitOptions) -> Result<Image> {
+    unsafe fn link(
+        &self,
+        compiler: &Compiler,
+        _: &Target,
+        units: &[Unit],
+        _: &JitOptions,
+    ) -> Result<Image> {
         let _current = self.enter()?;
         compiler.link(units).map_err(|error| link::explain(error, self.api.quirks, compiler))
     }

@@ -1,4 +1,5 @@
-// The 64-bit types are `long long` everywhere: atomics take them, and hipRTC 6 declares them so.
+// The integers of exact sizes. The 64-bit ones are `long long` everywhere, so that atomics take them.
+#pragma once
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
 typedef short int16_t;

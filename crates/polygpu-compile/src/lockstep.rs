@@ -1,0 +1,178 @@
+//! Refusing warp operations that are known to go wrong on AMD's cards.
+//!
+//! On NVIDIA's, a warp operation in one branch waits for the lanes in another, and pairs up with
+//! theirs. AMD's lanes run in lockstep, one branch after the other, so the two never meet. That is
+//! certain to happen where both branches of an `if` have an operation of the whole warp, and the
+//! condition differs between the lanes of the first warp.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::cpp::expression::{Term, Value, evaluate};
+use crate::cpp::lex::{Token, is_word, partners, text_at};
+use crate::cpp::preprocess::Preprocessed;
+use crate::{Error, ErrorKind, Result};
+
+const LANES: usize = 32;
+/// A longer expression counts as unknown.
+const MAX_TOKENS: usize = 64;
+
+pub(crate) fn check(code: &Preprocessed<'_>) -> Result<()> {
+    let tokens = &code.tokens[..];
+    if tokens.iter().filter(|token| is_warp_operation(&token.text)).count() < 2 {
+        return Ok(());
+    }
+    let mut walk = Walk { tokens, partners: partners(tokens), variables: HashMap::new() };
+    // The places of the operations of a whole warp, and of each `if` that divides one.
+    let (mut operations, mut divided) = (Vec::new(), Vec::new());
+    for index in (0..tokens.len()).filter(|&index| is_word(text_at(tokens, index))) {
+        match (walk.at(index), walk.at(index + 1)) {
+            ("if", "(") if walk.lanes_differ(index + 1) => divided.push(index),
+            (name, "(") if is_warp_operation(name) && walk.has_full_mask(index + 1) => {
+                operations.push(index);
+            }
+            _ => walk.track(index),
+        }
+    }
+    let first_within = |branch: Range<usize>| {
+        let next = operations.get(operations.partition_point(|&at| at < branch.start));
+        next.copied().filter(|at| branch.contains(at))
+    };
+    let pair = divided.into_iter().find_map(|index| {
+        let then = walk.branch(walk.partners[index + 1] + 1)?;
+        let otherwise = (walk.at(then.end) == "else").then(|| walk.branch(then.end + 1))??;
+        first_within(then).zip(first_within(otherwise))
+    });
+    let Some((first, second)) = pair.map(|(first, second)| (&tokens[first], &tokens[second]))
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "{}:{}: this `{}` would have to meet the `{}` of line {} in the other branch, and on AMD's \
+         cards the lanes of a warp run one branch after the other",
+        code.files[first.file as usize].name, first.line, first.text, second.text, second.line
+    );
+    Err(Error::new(ErrorKind::Compile, message)
+        .with_advice("choose the operands in the branches, and have one warp operation after them"))
+}
+
+fn is_warp_operation(name: &str) -> bool {
+    name == "__syncwarp" || name.starts_with("__") && name.ends_with("_sync")
+}
+
+struct Walk<'a> {
+    tokens: &'a [Token<'a>],
+    partners: Vec<usize>,
+    /// The value in each lane of the variables that are known.
+    variables: HashMap<&'a str, Vec<i128>>,
+}
+
+impl<'a> Walk<'a> {
+    fn at(&self, index: usize) -> &'a str {
+        text_at(self.tokens, index)
+    }
+
+    /// Notes what the name at `index` is declared as, or that it changes.
+    fn track(&mut self, index: usize) {
+        let [before, name, next] = [index.wrapping_sub(1), index, index + 1].map(|it| self.at(it));
+        let is_integer =
+            matches!(before, "int" | "unsigned" | "auto" | "const") || before.ends_with("_t");
+        let is_assigned = next.ends_with('=') && !matches!(next, "==" | "!=" | "<=" | ">=");
+        let is_stepped = [before, next].iter().any(|it| matches!(*it, "++" | "--"));
+        if is_integer
+            && next == "="
+            && let Some(values) = self.values(index + 2)
+        {
+            self.variables.insert(name, values);
+        } else if is_assigned || is_stepped || is_word(before) && before != "return" {
+            self.variables.remove(name);
+        }
+    }
+
+    fn lanes_differ(&self, open: usize) -> bool {
+        self.values(open + 1)
+            .is_some_and(|it| it.contains(&0) && it.iter().any(|&value| value != 0))
+    }
+
+    fn has_full_mask(&self, open: usize) -> bool {
+        self.at(open + 1) == ")"
+            || self
+                .values(open + 1)
+                .is_some_and(|it| it.iter().all(|&mask| mask as u32 == u32::MAX))
+    }
+
+    /// The value in each lane of the expression that begins at `start`.
+    fn values(&self, start: usize) -> Option<Vec<i128>> {
+        let mut end = start;
+        while !matches!(self.at(end), "," | ";" | ")" | "") {
+            end = (end - start < MAX_TOKENS).then(|| self.partners[end].max(end) + 1)?;
+        }
+        (0..LANES).map(|lane| self.value(start..end, lane)).collect()
+    }
+
+    fn value(&self, Range { start: mut index, end }: Range<usize>, lane: usize) -> Value {
+        let mut terms = Vec::new();
+        while index < end && terms.len() < MAX_TOKENS {
+            let (term, length) = match [0, 1, 2].map(|offset| self.at(index + offset)) {
+                ["threadIdx", ".", "x"] | ["polygpu_lane_id", "(", ")"] => {
+                    (Term::Value(Some(lane as i128)), 3)
+                }
+                ["blockIdx", ".", _] => (Term::Value(Some(0)), 3),
+                [_, ".", _] => (Term::Value(None), 3),
+                ["warpSize", ..] => (Term::Value(Some(LANES as i128)), 1),
+                [name, ..] if is_word(name) => {
+                    (Term::Value(self.variables.get(name).map(|it| it[lane])), 1)
+                }
+                [text, ..] => (Term::of(text), 1),
+            };
+            terms.push(term);
+            index += length;
+        }
+        evaluate(&terms).filter(|_| index == end)
+    }
+
+    /// The block or plain statement that begins at `start`.
+    fn branch(&self, start: usize) -> Option<Range<usize>> {
+        let mut index = start;
+        loop {
+            match self.at(index) {
+                "" | "if" | "}" => return None,
+                ";" | "{" => return Some(start..self.partners[index] + 1),
+                _ => index = self.partners[index].max(index) + 1,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::cpp::preprocess::preprocess_alone;
+
+    fn is_refused(declarations: &str, condition: &str, mask: &str) -> bool {
+        let text = format!(
+            "void k(int n) {{ {declarations}; if ({condition}) {{ a = __shfl_sync({mask}, a, 0); }}
+             else b = __shfl_sync({mask}, b, 0); }}"
+        );
+        super::check(&preprocess_alone(&text)).is_err()
+    }
+
+    #[test]
+    fn branches_that_divide_a_warp_are_refused() {
+        assert!(is_refused("", "threadIdx.x < 16", "0xffffffff"));
+        assert!(is_refused("constexpr unsigned all = ~0u; int t = threadIdx.x", "t & 1", "all"));
+        assert!(is_refused(
+            "int i = blockIdx.x * blockDim.x + threadIdx.x",
+            "i % warpSize == 0",
+            "-1"
+        ));
+    }
+
+    #[test]
+    fn branches_that_may_be_right_are_not() {
+        assert!(!is_refused("", "threadIdx.x < 32", "~0u"));
+        assert!(!is_refused("", "threadIdx.x < n", "~0u"));
+        assert!(!is_refused("", "threadIdx.x < 16", "__activemask()"));
+        assert!(!is_refused("int t = threadIdx.x; t /= 32", "t & 1", "~0u"));
+        assert!(!is_refused("int t = threadIdx.x; } void g(int t) {", "t & 1", "~0u"));
+    }
+}
