@@ -32,6 +32,7 @@ pub(crate) trait Foreign {
             .with_advice("`interop::enqueue` queues another library's work on a GPU"))
     }
     /// Where kernels reach the byte at `host`, which somebody has pinned.
+    #[cfg_attr(not(feature = "dlpack"), allow(dead_code))]
     fn pinned_on_device(&self, host: Address) -> Result<Address> {
         Ok(host)
     }

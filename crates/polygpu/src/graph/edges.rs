@@ -4,7 +4,7 @@
 //! stream's *frontier*, which is its latest node unless it is set to others.
 
 use super::dependencies::{Dependencies, Order};
-use super::uses::{Claim, RootId};
+use super::uses::{Claim, Claims, RootId};
 use crate::Result;
 use crate::backend::{DriverContext, EventHandle, EventKind, NodeHandle, StreamHandle};
 use crate::order::{Span, Usage};
@@ -104,7 +104,7 @@ impl Edges {
     /// which that library has added, and leaves the frontier where its next ones belong.
     fn catch_up(&mut self, driver: &dyn DriverContext, branch: usize) -> Result<()> {
         if self.is_lent(branch) {
-            self.submit(driver, branch, &[], Hidden::Nothing, || Ok(()))?;
+            self.submit(driver, branch, [], Hidden::Nothing, || Ok(()))?;
         }
         Ok(())
     }
@@ -127,7 +127,7 @@ impl Edges {
         &mut self,
         driver: &dyn DriverContext,
         branch: usize,
-        claims: &[Claim],
+        claims: impl IntoIterator<Item = Claim>,
         hidden: Hidden,
         enqueue: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
@@ -136,7 +136,7 @@ impl Edges {
         let (stream, continues) =
             (self.streams[branch].handle, !self.infers() || self.is_lent(branch));
         let Some(dependencies) = &mut self.dependencies else { return enqueue() };
-        let mut claims = claims.to_vec();
+        let mut claims = Claims::from_iter(claims);
         match hidden {
             Hidden::Nothing => {}
             Hidden::Shared(root) => {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::recording::Recording;
 use super::uses::{Claims, Uses, claims};
 use super::{Graph, LaunchToken};
@@ -36,8 +38,8 @@ pub struct Executable {
     label: Label,
     uses: Uses,
     replays: Recurring,
-    /// What each of the recording's launches uses now.
-    claims: Vec<Claims>,
+    /// What the launches that have been updated use now, by their numbers.
+    updated: FxHashMap<usize, Claims>,
     recording: Arc<Recording>,
 }
 
@@ -68,7 +70,7 @@ impl Graph {
             label: context.native().flights.label(describe(&self.recording)),
             uses,
             replays: Recurring::default(),
-            claims: self.recording.launches.iter().map(|launch| launch.claims.clone()).collect(),
+            updated: FxHashMap::default(),
             recording: self.recording.clone(),
         })
     }
@@ -127,7 +129,8 @@ impl Executable {
                     &|index| bound.arguments[index].as_bytes().len(),
                 )
             })?;
-            let (old, new) = (&mut self.claims[token.index], claims(bound.accesses()));
+            let old = self.updated.entry(token.index).or_insert_with(|| recorded.claims.clone());
+            let new = claims(bound.accesses());
             if *old != new {
                 // In this order, so that no allocation is let go that the new launch has too.
                 self.uses.add(bound.accesses());

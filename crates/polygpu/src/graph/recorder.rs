@@ -12,7 +12,7 @@ use super::precedent::Placements;
 use super::recording::{Arguments, Graph, NativeGraph, RecordedLaunch, Recording};
 use super::results::GraphResults;
 use super::temporaries::{Arena, Lent};
-use super::uses::{RootId, Uses, claims};
+use super::uses::{Claim, RootId, Uses, claims};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
 use crate::alloc::{ALIGNMENT, HeapId};
@@ -92,14 +92,14 @@ impl State {
         let is_unseen =
             |it: Access<'_>| it.usage == Usage::Keep || it.allocation.root().0.is_variable;
         let hidden = if accesses.clone().any(is_unseen) { Hidden::Anything } else { hidden };
-        let mut claims = claims(accesses.clone());
-        self.kept.extend(claims.iter().filter(|it| it.usage == Usage::Keep).map(|it| it.root));
-        claims.retain(|claim| claim.usage != Usage::Keep);
+        let is_kept = |access: &Access<'_>| access.usage == Usage::Keep;
+        self.kept.extend(accesses.clone().filter(is_kept).map(|it| Claim::from(it).root));
+        let claims = accesses.clone().filter(move |it| !is_kept(it)).map(Claim::from);
         // Before the call, which may leave a node even if it fails.
         self.uses.add(accesses);
         self.operations += 1;
         let stream = self.streams[branch].home().handle();
-        self.edges.submit(driver, branch, &claims, hidden, || enqueue(stream))
+        self.edges.submit(driver, branch, claims, hidden, || enqueue(stream))
     }
 
     /// Memory that the user has dropped, if `branch` should have it.

@@ -1,8 +1,9 @@
 //! The memory that a graph's nodes read and write.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Result;
@@ -40,31 +41,67 @@ pub(super) fn claims<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Claims {
 /// Keeps each allocation alive while any node uses it.
 #[derive(Clone)]
 pub(super) struct Uses {
-    all: BTreeMap<(RootId, Span), Used>,
+    roots: FxHashMap<RootId, Root>,
+    /// How many ranges of them are in use.
+    spans: usize,
     /// The results of other graphs among them, which a replay may find overwritten.
     others_results: BTreeMap<(RootId, Span), Hold>,
     own_results: Arc<Results>,
 }
 
 #[derive(Clone)]
+struct Root {
+    allocation: Arc<Allocation>,
+    /// Apart from the parts, since most buffers have none, and then cost no allocation.
+    whole: Used,
+    parts: BTreeMap<Span, Used>,
+}
+
+#[derive(Clone, Default)]
 struct Used {
-    root: Arc<Allocation>,
     /// Keeps a sleeping pool or a graph pool from giving these bytes to another buffer.
     hold: Option<Hold>,
     /// How many nodes have each [`Usage`] of it.
     nodes: [usize; 3],
 }
 
+impl Used {
+    fn is_unused(&self) -> bool {
+        self.nodes == [0; 3]
+    }
+}
+
+impl Root {
+    fn used(&mut self, span: Span) -> &mut Used {
+        if span == Span::WHOLE { &mut self.whole } else { self.parts.entry(span).or_default() }
+    }
+
+    fn tracked(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+        let spans = std::iter::once((&Span::WHOLE, &self.whole)).chain(&self.parts);
+        spans.flat_map(move |(&span, used)| {
+            let has = |usage: &Usage| used.nodes[*usage as usize] > 0;
+            let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
+            let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
+            usages.map(move |usage| Use { tracker: self.allocation.tracker(), span, usage })
+        })
+    }
+}
+
 impl Uses {
     pub fn new(own_results: Arc<Results>) -> Self {
-        Self { all: BTreeMap::new(), others_results: BTreeMap::new(), own_results }
+        Self { roots: FxHashMap::default(), spans: 0, others_results: BTreeMap::new(), own_results }
     }
 
     pub fn add<'a>(&mut self, accesses: impl Iterator<Item = Access<'a>>) {
         for access in accesses {
             let (root, span) = access.allocation.root();
-            let new = || Used { root: root.clone(), hold: None, nodes: [0; 3] };
-            let used = self.all.entry((root_id(root), span)).or_insert_with(new);
+            let new = || Root {
+                allocation: root.clone(),
+                whole: Used::default(),
+                parts: BTreeMap::new(),
+            };
+            let used = self.roots.entry(root_id(root)).or_insert_with(new).used(span);
+            self.spans += usize::from(used.is_unused());
             used.nodes[access.usage as usize] += 1;
             let Some(hold) = access.allocation.lender() else { continue };
             match access.allocation.temporary() {
@@ -82,11 +119,16 @@ impl Uses {
 
     pub fn remove(&mut self, claims: &Claims) {
         for claim in claims {
-            if let Entry::Occupied(mut entry) = self.all.entry((claim.root, claim.span)) {
-                entry.get_mut().nodes[claim.usage as usize] -= 1;
-                if entry.get().nodes == [0; 3] {
-                    self.others_results.remove(entry.key());
-                    entry.remove();
+            let Some(root) = self.roots.get_mut(&claim.root) else { continue };
+            let used = root.used(claim.span);
+            used.nodes[claim.usage as usize] -= 1;
+            if used.is_unused() {
+                used.hold = None;
+                self.spans -= 1;
+                self.others_results.remove(&(claim.root, claim.span));
+                root.parts.remove(&claim.span);
+                if root.whole.is_unused() && root.parts.is_empty() {
+                    self.roots.remove(&claim.root);
                 }
             }
         }
@@ -94,39 +136,29 @@ impl Uses {
 
     /// The objects of other libraries among them.
     pub fn resources(&self) -> Vec<ResourceHold> {
-        self.all.values().filter_map(|used| used.root.kept()).collect()
+        self.roots.values().filter_map(|root| root.allocation.kept()).collect()
     }
 
     /// Fails if the result of another graph among them has been overwritten.
     #[inline]
     pub fn expect_results(&self) -> Result<()> {
-        let results = self.others_results.values().filter_map(|hold| hold.downcast_ref());
-        results.into_iter().try_for_each(Temporary::expect_result)
+        let mut results = self.others_results.values().filter_map(|hold| hold.downcast_ref());
+        results.try_for_each(Temporary::expect_result)
     }
-}
-
-fn tracked<'a>(
-    (&(root, span), used): (&(RootId, Span), &'a Used),
-) -> impl Iterator<Item = (RootId, Use<'a>)> + Clone + use<'a> {
-    let has = |usage: &Usage| used.nodes[*usage as usize] > 0;
-    let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
-    let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
-    usages.map(move |usage| (root, Use { tracker: used.root.tracker(), span, usage }))
 }
 
 /// What a replay uses.
 impl UseSet for Uses {
     fn len(&self) -> usize {
-        self.all.len()
+        self.spans
     }
 
     #[inline]
     fn all(&self) -> impl Iterator<Item = (RootId, Use<'_>)> + Clone {
-        self.all.iter().flat_map(tracked)
+        self.roots.iter().flat_map(|(&id, root)| root.tracked().map(move |usage| (id, usage)))
     }
 
     fn of(&self, root: RootId) -> impl Iterator<Item = Use<'_>> + Clone {
-        let spans = self.all.range((root, Span { start: 0, end: 0 })..);
-        spans.take_while(move |it| it.0.0 == root).flat_map(tracked).map(|(_, usage)| usage)
+        self.roots.get(&root).into_iter().flat_map(Root::tracked)
     }
 }

@@ -267,6 +267,7 @@ impl Allocation {
     }
 
     /// Whether it was [borrowed](Borrowed) as read-only.
+    #[cfg_attr(not(feature = "dlpack"), allow(dead_code))]
     pub fn is_read_only(self: &Arc<Self>) -> bool {
         matches!(self.root().0.backing, Backing::Borrowed { is_read_only: true, .. })
     }

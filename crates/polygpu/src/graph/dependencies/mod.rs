@@ -14,8 +14,9 @@
 //! In a layer that records `norm`, `q`, `k`, `v` and `attend`, the three products read only what
 //! `norm` wrote, so each follows `norm` alone. `attend` follows all three, and through them `norm`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::uses::{Claim, Claims, RootId};
@@ -83,7 +84,7 @@ type BarrierId = usize;
 #[derive(Clone, Default)]
 struct Leaves {
     by_arrival: BTreeMap<usize, usize>,
-    arrival_of: HashMap<usize, usize>,
+    arrival_of: FxHashMap<usize, usize>,
     /// How many have joined so far.
     arrivals: usize,
 }
@@ -114,10 +115,10 @@ struct Branch {
     leaves: Leaves,
     /// For each branch that it has waited for, how many leaves had joined that by then. The barrier is
     /// behind those for good, so a wait takes time only for what is new.
-    waited: HashMap<usize, usize>,
+    waited: FxHashMap<usize, usize>,
     latest: Option<usize>,
     /// In a chain: for each other branch, the latest operation that this one is known to be behind.
-    behind: HashMap<usize, usize>,
+    behind: FxHashMap<usize, usize>,
 }
 
 impl Branch {
@@ -144,7 +145,7 @@ pub(super) struct Dependencies {
     operations: Vec<Operation>,
     /// A chain is a queue, named by its branch, in which operation `n` has the number `n + 1`.
     /// With inferred edges, each operation is a queue of its own.
-    histories: HashMap<RootId, History<usize>>,
+    histories: FxHashMap<RootId, History<usize>>,
     branches: Vec<Branch>,
     barriers: BarrierId,
 }
@@ -154,7 +155,7 @@ impl Dependencies {
         Self {
             order,
             operations: Vec::new(),
-            histories: HashMap::new(),
+            histories: FxHashMap::default(),
             branches: vec![Branch::default()],
             barriers: 0,
         }
@@ -227,7 +228,7 @@ impl Dependencies {
         follows.sort_unstable_by(|a, b| b.cmp(a));
         follows.dedup();
         let mut ancestors = Ancestors { of: self.operations.len(), recent: 0, below: 0 };
-        let mut branches_followed = HashSet::new();
+        let mut branches_followed = FxHashSet::default();
         let (implied, follows) = follows.into_iter().partition(|&operation| {
             let Operation { ancestors: its_ancestors, branch, .. } = &self.operations[operation];
             let is_in_followed_chain =
