@@ -17,6 +17,7 @@ tests![
     a_capture_that_is_dropped_is_discarded,
     a_foreign_destructor_waits_for_the_last_capture_to_end,
     a_wait_for_the_whole_device_is_refused_and_spoils_no_capture,
+    a_capture_within_a_call_that_excludes_captures_is_refused,
     another_librarys_capture_survives_all_work_beside_it,
 ];
 
@@ -125,6 +126,13 @@ fn a_wait_for_the_whole_device_is_refused_and_spoils_no_capture(fx: &Fixture) ->
     interop::synchronize(&fx.context)?;
     assert_eq!(stream.download(&sevens)?, [7; 2]);
     Ok(())
+}
+
+fn a_capture_within_a_call_that_excludes_captures_is_refused(fx: &Fixture) -> Outcome {
+    let begin = || fx.context.begin_capture(&Default::default());
+    let within = interop::outside_captures(&fx.context, begin)?;
+    assert_error(within, ErrorKind::InvalidState, &["outside_captures"]);
+    Ok(begin()?.end().map(drop)?)
 }
 
 /// Captures on `stream` in the global mode, as PyTorch does, while `beside` runs on another thread.

@@ -10,6 +10,7 @@ use crate::raw::Raw;
 
 scenarios![
     the_threads_context_and_a_foreign_stream_are_borrowed_and_left_alive,
+    a_call_from_under_a_streams_lock_is_refused,
     failing_each_call_of_a_hand_over_gives_an_error_and_leaks_nothing,
 ];
 
@@ -43,6 +44,15 @@ fn the_threads_context_and_a_foreign_stream_are_borrowed_and_left_alive() -> Res
                 0
             );
         }
+        Ok(())
+    })
+}
+
+fn a_call_from_under_a_streams_lock_is_refused() -> Result<()> {
+    each_with_stream(&VENDORS, |_, stream| {
+        let queued = interop::enqueue_kernels(stream, &[], |_| stream.zeros::<u8>(1).map(drop));
+        refused(queued, ErrorKind::InvalidState, &["enqueue_kernels"]);
+        assert_eq!(stream.download(&stream.zeros::<u8>(1)?)?, [0]);
         Ok(())
     })
 }

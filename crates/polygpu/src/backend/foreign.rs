@@ -23,6 +23,12 @@ pub(crate) trait Foreign {
     }
     /// Runs `work` with the context current.
     fn while_current(&self, work: &mut dyn FnMut()) -> Result<()>;
+    /// [`while_current`](Self::while_current), for `work` that only puts kernels and copies on the
+    /// stream, and makes no call of polygpu's.
+    #[inline]
+    fn queue_kernels(&self, _: StreamHandle, work: &mut dyn FnMut()) -> Result<()> {
+        self.while_current(work)
+    }
     /// Fails unless the stream, which may be null, is one of this context's.
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()>;
     /// Queues a call of `work` on the stream's own thread, where the device is the CPU. It does not

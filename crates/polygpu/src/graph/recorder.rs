@@ -136,7 +136,7 @@ impl Session {
             uses.add([Access::new(&pool.turn, true)].into_iter());
         }
         let (stream, _busy) = (context.stream()?, context.streams().busy());
-        let (handle, _open) = (stream.home().handle(), context.device().captures().open());
+        let (handle, _open) = (stream.home().handle(), context.device().captures().open()?);
         let replays_branches = context.native().call(|driver| {
             // SAFETY: the stream is new.
             unsafe { driver.begin_capture(handle) }.map(|()| driver.replays_branches())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::kernel::Argument;
 use crate::memory::{Access, Allocation, Borrowed};
-use crate::order::{Label, Lease, Patience, Purpose};
+use crate::order::{Label, Lease, Patience, Purpose, locked_callback};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::{Error, ErrorKind, Result, StateReason};
@@ -88,8 +88,8 @@ fn order_around<'a>(
 /// [`enqueue`] at the cost of a launch, for a library call that does nothing but queue kernels and
 /// copies, such as a matrix product. On the host backend it is `Unsupported`.
 ///
-/// `work` runs while the stream is locked. So it must not call polygpu, and must not queue a wait
-/// for another stream or process. If it fails with [`OutOfMemory`](ErrorKind::OutOfMemory), it is
+/// `work` runs while the stream is locked. So its calls into polygpu are refused, and it must not
+/// queue a wait for another stream or process. If it fails with [`OutOfMemory`](ErrorKind::OutOfMemory), it is
 /// called again once memory has been released.
 ///
 /// `uses` is taken to be all that it touches, workspaces included. With
@@ -108,7 +108,8 @@ pub fn enqueue_kernels(
     let queued = stream.submit(uses.iter().filter_map(Argument::access), |driver, handle| {
         let mut outcome = Ok(());
         // A panic waits until the operation is booked and the lock is let go.
-        driver.while_current(&mut || match catch_unwind(AssertUnwindSafe(|| work(handle.0))) {
+        let call = || catch_unwind(AssertUnwindSafe(|| work(handle.0)));
+        driver.queue_kernels(handle, &mut || match locked_callback(call) {
             Ok(returned) => outcome = returned,
             Err(payload) => panic.set(Some(payload)),
         })?;
@@ -130,7 +131,7 @@ pub fn with_current<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R>
 /// [`with_current`], for a call that may wait for the whole device, which would spoil a capture.
 ///
 /// It fails with [`InvalidState`](ErrorKind::InvalidState) while polygpu has a capture open on the
-/// device, or on HIP on any device. New captures wait until `work` returns, so it must not start one.
+/// device, or on HIP on any device. Other threads' new captures wait until `work` returns.
 pub fn outside_captures<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
     context.native().check()?;
     let _exclusion = context.device().captures().exclude().ok_or_else(|| {

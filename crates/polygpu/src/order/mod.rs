@@ -18,7 +18,7 @@
 //! 2. A lease is granted only when no conflicting one is out. Its holder gets behind the earlier
 //!    conflicting uses before it touches the memory.
 //! 3. A resource is released only after its last use has finished.
-//! 4. No wait for the device and no code of the user's runs under a lock.
+//! 4. No wait for the device runs under a lock, and no code of the user's but a [`locked_callback`].
 //!
 //! # An example
 //!
@@ -49,7 +49,7 @@ mod tracker;
 pub(crate) use flights::Label;
 pub(crate) use history::History;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};
-pub(crate) use native::{Native, OnDrop, PooledEvent};
+pub(crate) use native::{Native, OnDrop, PooledEvent, locked_callback};
 pub(crate) use patience::{Patience, pause_after};
 pub(crate) use pending::{Pending, Point, Progress};
 pub(crate) use recurring::{Recurring, UseSet};

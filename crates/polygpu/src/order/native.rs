@@ -1,5 +1,6 @@
 //! The gate through which the API calls a backend's context.
 
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +10,20 @@ use super::flights::Flights;
 use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind};
 use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
+
+thread_local! {
+    static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs the user's `callback`, which does not unwind, while this thread holds a stream's lock.
+/// A call that it made into polygpu could wait for that lock for ever, so each is refused.
+#[inline]
+pub(crate) fn locked_callback<T>(callback: impl FnOnce() -> T) -> T {
+    let was_in_callback = IS_IN_CALLBACK.replace(true);
+    let returned = callback();
+    IS_IN_CALLBACK.set(was_in_callback);
+    returned
+}
 
 /// A backend's context, with the first fault that it reported.
 ///
@@ -37,15 +52,24 @@ impl Native {
         })
     }
 
-    /// Fails in a forked child, and once a fault has killed the context. Call it before locking.
+    /// Fails in a forked child, in a [`locked_callback`], and once a fault has killed the context.
+    /// Call it before locking.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if process::is_live() && !self.has_faulted() { Ok(()) } else { self.refusal() }
+        if process::is_live() && !self.has_faulted() && !IS_IN_CALLBACK.get() {
+            Ok(())
+        } else {
+            self.refusal()
+        }
     }
 
     #[cold]
     fn refusal(&self) -> Result<()> {
         process::check()?;
+        if IS_IN_CALLBACK.get() {
+            let message = "polygpu cannot be called from the closure of `interop::enqueue_kernels`";
+            return Err(Error::new(ErrorKind::InvalidState, message));
+        }
         (self.fault.get()).map_or(Ok(()), |fault| {
             Err(fault.clone().context("the context died of an earlier fault"))
         })

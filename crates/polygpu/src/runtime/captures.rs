@@ -3,10 +3,16 @@
 //! A driver fails every open capture when any thread waits for the whole device. Other libraries
 //! wait like that when they make or destroy a handle.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
-use crate::process;
-use crate::sync::lock;
+use crate::order::Patience;
+use crate::sync::{lock, wait_timeout};
+use crate::{Error, Result, StateReason, process};
+
+/// How long a new capture waits for such a call, whose kernels may be waiting for its thread.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Shared by all the contexts whose captures one such call spoils.
 #[derive(Default)]
@@ -18,7 +24,8 @@ pub(crate) struct Captures {
 #[derive(Default)]
 struct State {
     open: usize,
-    exclusions: usize,
+    /// The thread of each [`Exclusion`].
+    exclusions: Vec<ThreadId>,
     /// Dropped when the last capture ends.
     postponed: Vec<Box<dyn Send>>,
 }
@@ -27,22 +34,36 @@ struct State {
 pub(crate) struct OpenCapture(Arc<Captures>);
 
 /// No capture is open while it lives.
-pub(crate) struct Exclusion<'a>(&'a Captures);
+pub(crate) struct Exclusion<'a>(&'a Captures, ThreadId);
 
 impl Captures {
     /// Waits for the calls that exclude captures.
-    pub fn open(self: &Arc<Self>) -> OpenCapture {
-        let state = self.exclusions_ended.wait_while(lock(&self.state), |it| it.exclusions > 0);
-        state.unwrap_or_else(PoisonError::into_inner).open += 1;
-        OpenCapture(self.clone())
+    pub fn open(self: &Arc<Self>) -> Result<OpenCapture> {
+        let (mut state, patience) =
+            (lock(&self.state), Patience::Until(Instant::now() + LONGEST_WAIT));
+        if state.exclusions.contains(&thread::current().id()) {
+            let message = "a capture cannot begin within `interop::outside_captures`";
+            return Err(Error::invalid_state(StateReason::Other, message));
+        }
+        while !state.exclusions.is_empty() {
+            let left = patience.left().map_err(|error| {
+                error.context(
+                    "a capture cannot begin while another thread waits for the whole device",
+                )
+            })?;
+            state = wait_timeout(&self.exclusions_ended, state, left);
+        }
+        state.open += 1;
+        Ok(OpenCapture(self.clone()))
     }
 
     /// `None` if a capture is open.
     pub fn exclude(&self) -> Option<Exclusion<'_>> {
         let mut state = lock(&self.state);
         (state.open == 0).then(|| {
-            state.exclusions += 1;
-            Exclusion(self)
+            let thread = thread::current().id();
+            state.exclusions.push(thread);
+            Exclusion(self, thread)
         })
     }
 
@@ -69,7 +90,10 @@ impl Drop for OpenCapture {
 
 impl Drop for Exclusion<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).exclusions -= 1;
+        let mut state = lock(&self.0.state);
+        if let Some(index) = state.exclusions.iter().position(|&thread| thread == self.1) {
+            state.exclusions.swap_remove(index);
+        }
         self.0.exclusions_ended.notify_all();
     }
 }

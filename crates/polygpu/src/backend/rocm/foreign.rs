@@ -15,6 +15,10 @@ impl Foreign for Context {
         self.enter().map(|_current| work())
     }
 
+    fn queue_kernels(&self, stream: StreamHandle, work: &mut dyn FnMut()) -> Result<()> {
+        self.queue(stream, || self.while_current(work))
+    }
+
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()> {
         // 1 is `hipStreamLegacy`, which not every call of every release takes.
         if (1..=PER_THREAD).contains(&stream.0.addr()) {
