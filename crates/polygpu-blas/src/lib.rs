@@ -21,15 +21,11 @@
 //!
 //! The crate uses polygpu's public API alone, so it also shows how to bind another library.
 
-#[cfg(feature = "cuda")]
-mod cublas;
 mod element;
 mod gemm;
 #[cfg(feature = "host")]
 mod host;
 mod problem;
-#[cfg(feature = "rocm")]
-mod rocblas;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
 
@@ -127,9 +123,9 @@ impl Blas {
 fn engine(context: &Context) -> Result<Arc<dyn Engine>> {
     match context.device().backend() {
         #[cfg(feature = "cuda")]
-        polygpu::Backend::Cuda => Ok(Arc::new(cublas::Cublas::open(context)?)),
+        polygpu::Backend::Cuda => Ok(Arc::new(vendor::cublas::Cublas::open(context)?)),
         #[cfg(feature = "rocm")]
-        polygpu::Backend::Rocm => Ok(Arc::new(rocblas::Rocblas::open(context)?)),
+        polygpu::Backend::Rocm => Ok(Arc::new(vendor::rocblas::Rocblas::open(context)?)),
         #[cfg(feature = "host")]
         polygpu::Backend::Host => Ok(Arc::new(host::Host)),
         other => {
