@@ -156,6 +156,8 @@ fn main() -> std::process::ExitCode {
         loading::TESTS,
         packing::TESTS,
         products::TESTS,
+        products::built_in::TESTS,
+        products::large::TESTS,
         collectives::TESTS,
         collectives::failures::TESTS,
         stress::TESTS,

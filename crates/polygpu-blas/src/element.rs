@@ -11,7 +11,7 @@ pub trait Output<T: Element>: Element + sealed::Output<T> {}
 pub(crate) use sealed::Type;
 
 mod sealed {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub enum Type {
         F16,
         Bf16,
@@ -47,6 +47,11 @@ elements! {
 }
 
 impl Type {
+    /// The type in which products of this one are added up.
+    pub(crate) fn of_sums(self) -> Self {
+        if self == Self::F64 { Self::F64 } else { Self::F32 }
+    }
+
     pub(crate) fn bytes(self) -> usize {
         match self {
             Self::F16 | Self::Bf16 => 2,

@@ -31,6 +31,7 @@ pub struct Gemm {
     pub(crate) alpha: f64,
     pub(crate) beta: f64,
     pub(crate) allows_tf32: bool,
+    pub(crate) is_dependent: bool,
 }
 
 impl Gemm {
@@ -51,6 +52,7 @@ impl Gemm {
             alpha: 1.0,
             beta: 0.0,
             allows_tf32: false,
+            is_dependent: false,
         }
     }
 
@@ -105,6 +107,14 @@ impl Gemm {
     /// faster. It changes nothing for other types and on other backends.
     pub const fn allow_tf32(mut self, on: bool) -> Self {
         self.allows_tf32 = on;
+        self
+    }
+
+    /// Makes a built-in kernel a [dependent launch](polygpu::Launch::dependent) where the device has
+    /// those, which shortens the gap after the kernel before it. It is for a chain of small kernels:
+    /// with inferred edges, such a launch overlaps nothing else.
+    pub const fn dependent_launch(mut self, on: bool) -> Self {
+        self.is_dependent = on;
         self
     }
 }

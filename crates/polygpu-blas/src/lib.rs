@@ -1,5 +1,4 @@
-//! Matrix products on [polygpu]'s buffers and streams: cuBLAS on NVIDIA, rocBLAS on AMD, and
-//! the `matrixmultiply` crate on the host backend. The vendors' libraries are loaded at run time.
+//! Matrix products on [polygpu]'s buffers and streams, on NVIDIA, AMD and the CPU.
 //!
 //! ```
 //! use polygpu::Context;
@@ -16,15 +15,20 @@
 //! ```
 //!
 //! - **It is safe.** A product's shape is checked against its buffers, and it is ordered like a launch.
+//! - **It needs no SDK.** It loads cuBLAS or rocBLAS at run time, and has [kernels](Kernels) of its own
+//!   for products of a few rows, and for a machine without those libraries.
 //! - **Sums are kept in `f32`**, or in `f64` for that type. TF32 is used only [on request](Gemm::allow_tf32).
 //! - **It works in captures**, and from any number of threads.
 //!
 //! The crate uses polygpu's public API alone, so it also shows how to bind another library.
 
+mod built_in;
 mod element;
 mod gemm;
 #[cfg(feature = "host")]
 mod host;
+mod kernels;
+mod pieces;
 mod problem;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod vendor;
@@ -35,24 +39,10 @@ use std::sync::Arc;
 
 pub use element::{Element, Output};
 pub use gemm::Gemm;
+pub use kernels::Kernels;
+use kernels::Router;
 use polygpu::{Argument, AsView, AsViewMut, Context, Error, ErrorKind, Result, Stream};
 use problem::{Operand, Problem};
-
-/// What computes the products of one context.
-trait Engine: Send + Sync {
-    fn library(&self) -> Option<&Path>;
-
-    /// Queues a product that has a result.
-    ///
-    /// # Safety
-    /// The problem's matrices lie within the memory that `uses` declares: A and B to read, and C to write.
-    unsafe fn gemm(
-        &self,
-        stream: &Stream,
-        problem: &Problem,
-        uses: [Argument<'_>; 3],
-    ) -> Result<()>;
-}
 
 /// Matrix products in one context, on any of its streams. Clones share it.
 ///
@@ -60,15 +50,22 @@ trait Engine: Send + Sync {
 /// It may be dropped while its products are queued or in graphs.
 #[derive(Clone)]
 pub struct Blas {
-    engine: Arc<dyn Engine>,
+    router: Arc<Router>,
     context: Context,
 }
 
 impl Blas {
-    /// Loads the library for the context's device. If that is missing, or has no kernels for the
-    /// device, the error is [`Unavailable`](ErrorKind::Unavailable) and says what to install.
+    /// One that gives each product to the [faster](Kernels::Fastest) of the vendor's library and the
+    /// built-in kernels. If only one of them can work, it uses that, and has a
+    /// [reason](Self::fallback_reason). If neither can, the error is
+    /// [`Unavailable`](ErrorKind::Unavailable) and says what to install.
     pub fn new(context: &Context) -> Result<Self> {
-        Ok(Self { engine: engine(context)?, context: context.clone() })
+        Self::with_kernels(context, Kernels::Fastest)
+    }
+
+    /// One that insists on the vendor's kernels or on the built-in ones, and fails if they cannot work.
+    pub fn with_kernels(context: &Context, kernels: Kernels) -> Result<Self> {
+        Ok(Self { router: Arc::new(Router::new(context, kernels)?), context: context.clone() })
     }
 
     /// The context that it belongs to.
@@ -76,9 +73,20 @@ impl Blas {
         &self.context
     }
 
-    /// The file of the vendor's library. The host backend has none.
+    /// The kernels that it uses. That is [`Fastest`](Kernels::Fastest) only where it has a choice.
+    pub fn kernels(&self) -> Kernels {
+        self.router.kernels
+    }
+
+    /// Why it does without the vendor's library or without the built-in kernels, where it would have
+    /// used both. The error says what to install.
+    pub fn fallback_reason(&self) -> Option<&Error> {
+        self.router.fallback_reason.as_ref()
+    }
+
+    /// The file of the vendor's library, if it uses one. The host backend has none.
     pub fn library(&self) -> Option<&Path> {
-        self.engine.library()
+        self.router.library()
     }
 
     /// Queues `c = alpha × a × b + beta × c`, after the work that the three buffers depend on.
@@ -87,7 +95,7 @@ impl Blas {
     /// matrix. If one is too short, the error is [`InvalidArgument`](ErrorKind::InvalidArgument) and
     /// nothing is queued. The result has the type of the inputs, or is `f32` for the 16-bit types.
     ///
-    /// The first product of each kind loads its kernel, which on a GPU may wait for the device.
+    /// The first product of each kind compiles or loads its kernel, which on a GPU may wait for the device.
     #[inline]
     pub fn gemm<T: Element, C: Output<T>>(
         &self,
@@ -107,7 +115,7 @@ impl Blas {
         let Some(problem) = Problem::new(gemm, operands)? else { return Ok(()) };
         let uses = [Argument::reads(a), Argument::reads(b), Argument::writes(c)];
         // SAFETY: the problem has been checked against these three views.
-        unsafe { self.engine.gemm(stream, &problem, uses) }
+        unsafe { self.router.gemm(stream, &problem, uses) }
     }
 
     #[cold]
@@ -120,24 +128,8 @@ impl Blas {
     }
 }
 
-fn engine(context: &Context) -> Result<Arc<dyn Engine>> {
-    match context.device().backend() {
-        #[cfg(feature = "cuda")]
-        polygpu::Backend::Cuda => Ok(Arc::new(vendor::cublas::Cublas::open(context)?)),
-        #[cfg(feature = "rocm")]
-        polygpu::Backend::Rocm => Ok(Arc::new(vendor::rocblas::Rocblas::open(context)?)),
-        #[cfg(feature = "host")]
-        polygpu::Backend::Host => Ok(Arc::new(host::Host)),
-        other => {
-            let message = format!("polygpu-blas was built without the {other} backend");
-            Err(Error::new(ErrorKind::Unsupported, message)
-                .with_advice(format!("enable its `{other}` feature")))
-        }
-    }
-}
-
 impl fmt::Debug for Blas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Blas({})", self.context.device())
+        write!(f, "Blas({}, {:?})", self.context.device(), self.kernels())
     }
 }

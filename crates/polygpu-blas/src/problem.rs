@@ -30,8 +30,12 @@ impl Operand {
 /// A batch of column-major matrices, which lies within its buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
-    /// Never null, since the vendors refuse that even where they read nothing.
-    pub address: u64,
+    /// Which of the call's three buffers has it.
+    pub operand: usize,
+    /// That buffer's address. It is never null, since the vendors refuse that even where they read nothing.
+    pub base: u64,
+    /// The index of its first element there.
+    pub start: usize,
     pub element: Type,
     pub is_transposed: bool,
     /// From 1 to [`MAX_SIZE`].
@@ -40,8 +44,33 @@ pub(crate) struct Matrix {
     pub stride: usize,
 }
 
+impl Matrix {
+    pub fn address(&self) -> u64 {
+        self.base + (self.start * self.element.bytes()) as u64
+    }
+
+    /// The distance in elements from a row to the next.
+    pub fn row_step(&self) -> usize {
+        if self.is_transposed { self.leading } else { 1 }
+    }
+
+    /// The distance in elements from a column to the next.
+    pub fn column_step(&self) -> usize {
+        if self.is_transposed { 1 } else { self.leading }
+    }
+
+    /// Makes it start at this element.
+    pub fn skip(&mut self, matrix: usize, row: usize, column: usize) {
+        self.start += matrix * self.stride + row * self.row_step() + column * self.column_step();
+    }
+
+    fn transposed(self) -> Self {
+        Self { is_transposed: !self.is_transposed, ..self }
+    }
+}
+
 /// `m`, `n` and `batch` are from 1 to [`MAX_SIZE`], and `k` may also be 0. No element of C is
-/// written twice, or is one of A or B.
+/// written twice, or is one of A or B. If either of `k` and `alpha` is 0, both are.
 #[derive(Clone, Copy)]
 pub(crate) struct Problem {
     pub m: usize,
@@ -55,6 +84,7 @@ pub(crate) struct Problem {
     pub beta: f64,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only NVIDIA has it"))]
     pub allows_tf32: bool,
+    pub is_dependent: bool,
 }
 
 /// How one of the three is stored.
@@ -148,10 +178,17 @@ impl Problem {
         if inputs.iter().any(|it| it.start.max(output.start) < it.end.min(output.end)) {
             return Err(invalid("C is the same memory as A or B".into()));
         }
+        // As in any BLAS, NaN in A or B does not get past an alpha of zero, and an empty sum adds
+        // nothing, also with an infinite alpha.
+        let is_double = operands[0].element == Type::F64;
+        let alpha = if is_double { gemm.alpha } else { f64::from(gemm.alpha as f32) };
+        let (k, alpha) = if k == 0 || alpha == 0.0 { (0, 0.0) } else { (k, alpha) };
         let matrix = |index: usize| {
             let is_empty = index < 2 && k == 0;
             Matrix {
-                address: if is_empty { output.start } else { operands[index].address },
+                operand: index,
+                base: if is_empty { output.start } else { operands[index].address },
+                start: 0,
                 element: operands[index].element,
                 is_transposed: gemm.is_transposed.get(index) == Some(&true),
                 leading: layouts[index].leading.max(1),
@@ -162,8 +199,30 @@ impl Problem {
             true => ((n, matrix(1)), (m, matrix(0))),
             false => ((m, matrix(0)), (n, matrix(1))),
         };
-        let Gemm { alpha, beta, allows_tf32, .. } = *gemm;
-        Ok(Some(Self { m, n, k, batch, a, b, c: matrix(2), alpha, beta, allows_tf32 }))
+        let Gemm { beta, allows_tf32, is_dependent, .. } = *gemm;
+        Ok(Some(Self {
+            m,
+            n,
+            k,
+            batch,
+            a,
+            b,
+            c: matrix(2),
+            alpha,
+            beta,
+            allows_tf32,
+            is_dependent,
+        }))
+    }
+
+    /// The same product, transposed if that leaves C no more columns than rows. BLAS takes no
+    /// transposed C, so this is for our own kernels.
+    pub fn with_fewer_columns(&self) -> Self {
+        let Self { m, n, a, b, c, .. } = *self;
+        if n <= m {
+            return *self;
+        }
+        Self { m: n, n: m, a: b.transposed(), b: a.transposed(), c: c.transposed(), ..*self }
     }
 }
 

@@ -28,7 +28,9 @@ const ON_GPUS: &[&str] = &[
     "it has no code for the device",
     "its host images are for x86-64",
     "this driver pins the same memory twice",
+    "the device has too little memory",
     "BLAS is not installed",
+    "rocBLAS has no kernels",
     "CCL is not installed",
 ];
 
@@ -64,6 +66,7 @@ const HOST: &[&str] = &[
     "the host backend reaches all memory",
     "no other library captures on the CPU",
     "the CPU has no FMA",
+    "only a GPU's products",
 ];
 
 const CHECKED_MODE: &[&str] = &["checked mode"];

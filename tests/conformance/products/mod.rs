@@ -1,21 +1,25 @@
 //! `polygpu-blas`.
 
+pub mod built_in;
+pub mod large;
 mod reference;
 
 use fastrand::Rng;
 use polygpu::graph::CaptureOptions;
 use polygpu::{Backend, Buffer, Capabilities, ErrorKind, Stream, bf16, f16};
-use polygpu_blas::{Blas, Gemm};
+use polygpu_blas::{Blas, Gemm, Kernels};
 
-use self::reference::{check, sizes};
+use self::reference::{CHECKS, Storage, check, sizes};
 use crate::harness::*;
 
 tests![
     seeded_shapes_and_layouts_agree_with_f64,
+    the_default_choice_of_kernels_agrees_with_f64,
     products_of_several_tiles_agree_with_f64,
     long_sums_of_16_bit_values_are_kept_in_f32,
     tf32_is_used_only_on_request,
     empty_products_take_empty_buffers,
+    an_alpha_of_zero_keeps_nan_out,
     bad_shapes_are_refused_and_change_nothing,
     one_memory_as_input_and_result_is_refused,
     objects_of_another_context_are_refused,
@@ -26,12 +30,18 @@ tests![
     a_stuck_stream_holds_up_no_product_and_no_drop,
 ];
 
-/// Without the vendor's library the test is skipped.
+/// One on the vendor's library. Without that the test is skipped.
 fn blas(fx: &Fixture) -> Outcome<Blas> {
-    match Blas::new(&fx.context) {
+    match Blas::with_kernels(&fx.context, Kernels::Vendor) {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(Stop::Skipped(error.summary())),
         outcome => Ok(outcome?),
     }
+}
+
+/// Runs `body` on the built-in kernels, and then on the vendor's.
+fn on_each_route(fx: &Fixture, body: impl Fn(Blas) -> Outcome) -> Outcome {
+    body(Blas::with_kernels(&fx.context, Kernels::BuiltIn)?)?;
+    body(blas(fx)?)
 }
 
 const TWO: Gemm = Gemm::row_major(2, 2, 2);
@@ -45,22 +55,23 @@ fn square(blas: &Blas, stream: &Stream, a: &Buffer<f32>) -> polygpu::Result<Buff
 
 fn in_each_type(fx: &Fixture, rounds: usize, sizes: impl Fn(&mut Rng) -> [usize; 4]) -> Outcome {
     let (on, mut rng) = ((&blas(fx)?, &fx.stream()?), Rng::with_seed(15));
-    let checks = [
-        check::<f32, f32>,
-        check::<f64, f64>,
-        check::<f16, f16>,
-        check::<f16, f32>,
-        check::<bf16, bf16>,
-        check::<bf16, f32>,
-    ];
-    checks.iter().cycle().take(rounds * checks.len()).try_for_each(|check| {
+    CHECKS.iter().cycle().take(rounds * CHECKS.len()).try_for_each(|check| {
         let sizes = sizes(&mut rng);
-        check(on, &mut rng, sizes)
+        check(on, &mut rng, sizes, Storage::Random)
     })
 }
 
 fn seeded_shapes_and_layouts_agree_with_f64(fx: &Fixture) -> Outcome {
     in_each_type(fx, if fx.backend == Backend::Host { 60 } else { sized(300, 10) }, sizes)
+}
+
+fn the_default_choice_of_kernels_agrees_with_f64(fx: &Fixture) -> Outcome {
+    let (blas, stream, mut rng) = (Blas::new(&fx.context)?, fx.stream()?, Rng::with_seed(16));
+    let has_choice = fx.backend != Backend::Host && blas.fallback_reason().is_none();
+    assert_eq!(blas.kernels() == Kernels::Fastest, has_choice);
+    [1, 8, 9].into_iter().try_for_each(|rows| {
+        check::<bf16, bf16>((&blas, &stream), &mut rng, [rows, 19, 40, 1], Storage::Linear)
+    })
 }
 
 fn products_of_several_tiles_agree_with_f64(fx: &Fixture) -> Outcome {
@@ -73,15 +84,17 @@ fn products_of_several_tiles_agree_with_f64(fx: &Fixture) -> Outcome {
 }
 
 fn long_sums_of_16_bit_values_are_kept_in_f32(fx: &Fixture) -> Outcome {
-    // The first half of each sum passes the largest `f16`, and the second takes all but 8 back.
-    let (blas, stream, k) = (blas(fx)?, fx.stream()?, 1 << 15);
-    let mut row = [vec![f16::from_f32(8.0); k / 2], vec![f16::from_f32(-8.0); k / 2]].concat();
-    row[k - 1] = f16::ZERO;
-    let (a, b) = (stream.upload(&row.repeat(8))?, stream.upload(&vec![f16::ONE; 8 * k])?);
-    let mut c = stream.alloc::<f16>(64)?;
-    blas.gemm(&stream, &Gemm::row_major(8, 8, k).transpose_b(true), &a, &b, &mut c)?;
-    assert_same(&stream.download(&c)?, &[f16::from_f32(8.0); 64]);
-    Ok(())
+    on_each_route(fx, |blas| {
+        // The first half of each sum passes the largest `f16`, and the second takes all but 8 back.
+        let (stream, k) = (fx.stream()?, 1 << 15);
+        let mut row = [vec![f16::from_f32(8.0); k / 2], vec![f16::from_f32(-8.0); k / 2]].concat();
+        row[k - 1] = f16::ZERO;
+        let (a, b) = (stream.upload(&row.repeat(8))?, stream.upload(&vec![f16::ONE; 8 * k])?);
+        let mut c = stream.alloc::<f16>(64)?;
+        blas.gemm(&stream, &Gemm::row_major(8, 8, k).transpose_b(true), &a, &b, &mut c)?;
+        assert_same(&stream.download(&c)?, &[f16::from_f32(8.0); 64]);
+        Ok(())
+    })
 }
 
 fn tf32_is_used_only_on_request(fx: &Fixture) -> Outcome {
@@ -102,17 +115,31 @@ fn tf32_is_used_only_on_request(fx: &Fixture) -> Outcome {
 }
 
 fn empty_products_take_empty_buffers(fx: &Fixture) -> Outcome {
-    let (blas, stream) = (blas(fx)?, fx.stream()?);
-    let (none, some) = (stream.alloc::<f32>(0)?, stream.upload(&A)?);
-    blas.gemm(&stream, &Gemm::row_major(0, 2, 2), &none, &some, &mut stream.alloc::<f32>(0)?)?;
-    blas.gemm(&stream, &Gemm::row_major(2, 0, 2), &some, &none, &mut stream.alloc::<f32>(0)?)?;
-    blas.gemm(&stream, &TWO.batch(0), &none, &none, &mut stream.alloc::<f32>(0)?)?;
-    let mut c = stream.upload(&A)?;
-    blas.gemm(&stream, &Gemm::row_major(2, 2, 0).beta(2.0), &none, &none, &mut c)?;
-    assert_eq!(stream.download(&c)?, [2.0, 4.0, 6.0, 8.0]);
-    blas.gemm(&stream, &Gemm::row_major(2, 1, 0).batch(2), &none, &none, &mut c)?;
-    assert_eq!(stream.download(&c)?, [0.0; 4]);
-    Ok(())
+    on_each_route(fx, |blas| {
+        let stream = fx.stream()?;
+        let (none, some) = (stream.alloc::<f32>(0)?, stream.upload(&A)?);
+        blas.gemm(&stream, &Gemm::row_major(0, 2, 2), &none, &some, &mut stream.alloc::<f32>(0)?)?;
+        blas.gemm(&stream, &Gemm::row_major(2, 0, 2), &some, &none, &mut stream.alloc::<f32>(0)?)?;
+        blas.gemm(&stream, &TWO.batch(0), &none, &none, &mut stream.alloc::<f32>(0)?)?;
+        let mut c = stream.upload(&A)?;
+        blas.gemm(&stream, &Gemm::row_major(2, 2, 0).beta(2.0), &none, &none, &mut c)?;
+        assert_eq!(stream.download(&c)?, [2.0, 4.0, 6.0, 8.0]);
+        blas.gemm(&stream, &Gemm::row_major(2, 1, 0).batch(2), &none, &none, &mut c)?;
+        assert_eq!(stream.download(&c)?, [0.0; 4]);
+        Ok(())
+    })
+}
+
+fn an_alpha_of_zero_keeps_nan_out(fx: &Fixture) -> Outcome {
+    on_each_route(fx, |blas| {
+        let stream = fx.stream()?;
+        let (nan, mut c) = (stream.upload(&[f32::NAN; 4])?, stream.upload(&A)?);
+        blas.gemm(&stream, &TWO.alpha(0.0).beta(1.0), &nan, &nan, &mut c)?;
+        let empty = Gemm::row_major(2, 2, 0).alpha(f64::INFINITY).beta(1.0);
+        blas.gemm(&stream, &empty, &nan, &nan, &mut c)?;
+        assert_eq!(stream.download(&c)?, A);
+        Ok(())
+    })
 }
 
 fn bad_shapes_are_refused_and_change_nothing(fx: &Fixture) -> Outcome {
@@ -169,24 +196,30 @@ fn objects_of_another_context_are_refused(fx: &Fixture) -> Outcome {
 }
 
 fn a_product_is_ordered_with_other_streams(fx: &Fixture) -> Outcome {
-    let (blas, basic) = (blas(fx)?, fx.basic()?);
-    // Each round has new streams, so the handle's last one is gone.
-    for _ in 0..3 {
-        let [first, second, third] = [fx.stream()?, fx.stream()?, fx.stream()?];
-        let (source, mut a) = (first.upload(&A.map(f32::to_bits))?, first.zeros::<f32>(4)?);
-        basic.slow_copy(&first, &source, &mut a.slice_mut(..)?.cast()?)?;
-        let c = square(&blas, &second, &a)?;
-        third.fill(&mut a, 0.0)?;
-        drop((a, second));
-        assert_eq!(third.download(&c)?, A_SQUARED);
-    }
-    Ok(())
+    on_each_route(fx, |blas| {
+        let basic = fx.basic()?;
+        // Each round has new streams, so the handle's last one is gone.
+        for _ in 0..3 {
+            let [first, second, third] = [fx.stream()?, fx.stream()?, fx.stream()?];
+            let (source, mut a) = (first.upload(&A.map(f32::to_bits))?, first.zeros::<f32>(4)?);
+            basic.slow_copy(&first, &source, &mut a.slice_mut(..)?.cast()?)?;
+            let c = square(&blas, &second, &a)?;
+            third.fill(&mut a, 0.0)?;
+            drop((a, second));
+            assert_eq!(third.download(&c)?, A_SQUARED);
+        }
+        Ok(())
+    })
 }
 
 fn a_graph_outlives_its_blas_and_sees_new_inputs(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::GRAPHS)?;
-    for infers in [false, true] {
-        let (blas, stream) = (blas(fx)?, fx.stream()?);
+    for (is_built_in, infers) in [(true, false), (true, true), (false, false), (false, true)] {
+        let blas = match is_built_in {
+            true => Blas::with_kernels(&fx.context, Kernels::BuiltIn)?,
+            false => blas(fx)?,
+        };
+        let stream = fx.stream()?;
         let mut a = stream.zeros::<f32>(4)?;
         let options = CaptureOptions::new().infer_edges(infers);
         let (graph, c) = fx.context.capture_with(&options, |capture| {
@@ -208,20 +241,22 @@ fn a_graph_outlives_its_blas_and_sees_new_inputs(fx: &Fixture) -> Outcome {
 
 fn independent_products_get_no_edge(fx: &Fixture) -> Outcome {
     require(fx.backend != Backend::Rocm, "HIP keeps the chain")?;
-    let (blas, stream) = (blas(fx)?, fx.stream()?);
-    let a = stream.upload(&A)?;
-    let (graph, results) =
-        fx.context.capture_with(&CaptureOptions::new().infer_edges(true), |capture| {
-            (0..3).map(|_| square(&blas, capture, &a)).collect::<polygpu::Result<Vec<_>>>()
-        })?;
-    let roots = graph.nodes()?.iter().filter(|node| node.dependencies.is_empty()).count();
-    assert_eq!(roots, 3, "{}", graph.to_dot()?);
-    // SAFETY: the graph has only products.
-    unsafe { stream.replay(&graph.instantiate()?) }?;
-    for c in &results {
-        assert_eq!(stream.download(c)?, A_SQUARED);
-    }
-    Ok(())
+    on_each_route(fx, |blas| {
+        let stream = fx.stream()?;
+        let a = stream.upload(&A)?;
+        let (graph, results) =
+            fx.context.capture_with(&CaptureOptions::new().infer_edges(true), |capture| {
+                (0..3).map(|_| square(&blas, capture, &a)).collect::<polygpu::Result<Vec<_>>>()
+            })?;
+        let roots = graph.nodes()?.iter().filter(|node| node.dependencies.is_empty()).count();
+        assert_eq!(roots, 3, "{}", graph.to_dot()?);
+        // SAFETY: the graph has only products.
+        unsafe { stream.replay(&graph.instantiate()?) }?;
+        for c in &results {
+            assert_eq!(stream.download(c)?, A_SQUARED);
+        }
+        Ok(())
+    })
 }
 
 fn threads_share_one_blas(fx: &Fixture) -> Outcome {
@@ -231,7 +266,7 @@ fn threads_share_one_blas(fx: &Fixture) -> Outcome {
         for round in 0..sized(12, 2) {
             // Long sums of few results are those that use the workspace.
             let stream = if round % 3 == 0 { &shared } else { &own };
-            check::<bf16, f32>((&blas, stream), &mut rng, [3, 2, 2048, 1])?;
+            check::<bf16, f32>((&blas, stream), &mut rng, [3, 2, 2048, 1], Storage::Random)?;
         }
         Ok(())
     })

@@ -43,8 +43,24 @@ struct Layout {
     len: usize,
 }
 
+/// How the matrices of a product lie in their buffers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    /// In any order, with any gaps, and mostly not aligned.
+    Random,
+    /// Row after row, with no gaps.
+    Dense,
+    /// The same, but B is transposed, as a linear layer's weights are.
+    Linear,
+}
+
 impl Layout {
-    fn new(rng: &mut Rng, [batch, rows, columns]: [usize; 3], rows_are_lines: bool) -> Self {
+    fn dense([batch, rows, columns]: [usize; 3], rows_are_lines: bool) -> Self {
+        let (leading, stride) = (if rows_are_lines { columns } else { rows }, rows * columns);
+        Self { offset: 0, rows_are_lines, leading, stride, len: batch * stride }
+    }
+
+    fn random(rng: &mut Rng, [batch, rows, columns]: [usize; 3], rows_are_lines: bool) -> Self {
         let (lines, line) = if rows_are_lines { (rows, columns) } else { (columns, rows) };
         let mut gap = || if rng.bool() { 0 } else { rng.usize(..9) };
         let (offset, gaps) = (gap(), [gap(), gap()]);
@@ -84,21 +100,43 @@ pub fn sizes(rng: &mut Rng) -> [usize; 4] {
     [sizes[0], sizes[1], sizes[2], [0, 1, 1, 1, 1, 1, 2, 3][rng.usize(..8)]]
 }
 
-/// Runs one product of these sizes in a random layout. Each result is within the bound of its sum's
-/// roundings, and every other element of C's buffer is as it was.
+pub type Check = fn((&Blas, &Stream), &mut Rng, [usize; 4], Storage) -> Outcome;
+
+/// [`check`] for each pair of types.
+pub const CHECKS: [Check; 6] = [
+    check::<bf16, bf16>,
+    check::<f64, f64>,
+    check::<f16, f32>,
+    check::<f32, f32>,
+    check::<bf16, f32>,
+    check::<f16, f16>,
+];
+
+/// Runs one product of these sizes. Each result is within the bound of its sum's roundings, and every
+/// other element of C's buffer is as it was.
 pub fn check<T: Number, C: Number + Output<T>>(
     (blas, stream): (&Blas, &Stream),
     rng: &mut Rng,
     [m, n, k, batch]: [usize; 4],
+    storage: Storage,
 ) -> Outcome {
-    let [is_row_major, flips_a, flips_b] = [(); 3].map(|()| rng.bool());
-    let mut a = Layout::new(rng, [batch, m, k], is_row_major != flips_a);
-    let b = Layout::new(rng, [batch, k, n], is_row_major != flips_b);
-    let c = Layout::new(rng, [batch, m, n], is_row_major);
+    let [is_row_major, flips_a, flips_b] = match storage {
+        Storage::Random => [(); 3].map(|()| rng.bool()),
+        _ => [true, false, storage == Storage::Linear],
+    };
+    let mut layout = |sizes, rows_are_lines| match storage {
+        Storage::Random => Layout::random(rng, sizes, rows_are_lines),
+        _ => Layout::dense(sizes, rows_are_lines),
+    };
+    let mut a = layout([batch, m, k], is_row_major != flips_a);
+    let b = layout([batch, k, n], is_row_major != flips_b);
+    let c = layout([batch, m, n], is_row_major);
     if rng.u8(..4) == 0 {
         a.stride = 0;
     }
-    let alpha = [1.0, 1.0, -0.5, 3.0, 0.0][rng.usize(..5)];
+    // A shape that a test has chosen is not to be wasted on an alpha of zero.
+    let alpha =
+        [1.0, 1.0, -0.5, 3.0, 0.0][rng.usize(..if storage == Storage::Random { 5 } else { 4 })];
     let beta = [0.0, 0.0, 1.0, -0.25][rng.usize(..4)];
     let gemm = if is_row_major { Gemm::row_major(m, n, k) } else { Gemm::column_major(m, n, k) };
     let gemm = (gemm.transpose_a(flips_a).transpose_b(flips_b).alpha(alpha).beta(beta))

@@ -1,18 +1,45 @@
-//! Products on the CPU, which run on the stream's thread.
+//! Products on the CPU. The stream's thread hands a large one's tiles to a pool of all cores.
 
 mod narrow;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
-use polygpu::{Argument, Result, Stream, bf16, f16, interop};
+use polygpu::{Argument, Error, ErrorKind, Result, Stream, bf16, f16, interop};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::Engine;
 use crate::element::Type;
+use crate::kernels::{Kernels, Vendor};
+use crate::pieces::Pieces;
 use crate::problem::{Matrix, Problem};
 
-pub(crate) struct Host;
+/// With so few columns, as when a model decodes, the time is that of reading A.
+const THIN: usize = 4;
+/// The most rows and columns of a tile of C. Those of a thin product are shorter, to be enough for all cores.
+const TILE: [usize; 3] = [128, 128, 1];
+const THIN_TILE: [usize; 3] = [32, THIN, 1];
+/// A product with fewer multiplications takes less time than waking other threads.
+const LEAST_SHARED: usize = 1 << 16;
 
-impl Engine for Host {
+pub(crate) struct Host {
+    pool: &'static ThreadPool,
+}
+
+impl Host {
+    pub fn new() -> Result<Self> {
+        // The threads of rayon's global pool may all be the user's, and be waiting for this product.
+        static POOL: OnceLock<Result<ThreadPool>> = OnceLock::new();
+        let start = || {
+            ThreadPoolBuilder::new().thread_name(|_| "polygpu-blas".into()).build().map_err(
+                |error| Error::new(ErrorKind::Io, format!("could not start a thread: {error}")),
+            )
+        };
+        Ok(Self { pool: POOL.get_or_init(start).as_ref().map_err(Error::clone)? })
+    }
+}
+
+impl Vendor for Host {
     fn library(&self) -> Option<&Path> {
         None
     }
@@ -22,11 +49,21 @@ impl Engine for Host {
         stream: &Stream,
         problem: &Problem,
         uses: [Argument<'_>; 3],
+        _: Kernels,
     ) -> Result<()> {
-        let problem = *problem;
-        // SAFETY: it runs in order with all other uses of the declared memory, which is alive then.
-        let run = move || (0..problem.batch).for_each(|index| unsafe { multiply(&problem, index) });
-        interop::enqueue_on_cpu(stream, &uses, run)
+        let (pool, problem) = (self.pool, problem.with_fewer_columns());
+        let tiles = Pieces::new(&problem, if problem.n <= THIN { THIN_TILE } else { TILE });
+        let multiplications = (problem.m * problem.n * problem.batch).saturating_mul(problem.k);
+        interop::enqueue_on_cpu(stream, &uses, move || {
+            // SAFETY: this runs in order with all other uses of the declared memory, which is alive
+            // then. Each tile has its own part of C.
+            let compute = |index| unsafe { multiply(&tiles.get(index)) };
+            if tiles.count() == 1 || multiplications < LEAST_SHARED {
+                (0..tiles.count()).for_each(compute);
+            } else {
+                pool.install(|| (0..tiles.count()).into_par_iter().for_each(compute));
+            }
+        })
     }
 }
 
@@ -39,11 +76,9 @@ struct Strided<T> {
 }
 
 impl<T> Strided<T> {
-    /// Matrix `index` of a batch.
-    fn new(matrix: Matrix, index: usize) -> Self {
-        let start = (matrix.address as *mut T).wrapping_add(index * matrix.stride);
-        let stored = Self { start, row_step: 1, column_step: matrix.leading };
-        if matrix.is_transposed { stored.transposed() } else { stored }
+    fn new(matrix: Matrix) -> Self {
+        let start = matrix.address() as *mut T;
+        Self { start, row_step: matrix.row_step(), column_step: matrix.column_step() }
     }
 
     fn transposed(self) -> Self {
@@ -77,32 +112,24 @@ unsafe fn apply<T>(
     unsafe { kernel(m, k, n, alpha, a.start, ar, ac, b.start, br, bc, beta, c.start, cr, cc) }
 }
 
-/// Computes product `index` of the batch.
+/// Computes a tile of one product.
 ///
 /// # Safety
-/// The problem's memory is alive, and nothing else writes it or reads C.
-unsafe fn multiply(problem: &Problem, index: usize) {
-    let Problem { m, n, a, b, c, alpha, beta, .. } = *problem;
-    // As in any BLAS, NaN in A or B does not get past an alpha of zero.
-    let sizes = [m, n, if alpha == 0.0 { 0 } else { problem.k }];
-    let single = [alpha as f32, beta as f32];
-    fn all<T>(matrices: [Matrix; 3], index: usize) -> [Strided<T>; 3] {
-        matrices.map(|matrix| Strided::new(matrix, index))
-    }
-    let narrow = match (a.element, c.element) {
-        (Type::F16, Type::F32) => narrow::multiply::<f16, f32>,
-        (Type::Bf16, Type::F32) => narrow::multiply::<bf16, f32>,
-        (Type::F16, _) => narrow::multiply::<f16, f16>,
-        (Type::Bf16, _) => narrow::multiply::<bf16, bf16>,
-        // SAFETY: as the caller promises.
-        (Type::F32, _) => unsafe {
-            return apply(matrixmultiply::sgemm, sizes, single, all([a, b, c], index));
-        },
-        // SAFETY: as the caller promises.
-        (Type::F64, _) => unsafe {
-            return apply(matrixmultiply::dgemm, sizes, [alpha, beta], all([a, b, c], index));
-        },
-    };
+/// The tile's memory is alive, and nothing else writes it or reads C.
+unsafe fn multiply(tile: &Problem) {
+    let Problem { m, n, k, a, b, c, alpha, beta, .. } = *tile;
+    let (sizes, single, all) = ([m, n, k], [alpha as f32, beta as f32], [a, b, c]);
     // SAFETY: as the caller promises.
-    unsafe { narrow(sizes, single, [a, b, c], index) }
+    unsafe {
+        match (a.element, c.element) {
+            (Type::F16, Type::F32) => narrow::multiply::<f16, f32>(sizes, single, all),
+            (Type::Bf16, Type::F32) => narrow::multiply::<bf16, f32>(sizes, single, all),
+            (Type::F16, _) => narrow::multiply::<f16, f16>(sizes, single, all),
+            (Type::Bf16, _) => narrow::multiply::<bf16, bf16>(sizes, single, all),
+            (Type::F32, _) => apply(matrixmultiply::sgemm, sizes, single, all.map(Strided::new)),
+            (Type::F64, _) => {
+                apply(matrixmultiply::dgemm, sizes, [alpha, beta], all.map(Strided::new));
+            }
+        }
+    }
 }

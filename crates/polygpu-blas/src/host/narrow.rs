@@ -4,19 +4,15 @@
 //! `f32`, and is rounded once. So the extra memory is three tiles, however large the matrices are.
 
 use std::ops::Range;
+use std::slice::from_raw_parts;
 
 use polygpu::{bf16, f16};
 
-use super::{Strided, apply};
+use super::{Strided, THIN, apply};
 use crate::problem::Matrix;
 
-/// A tile of C has at most this many rows and columns.
-const SIDE: usize = 128;
 /// A tile of A has at most this many columns, and one of B this many rows.
 const DEPTH: usize = 1024;
-/// With so few rows or columns, as when a model decodes, dot products beat a kernel that first
-/// rearranges its inputs.
-const THIN: usize = 4;
 
 pub(super) trait Float: Copy {
     fn widen(self) -> f32;
@@ -54,11 +50,7 @@ impl Float for bf16 {
     }
 }
 
-fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(piece).map(move |start| start..len.min(start + piece))
-}
-
-/// Computes product `index` of the batch.
+/// Computes a tile of C.
 ///
 /// # Safety
 /// The matrices have these sizes and types, and nothing else writes them or reads C.
@@ -66,33 +58,32 @@ pub(super) unsafe fn multiply<T: Float, C: Float>(
     [m, n, k]: [usize; 3],
     [alpha, beta]: [f32; 2],
     [a, b, c]: [Matrix; 3],
-    index: usize,
 ) {
-    let (a, b) = (Strided::<T>::new(a, index), Strided::<T>::new(b, index));
-    let c = Strided::<C>::new(c, index);
-    let (mut left, mut right, mut sums) = (Vec::new(), Vec::new(), Vec::new());
-    for (rows, columns) in
-        pieces(m, SIDE).flat_map(|it| pieces(n, SIDE).map(move |to| (it.clone(), to)))
-    {
-        sums.clear();
-        sums.resize(rows.len() * columns.len(), 0.0);
-        let tile = Strided { start: sums.as_mut_ptr(), row_step: 1, column_step: rows.len() };
-        for depth in pieces(k, DEPTH) {
-            // SAFETY: the ranges are within the matrices, and each tile has its sizes.
-            unsafe {
-                let left = widen(a, &rows, &depth, &mut left);
-                let right = widen(b, &depth, &columns, &mut right);
-                accumulate([rows.len(), columns.len(), depth.len()], [left, right, tile]);
+    let (a, b, c) = (Strided::<T>::new(a), Strided::<T>::new(b), Strided::<C>::new(c));
+    let (mut left, mut right, mut sums) = (Vec::new(), Vec::new(), vec![0.0; m * n]);
+    let tile = Strided { start: sums.as_mut_ptr(), row_step: 1, column_step: m };
+    // SAFETY: the ranges are within the matrices, and each tile has its sizes.
+    unsafe {
+        for terms in (0..k).step_by(DEPTH).map(|first| first..k.min(first + DEPTH)) {
+            let (len, right) = (terms.len(), widen(b, &terms, &(0..n), &mut right));
+            if n > THIN || a.column_step != 1 || right.row_step != 1 {
+                let left = widen(a, &(0..m), &terms, &mut left);
+                apply(matrixmultiply::sgemm, [m, n, len], [1.0, 1.0], [left, right, tile]);
+                continue;
+            }
+            // Dot products read A where it is, which beats a kernel that first rearranges it.
+            for row in 0..m {
+                let left = from_raw_parts(a.at(row, terms.start), len);
+                for column in 0..n {
+                    *tile.at(row, column) += dot(left, from_raw_parts(right.at(0, column), len));
+                }
             }
         }
-        for (column, sums) in columns.zip(sums.chunks(rows.len())) {
-            // SAFETY: this is part of one column of C.
-            let results =
-                unsafe { std::slice::from_raw_parts_mut(c.at(rows.start, column), rows.len()) };
-            for (result, sum) in results.iter_mut().zip(sums) {
+        for column in 0..n {
+            for row in 0..m {
+                let result = &mut *c.at(row, column);
                 let kept = if beta == 0.0 { 0.0 } else { beta * result.widen() };
-                // An empty sum adds nothing, also with an infinite alpha.
-                *result = C::round(if k == 0 { kept } else { alpha * sum + kept });
+                *result = C::round(alpha * *tile.at(row, column) + kept);
             }
         }
     }
@@ -115,43 +106,23 @@ unsafe fn widen<T: Float>(
     store.clear();
     for column in columns.clone() {
         // SAFETY: this is part of one column, whose elements are next to each other.
-        let values =
-            unsafe { std::slice::from_raw_parts(matrix.at(rows.start, column), rows.len()) };
+        let values = unsafe { from_raw_parts(matrix.at(rows.start, column), rows.len()) };
         store.extend(values.iter().map(|value| value.widen()));
     }
     Strided { start: store.as_mut_ptr(), row_step: 1, column_step: rows.len() }
 }
 
-/// `c += a × b`.
-///
-/// # Safety
-/// The tiles have these sizes, and `c` is ours alone.
-unsafe fn accumulate(sizes @ [m, n, k]: [usize; 3], tiles @ [a, b, c]: [Strided<f32>; 3]) {
-    // SAFETY: as the caller promises. A row of `a` and a column of `b` are slices if their step is 1.
-    unsafe {
-        if m.min(n) > THIN || a.column_step != 1 || b.row_step != 1 {
-            return apply(matrixmultiply::sgemm, sizes, [1.0, 1.0], tiles);
-        }
-        let line = |start: *mut f32| std::slice::from_raw_parts(start, k);
-        for row in 0..m {
-            for column in 0..n {
-                *c.at(row, column) += dot(line(a.at(row, 0)), line(b.at(0, column)));
-            }
-        }
-    }
-}
-
 /// It keeps many partial sums, so that the compiler may add them in vectors.
-fn dot(left: &[f32], right: &[f32]) -> f32 {
+fn dot<T: Float>(left: &[T], right: &[f32]) -> f32 {
     const LANES: usize = 32;
     let ((left, left_rest), (right, right_rest)) =
         (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];
     for (left, right) in left.iter().zip(right) {
         for lane in 0..LANES {
-            sums[lane] += left[lane] * right[lane];
+            sums[lane] += left[lane].widen() * right[lane];
         }
     }
-    let rest = left_rest.iter().zip(right_rest).map(|(left, right)| left * right);
+    let rest = left_rest.iter().zip(right_rest).map(|(left, right)| left.widen() * right);
     sums.into_iter().chain(rest).sum()
 }

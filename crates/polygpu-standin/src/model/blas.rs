@@ -1,5 +1,8 @@
 //! cuBLAS and rocBLAS, which queue their work on the driver's stand-in.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use half::{bf16, f16};
 use polygpu_sys::cublas::*;
 use polygpu_sys::rocblas::*;
@@ -9,13 +12,18 @@ use super::vmm::{READ, WRITE};
 use super::{Args, Done, Row, State, Stop, forbid, require};
 use crate::{Product, Standin};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Handle {
     stream: u64,
     /// The caller's, with its size.
     workspace: Option<(u64, usize)>,
     /// cuBLAS may add in 16 bits, and rocBLAS before 7.0 in any order, unless it is told not to.
     is_exact: bool,
+    /// rocBLAS has freed the workspace that the handle came with.
+    has_freed: bool,
+    /// How many of its products have been queued outside a capture, and how many of those have run.
+    queued: usize,
+    finished: Arc<AtomicUsize>,
 }
 
 pub(super) const CALLS: &[Row] = &[
@@ -51,18 +59,39 @@ pub(super) const CALLS: &[Row] = &[
     }),
     ("cublasSetWorkspace_v2 rocblas_set_workspace", |s, a| {
         forbid(!a.word(1).is_multiple_of(256), "a workspace that is not aligned")?;
-        handle(s, a).map(|it| it.workspace = (a.word(1) != 0).then_some((a.word(1), a.size(2))))
+        let (is_rocblas, it) = (s.spec.product == Product::Rocblas, handle(s, a)?);
+        it.workspace = (a.word(1) != 0).then_some((a.word(1), a.size(2)));
+        let frees = is_rocblas && !std::mem::replace(&mut it.has_freed, true);
+        if frees { Standin::driver().state().dispatch("cuCtxSynchronize", a) } else { Ok(()) }
+    }),
+    // It returns a short `std::string`, through the pointer that x86-64 passes first.
+    ("_Z30rocblas_internal_get_arch_nameB5cxx11v", |s, a| {
+        let name = processor(s, &mut Standin::driver().state())?;
+        a.put(0, [a.word(0) + 16, name.len() as u64, 0, 0])?;
+        a.write(a.word(0) + 16, name.as_bytes()).and(Err(Stop::Value(a.word(0))))
     }),
     ("cublasGemmEx rocblas_gemm_ex", |s, a| gemm(s, a, false)),
     ("cublasGemmStridedBatchedEx rocblas_gemm_strided_batched_ex", |s, a| gemm(s, a, true)),
 ];
 
+/// What rocBLAS takes the current card for. A file `renamed` beside it stands for a distribution's patch.
+fn processor(state: &State, driver: &mut State) -> Done<String> {
+    let own = driver.current_gpu()?.architecture.split(':').next().unwrap_or_default();
+    Ok(std::fs::read_to_string(state.file.with_file_name("renamed")).unwrap_or(own.into()))
+}
+
 fn create(state: &mut State, args: &Args) -> Done {
     let mut driver = Standin::driver().state();
     if state.spec.product == Product::Rocblas {
-        let processor = driver.current_gpu()?.architecture.split(':').next().unwrap_or_default();
-        let list = format!("rocblas/library/TensileLibrary_lazy_{processor}.dat");
-        forbid(!state.file.with_file_name(list).exists(), "it aborts for want of its kernels")?;
+        let processor = processor(state, &mut driver)?;
+        let has_list = |folder: &String| {
+            let list = format!("rocblas/library/{folder}/TensileLibrary_lazy_{processor}.dat");
+            state.file.with_file_name(list).exists()
+        };
+        let folders = [format!("{processor}-xnack-"), processor.clone(), ".".into()];
+        forbid(!folders.iter().any(has_list), "it aborts for want of its kernels")?;
+        forbid(driver.has_open_capture(), "hipBLASLt exits, since HIP refuses its fill")?;
+        forbid(driver.free_bytes()? < 32 << 20, "hipBLASLt exits for want of memory")?;
     }
     let handle = state.handles.add(driver.current()?, Handle::default());
     driver.foreign.insert(handle);
@@ -124,7 +153,9 @@ impl Matrix {
 }
 
 fn gemm(state: &mut State, args: &Args, is_batched: bool) -> Done {
-    let (spec, Handle { stream, workspace, is_exact }) = (state.spec, *handle(state, args)?);
+    let (spec, Handle { stream, workspace, is_exact, queued, finished, .. }) =
+        (state.spec, handle(state, args)?.clone());
+    let is_rocblas = spec.product == Product::Rocblas;
     forbid(!is_exact, "results that depend on the kernel or the run")?;
     let shared = || Stop::Violation("the handle's own workspace, which streams would share".into());
     let (workspace, workspace_bytes) = workspace.ok_or_else(shared)?;
@@ -170,6 +201,11 @@ fn gemm(state: &mut State, args: &Args, is_batched: bool) -> Done {
     let ([m, n, k], alpha, beta) =
         ([3, 4, 5].map(|at| args.int(at) as u64), scalar(6)?, scalar(beta_at)?);
 
+    forbid(is_rocblas && n > 1 << 19, "columns past the grid's limit, which it drops")?;
+    forbid([m, n, k].iter().any(|&size| size > 1 << 30), "a size at which it fails or hangs")?;
+
+    let is_captured = Standin::driver().state().is_capturing(stream)?;
+    handle(state, args)?.queued += usize::from(!is_captured);
     let mut driver = Standin::driver().state();
     let mut uses =
         [vec![args.word(0)], driver.reachable(workspace, workspace_bytes, WRITE)?].concat();
@@ -179,12 +215,17 @@ fn gemm(state: &mut State, args: &Args, is_batched: bool) -> Done {
             it.start != 0 && it.leading >= [rows, columns][usize::from(it.is_transposed)].max(1),
             invalid,
         )?;
+        let lines = if it.is_transposed { rows } else { columns };
+        let span = lines * it.leading * it.at([0; 3]).1 as u64;
+        forbid(is_rocblas && span >= 1 << 31, "offsets that overflow 31 bits")?;
         if batch * rows * columns > 0 {
             let (last, bytes) = it.at([batch - 1, rows - 1, columns - 1]);
             uses.extend(driver.reachable(it.start, (last - it.start) as usize + bytes, access)?);
         }
     }
     driver.enqueue_foreign(stream, Need::Nothing, uses, move |driver| {
+        let overtakes = !is_captured && finished.fetch_add(1, Relaxed) != queued;
+        forbid(is_rocblas && overtakes, "a handle with work on two streams at once, which hangs")?;
         driver.write(workspace, &[0xee; 256])?;
         (0..batch * m * n).map(|at| [at / (m * n), at % m, at / m % n]).try_for_each(|place| {
             let [index, i, j] = place;

@@ -123,6 +123,10 @@ impl State {
         require(!self.graphs.graphs.any(graph)?.1.is_invalidated, INVALIDATED).map(|()| Some(graph))
     }
 
+    pub(super) fn has_open_capture(&self) -> bool {
+        self.streams.live.values().any(|(_, stream)| stream.capturing.graph.is_some())
+    }
+
     pub(super) fn is_capturing(&mut self, stream: u64) -> Done<bool> {
         self.capture_of(stream).map(|graph| graph.is_some())
     }

@@ -101,7 +101,10 @@ pub(crate) fn exports(spec: &Spec) -> Vec<&'static str> {
     let is_own = |symbol: &&str| match spec.product {
         Product::Cuda => symbol.starts_with("cu") && !symbol.starts_with("cublas"),
         Product::Cublas => symbol.starts_with("cublas"),
-        Product::Rocblas => symbol.starts_with("rocblas"),
+        Product::Rocblas => {
+            symbol.starts_with("rocblas")
+                || cfg!(target_arch = "x86_64") && symbol.contains("rocblas")
+        }
         Product::Nccl | Product::Rccl => symbol.starts_with("nccl"),
         Product::Hip => symbol.starts_with('h') && !symbol.starts_with("hiprtc"),
         Product::Nvrtc => symbol.starts_with("nvrtc"),
