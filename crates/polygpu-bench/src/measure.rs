@@ -118,6 +118,7 @@ impl<'a> Race<'a> {
 }
 
 /// The samples of one case.
+#[derive(Clone)]
 pub struct Row {
     pub name: String,
     /// What one operation moves, if the case is about a rate.
