@@ -33,9 +33,9 @@ pub(super) struct Pages {
     range: Arc<Range>,
     page_bytes: usize,
     table: Vec<Page>,
-    /// How many buffers have a part of each page.
+    /// How many buffers lie in each page.
     buffers: Vec<u32>,
-    /// How many pages are mapped, and how many of those a buffer has a part of.
+    /// How many pages are mapped, and how many of those a buffer lies in.
     mapped: usize,
     used: usize,
 }
@@ -84,7 +84,7 @@ impl Pages {
         }
     }
 
-    /// The memory of the pages that no buffer has a part of.
+    /// The memory of the pages that no buffer lies in.
     pub fn unused_bytes(&self) -> usize {
         (self.mapped - self.used) * self.page_bytes
     }

@@ -4,7 +4,7 @@
 //! 2. A request to a heap takes free memory that other streams are still using.
 //! 3. If memory that unfinished work holds up would be enough, the call waits for it. Any kernel may
 //!    be waiting for the calling thread, so that wait has a limit.
-//! 4. A request to a heap takes a part of any segment, however large.
+//! 4. A request to a heap is cut from any segment, however large.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};

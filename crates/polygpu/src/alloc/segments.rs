@@ -1,5 +1,5 @@
 //! A heap's segments, which are single allocations of the driver's: how large to make one, and
-//! which buffers may have a part of it.
+//! which buffers may lie in it.
 //!
 //! A segment goes back only as a whole. So a buffer that is cut from a larger one may *strand* the
 //! rest: once its neighbours are gone, that memory is in no use, and serves no larger request. A
@@ -29,7 +29,7 @@ pub(super) enum Memory {
 pub(super) enum Urgency {
     /// The heap can grow.
     Low,
-    /// Memory has run out. A wait may still free the segments that no buffer has a part of.
+    /// Memory has run out. A wait may still free the segments that no buffer lies in.
     High,
     /// The alternative is to fail.
     LastResort,
@@ -45,7 +45,7 @@ struct Entry {
 pub(super) struct Segments {
     /// By their start.
     all: BTreeMap<Address, Entry>,
-    /// The size and start of those that no buffer has a part of.
+    /// The size and start of those that no buffer lies in.
     unused: BTreeSet<(usize, Address)>,
     unused_bytes: usize,
     strandable: usize,
@@ -120,7 +120,7 @@ impl Segments {
         }
     }
 
-    /// Whether a buffer of `bytes` may have a part of `segment`.
+    /// Whether a buffer of `bytes` may lie in `segment`.
     pub fn admits(&self, segment: &Segment, bytes: usize, urgency: Urgency) -> bool {
         let strandable = strandable(segment, bytes);
         if strandable == 0 {

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::dependencies::Order;
 use super::edges::{Edges, FOREIGN, Hidden};
-use super::precedent::Placements;
+use super::layout::Placements;
 use super::recording::{Arguments, Graph, NativeGraph, RecordedLaunch, Recording};
 use super::results::GraphResults;
-use super::temporaries::{Arena, Lent};
+use super::temporaries::{Arena, Placed};
 use super::uses::{Claim, RootId, Uses, claims};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
@@ -103,7 +103,7 @@ impl State {
     }
 
     /// Memory that the user has dropped, if `branch` should have it.
-    fn spare(&self, branch: usize, bytes: usize) -> Option<Lent> {
+    fn spare(&self, branch: usize, bytes: usize) -> Option<Placed> {
         let is_free = |root| !self.kept.contains(&root);
         let is_past = |root, span| is_free(root) && self.edges.is_past(branch, root, span);
         let as_before = self.placements.suggest(bytes).and_then(|offset| {
@@ -113,7 +113,7 @@ impl State {
         });
         as_before.or_else(|| self.arena.take(bytes, is_past)).or_else(|| {
             let sizes = self.arena.sizes();
-            let needed = sizes.most_lent.max(sizes.lent + bytes);
+            let needed = sizes.peak_used.max(sizes.used + bytes);
             // Forks are the user's own word on what is to overlap, so they never gain an edge.
             let is_full =
                 self.follows_others || sizes.held + bytes > needed + needed.max(MIN_SLACK_BYTES);

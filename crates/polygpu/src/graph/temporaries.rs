@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::precedent::{Placements, Precedent};
+use super::layout::{Layout, Placements};
 use super::uses::{RootId, root_id};
 use crate::alloc::{ALIGNMENT, Cache, Extent, FreeList};
 use crate::backend::Address;
@@ -21,7 +21,7 @@ use crate::{ErrorKind, Result, process};
 const SEARCH_DEPTH: usize = 64;
 
 /// A temporary, and its offset in the arena.
-pub(super) type Lent = (Arc<Allocation>, Address);
+pub(super) type Placed = (Arc<Allocation>, Address);
 
 #[derive(Clone, Default)]
 pub(super) struct Arena(Arc<Mutex<State>>);
@@ -34,14 +34,14 @@ struct State {
     next_offset: Address,
     free: FreeList,
     sizes: Sizes,
-    precedent: Precedent,
+    largest_layout: Layout,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sizes {
     pub held: usize,
-    pub lent: usize,
-    pub most_lent: usize,
+    pub used: usize,
+    pub peak_used: usize,
 }
 
 impl State {
@@ -63,8 +63,8 @@ impl State {
 
     /// Whether a chunk of `bytes` would have it hold over twice what it has ever had in use.
     fn is_wasteful_with(&self, bytes: usize) -> bool {
-        let Sizes { held, lent, most_lent } = self.sizes;
-        held.saturating_add(bytes) / 2 > most_lent.max(lent.saturating_add(bytes))
+        let Sizes { held, used, peak_used } = self.sizes;
+        held.saturating_add(bytes) / 2 > peak_used.max(used.saturating_add(bytes))
     }
 }
 
@@ -83,20 +83,20 @@ impl Cache for Mutex<State> {
             state.sizes.held -= whole.bytes;
             chunks.extend(state.chunks.remove(&whole.address));
         }
-        state.sizes.most_lent = state.sizes.most_lent.min(state.sizes.held);
+        state.sizes.peak_used = state.sizes.peak_used.min(state.sizes.held);
         drop(state);
         !chunks.is_empty()
     }
 }
 
 /// Frees an extent once its buffer and all parts of that are gone. A drop may come from any thread.
-pub(super) struct Lender(Weak<Mutex<State>>, Extent);
+pub(super) struct ExtentHold(Weak<Mutex<State>>, Extent);
 
-impl Drop for Lender {
+impl Drop for ExtentHold {
     fn drop(&mut self) {
         if let Some(arena) = self.0.upgrade().filter(|_| process::is_live()) {
             let mut state = lock(&arena);
-            state.sizes.lent -= self.1.bytes;
+            state.sizes.used -= self.1.bytes;
             state.free.insert(self.1, Pending::default());
         }
     }
@@ -116,26 +116,29 @@ impl Arena {
 
     /// For a capture that is beginning.
     pub fn placements(&self) -> Placements {
-        Placements::after(lock(&self.0).precedent.clone())
+        Placements::following(lock(&self.0).largest_layout.clone())
     }
 
     /// Takes note of a capture that has ended.
     pub fn remember(&self, placements: Placements) {
-        placements.replace(&mut lock(&self.0).precedent);
+        placements.replace(&mut lock(&self.0).largest_layout);
     }
 
     /// Lends `extent`, which is free.
-    fn lend(&self, state: &mut State, extent: Extent) -> Lent {
+    fn lend(&self, state: &mut State, extent: Extent) -> Placed {
         state.free.carve(extent);
-        state.sizes.lent += extent.bytes;
-        state.sizes.most_lent = state.sizes.most_lent.max(state.sizes.lent);
+        state.sizes.used += extent.bytes;
+        state.sizes.peak_used = state.sizes.peak_used.max(state.sizes.used);
         let (chunk, span) = state.locate(extent);
-        (chunk.lend(span, Some(Arc::new(Lender(Arc::downgrade(&self.0), extent)))), extent.address)
+        (
+            chunk.lend(span, Some(Arc::new(ExtentHold(Arc::downgrade(&self.0), extent)))),
+            extent.address,
+        )
     }
 
     /// `bytes` at either end of the smallest free extent where they `suit`. Here and below, they are
     /// a multiple of the alignment.
-    pub fn take(&self, bytes: usize, suit: impl Fn(RootId, Span) -> bool) -> Option<Lent> {
+    pub fn take(&self, bytes: usize, suit: impl Fn(RootId, Span) -> bool) -> Option<Placed> {
         let mut state = lock(&self.0);
         let extent = (state.free.clean(bytes..usize::MAX).take(SEARCH_DEPTH))
             .flat_map(|free| [free.first(bytes), free.last(bytes)])
@@ -149,7 +152,7 @@ impl Arena {
         offset: Address,
         bytes: usize,
         suit: impl Fn(RootId, Span) -> bool,
-    ) -> Option<Lent> {
+    ) -> Option<Placed> {
         let (mut state, end) = (lock(&self.0), offset + bytes as Address);
         let extent =
             state.free.around(offset).filter(|free| end <= free.end())?.between(offset, end);
@@ -162,7 +165,7 @@ impl Arena {
         context: &Context,
         bytes: usize,
         allocate: impl Fn(&mut usize) -> Result<Arc<Allocation>>,
-    ) -> Result<Lent> {
+    ) -> Result<Placed> {
         let mut size = bytes + self.headroom(context, bytes)?;
         let chunk = match allocate(&mut size) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && size > bytes => {

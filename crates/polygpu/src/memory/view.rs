@@ -95,7 +95,7 @@ impl<'a> Region<'a> {
     }
 
     /// `bytes` from `offset` on, which must lie within the region.
-    pub fn part(self, offset: usize, bytes: usize) -> Self {
+    pub fn slice(self, offset: usize, bytes: usize) -> Self {
         debug_assert!(offset + bytes <= self.bytes);
         Self { address: self.address + offset as Address, bytes, ..self }
     }

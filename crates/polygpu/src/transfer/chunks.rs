@@ -29,7 +29,7 @@ impl Piece<'_> {
         Self { host: HostSide::Memory(host), device, bytes, gap: None }
     }
 
-    fn part(self, offset: usize, bytes: usize) -> Self {
+    fn slice(self, offset: usize, bytes: usize) -> Self {
         let host = match self.host {
             HostSide::Memory(start) => HostSide::Memory(start + offset as Address),
             HostSide::File(file, start) => HostSide::File(file, start + offset as u64),
@@ -43,7 +43,7 @@ impl Piece<'_> {
     }
 }
 
-/// A chunk is part of one large piece, or several small ones.
+/// A chunk is a slice of one large piece, or several small ones.
 pub(super) struct Chunks<'a> {
     pieces: Vec<Piece<'a>>,
     /// Where each chunk starts in `pieces`, and then where the last ends.
@@ -60,7 +60,7 @@ impl<'a> Chunks<'a> {
     pub fn new(whole: &[Piece<'a>], size: usize) -> Self {
         let (mut pieces, mut edges, mut room) = (Vec::new(), Vec::new(), 0);
         for piece in whole {
-            // Parts end on multiples of `size`, so that no two threads fault in the same huge page.
+            // Slices end on multiples of `size`, so that no two threads fault in the same huge page.
             let skew = match piece.host {
                 HostSide::Memory(start) if piece.bytes > size => start as usize % size,
                 _ => 0,
@@ -68,14 +68,14 @@ impl<'a> Chunks<'a> {
             let mut offset = 0;
             while offset < piece.bytes {
                 let bytes = (size - (offset + skew) % size).min(piece.bytes - offset);
-                let mut part = piece.part(offset, bytes);
+                let mut slice = piece.slice(offset, bytes);
                 let is_full = edges.last().is_some_and(|&it| pieces.len() - it == MAX_PIECES);
-                if is_full || part.gap.unwrap_or(0) + bytes > room {
+                if is_full || slice.gap.unwrap_or(0) + bytes > room {
                     edges.push(pieces.len());
-                    (room, part.gap) = (size, None);
+                    (room, slice.gap) = (size, None);
                 }
-                pieces.push(part);
-                (offset, room) = (offset + bytes, room - part.gap.unwrap_or(0) - bytes);
+                pieces.push(slice);
+                (offset, room) = (offset + bytes, room - slice.gap.unwrap_or(0) - bytes);
             }
         }
         edges.push(pieces.len());

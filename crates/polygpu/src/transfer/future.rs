@@ -16,7 +16,7 @@ use crate::stream::Stream;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// From this size on, the CPU's part of a download is too long for a poll.
+/// From this size on, the CPU's share of a download is too long for a poll.
 const LARGE_BYTES: usize = Direction::Download.parallel_bytes();
 
 impl Stream {

@@ -127,12 +127,12 @@ fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> 
         let bytes = RELAY_BYTES.min(source.bytes - offset);
         passing.clear();
         down.download_admitted(
-            source.part(offset, bytes),
+            source.slice(offset, bytes),
             &mut passing.spare_capacity_mut()[..bytes],
         )?;
         // SAFETY: the download filled that many.
         unsafe { passing.set_len(bytes) };
-        up.upload_bytes(&passing, target.part(offset, bytes))?;
+        up.upload_bytes(&passing, target.slice(offset, bytes))?;
     }
     Ok(())
 }

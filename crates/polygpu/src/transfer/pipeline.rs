@@ -191,7 +191,7 @@ impl Engine {
         if let (Direction::Download, &[Piece { host: HostSide::Memory(target), device, .. }]) = (direction, pieces)
             && bytes <= staging_bytes.min(short_download::MAX_BYTES)
             && !context.device().info().is_cpu
-            // If not all of that staging memory is to be had, one thread's part may be.
+            // If not all of that staging memory is to be had, one thread's slots may be.
             && let Ok(download) = ShortDownload::new(context, bytes, self.slot_bytes)
         {
             // SAFETY: as the caller promises.
@@ -211,7 +211,7 @@ impl Engine {
             // A thread that gets no pinned memory leaves the work to the others.
             let slots = Slots::new(context, self.slot_bytes).map_err(|error| no_slots.set(error));
             let Ok(slots) = slots else { return Ok(false) };
-            // SAFETY: the chunks are disjoint parts of the caller's ranges.
+            // SAFETY: the chunks are disjoint slices of the caller's ranges.
             unsafe { slots.work((direction, stream), &chunks, must_stop) }.inspect_err(|_| {
                 // SAFETY: the stream is live. Its copies must not outlast the slots.
                 context.native().release(|driver| unsafe { driver.synchronize_stream(stream) });

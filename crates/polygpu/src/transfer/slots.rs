@@ -1,4 +1,4 @@
-//! One thread's part of a large copy. It fills or drains one slot while the device works on the other.
+//! One thread's share of a large copy. It fills or drains one slot while the device works on the other.
 
 use std::slice::from_raw_parts_mut;
 use std::sync::Arc;

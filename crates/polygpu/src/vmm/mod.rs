@@ -1,11 +1,11 @@
-//! The parts of virtual memory: addresses and physical memory, reserved and mapped apart.
+//! The primitives of virtual memory: addresses and physical memory, reserved and mapped apart.
 //!
-//! Most programs want the tools that are made of these parts, and need no `unsafe`:
+//! Most programs want the tools that are made of these, and need no `unsafe`:
 //! [`GrowableBuffer`](crate::GrowableBuffer), [`SleepingPool`](crate::SleepingPool) and
 //! [`SharedBuffer`](crate::share::SharedBuffer). All need
 //! [`Capabilities::VIRTUAL_MEMORY`](crate::Capabilities::VIRTUAL_MEMORY).
 //!
-//! The parts may be dropped in any order. A mapping keeps its reservation and its memory.
+//! The primitives may be dropped in any order. A mapping keeps its reservation and its memory.
 //!
 //! ```
 //! use polygpu::vmm::{Location, Protection};

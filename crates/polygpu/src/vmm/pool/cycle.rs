@@ -56,20 +56,20 @@ impl SleepingPool {
         };
         let awake = self.begin_sleep(is_chosen)?;
         // This work may be waiting for a thread that calls the pool, so no lock is held.
-        let barred = awake.iter().try_for_each(Member::bar);
+        let refused = awake.iter().try_for_each(Member::refuse_work);
         let registry = lock(&self.0.registry);
         awake.iter().for_each(|member| member.sleeper.is_falling_asleep.store(false, Relaxed));
         self.0.wait_ended.notify_all();
 
         let is_saved =
             |member: &Member| matches!(contents, Contents::Save(save) if member.has_tag_in(save));
-        let saved = barred.and_then(|()| {
+        let saved = refused.and_then(|()| {
             let saved: Vec<_> = awake.iter().filter(|member| is_saved(member)).collect();
             saved.iter().for_each(|it| it.sleeper.packed.collect(it.allocation.tracker()));
             self.save(&saved.iter().map(|member| &*member.sleeper).collect::<Vec<_>>())
         });
         if saved.is_err() {
-            awake.iter().for_each(Member::unbar);
+            awake.iter().for_each(Member::admit_work);
             self.drop_spare_copies(&registry);
             return saved;
         }
@@ -85,7 +85,7 @@ impl SleepingPool {
                 member.sleeper.drop_copies();
             }
         }
-        // SAFETY: every member is barred, and its earlier uses and its saving have finished.
+        // SAFETY: every member refuses work, and its earlier uses and its saving have finished.
         let unmapped: Vec<_> =
             asleep.iter().map(|member| unsafe { member.sleeper.unmap() }).collect();
         // One failure does not keep the others' memory.
@@ -123,7 +123,7 @@ impl SleepingPool {
             while let Some((sleeper, piece)) =
                 pieces.get(next.fetch_add(1, Relaxed)).filter(|_| failure.get().is_none())
             {
-                // SAFETY: the buffers are barred and idle, and the stream is drained below.
+                // SAFETY: the buffers are idle and refuse work, and the stream is drained below.
                 let _ = unsafe { sleeper.save(&self.0.stream, piece) }
                     .map_err(|error| failure.set(error));
             }
@@ -185,7 +185,7 @@ impl SleepingPool {
             member.sleeper.pieces.iter().try_for_each(|piece| {
                 member.sleeper.map(self.context().allocator(), piece, Owners::Keep)?;
                 if member.is(State::Saved) {
-                    // SAFETY: the buffer is still barred, and the stream is drained around this.
+                    // SAFETY: the buffer still refuses work, and the stream is drained around this.
                     unsafe { member.sleeper.restore(&self.0.stream, piece) }
                 } else {
                     Ok(())
@@ -195,9 +195,9 @@ impl SleepingPool {
         for member in &members {
             if restored.is_ok() {
                 *member.sleeper.state() = State::Awake;
-                member.unbar();
+                member.admit_work();
             } else {
-                // SAFETY: it is still barred, and the copies are drained. The first error is the one to tell.
+                // SAFETY: it still refuses work, and the copies are drained. The first error is the one to tell.
                 let _ = unsafe { member.sleeper.unmap() };
             }
         }

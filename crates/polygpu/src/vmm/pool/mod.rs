@@ -152,14 +152,14 @@ impl Member {
     }
 
     /// Waits for the work on the buffer, and refuses all further work.
-    fn bar(&self) -> Result<()> {
+    fn refuse_work(&self) -> Result<()> {
         let all = Access::new(&self.allocation, true).tracked();
         *lock(&self.sleeper.lease) =
             Some(Lease::take(all, Purpose::Sleep, Patience::Endless)?.detach());
         Ok(())
     }
 
-    fn unbar(&self) {
+    fn admit_work(&self) {
         if let Some(lease) = lock(&self.sleeper.lease).take() {
             lease.return_to(self.allocation.tracker());
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::backend::Address;
 
-/// A temporary that is smaller than its precedent by more than this factor is of another program,
+/// A temporary that is smaller than its counterpart by more than this factor is of another program,
 /// whose large buffers may need that place, or of a graph so small that it fits anyhow.
 const MAX_SHRINKING: usize = 4;
 
@@ -22,14 +22,15 @@ pub(super) struct Placement {
 }
 
 /// The temporaries of a capture that has ended, in the order of their allocation.
-pub(super) type Precedent = Arc<Vec<Placement>>;
+pub(super) type Layout = Arc<Vec<Placement>>;
 
 /// The temporaries of a capture so far.
 pub(super) struct Placements {
     own: Vec<Placement>,
-    precedent: Precedent,
-    /// One of them lies elsewhere than its precedent, so the later places mean nothing.
-    has_strayed: bool,
+    /// That of the pool's largest capture.
+    largest: Layout,
+    /// One of them lies elsewhere than its counterpart, so the later offsets mean nothing.
+    has_diverged: bool,
 }
 
 fn total(placements: &[Placement]) -> usize {
@@ -37,29 +38,29 @@ fn total(placements: &[Placement]) -> usize {
 }
 
 impl Placements {
-    pub fn after(precedent: Precedent) -> Self {
-        Self { own: Vec::new(), precedent, has_strayed: false }
+    pub fn following(largest: Layout) -> Self {
+        Self { own: Vec::new(), largest, has_diverged: false }
     }
 
     fn counterpart(&self) -> Option<&Placement> {
-        self.precedent.get(self.own.len())
+        self.largest.get(self.own.len())
     }
 
     /// Where the next temporary should go.
     pub fn suggest(&self, bytes: usize) -> Option<Address> {
         let is_alike = |it: &&Placement| (it.bytes / MAX_SHRINKING..=it.bytes).contains(&bytes);
-        self.counterpart().filter(is_alike).filter(|_| !self.has_strayed).map(|it| it.offset)
+        self.counterpart().filter(is_alike).filter(|_| !self.has_diverged).map(|it| it.offset)
     }
 
     pub fn add(&mut self, offset: Address, bytes: usize) {
-        self.has_strayed |= self.counterpart().is_none_or(|it| it.offset != offset);
+        self.has_diverged |= self.counterpart().is_none_or(|it| it.offset != offset);
         self.own.push(Placement { offset, bytes, total: total(&self.own).saturating_add(bytes) });
     }
 
-    /// Becomes the pool's `precedent`, if it is the larger.
-    pub fn replace(self, precedent: &mut Precedent) {
-        if total(&self.own) > total(precedent) {
-            *precedent = Arc::new(self.own);
+    /// Becomes the pool's `largest` layout, if it is the larger.
+    pub fn replace(self, largest: &mut Layout) {
+        if total(&self.own) > total(largest) {
+            *largest = Arc::new(self.own);
         }
     }
 }
