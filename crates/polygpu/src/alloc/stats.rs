@@ -27,7 +27,8 @@ pub struct MemoryCacheStats {
     pub hits: u64,
     /// Allocations that went to the driver.
     pub misses: u64,
-    /// Free bytes beside live buffers. They are reused, but cannot go back until those are dropped.
+    /// Free bytes beside live buffers, which cannot go back until those are dropped. They are reused,
+    /// except for a little room that temporaries have been given to grow in.
     pub fragment_bytes: usize,
     /// Bytes that go back as soon as the driver can take them without a wait: what is free beyond
     /// the cap, which is reused meanwhile, and dropped memory that never came through the cache.

@@ -46,6 +46,7 @@ impl Context {
     ///
     /// Such a call waits only if memory that unfinished work holds up would be enough. Any kernel
     /// may be waiting for the calling thread, so after this time it reports `OutOfMemory` instead.
+    /// It also limits the short wait in which a cache without virtual memory exchanges idle memory.
     pub fn set_out_of_memory_wait(&self, wait: Duration) {
         self.allocator().set_patience(wait);
     }

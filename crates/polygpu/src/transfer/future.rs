@@ -26,7 +26,7 @@ impl Stream {
     /// the order of work, whatever is queued afterwards. Dropping it at any time is harmless.
     ///
     /// Meanwhile it holds a copy of them: from 2 MiB on in device memory, if plenty is free, and
-    /// otherwise in pinned memory.
+    /// otherwise in pinned memory. With room in neither, calls that would write `source` wait for it.
     ///
     /// ```
     /// # async fn example(stream: polygpu::Stream) -> polygpu::Result<()> {
