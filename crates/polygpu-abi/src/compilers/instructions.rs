@@ -86,7 +86,7 @@ fn follows_the_options(build: Build) -> Result<()> {
     expect(
         build,
         &plain.fast_math(true),
-        (fast, &["rcp_f32", "sub_f32", "div_fixup_f64"], &["div_fixup_f32"]),
+        (fast, &["rcp_f32", "_sub", "div_fixup_f64"], &["div_fixup_f32"]),
     )
 }
 

@@ -21,7 +21,7 @@ fn links(build: Build) -> Result<String> {
     let user =
         "__device__ int answer(); extern \"C\" __global__ void get(int* out) { *out = answer(); }";
     let library = "__device__ int answer() { return 42; }";
-    let options = ["-maxrregcount=32", "-O2", "-lineinfo"].map(String::from);
+    let options = ["-maxrregcount=32", "-O0", "-lineinfo"].map(String::from);
     let link =
         |units: &[Unit]| Compiler::of(Backend::Cuda)?.link_for_nvidia(units, "sm_90", &options);
     for target in ["sm_90", "compute_80"] {

@@ -294,8 +294,10 @@ struct BrainFormat : Emulated<Brain16, 0x3f80, 0xffff, 0x8000> {
     static POLYGPU_INLINE Single fma(Single x, Single y, Single z) {
         float a = widen(x), b = widen(y), c = widen(z), sum = fmaf(a, b, c), lost = fmaf(a, b, -sum) + c;
         unsigned bits = __float_as_uint(sum);
-        unsigned is_outward = lost != 0 ? (int)(bits ^ __float_as_uint(lost)) >= 0 : bits >> 16 & 1;
-        return sum == sum ? (bits + 0x7fff + is_outward) >> 16 : nan;
+        // A tie goes outward if that has the sum's sign, or else to the even value.
+        unsigned alike = ~(bits ^ __float_as_uint(lost)), odd = bits << 15;
+        unsigned rounded = (bits + 0x7fff + ((lost != 0 ? alike : odd) >> 31)) >> 16;
+        return sum == sum ? rounded : 0x7fff;
     }
     static POLYGPU_INLINE Pair fma(Pair x, Pair y, Pair z) {
         return join(fma(low(x), low(y), low(z)), fma(high(x), high(y), high(z)));

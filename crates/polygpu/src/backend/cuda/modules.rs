@@ -70,7 +70,8 @@ const TOO_NEW: [CUresult; 2] = [CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPO
 fn linker_options(jit: &JitOptions) -> Vec<String> {
     let options = [
         jit.max_registers.map(|count| format!("-maxrregcount={count}")),
-        jit.optimization_level.map(|level| format!("-O{}", level.min(3))),
+        // It has no level between none and all.
+        (jit.optimization_level == Some(0)).then(|| "-O0".into()),
         jit.line_info.then(|| "-lineinfo".into()),
         jit.debug_info.then(|| "-g".into()),
     ];
