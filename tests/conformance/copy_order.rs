@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use polygpu::graph::Executable;
-use polygpu::{AsViewMut, Backend, Context, HostOptions, Stream};
+use polygpu::{AsView, AsViewMut, Backend, Context, HostOptions, Stream};
 
 use crate::harness::*;
 use crate::leases::{expect_even, race};
@@ -33,13 +33,12 @@ fn replay(stream: &Stream, graph: &Executable) -> Outcome {
 /// Begins a download of zeros behind `stream`'s work, and has `then` queue a write of the same buffer.
 fn check_snapshot(
     stream: &Stream,
-    buffer: &mut impl AsViewMut<Element = u32>,
-    then: impl FnOnce(&Executable) -> Outcome,
+    buffer: &impl AsView<Element = u32>,
+    then: impl FnOnce() -> Outcome,
 ) -> Outcome {
-    let overwrite = writer(buffer, 1)?;
     let mut download = pin!(stream.download_async(buffer));
     let early = poll_once(download.as_mut());
-    then(&overwrite)?;
+    then()?;
     let values = early.unwrap_or_else(|| pollster::block_on(download))?;
     assert!(values == vec![0; buffer.as_view().len()], "it has values that were written later");
     Ok(())
@@ -47,12 +46,13 @@ fn check_snapshot(
 
 /// The same, with the download held up until the write has been queued on the same stream or another.
 fn check_held_up(context: &Context, buffer: &mut impl AsViewMut<Element = u32>) -> Outcome {
-    let other = context.stream()?;
+    // On NVIDIA, making a graph may wait for the kernels that are running.
+    let (other, overwrite) = (context.stream()?, writer(buffer, 1)?);
     for is_same_stream in [true, false] {
         other.fill(buffer, 0)?;
         let parked = Parked::new(context)?;
-        check_snapshot(&parked.stream, buffer, |overwrite| {
-            replay(if is_same_stream { &parked.stream } else { &other }, overwrite)?;
+        check_snapshot(&parked.stream, buffer, || {
+            replay(if is_same_stream { &parked.stream } else { &other }, &overwrite)?;
             parked.release()
         })?;
         context.synchronize()?;
@@ -84,7 +84,8 @@ fn an_async_download_needs_no_device_memory(fx: &Fixture) -> Outcome {
         check_held_up(&context, &mut all)?;
         for len in [100, 2 * MIB] {
             let mut pinned = context.alloc_pinned(len)?;
-            check_snapshot(&stream, &mut pinned, |overwrite| replay(&stream, overwrite))?;
+            let overwrite = writer(&mut pinned, 1)?;
+            check_snapshot(&stream, &pinned, || replay(&stream, &overwrite))?;
         }
         Ok(())
     })
