@@ -2,7 +2,8 @@
 //!
 //! A [`Heap`] takes memory from the driver in **segments**, or in **pages** of virtual memory, and
 //! lends out **extents** of it. It lends dropped extents again as they are, by size class, and a
-//! [`FreeList`] splits and merges the rest. An [`Allocator`] is all that one context holds, and decides when any of it goes back.
+//! [`FreeList`] splits and merges the rest. An [`Allocator`] is all that one context holds, and
+//! decides when any of it goes back.
 //!
 //! # Invariants
 //!

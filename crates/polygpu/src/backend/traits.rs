@@ -140,6 +140,10 @@ pub(crate) trait Memory {
 /// Reaching other contexts of the same driver.
 pub(crate) trait Peers {
     fn handle(&self) -> ContextHandle;
+    /// Whether either side of a peer copy may be a module's variable.
+    fn peers_reach_variables(&self) -> bool {
+        true
+    }
     /// Lets this context's kernels use the memory of `peer`. It may be enabled already.
     unsafe fn enable_peer_access(&self, peer: ContextHandle) -> Result<()>;
     /// Queues a copy of device memory between two contexts, with or without peer access.

@@ -19,7 +19,8 @@ impl Stream {
     /// This stream must belong to the context of one of them.
     ///
     /// Between device buffers of one [`Runtime`](crate::Runtime) the copy is queued, and needs no
-    /// peer access. Otherwise, as between vendors, it passes through the host and the call waits.
+    /// peer access. Otherwise, as between vendors or with a module's variable on AMD, it passes through
+    /// the host and the call waits.
     ///
     /// A [capture](crate::graph::Capture) takes a copy within one runtime, unless both sides are pinned.
     /// Between devices that cannot access each other it refuses virtual memory, which large buffers are
@@ -60,9 +61,7 @@ impl Stream {
                     },
                 )
             }
-            (Place::Device(_), Place::Device(_))
-                if from.device().runtime() == to.device().runtime() =>
-            {
+            (Place::Device(_), Place::Device(_)) if has_peer_copy(source, target)? => {
                 let (from, to) = (
                     (from.native().handle(), source.address),
                     (to.native().handle(), target.address),
@@ -81,6 +80,14 @@ impl Stream {
             }
         }
     }
+}
+
+/// Whether a driver can copy between these two regions of device memory by itself.
+fn has_peer_copy(source: Region<'_>, target: Region<'_>) -> Result<bool> {
+    let [from, to] = [source, target].map(|region| region.access.allocation.root().0);
+    let reaches_variables = || from.context.native().call(|it| Ok(it.peers_reach_variables()));
+    Ok(from.context.device().runtime() == to.context.device().runtime()
+        && (!from.is_variable && !to.is_variable || reaches_variables()?))
 }
 
 /// Lets the device of `peer` at `region`, if that is virtual memory. Only the drivers' peer copies

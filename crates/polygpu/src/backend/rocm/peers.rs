@@ -18,6 +18,11 @@ impl Peers for Context {
         ContextHandle(std::ptr::without_provenance_mut(self.device as usize))
     }
 
+    /// 6.4 and 7.2 try to open the loader's memory to the peer, which ROCr refuses.
+    fn peers_reach_variables(&self) -> bool {
+        false
+    }
+
     unsafe fn enable_peer_access(&self, peer: ContextHandle) -> Result<()> {
         // SAFETY: the peer is a device. `hipCtxEnablePeerAccess` would succeed, and enable nothing.
         match unsafe { within!(self, status!(hipDeviceEnablePeerAccess(device(peer), 0))) }? {
