@@ -19,6 +19,7 @@ mod allocations;
 mod arguments;
 mod attributes;
 mod blocks;
+mod bursts;
 mod busy;
 mod bystanders;
 mod cache;
@@ -99,6 +100,7 @@ fn main() -> std::process::ExitCode {
         released::TESTS,
         linking::TESTS,
         launches::TESTS,
+        bursts::TESTS,
         blocks::TESTS,
         warps::TESTS,
         numbers::TESTS,

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub const BACKEND: Variable = Variable("POLYGPU_BACKEND");
 /// How the host waits for the device.
 pub const WAIT: Variable = Variable("POLYGPU_WAIT");
+/// Whether launches go to NVIDIA's driver in bursts.
+pub const BURSTS: Variable = Variable("POLYGPU_BURSTS");
 
 /// The folder of the disk cache.
 pub const CACHE_DIR: Variable = Variable("POLYGPU_CACHE_DIR");

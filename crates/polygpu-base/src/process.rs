@@ -4,6 +4,7 @@
 //! begun the vendor libraries tear themselves down. In both states calls fail before they take a
 //! lock, and drops do nothing.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{
     AtomicU8, AtomicUsize,
     Ordering::{Relaxed, SeqCst},
@@ -69,14 +70,28 @@ fn refusal() -> Error {
     .with_advice("fork before the first polygpu call, or start the child as a new program")
 }
 
+static BEFORE_FORK_OR_EXIT: OnceLock<fn()> = OnceLock::new();
+
+/// Has `action` run before each fork and before exit, while the process is still live. It is for
+/// handing deferred work to a driver. There is room for one action.
+pub fn before_fork_or_exit(action: fn()) {
+    BEFORE_FORK_OR_EXIT.get_or_init(|| action);
+}
+
 /// Starts watching. Call it after each driver has initialised: exit handlers run last in, first
 /// out, so ours then runs before the driver's own.
 #[cfg(unix)]
 pub fn watch() {
+    extern "C" fn leaving() {
+        if let Some(action) = BEFORE_FORK_OR_EXIT.get().filter(|_| is_live()) {
+            action();
+        }
+    }
     extern "C" fn forked() {
         STATE.store(FORKED, Relaxed);
     }
     extern "C" fn exiting() {
+        leaving();
         // A call may be waiting for a kernel that never ends, so this gives up after two seconds.
         if STATE.swap(EXITING, SeqCst) == LIVE {
             for _ in (0..2000).take_while(|_| CALLS.load(SeqCst) > 0) {
@@ -84,9 +99,9 @@ pub fn watch() {
             }
         }
     }
-    // SAFETY: both are plain functions, and the child's only stores to an atomic.
+    // SAFETY: all are plain functions, and the child's only stores to an atomic.
     unsafe {
-        libc::pthread_atfork(None, None, Some(forked));
+        libc::pthread_atfork(Some(leaving), None, Some(forked));
         libc::atexit(exiting);
     }
 }

@@ -66,6 +66,8 @@ fn spawn(name: &str, sandbox: &Path) -> Result<Completion, Failed> {
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_BACKTRACE"))
         .env("LD_LIBRARY_PATH", format!("{0}/first:{0}/second:", sandbox.display()))
+        // Which calls a burst makes depends on timing, so only the tests of bursts have them.
+        .env("POLYGPU_BURSTS", "0")
         .env(NAME, name)
         .env(SANDBOX, sandbox)
         .stdin(Stdio::null());

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod backend;
+mod bursts;
 mod neighbours;
 #[path = "../../../polygpu/src/order/mod.rs"]
 mod order;
@@ -21,7 +22,10 @@ use shuttle::thread;
 const SCHEDULES: usize = 2000;
 
 fn check(scenario: impl Fn(Rig) + Clone + Send + Sync + 'static) {
-    let run = move || scenario(Rig::new());
+    explore(move || scenario(Rig::new()));
+}
+
+fn explore(run: impl Fn() + Clone + Send + Sync + 'static) {
     let config = || shuttle::Config::new();
     let random = shuttle::scheduler::RandomScheduler::new_from_seed(13, SCHEDULES);
     shuttle::Runner::new(random, config()).run(run.clone());

@@ -10,8 +10,8 @@ use polygpu_sys::hip::{dim3, hipKernelNodeParams};
 
 use super::capture::Recorded;
 use super::launch::Launched;
-use super::objects::Objects;
-use super::stream::{Need, Work};
+use super::objects::{Objects, new_handle};
+use super::stream::{Need, Point, Work};
 use super::{Args, Done, INVALID_VALUE, Row, State, Stop, forbid, require};
 
 /// The device memory that HIP takes for each update of a launch.
@@ -56,6 +56,8 @@ pub(super) struct Graphs {
     pub events: HashMap<u64, Recorded>,
     /// The argument slots that each executable's updates have taken.
     slots: HashMap<u64, usize>,
+    /// Where each executable's latest launch ends.
+    replayed: HashMap<u64, Point>,
     /// The threads whose calls are making nodes, where that is a race.
     numbering: HashSet<ThreadId>,
 }
@@ -68,6 +70,7 @@ impl Graphs {
             executables,
             events: HashMap::new(),
             slots: HashMap::new(),
+            replayed: HashMap::new(),
             numbering: HashSet::new(),
         }
     }
@@ -98,6 +101,18 @@ impl Graphs {
 }
 
 pub(super) const CALLS: &[Row] = &[
+    ("cuGraphCreate", |s, a| {
+        let context = s.current()?;
+        a.put(0, s.graphs.graphs.add(context, Graph::default()))
+    }),
+    ("cuGraphAddKernelNode_v2", |s, a| {
+        let (function, shape, arguments) = node_launch(s, a, 4)?;
+        let (work, context) = (s.prepare(a, function, shape, arguments)?, s.current()?);
+        let (handle, dependencies) = (new_handle(), a.list(2, a.size(3))?);
+        let node = Node { handle, kind: Kind::Kernel { function, shape }, dependencies, work };
+        s.graphs.graphs.get(a.word(1), context)?.nodes.push(node);
+        a.put(0, handle)
+    }),
     ("cuGraphDestroy hipGraphDestroy", |s, a| {
         let context = s.current_or_dead()?;
         s.graphs.graphs.remove(a.word(0), context)
@@ -190,25 +205,33 @@ fn parameters(state: &mut State, args: &Args) -> Done {
     args.put(1, found)
 }
 
-/// The node keeps its attributes, and replays already queued keep the old work.
-fn update(state: &mut State, args: &Args) -> Done {
+/// The function, the shape and the list of arguments in a node's parameters, which are at `index`.
+fn node_launch(state: &State, args: &Args, index: usize) -> Done<(u64, Launched, u64)> {
     let (function, grid, block, shared_bytes, arguments, extra) = if state.spec.is_hip() {
-        let it = args.list::<hipKernelNodeParams>(2, 1)?[0];
+        let it = args.list::<hipKernelNodeParams>(index, 1)?[0];
         let [grid, block] = [it.gridDim, it.blockDim].map(|dim3 { x, y, z }| [x, y, z]);
         (it.func as u64, grid, block, it.sharedMemBytes, it.kernelParams, it.extra)
     } else {
-        let it = args.list::<CUDA_KERNEL_NODE_PARAMS_v2>(2, 1)?[0];
+        let it = args.list::<CUDA_KERNEL_NODE_PARAMS_v2>(index, 1)?[0];
         let grid = [it.gridDimX, it.gridDimY, it.gridDimZ];
         let block = [it.blockDimX, it.blockDimY, it.blockDimZ];
         (it.func.0 as u64, grid, block, it.sharedMemBytes, it.kernelParams, it.extra)
     };
     forbid(function == 0 || !extra.is_null(), "`kern` and `extra` are not modelled")?;
-    let Kind::Kernel { shape, .. } = state.graphs.node(args.word(1))?.kind else {
+    Ok((function, Launched { grid, block, shared_bytes, ..Default::default() }, arguments as u64))
+}
+
+/// The node keeps its attributes, and replays already queued keep the old work.
+fn update(state: &mut State, args: &Args) -> Done {
+    let (function, Launched { grid, block, shared_bytes, .. }, arguments) =
+        node_launch(state, args, 2)?;
+    let Kind::Kernel { function: first, shape } = state.graphs.node(args.word(1))?.kind else {
         return Err(Stop::Status(INVALID_VALUE));
     };
+    let has_cluster = state.function(function)?.kernel.cluster().is_some();
+    forbid(has_cluster && function != first, "the node would keep this kernel's cluster")?;
     let shape = Launched { grid, block, shared_bytes, ..shape };
-    let (work, context) =
-        (state.prepare(args, function, shape, arguments as u64)?, state.current()?);
+    let (work, context) = (state.prepare(args, function, shape, arguments)?, state.current()?);
     if state.spec.is_hip_in((6, 2)..) {
         require(state.free_bytes()? >= ARGUMENT_SLOT_BYTES, 2)?;
         *state.graphs.slots.entry(args.word(0)).or_default() += 1;
@@ -230,7 +253,9 @@ fn replay(state: &mut State, args: &Args) -> Done {
     let uses: Vec<_> =
         nodes.iter().flat_map(|node| node.work.uses.clone()).chain([executable]).collect();
     // The replay is one piece of work, and another from each node on that waits for something.
-    let mut pieces = vec![(Need::Nothing, Vec::new())];
+    // CUDA puts it behind the executable's previous launch, on whichever stream.
+    let previous = state.graphs.replayed.get(&executable).filter(|_| !state.spec.is_hip());
+    let mut pieces = vec![(previous.map_or(Need::Nothing, |&end| Need::Point(end)), Vec::new())];
     let mut shuffle = state.replay_seed.map(fastrand::Rng::with_seed);
     while !nodes.is_empty() {
         let left: HashSet<_> = nodes.iter().map(|node| node.handle).collect();
@@ -247,7 +272,10 @@ fn replay(state: &mut State, args: &Args) -> Done {
     pieces.into_iter().try_for_each(|(need, actions)| {
         let run = move |state: &mut State| actions.iter().try_for_each(|action| action(state));
         state.enqueue_after(stream, need, uses.clone(), run)
-    })
+    })?;
+    let end = state.end_of(stream, context)?;
+    state.graphs.replayed.insert(executable, end);
+    Ok(())
 }
 
 /// How many bytes of this thread's stack are unused.

@@ -15,6 +15,8 @@ pub(super) struct Kernel {
 pub(super) struct Launch {
     pub context: u64,
     pub arguments: Vec<u64>,
+    /// The bytes of the last argument, which may be more than a word.
+    pub last_argument: Vec<u8>,
     /// Grid × block, on x and on y.
     pub threads: u64,
     pub height: u64,
@@ -29,6 +31,10 @@ pub(super) const KERNELS: &[Kernel] = &[
     Kernel { name: "trap", parameter_sizes: &[], run: trap },
     Kernel { name: "nothing", parameter_sizes: &[], run: |_, _| Ok(()) },
     Kernel { name: "clustered", parameter_sizes: &[], run: |_, _| Ok(()) },
+    // polygpu's own, for transfers in a burst.
+    Kernel { name: "polygpu_fill", parameter_sizes: &[POINTER, 4, 4, 4], run: fill },
+    Kernel { name: "polygpu_copy", parameter_sizes: &[POINTER, POINTER, 4, 4], run: copy },
+    Kernel { name: "polygpu_upload", parameter_sizes: &[POINTER, 4, 1024], run: upload },
 ];
 
 impl Kernel {
@@ -45,8 +51,18 @@ impl Launch {
     }
 
     fn store(&self, state: &mut State, array: u64, index: u64, value: f32) -> Done {
-        state.reachable_by(self.context, array + 4 * index, 4, WRITE)?;
-        state.write(array + 4 * index, &value.to_le_bytes())
+        self.write(state, array + 4 * index, &value.to_le_bytes())
+    }
+
+    fn write(&self, state: &mut State, target: u64, bytes: &[u8]) -> Done {
+        state.reachable_by(self.context, target, bytes.len(), WRITE)?;
+        state.write(target, bytes)
+    }
+
+    /// The bytes that its threads move, with one element of `width` each.
+    fn moved(&self, addresses: &[u64], count: u64, width: u64) -> Done<usize> {
+        forbid(addresses.iter().any(|it| !it.is_multiple_of(width)), "a misaligned address")?;
+        Ok((count.min(self.threads) * width) as usize)
     }
 }
 
@@ -82,6 +98,26 @@ fn repeat_row(state: &mut State, launch: &Launch) -> Done {
     starts.take_while(|&index| index < count).try_for_each(|index| {
         state.write(start + 16 * index, &first[..first.len().min(16 * (count - index) as usize)])
     })
+}
+
+fn fill(state: &mut State, launch: &Launch) -> Done {
+    let [target, word, count, width] = launch.arguments[..] else { unreachable!() };
+    let (len, word) = (launch.moved(&[target], count, width)?, (word as u32).to_le_bytes());
+    let bytes: Vec<_> = word.into_iter().take(width as usize).cycle().take(len).collect();
+    launch.write(state, target, &bytes)
+}
+
+fn copy(state: &mut State, launch: &Launch) -> Done {
+    let [target, source, count, width] = launch.arguments[..] else { unreachable!() };
+    let len = launch.moved(&[target, source], count, width)?;
+    state.reachable_by(launch.context, source, len, READ)?;
+    let bytes = state.read(source, len)?;
+    launch.write(state, target, &bytes)
+}
+
+fn upload(state: &mut State, launch: &Launch) -> Done {
+    let [target, count, _] = launch.arguments[..] else { unreachable!() };
+    launch.write(state, target, &launch.last_argument[..launch.moved(&[], count, 1)?])
 }
 
 fn trap(state: &mut State, launch: &Launch) -> Done {

@@ -161,11 +161,12 @@ impl State {
             require(blocks <= self.resident_clusters(&shape, size)? * size, TOO_LARGE)?;
         }
 
-        let (mut arguments, mut uses) = (Vec::new(), vec![module]);
+        let (mut arguments, mut last_argument, mut uses) = (Vec::new(), Vec::new(), vec![module]);
         let sizes = kernel.parameter_sizes;
         for (address, &size) in args.read(list, sizes.len())?.into_iter().zip(sizes) {
-            let bytes = args.read::<u8>(address, size)?;
-            let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+            last_argument = args.read::<u8>(address, size)?;
+            let value =
+                last_argument.iter().take(8).rfold(0, |value, &byte| value << 8 | u64::from(byte));
             let is_count = kernel.name == "repeat_row" && arguments.len() == 1;
             if size == POINTER && value != 0 && !is_count {
                 uses.extend(self.reachable(value, 0, READ)?);
@@ -176,6 +177,7 @@ impl State {
         let launch = Launch {
             context: self.current()?,
             arguments,
+            last_argument,
             threads: threads(0),
             height: threads(1),
             lanes,

@@ -263,7 +263,7 @@ impl State {
         Ok(point)
     }
 
-    fn end_of(&mut self, stream: u64, context: u64) -> Done<Point> {
+    pub(super) fn end_of(&mut self, stream: u64, context: u64) -> Done<Point> {
         let Stream { queue, started, .. } = self.streams.get(stream, context)?;
         Ok(Point { stream, count: *started + queue.len() })
     }

@@ -1,6 +1,7 @@
 //! The loader and the CUDA and ROCm backends, against the stand-in libraries.
 
 mod advice;
+mod bursts;
 mod busy;
 mod choice;
 mod collectives;
@@ -56,6 +57,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         monitor::SCENARIOS,
         memory::SCENARIOS,
         busy::SCENARIOS,
+        bursts::SCENARIOS,
         kernels::SCENARIOS,
         large_copies::SCENARIOS,
         wide_fills::SCENARIOS,

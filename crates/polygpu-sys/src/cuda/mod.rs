@@ -199,6 +199,10 @@ functions! {
         nodes: *mut *const CUgraphNode, edges: *mut *const CUgraphEdgeData, count: *mut usize);
     optional [12, 0] cuStreamUpdateCaptureDependencies(
         stream: CUstream, nodes: *mut CUgraphNode, count: usize, flags: c_uint);
+    optional [12, 0] cuGraphAddKernelNode = cuGraphAddKernelNode_v2(
+        node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode, count: usize,
+        parameters: *const CUDA_KERNEL_NODE_PARAMS_v2);
+    optional [12, 0] cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
     optional [12, 0] cuGraphDestroy(graph: CUgraph);
     optional [12, 0] cuGraphExecDestroy(executable: CUgraphExec);
     optional [12, 0] cuGraphExecKernelNodeSetParams = cuGraphExecKernelNodeSetParams_v2(

@@ -29,6 +29,11 @@ pub(crate) trait Foreign {
     fn queue_kernels(&self, _: StreamHandle, work: &mut dyn FnMut()) -> Result<()> {
         self.while_current(work)
     }
+    /// Gives the driver the [deferred](super::Kernels::launch_or_defer) launches of the stream, or
+    /// else of every stream, and defers none there while the result lives.
+    unsafe fn lend(&self, _: Option<StreamHandle>) -> Result<Option<Owner>> {
+        Ok(None)
+    }
     /// Fails unless the stream, which may be null, is one of this context's.
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()>;
     /// Queues a call of `work` on the stream's own thread, where the device is the CPU. It does not

@@ -109,6 +109,20 @@ pub(crate) trait Kernels {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()>;
+    /// [`launch`](Self::launch), which may give the driver the launch a little later, together with
+    /// others. No call of these traits can tell. `sizes` has the bytes of each argument. The stream
+    /// is not a capture's, and the kernel has no cluster of its own.
+    unsafe fn launch_or_defer(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+        _sizes: &[usize],
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.launch(stream, function, shape, arguments) }
+    }
     /// `Some` in checked mode, where it takes every launch.
     fn checking(&self) -> Option<&dyn Checking> {
         None

@@ -48,6 +48,18 @@ use crate::runtime::{Context, Runtime};
 use crate::stream::Stream;
 use crate::{Error, Result, process};
 
+/// Keeps the launches of `stream`, or else of all the context's streams, out of bursts while the
+/// result lives, since another library sees only the work that the driver has.
+fn lend(context: &Context, stream: Option<StreamHandle>) -> Result<Option<Owner>> {
+    // SAFETY: each caller has a live stream of this context.
+    context.native().call(|driver| unsafe { driver.lend(stream) })
+}
+
+/// [`lend`], for a handle that is never given back.
+fn lend_for_good(context: &Context, stream: Option<StreamHandle>) -> Result<()> {
+    lend(context, stream).map(std::mem::forget)
+}
+
 /// The context with this handle, or with null the one that is current on this thread.
 ///
 /// Most libraries use the device's [primary context](crate::Device::primary_context), and for that
@@ -65,13 +77,17 @@ pub unsafe fn borrow_context(
     let FoundContext { ordinal, context } =
         unsafe { runtime.driver().find_context(ContextHandle(handle), Box::new(owner)) }?;
     let device = runtime.device(ordinal)?;
-    context
-        .map_or_else(|| device.primary_context(), |context| Context::new(device.clone(), context))
+    let context = context.map_or_else(
+        || device.primary_context(),
+        |context| Context::new(device.clone(), context),
+    )?;
+    lend_for_good(&context, None).map(|()| context)
 }
 
 /// The `CUcontext`, which is valid while `context` lives. It is null on ROCm and host, where
 /// libraries go by the [device](crate::Device::ordinal).
 pub fn context_handle(context: &Context) -> Result<*mut c_void> {
+    lend_for_good(context, None)?;
     context.native().call(|driver| Ok(driver.native_handle()))
 }
 
@@ -88,6 +104,8 @@ pub unsafe fn borrow_stream(
     let handle = StreamHandle(handle);
     // SAFETY: the stream is live.
     context.native().call(|driver| unsafe { driver.check_stream(handle) })?;
+    // It may be one of polygpu's own.
+    lend_for_good(context, Some(handle))?;
     Ok(Stream::new(context, context.streams().add(handle, Some(Box::new(owner))), Priority::Normal))
 }
 
@@ -96,6 +114,7 @@ pub unsafe fn borrow_stream(
 /// [infers](crate::graph::CaptureOptions::infer_edges) no edges from here on.
 pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;
+    lend_for_good(stream.context(), Some(stream.home().handle()))?;
     // The other library may queue a wait, and an event recorded after that would order too much.
     match stream.recorder() {
         None => stream.home().fence_latest()?,
@@ -148,6 +167,7 @@ unsafe fn borrow<T: Pod>(
             "{len} elements of `{name}` cannot be at {address:#x}"
         )));
     }
+    let owner = Box::new((owner, lend(stream.context(), None)?));
     let allocation = Allocation::borrowed(stream.context(), memory, owner);
     stream.submit([Access::new(&allocation, true)], |_, _| Ok(()))?;
     Ok(Buffer::new(allocation, len))

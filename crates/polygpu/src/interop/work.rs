@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use super::lend;
 use crate::kernel::Argument;
 use crate::memory::{Access, Allocation, Borrowed};
 use crate::order::{Label, Lease, Patience, Purpose, locked_callback};
@@ -42,7 +43,10 @@ pub fn enqueue<R>(
     let (handle, mut work, mut outcome) = (stream.home().handle().0, Some(work), None);
     let mut run =
         || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(handle))));
-    let mut call = || context.native().call(|driver| driver.while_current(&mut run));
+    let mut call = || {
+        let _loan = lend(context, Some(stream.home().handle()))?;
+        context.native().call(|driver| driver.while_current(&mut run))
+    };
     let ordered = match stream.recorder() {
         None => order_around(stream, accesses, call),
         Some(recorder) => stream.admit(accesses.clone()).and_then(|()| {
@@ -124,6 +128,7 @@ pub fn enqueue_kernels(
 pub fn with_current<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
     let (mut work, mut outcome) = (Some(work), None);
     let mut run = || outcome = work.take().map(|work| work());
+    let _loan = lend(context, None)?;
     context.native().call(|driver| driver.while_current(&mut run))?;
     Ok(outcome.expect("it has run"))
 }

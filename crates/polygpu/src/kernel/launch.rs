@@ -24,6 +24,28 @@ impl Function {
             }
         }
     }
+
+    /// Hands the backend a launch that it may defer: one that is neither captured nor checked.
+    ///
+    /// # Safety
+    /// As for the backend's `launch`.
+    #[inline]
+    pub(crate) unsafe fn enqueue_or_defer(
+        &self,
+        driver: &dyn DriverContext,
+        stream: StreamHandle,
+        shape: &LaunchShape,
+        bound: Bound<'_>,
+    ) -> Result<()> {
+        let (handle, sizes) = (self.handle, &self.argument_sizes);
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self.cluster {
+                None => driver.launch_or_defer(stream, handle, shape, bound.pointers, sizes),
+                Some(_) => driver.launch(stream, handle, shape, bound.pointers),
+            }
+        }
+    }
 }
 
 impl<P: Signature> Kernel<P> {

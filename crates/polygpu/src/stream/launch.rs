@@ -59,7 +59,7 @@ impl Stream {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
             let queued =
                 self.submit_admitted(accesses.map(Access::tracked), |driver, stream| unsafe {
-                    driver.launch(stream, function.handle, &shape, bound.pointers)
+                    function.enqueue_or_defer(driver, stream, &shape, bound)
                 });
             return queued.map(|number| self.home().note_launch(function.label, number));
         }
@@ -88,7 +88,12 @@ impl Stream {
         }
         let number = self.submit(bound.accesses(), |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
-            unsafe { function.enqueue(driver, stream, &shape, bound) }
+            unsafe {
+                match self.context().native().is_checked() {
+                    true => function.enqueue(driver, stream, &shape, bound),
+                    false => function.enqueue_or_defer(driver, stream, &shape, bound),
+                }
+            }
         })?;
         if may_wait {
             self.note_fenced_launch(bound, number);

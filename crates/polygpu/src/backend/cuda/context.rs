@@ -3,6 +3,7 @@
 use polygpu_sys::cuda::*;
 
 use super::api::Api;
+use super::burst::Bursts;
 use crate::Result;
 use crate::backend::vendor::relaxed::Relaxed;
 use crate::backend::vendor::{call, get};
@@ -16,6 +17,8 @@ pub(super) struct Context {
     pub reads_host_in_place: bool,
     pub handle: CUcontext,
     pub ownership: Ownership,
+    /// `None` if each launch goes to the driver within its own call.
+    pub bursts: Option<Box<Bursts>>,
 }
 
 pub(super) enum Ownership {
@@ -48,6 +51,7 @@ impl Context {
             reads_host_in_place: info.reads_host_in_place,
             handle,
             ownership: Ownership::Primary,
+            bursts: None,
         })
     }
 
@@ -61,9 +65,23 @@ impl Context {
             reads_host_in_place: info.reads_host_in_place,
             handle,
             ownership: Ownership::Created,
+            bursts: None,
         };
         // SAFETY: creating it pushed it onto this thread's stack.
         unsafe { get!(api, cuCtxPopCurrent()) }.map(|_: CUcontext| context)
+    }
+
+    /// Whether somebody has retained the device's primary context.
+    pub fn primary_is_active(api: &Api, device: CUdevice) -> Result<bool> {
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: the outputs are locals.
+        unsafe { call!(api, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
+        Ok(active != 0)
+    }
+
+    /// The same context for one of its own parts, which is dropped before it.
+    pub fn alias(&self) -> Self {
+        Self { ownership: Ownership::Borrowed { _owner: Box::new(()) }, bursts: None, ..*self }
     }
 
     /// Makes the context current, and the thread's capture mode [relaxed](Relaxed).
@@ -110,6 +128,7 @@ impl Drop for Current<'_> {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.bursts = None;
         let _relaxed = relax(self.api);
         // SAFETY: this gives up the one reference that was taken, after all objects are gone.
         let _ = unsafe {

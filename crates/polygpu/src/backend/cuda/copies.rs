@@ -16,7 +16,10 @@ impl Copies for Context {
     }
 
     unsafe fn upload(&self, stream: StreamHandle, target: Address, source: &[u8]) -> Result<()> {
-        let (_current, stream) = (self.enter()?, CUstream(stream.0));
+        if self.defer_upload(stream, target, source) {
+            return Ok(());
+        }
+        let (stream, _current) = (self.flushed(stream)?, self.enter()?);
         // SAFETY: the plural query takes any address, and gives 0 for ordinary memory. The copy's
         // ranges are live, and its source is finished with before the return.
         unsafe {
@@ -48,7 +51,8 @@ impl Copies for Context {
         target: &mut [MaybeUninit<u8>],
         source: Address,
     ) -> Result<()> {
-        let (_current, stream) = (self.enter()?, CUstream(stream.0));
+        let (stream, _current) = (self.flushed(stream)?, self.enter()?);
+        self.note_host_wait();
         // SAFETY: the ranges are live, and the copy has finished before the return.
         unsafe {
             call!(
@@ -66,17 +70,21 @@ impl Copies for Context {
         source: Place,
         bytes: usize,
     ) -> Result<()> {
-        let (stream, to, from) = (CUstream(stream.0), target.address(), source.address());
+        if self.defer_copy(stream, target, source, bytes) {
+            return Ok(());
+        }
+        let (stream, to, from) = (self.flushed(stream)?, target.address(), source.address());
+        let _current = self.enter_to_queue()?;
         // SAFETY: the ranges are live.
         unsafe {
             match (target, source) {
                 (Place::Pinned(_), _) => {
-                    within!(self, call!(cuMemcpyDtoHAsync(pointer(to), from, bytes, stream)))
+                    call!(self.api, cuMemcpyDtoHAsync(pointer(to), from, bytes, stream))
                 }
                 (_, Place::Pinned(_)) => {
-                    within!(self, call!(cuMemcpyHtoDAsync(to, pointer(from), bytes, stream)))
+                    call!(self.api, cuMemcpyHtoDAsync(to, pointer(from), bytes, stream))
                 }
-                _ => within!(self, call!(cuMemcpyDtoDAsync(to, from, bytes, stream))),
+                _ => call!(self.api, cuMemcpyDtoDAsync(to, from, bytes, stream)),
             }
         }
     }
@@ -106,8 +114,9 @@ impl Copies for Context {
             Height: shape.rows,
             ..Default::default()
         };
+        let stream = self.flushed(stream)?;
         // SAFETY: every row is live.
-        unsafe { within!(self, call!(cuMemcpy2DAsync(&copy, CUstream(stream.0)))) }
+        unsafe { within!(self, call!(cuMemcpy2DAsync(&copy, stream))) }
     }
 
     unsafe fn fill(
@@ -117,18 +126,22 @@ impl Copies for Context {
         pattern: Pattern,
         count: usize,
     ) -> Result<()> {
-        let stream = CUstream(stream.0);
+        if self.defer_fill(stream, target, pattern, count) {
+            return Ok(());
+        }
+        let stream = self.flushed(stream)?;
+        let _current = self.enter_to_queue()?;
         // SAFETY: the range is live and aligned.
         unsafe {
             match pattern {
                 Pattern::U8(value) => {
-                    within!(self, call!(cuMemsetD8Async(target, value, count, stream)))
+                    call!(self.api, cuMemsetD8Async(target, value, count, stream))
                 }
                 Pattern::U16(value) => {
-                    within!(self, call!(cuMemsetD16Async(target, value, count, stream)))
+                    call!(self.api, cuMemsetD16Async(target, value, count, stream))
                 }
                 Pattern::U32(value) => {
-                    within!(self, call!(cuMemsetD32Async(target, value, count, stream)))
+                    call!(self.api, cuMemsetD32Async(target, value, count, stream))
                 }
             }
         }

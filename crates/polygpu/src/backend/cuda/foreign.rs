@@ -4,7 +4,7 @@ use polygpu_sys::cuda::*;
 
 use super::Cuda;
 use super::context::{Context, Ownership};
-use crate::backend::vendor::{call, get, within};
+use crate::backend::vendor::{get, within};
 use crate::backend::{Address, ContextHandle, Foreign, FoundContext, Owner, StreamHandle, pointer};
 use crate::{Error, ErrorKind, Result};
 
@@ -36,6 +36,7 @@ impl Cuda {
             reads_host_in_place: false,
             handle,
             ownership: Ownership::Borrowed { _owner: owner },
+            bursts: None,
         };
         // SAFETY: the output is a local.
         let device = unsafe { within!(context, get!(cuCtxGetDevice())) }?;
@@ -43,11 +44,9 @@ impl Cuda {
             .ok_or_else(|| Error::new(ErrorKind::NotFound, "the context's device is unknown"))?;
         let info = &self.devices[ordinal];
         (context.device, context.reads_host_in_place) = (device, info.reads_host_in_place);
-        let (mut flags, mut active) = (0, 0);
-        // SAFETY: the outputs are locals.
-        unsafe { call!(api, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
         // Retaining one that is not active would create it.
-        let is_primary = active != 0 && Context::primary(api, device, info)?.handle == handle;
+        let is_primary = Context::primary_is_active(api, device)?
+            && Context::primary(api, device, info)?.handle == handle;
         Ok(FoundContext { ordinal, context: (!is_primary).then(|| Box::new(context) as _) })
     }
 }
@@ -59,6 +58,14 @@ impl Foreign for Context {
 
     fn while_current(&self, work: &mut dyn FnMut()) -> Result<()> {
         self.enter().map(|_current| work())
+    }
+
+    fn queue_kernels(&self, stream: StreamHandle, work: &mut dyn FnMut()) -> Result<()> {
+        self.flushed(stream).and_then(|_| self.while_current(work))
+    }
+
+    unsafe fn lend(&self, stream: Option<StreamHandle>) -> Result<Option<Owner>> {
+        self.suspend_bursts(stream)
     }
 
     unsafe fn check_stream(&self, stream: StreamHandle) -> Result<()> {
@@ -81,6 +88,7 @@ impl Foreign for Context {
     }
 
     fn synchronize_foreign(&self) -> Result<()> {
+        self.flush_all()?;
         // SAFETY: it takes nothing.
         unsafe { within!(self, call!(cuCtxSynchronize())) }
     }

@@ -13,6 +13,26 @@ use crate::backend::{
     NodeKind, StreamHandle,
 };
 
+/// A launch as a node takes it, without its attributes. It points into `arguments`.
+pub(super) fn node_parameters(
+    function: FunctionHandle,
+    shape: &LaunchShape,
+    arguments: &[*const c_void],
+) -> CUDA_KERNEL_NODE_PARAMS_v2 {
+    CUDA_KERNEL_NODE_PARAMS_v2 {
+        func: CUfunction(function.0),
+        gridDimX: shape.grid[0],
+        gridDimY: shape.grid[1],
+        gridDimZ: shape.grid[2],
+        blockDimX: shape.block[0],
+        blockDimY: shape.block[1],
+        blockDimZ: shape.block[2],
+        sharedMemBytes: shape.shared_bytes,
+        kernelParams: arguments.as_ptr().cast_mut().cast(),
+        ..Default::default()
+    }
+}
+
 impl Context {
     /// # Safety
     /// The node is live, and the context is current.
@@ -54,6 +74,7 @@ impl Context {
 
 impl Graphs for Context {
     unsafe fn begin_capture(&self, stream: StreamHandle) -> Result<()> {
+        self.await_bursts();
         // SAFETY: the stream is live.
         unsafe {
             within!(
@@ -133,6 +154,7 @@ impl Graphs for Context {
     }
 
     unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecutableHandle> {
+        self.await_bursts();
         // SAFETY: the graph is live.
         unsafe { within!(self, get!(cuGraphInstantiateWithFlags(CUgraph(graph.0), 0))) }
             .map(|executable: CUgraphExec| ExecutableHandle(executable.0))
@@ -144,10 +166,9 @@ impl Graphs for Context {
     }
 
     unsafe fn replay(&self, stream: StreamHandle, executable: ExecutableHandle) -> Result<()> {
+        let stream = self.flushed(stream)?;
         // SAFETY: the handles are live.
-        unsafe {
-            within!(self, call!(cuGraphLaunch(CUgraphExec(executable.0), CUstream(stream.0))))
-        }
+        unsafe { within!(self, call!(cuGraphLaunch(CUgraphExec(executable.0), stream))) }
     }
 
     unsafe fn update_launch(
@@ -159,18 +180,7 @@ impl Graphs for Context {
         arguments: &[*const c_void],
         _: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
-        let parameters = CUDA_KERNEL_NODE_PARAMS_v2 {
-            func: CUfunction(function.0),
-            gridDimX: shape.grid[0],
-            gridDimY: shape.grid[1],
-            gridDimZ: shape.grid[2],
-            blockDimX: shape.block[0],
-            blockDimY: shape.block[1],
-            blockDimZ: shape.block[2],
-            sharedMemBytes: shape.shared_bytes,
-            kernelParams: arguments.as_ptr().cast_mut().cast(),
-            ..Default::default()
-        };
+        let parameters = node_parameters(function, shape, arguments);
         let (executable, node) = (CUgraphExec(executable.0), CUgraphNode(node.0));
         // SAFETY: the handles are live, and the driver copies the arguments.
         unsafe {

@@ -7,7 +7,7 @@ use polygpu_sys::cuda::*;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::device;
+use super::{burst, device};
 use crate::backend::vendor::{c_string, call, count, get, within};
 use crate::backend::{
     Attributes, CachePreference, FunctionHandle, FunctionInfo, Kernels, LaunchShape, ModuleHandle,
@@ -21,6 +21,7 @@ impl Kernels for Context {
         module: ModuleHandle,
         name: &str,
     ) -> Result<(FunctionHandle, FunctionInfo)> {
+        self.await_bursts();
         let (_current, name) = (self.enter()?, c_string(name)?);
         let shared_limit = device::attribute(
             self.api,
@@ -62,31 +63,25 @@ impl Kernels for Context {
         shape: &LaunchShape,
         arguments: &[*const c_void],
     ) -> Result<()> {
-        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = *shape;
-        let (function, stream, arguments) =
-            (CUfunction(function.0), CUstream(stream.0), arguments.as_ptr().cast_mut().cast());
-        // SAFETY: the handles are live, and the driver only reads the arguments.
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_now(self.flushed(stream)?, function, shape, arguments) }
+    }
+
+    unsafe fn launch_or_defer(
+        &self,
+        stream: StreamHandle,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+        sizes: &[usize],
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
         unsafe {
+            // An overwritten node would keep its old attributes.
             if shape.attributes != Attributes::default() {
-                return self.launch_with_attributes(stream, function, shape, arguments);
+                return self.launch(stream, function, shape, arguments);
             }
-            let _current = self.enter_to_queue()?;
-            call!(
-                self.api,
-                cuLaunchKernel(
-                    function,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared_bytes,
-                    stream,
-                    arguments,
-                    null_mut()
-                )
-            )
+            self.launch_in_burst(stream, function, shape, arguments, sizes)
         }
     }
 
@@ -158,6 +153,7 @@ impl Kernels for Context {
         };
         // SAFETY: the function is live.
         unsafe { within!(self, call!(cuFuncSetCacheConfig(CUfunction(function.0), config))) }
+            .map(|()| burst::forget_kernels())
     }
 
     unsafe fn encode_tensor_map(&self, tiled: &Tiled) -> Result<[u64; 16]> {
@@ -218,6 +214,43 @@ fn explain_look_up(error: Error) -> Error {
 const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 
 impl Context {
+    /// # Safety
+    /// As for [`Kernels::launch`], and the stream is flushed.
+    #[inline]
+    pub(super) unsafe fn launch_now(
+        &self,
+        stream: CUstream,
+        function: FunctionHandle,
+        shape: &LaunchShape,
+        arguments: &[*const c_void],
+    ) -> Result<()> {
+        let LaunchShape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = *shape;
+        let (function, arguments) = (CUfunction(function.0), arguments.as_ptr().cast_mut().cast());
+        // SAFETY: the handles are live, and the driver only reads the arguments.
+        unsafe {
+            if shape.attributes != Attributes::default() {
+                return self.launch_with_attributes(stream, function, shape, arguments);
+            }
+            let _current = self.enter_to_queue()?;
+            call!(
+                self.api,
+                cuLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared_bytes,
+                    stream,
+                    arguments,
+                    null_mut()
+                )
+            )
+        }
+    }
+
     /// # Safety
     /// As for [`Kernels::launch`].
     #[inline(never)]

@@ -2,6 +2,7 @@
 
 use polygpu_sys::cuda::*;
 
+use super::burst::forget_kernels;
 use super::context::Context;
 use crate::backend::vendor::within;
 use crate::backend::{KernelLimit, KernelLimits};
@@ -21,6 +22,8 @@ impl KernelLimits for Context {
     }
 
     fn set_kernel_limit(&self, limit: KernelLimit, bytes: usize) -> Result<()> {
+        self.flush_all()?;
+        forget_kernels();
         // SAFETY: the driver checks the size.
         unsafe { within!(self, call!(cuCtxSetLimit(name(limit), bytes))) }.map_err(|error| {
             if error.native_code() != Some(CUDA_ERROR_INVALID_VALUE.0) {

@@ -25,6 +25,7 @@ impl Memory for Context {
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Address> {
+        self.await_bursts();
         let pinned = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the output is a local.
         unsafe {
@@ -40,6 +41,7 @@ impl Memory for Context {
     }
 
     unsafe fn free(&self, kind: MemoryKind, address: Address, _: usize) -> Result<()> {
+        self.await_bursts();
         // SAFETY: the allocation is live, unused, and of that kind.
         unsafe {
             match kind {
@@ -52,6 +54,7 @@ impl Memory for Context {
     }
 
     unsafe fn register(&self, host: Address, bytes: usize) -> Result<Address> {
+        self.await_bursts();
         let (_current, flags) =
             (self.enter()?, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
         // SAFETY: the range is live, and is left unpinned on failure.
@@ -63,6 +66,7 @@ impl Memory for Context {
     }
 
     unsafe fn unregister(&self, host: Address) -> Result<()> {
+        self.await_bursts();
         // SAFETY: the range is registered and unused.
         unsafe { release!(self, cuMemHostUnregister(pointer(host))) }
     }

@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through the CUDA driver API.
 
 mod api;
+mod burst;
 mod context;
 mod copies;
 mod device;
@@ -22,6 +23,7 @@ use polygpu_sys::cuda::*;
 use polygpu_sys::search::Library;
 
 use self::api::Api;
+use self::burst::Bursts;
 use self::context::Context;
 use super::vendor::search::{Search, require_symbols, require_version};
 use super::vendor::{call, count, get};
@@ -94,11 +96,23 @@ impl Driver for Cuda {
     }
 
     fn primary_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
-        Ok(Box::new(Context::primary(self.api, self.handles[ordinal], &self.devices[ordinal])?))
+        let (device, bursts) = (self.handles[ordinal], Bursts::new(&self.api.functions)?);
+        // Preparing waits for running kernels. In a context that another library is using already,
+        // it is left to the first load of a module, which waits for them anyway.
+        let prepares = bursts.is_some() && !Context::primary_is_active(self.api, device)?;
+        let mut context = Context::primary(self.api, device, &self.devices[ordinal])?;
+        context.bursts = bursts;
+        if prepares {
+            context.prepare_bursts();
+        }
+        Ok(Box::new(context))
     }
 
     fn create_context(&self, ordinal: usize) -> Result<Box<dyn DriverContext>> {
-        Ok(Box::new(Context::create(self.api, self.handles[ordinal], &self.devices[ordinal])?))
+        let mut context = Context::create(self.api, self.handles[ordinal], &self.devices[ordinal])?;
+        context.bursts = Bursts::new(&self.api.functions)?;
+        context.prepare_bursts();
+        Ok(Box::new(context))
     }
 
     unsafe fn find_context(&self, handle: ContextHandle, owner: Owner) -> Result<FoundContext> {

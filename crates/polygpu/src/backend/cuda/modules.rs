@@ -158,6 +158,8 @@ impl Modules for Context {
     }
 
     unsafe fn load_module(&self, image: &[u8], jit: &JitOptions) -> Result<(ModuleHandle, String)> {
+        self.await_bursts();
+        self.prepare_bursts();
         let (image, mut jit) = (for_driver(image), Jit::new(jit));
         let (count, options, values) = jit.lists();
         // SAFETY: the image is trusted and terminated, and the lists and logs are as long as the
@@ -178,6 +180,8 @@ impl Modules for Context {
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        self.await_bursts();
+        self.clear_chains();
         // SAFETY: the module is live and unused.
         unsafe { release!(self, cuModuleUnload(CUmodule(module.0))) }
     }

@@ -13,6 +13,7 @@ impl Peers for Context {
     }
 
     unsafe fn enable_peer_access(&self, peer: ContextHandle) -> Result<()> {
+        self.await_bursts();
         // SAFETY: the peer is live.
         match unsafe { within!(self, status!(cuCtxEnablePeerAccess(CUcontext(peer.0), 0))) }? {
             CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
@@ -27,7 +28,7 @@ impl Peers for Context {
         (from, source): (ContextHandle, Address),
         bytes: usize,
     ) -> Result<()> {
-        let (to, from, stream) = (CUcontext(to.0), CUcontext(from.0), CUstream(stream.0));
+        let (to, from, stream) = (CUcontext(to.0), CUcontext(from.0), self.flushed(stream)?);
         // SAFETY: the contexts and their ranges are live.
         unsafe { within!(self, call!(cuMemcpyPeerAsync(target, to, source, from, bytes, stream))) }
     }

@@ -84,18 +84,14 @@ fn operation(step: &SignalStep) -> CUstreamBatchMemOpParams {
 
 impl Signalling for Context {
     unsafe fn signal(&self, stream: StreamHandle, steps: &[SignalStep]) -> Result<()> {
+        let stream = self.flushed(stream)?;
         steps.chunks(MAX_BATCH).try_for_each(|steps| {
             let mut batch: smallvec::SmallVec<[_; 4]> = steps.iter().map(operation).collect();
             // SAFETY: the words are live, and the batch is as long as the driver is told.
             unsafe {
                 within!(
                     self,
-                    call!(cuStreamBatchMemOp(
-                        CUstream(stream.0),
-                        batch.len() as c_uint,
-                        batch.as_mut_ptr(),
-                        0
-                    ))
+                    call!(cuStreamBatchMemOp(stream, batch.len() as c_uint, batch.as_mut_ptr(), 0))
                 )
             }
         })

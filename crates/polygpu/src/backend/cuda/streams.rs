@@ -6,7 +6,7 @@ use polygpu_sys::cuda::*;
 
 use super::context::Context;
 use crate::Result;
-use crate::backend::vendor::{self, Table, if_supported, release, within};
+use crate::backend::vendor::{self, Table, call, if_supported, release, within};
 use crate::backend::{EventHandle, EventKind, Priority, StreamHandle, Streams};
 
 impl Context {
@@ -21,6 +21,7 @@ impl Context {
 
 impl Streams for Context {
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
+        self.await_bursts();
         let priority = vendor::priority_number(priority, || {
             let (mut least, mut greatest) = (0, 0);
             // SAFETY: the outputs are locals.
@@ -33,15 +34,20 @@ impl Streams for Context {
         let stream: CUstream = unsafe {
             within!(self, get!(cuStreamCreateWithPriority(CU_STREAM_NON_BLOCKING, priority)))
         }?;
+        self.allow_bursts(StreamHandle(stream.0));
         Ok(StreamHandle(stream.0))
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        self.end_bursts(stream);
         // SAFETY: the handle is live.
         unsafe { release!(self, cuStreamDestroy(CUstream(stream.0))) }
     }
 
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
+        if !self.is_flushed(stream)? {
+            return Ok(false);
+        }
         // SAFETY: the handle is live.
         self.is_done("cuStreamQuery", unsafe {
             within!(self, status!(cuStreamQuery(CUstream(stream.0))))
@@ -63,13 +69,16 @@ impl Streams for Context {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
+        let stream = self.flushed(stream)?;
+        self.note_host_wait();
         // SAFETY: the handle is live.
-        unsafe { within!(self, call!(cuStreamSynchronize(CUstream(stream.0)))) }
+        unsafe { within!(self, call!(cuStreamSynchronize(stream))) }
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let (stream, _current) = (self.flushed(stream)?, self.enter_to_queue()?);
         // SAFETY: the handles are live.
-        unsafe { within!(self, call!(cuStreamWaitEvent(CUstream(stream.0), CUevent(event.0), 0))) }
+        unsafe { call!(self.api, cuStreamWaitEvent(stream, CUevent(event.0), 0)) }
     }
 
     fn create_event(&self, kind: EventKind) -> Result<EventHandle> {
@@ -88,8 +97,9 @@ impl Streams for Context {
     }
 
     unsafe fn record_event(&self, event: EventHandle, stream: StreamHandle) -> Result<()> {
+        let (stream, _current) = (self.flushed(stream)?, self.enter_to_queue()?);
         // SAFETY: the handles are live.
-        unsafe { within!(self, call!(cuEventRecord(CUevent(event.0), CUstream(stream.0)))) }
+        unsafe { call!(self.api, cuEventRecord(CUevent(event.0), stream)) }
     }
 
     unsafe fn event_is_done(&self, event: EventHandle) -> Result<bool> {
@@ -100,6 +110,7 @@ impl Streams for Context {
     }
 
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        self.note_host_wait();
         // SAFETY: the handle is live.
         unsafe { within!(self, call!(cuEventSynchronize(CUevent(event.0)))) }
     }

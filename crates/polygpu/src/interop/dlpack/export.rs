@@ -10,8 +10,8 @@ use dlpack_ffi::*;
 
 use super::layout::MAX_AXES;
 use super::{Abi, Layout, ToLayout, device_of};
-use crate::backend::{MemoryKind, pointer};
-use crate::interop::stream_handle;
+use crate::backend::{MemoryKind, Owner, pointer};
+use crate::interop::{lend, stream_handle};
 use crate::memory::{Access, Allocation, AsView};
 use crate::stream::Stream;
 use crate::{Backend, Error, ErrorKind, Result};
@@ -29,6 +29,7 @@ struct Loan {
     allocation: Arc<Allocation>,
     is_read_only: bool,
     consumer: Stream,
+    _no_bursts: Option<Owner>,
 }
 
 impl Loan {
@@ -96,7 +97,8 @@ pub fn export<T: Pod>(
         return Err(Error::invalid("cannot export device memory as a tensor of the CPU"));
     }
     let backend = if layout.is_on_cpu { Backend::Host } else { device.backend() };
-    let mut loan = Loan { axes, allocation, is_read_only, consumer: consumer.clone() };
+    let _no_bursts = lend(view.context(), None)?;
+    let mut loan = Loan { axes, allocation, is_read_only, consumer: consumer.clone(), _no_bursts };
     loan.claim()?;
     if cpu_reaches_it {
         consumer.synchronize()?;

@@ -1,0 +1,516 @@
+//! Launches in bursts. Which launches are deferred depends on timing, so each test launches until
+//! enough are, and no result depends on how many that took.
+
+#[path = "../../../../tests/conformance/bursts/program.rs"]
+mod program;
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Result;
+use polygpu::interop::{self, dlpack};
+use polygpu::{
+    Buffer, CachePreference, Context, Copy2d, ErrorKind, KernelLimit, Launch, Module, Stream,
+};
+use polygpu_standin::scenario::{each, fork, isolated, set_variable};
+use polygpu_standin::{DRIVERS, Spec, Standin, scenarios};
+
+use crate::jobs::*;
+
+scenarios![
+    random_programs_give_the_same_results_with_bursts_on_and_off,
+    every_call_that_observes_a_stream_finds_its_launches_with_the_driver,
+    a_query_says_busy_until_the_driver_has_the_launches,
+    a_fork_and_an_exit_find_the_launches_with_the_driver,
+    launches_are_sent_with_no_further_call_and_then_the_sender_sleeps,
+    lone_launches_are_not_deferred,
+    fills_and_small_copies_join_a_burst,
+    nothing_is_deferred_while_another_library_can_look,
+    a_refused_launch_is_refused_by_its_own_call,
+    a_chain_that_fails_goes_one_launch_at_a_time,
+    a_launch_that_is_refused_late_kills_the_context,
+    a_fault_in_a_burst_names_its_kernel,
+    a_kernel_with_its_own_cluster_is_never_a_node,
+    a_cache_preference_reaches_nodes_that_hold_the_same_launch,
+    a_module_is_unloaded_after_bursts_of_its_kernels,
+    chains_of_a_stuck_stream_hold_up_no_other_and_no_more_are_made,
+    a_setting_or_a_tool_turns_bursts_off,
+    failing_to_make_the_chains_leaks_nothing_and_leaves_plain_launches,
+];
+
+const CUDA: Spec = VENDORS[0];
+const SETTING: &str = "POLYGPU_BURSTS";
+
+/// Launches that each add 1 to every element of `y`.
+struct Job {
+    driver: &'static Standin,
+    stream: Stream,
+    kernel: SaxpyKernel,
+    x: Buffer<f32>,
+    y: Buffer<f32>,
+    launches: usize,
+}
+
+fn with_bursts(body: impl FnOnce(Job) -> Result<()>) -> Result<()> {
+    isolated(|| {
+        set_variable(SETTING, "1");
+        CUDA.force()?;
+        let job = Job::of(&Context::gpu()?.compile(SOURCE)?)?;
+        body(job)
+    })
+}
+
+/// The driver's calls that queue one of our launches.
+fn is_launch(call: &str) -> bool {
+    ["cuLaunchKernel", "cuGraphLaunch"].contains(&call)
+}
+
+impl Job {
+    fn of(module: &Module) -> Result<Self> {
+        let (stream, kernel) = (module.context().stream()?, module.kernel("saxpy")?);
+        let (x, y) = (stream.upload(&[1.0; 2])?, stream.zeros(2)?);
+        Ok(Self { driver: Standin::driver(), stream, kernel, x, y, launches: 0 })
+    }
+
+    fn context(&self) -> &Context {
+        self.stream.context()
+    }
+
+    fn launch_as(&mut self, launch: Launch) -> polygpu::Result<()> {
+        // SAFETY: both buffers have two elements.
+        unsafe { self.stream.launch(&self.kernel, launch, (1.0, &self.x, &mut self.y, 2)) }?;
+        self.launches += 1;
+        Ok(())
+    }
+
+    fn launch(&mut self) -> polygpu::Result<()> {
+        self.launch_as(Launch::new(1, 32))
+    }
+
+    /// Launches until ten in a row have been deferred. The sender then dawdles over its next call,
+    /// so whatever does not wait for it gets ahead of them.
+    fn defer_some(&mut self) -> polygpu::Result<()> {
+        static HAS_CALLED: AtomicBool = AtomicBool::new(false);
+        let (caller, mut in_a_row) = (thread::current().id(), 0);
+        HAS_CALLED.store(true, SeqCst);
+        while in_a_row < 10 {
+            if HAS_CALLED.swap(false, SeqCst) {
+                self.driver.before_next("cu", move || match thread::current().id() == caller {
+                    true => HAS_CALLED.store(true, SeqCst),
+                    false => thread::sleep(Duration::from_millis(20)),
+                });
+            }
+            self.launch()?;
+            in_a_row = if HAS_CALLED.load(SeqCst) { 0 } else { in_a_row + 1 };
+        }
+        Ok(())
+    }
+
+    /// Launches until a chain has been sent.
+    fn send_a_chain(&mut self) -> Result<()> {
+        let chains = |job: &Self| count(&job.driver.calls(), "cuGraphLaunch");
+        let before = chains(self);
+        while chains(self) == before {
+            self.defer_some()?;
+            drop(self.stream.record()?);
+        }
+        Ok(())
+    }
+
+    /// Checks that each of many launches reaches the driver within its own call.
+    #[track_caller]
+    fn expect_no_burst(&mut self) {
+        let (launched, calls) =
+            self.driver.calls_during(|| (0..200).try_for_each(|_| self.launch()));
+        assert_eq!((launched.is_ok(), count(&calls, "cuLaunchKernel")), (true, 200));
+    }
+
+    /// Checks that the driver has every launch: no more comes, even after a wait.
+    #[track_caller]
+    fn expect_none_after(&self, index: usize) -> Result<()> {
+        self.stream.synchronize()?;
+        let later = self.driver.calls().split_off(index);
+        assert!(!later.iter().any(|call| is_launch(call)), "{later:?}");
+        Ok(())
+    }
+
+    #[track_caller]
+    fn check(&self) -> Result<()> {
+        assert_eq!(self.stream.download(&self.y)?, [self.launches as f32; 2]);
+        Ok(())
+    }
+}
+
+fn random_programs_give_the_same_results_with_bursts_on_and_off() -> Result<()> {
+    each(&DRIVERS[..2], |spec| {
+        let (driver, off) = (spec.force()?.driver, Context::gpu()?);
+        set_variable(SETTING, "1");
+        let on = off.device().create_context()?;
+        let [off, on] = [off, on].map(|context| context.compile(SOURCE)?.kernel("saxpy"));
+        let (off, on, mut chains) = (off?, on?, 0);
+        for seed in 0.. {
+            let (digest, calls) = driver.calls_during(|| program::run(&on, seed, 40, 5));
+            assert_eq!(digest?, program::run(&off, seed, 40, 5)?, "with seed {seed}");
+            chains += count(&calls, "cuGraphLaunch").min(count(&calls, "SetParams") / 8);
+            if seed >= 1 && chains >= 30 {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn every_call_that_observes_a_stream_finds_its_launches_with_the_driver() -> Result<()> {
+    with_bursts(|mut job| {
+        let (context, stream) = (job.context().clone(), job.stream.clone());
+        let (event, flags) = (context.stream()?.record()?, context.signals::<u32>(1)?);
+        let [mut a, mut b] = [stream.zeros::<u8>(5 << 20)?, stream.zeros(5 << 20)?];
+        let graph = context.capture(|it| it.fill(&mut a, 1))?.0.instantiate()?;
+        let mut elsewhere = context.device().create_context()?.stream()?.alloc::<u8>(8)?;
+        let (nothing, mut bytes) = (job.kernel.module().kernel("nothing")?, vec![0; 1 << 20]);
+        let mut expect = |symbol: &str, call: &mut dyn FnMut() -> polygpu::Result<()>| {
+            job.defer_some()?;
+            call()?;
+            let index = job.driver.calls().iter().rposition(|it| it.starts_with(symbol));
+            job.expect_none_after(index.expect(symbol) + 1)
+        };
+        expect("cuStreamSynchronize", &mut || stream.synchronize())?;
+        expect("cuEventRecord", &mut || stream.record_timed().map(drop))?;
+        expect("cuEventSynchronize", &mut || context.synchronize())?;
+        expect("cuStreamWaitEvent", &mut || stream.wait_event(&event))?;
+        expect("cuStreamBatchMemOp", &mut || stream.signal(&[flags.write(0, 1)]))?;
+        expect("cuMemset", &mut || stream.fill(&mut a, 2))?;
+        expect("cuMemcpyDtoD", &mut || stream.copy(&a, &mut b))?;
+        expect("cuMemcpyHtoD", &mut || stream.upload_into(&[3; 5000], &mut a.slice_mut(..5000)?))?;
+        expect("cuMemcpyDtoH", &mut || stream.download_into(&a.slice(..1 << 20)?, &mut bytes))?;
+        expect("cuMemcpyPeer", &mut || stream.copy_across(&a.slice(..8)?, &mut elsewhere))?;
+        expect("cuMemcpy2D", &mut || {
+            stream.copy_2d(&a, &mut b, Copy2d::new(2, 9).source_pitch(4))
+        })?;
+        // SAFETY: the graph has only a fill.
+        expect("cuGraphLaunch", &mut || unsafe { stream.replay(&graph) })?;
+        let cooperative = Launch::new(1, 1).cooperative();
+        expect("cuLaunchKernelEx", &mut || launch_bare(&stream, &nothing, cooperative))?;
+        let capture = || context.capture(|_| Ok(()));
+        expect("cuStreamBeginCapture", &mut || capture().map(drop))?;
+        let (empty, ()) = capture()?;
+        expect("cuGraphInstantiate", &mut || empty.instantiate().map(drop))?;
+        expect("cuModuleLoad", &mut || context.compile(&format!("{SOURCE} ")).map(drop))?;
+        expect("cuCtxSynchronize", &mut || interop::synchronize(&context))?;
+        expect("cuCtxSetLimit", &mut || context.set_kernel_limit(KernelLimit::Stack, 2048))?;
+
+        let driver = job.driver;
+        let now = std::cell::Cell::new(0);
+        let look = || now.set(driver.calls().len());
+        let mut expect = |call: &dyn Fn() -> polygpu::Result<()>| {
+            job.defer_some()?;
+            call()?;
+            job.expect_none_after(now.get())
+        };
+        expect(&|| interop::enqueue(&stream, &[], |_| look()))?;
+        expect(&|| interop::enqueue_kernels(&stream, &[], |_| Ok(()).map(|()| look())))?;
+        expect(&|| interop::with_current(&context, look))?;
+        expect(&|| interop::stream_handle(&stream).map(|_| look()))?;
+        job.check()
+    })
+}
+
+fn a_query_says_busy_until_the_driver_has_the_launches() -> Result<()> {
+    with_bursts(|mut job| {
+        job.defer_some()?;
+        while !job.stream.is_idle()? {
+            thread::sleep(Duration::from_micros(100));
+        }
+        assert_eq!(job.driver.launched().len(), job.launches);
+        Ok(())
+    })
+}
+
+fn a_fork_and_an_exit_find_the_launches_with_the_driver() -> Result<()> {
+    /// Whether the driver has had a launch since the job's last plain one.
+    fn has_sent(driver: &Standin) -> bool {
+        let is_work = |call: &&String| is_launch(call) || call.contains("SetParams");
+        let calls = driver.calls();
+        calls.iter().rfind(is_work).is_some_and(|call| is_launch(call))
+    }
+    extern "C" fn at_exit() {
+        let driver = Standin::driver();
+        let before = driver.calls().len();
+        thread::sleep(Duration::from_millis(100));
+        if driver.calls().len() != before || count(&driver.calls(), "SetParams") < 8 {
+            // SAFETY: it ends the process.
+            unsafe { libc::_exit(1) };
+        }
+    }
+    with_bursts(|mut job| {
+        job.defer_some()?;
+        // SAFETY: the child only exits.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::_exit(0);
+            }
+        }
+        let index = job.driver.calls().len();
+        assert!(has_sent(job.driver));
+        job.expect_none_after(index)
+    })?;
+    isolated(|| {
+        set_variable(SETTING, "1");
+        CUDA.force()?;
+        fork(|| {
+            // SAFETY: the handler is a function of this program. Being first, it runs last.
+            unsafe { libc::atexit(at_exit) };
+            let mut job = Job::of(&Context::gpu()?.compile(SOURCE)?)?;
+            job.defer_some()?;
+            std::process::exit(0)
+        })
+    })
+}
+
+fn launches_are_sent_with_no_further_call_and_then_the_sender_sleeps() -> Result<()> {
+    /// The senders' states, and how often each has been given a core.
+    fn sender() -> Result<String> {
+        let tasks = fs::read_dir("/proc/self/task")?.flatten();
+        let all = tasks.flat_map(|task| fs::read_to_string(task.path().join("status")));
+        let status: String = all.filter(|it| it.contains("polygpu-sender")).collect();
+        let lines = status.lines().filter(|it| it.starts_with("State") || it.contains("switches"));
+        Ok(lines.collect())
+    }
+    with_bursts(|mut job| {
+        job.defer_some()?;
+        let mut before = String::new();
+        while before.matches("sleeping").count() < 2 || before != sender()? {
+            before = sender()?;
+            thread::sleep(Duration::from_millis(100));
+        }
+        job.expect_none_after(job.driver.calls().len())?;
+        job.check()
+    })
+}
+
+fn lone_launches_are_not_deferred() -> Result<()> {
+    with_bursts(|mut job| {
+        job.send_a_chain()?;
+        for _ in 0..50 {
+            job.stream.synchronize()?;
+            let (launched, calls) = job.driver.calls_during(|| job.launch());
+            assert_eq!((launched?, count(&calls, "cuLaunchKernel")), ((), 1));
+        }
+        job.check()
+    })
+}
+
+fn fills_and_small_copies_join_a_burst() -> Result<()> {
+    with_bursts(|mut job| {
+        let stream = job.stream.clone();
+        let (mut a, mut b) = (stream.zeros::<u16>(4)?, stream.zeros::<u16>(4)?);
+        for round in 1.. {
+            let before = job.driver.calls().len();
+            job.defer_some()?;
+            stream.fill(&mut a, round)?;
+            stream.upload_into(&[7], &mut a.slice_mut(1..2)?)?;
+            stream.copy(&a, &mut b)?;
+            job.launch()?;
+            let calls = job.driver.calls().split_off(before);
+            assert_eq!(stream.download(&b)?, [round, 7, round, round]);
+            if count(&calls, "cuMem") == 0 {
+                break;
+            }
+        }
+        job.check()
+    })
+}
+
+fn nothing_is_deferred_while_another_library_can_look() -> Result<()> {
+    with_bursts(|mut job| {
+        let (context, stream) = (job.context().clone(), job.stream.clone());
+        let (other, memory) = (context.stream()?, stream.zeros::<f32>(2)?);
+        job.send_a_chain()?;
+        interop::enqueue(&stream, &[], |_| job.expect_no_burst())?;
+        job.send_a_chain()?;
+
+        let tensor = dlpack::export(&other, &memory, &[2], dlpack::Abi::Versioned)?;
+        job.expect_no_burst();
+        // SAFETY: the tensor has just been made, and this takes it over.
+        let imported = unsafe { dlpack::import::<f32>(&other, tensor, dlpack::Abi::Versioned) }?;
+        drop(imported);
+        context.trim()?;
+        job.send_a_chain()?;
+
+        // SAFETY: `memory` outlives the result.
+        let borrowed = unsafe { interop::borrow_memory(&other, memory.device_ptr(), 2, ()) }?;
+        job.expect_no_burst();
+        drop(borrowed);
+        context.trim()?;
+        job.send_a_chain()?;
+
+        interop::stream_handle(&stream)?;
+        job.expect_no_burst();
+        job.stream = context.stream()?;
+        job.stream.context().synchronize()?;
+        job.send_a_chain()?;
+        interop::context_handle(&context)?;
+        job.expect_no_burst();
+        job.check()
+    })
+}
+
+fn a_refused_launch_is_refused_by_its_own_call() -> Result<()> {
+    with_bursts(|mut job| {
+        let new_shapes = [Launch::new(1, 64), Launch::new(1, 32).shared_bytes(16)];
+        for launch in new_shapes {
+            job.send_a_chain()?;
+            job.driver.fail_every(&["cuLaunchKernel"], 701);
+            refused(job.launch_as(launch), ErrorKind::InvalidLaunch, &["cuLaunchKernel"]);
+            job.driver.fail_every(&[], 0);
+        }
+        job.check()
+    })
+}
+
+fn a_chain_that_fails_goes_one_launch_at_a_time() -> Result<()> {
+    with_bursts(|mut job| {
+        for symbol in ["cuGraphExecKernelNodeSetParams_v2", "cuGraphLaunch"] {
+            job.driver.fail_every(&[symbol], 1);
+            while count(&job.driver.calls(), symbol) == 0 {
+                job.defer_some()?;
+                job.check()?;
+            }
+        }
+        job.driver.fail_every(&[], 0);
+        job.send_a_chain()?;
+        job.check()
+    })
+}
+
+fn a_launch_that_is_refused_late_kills_the_context() -> Result<()> {
+    with_bursts(|mut job| {
+        let error = loop {
+            job.defer_some()?;
+            job.driver.fail_every(&["cuLaunchKernel", "cuGraphLaunch"], 1);
+            match job.stream.record() {
+                Ok(_) => job.driver.fail_every(&[], 0),
+                Err(error) => break error,
+            }
+        };
+        refused::<()>(Err(error), ErrorKind::DeviceFault, &["refused", "`saxpy`", SETTING]);
+        refused(job.stream.download(&job.y), ErrorKind::DeviceFault, &["earlier fault"]);
+        // The stand-in holds work that nobody waits for any more.
+        std::process::exit(0)
+    })
+}
+
+fn a_fault_in_a_burst_names_its_kernel() -> Result<()> {
+    with_bursts(|mut job| {
+        let trap = job.kernel.module().kernel("trap")?;
+        for _ in 0..3 {
+            job.defer_some()?;
+            launch_bare(&job.stream, &trap, Launch::new(1, 1))?;
+        }
+        refused(job.stream.synchronize(), ErrorKind::DeviceFault, &["719", "`trap`"]);
+        Ok(())
+    })
+}
+
+fn a_kernel_with_its_own_cluster_is_never_a_node() -> Result<()> {
+    with_bursts(|mut job| {
+        let source = r#"extern "C" __global__ void clustered() {}"#;
+        let clustered = job.context().compile(source)?.kernel("clustered")?;
+        for _ in 0..3 {
+            job.defer_some()?;
+            (0..8)
+                .try_for_each(|_| launch_bare(&job.stream, &clustered, Launch::new([3, 4], 32)))?;
+        }
+        job.check()
+    })
+}
+
+fn a_cache_preference_reaches_nodes_that_hold_the_same_launch() -> Result<()> {
+    with_bursts(|mut job| {
+        (0..8).try_for_each(|_| job.send_a_chain())?;
+        job.stream.synchronize()?;
+        let before = job.launches;
+        job.kernel.set_cache_preference(CachePreference::L1)?;
+        (0..8).try_for_each(|_| job.send_a_chain())?;
+        job.stream.synchronize()?;
+        assert!(job.driver.launched()[before..].iter().all(|launch| launch.cache == 2));
+        Ok(())
+    })
+}
+
+fn a_module_is_unloaded_after_bursts_of_its_kernels() -> Result<()> {
+    with_bursts(|mut job| {
+        let context = job.context().clone();
+        job.send_a_chain()?;
+        job.kernel = context.compile(&format!("{SOURCE} "))?.kernel("saxpy")?;
+        context.trim()?;
+        assert_eq!(count(&job.driver.calls(), "cuModuleUnload"), 1);
+        job.send_a_chain()?;
+        job.check()
+    })
+}
+
+fn chains_of_a_stuck_stream_hold_up_no_other_and_no_more_are_made() -> Result<()> {
+    with_bursts(|mut stuck| {
+        let (module, driver) = (stuck.kernel.module().clone(), stuck.driver);
+        let mut others = [Job::of(&module)?, Job::of(&module)?];
+        let (outcome, calls) = driver.calls_during(|| {
+            while_held(&stuck.stream.clone(), || {
+                (0..4).try_for_each(|_| stuck.send_a_chain())?;
+                for turn in 0..6 {
+                    others[turn % 2].send_a_chain()?;
+                    others[turn % 2].check()?;
+                }
+                Ok(())
+            })
+        });
+        outcome?;
+        assert_eq!(count(&calls, "Instantiate") + count(&calls, "cuModuleLoad"), 0);
+        stuck.check()
+    })
+}
+
+fn a_setting_or_a_tool_turns_bursts_off() -> Result<()> {
+    let has_spare_core = thread::available_parallelism()?.get() > 1;
+    let cases = [
+        ("", None, has_spare_core),
+        ("0", None, false),
+        ("", Some("CUDA_INJECTION64_PATH"), false),
+        ("", Some("NV_NSIGHT_INJECTION_PORT_BASE"), false),
+        ("", Some("NV_SANITIZER_INJECTION_PORT_BASE"), false),
+        ("", Some("CUDA_LAUNCH_BLOCKING"), false),
+        ("1", Some("CUDA_INJECTION64_PATH"), true),
+    ];
+    for (setting, tool, is_on) in cases {
+        isolated(|| {
+            let driver = CUDA.force()?.driver;
+            set_variable(SETTING, setting);
+            tool.into_iter().for_each(|name| set_variable(name, "1"));
+            let _context = Context::gpu()?;
+            assert_eq!(driver.live_objects().contains(&"executable"), is_on, "{setting} {tool:?}");
+            Ok(())
+        })?;
+    }
+    CUDA.force()?;
+    set_variable(SETTING, "yes");
+    refused(Context::gpu(), ErrorKind::InvalidArgument, &["POLYGPU_BURSTS=yes"]);
+    Ok(())
+}
+
+fn failing_to_make_the_chains_leaks_nothing_and_leaves_plain_launches() -> Result<()> {
+    for symbol in ["cuModuleLoadDataEx", "cuGraphAddKernelNode_v2", "cuGraphInstantiateWithFlags"] {
+        isolated(|| {
+            set_variable(SETTING, "1");
+            let driver = CUDA.force()?.driver;
+            driver.fail_every(&[symbol], 2);
+            let context = Context::gpu()?;
+            driver.fail_every(&[], 0);
+            assert_eq!(driver.live_objects(), ["context"]);
+            let mut job = Job::of(&context.compile(SOURCE)?)?;
+            job.expect_no_burst();
+            job.check()
+        })?;
+    }
+    Ok(())
+}
