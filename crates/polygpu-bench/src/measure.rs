@@ -37,6 +37,11 @@ impl Cost {
     pub fn plain(figure: f64) -> Self {
         Self { wall_ns: figure, cpu_ns: f64::NAN }
     }
+
+    /// The share of one among `count` operations.
+    pub fn each_of(self, count: usize) -> Self {
+        Self { wall_ns: self.wall_ns / count as f64, cpu_ns: self.cpu_ns / count as f64 }
+    }
 }
 
 /// The 99.9th percentile.
@@ -65,6 +70,16 @@ pub fn time_then(
 ) -> Result<Cost> {
     let cost = time(count, operation)?;
     finish().map(|()| cost)
+}
+
+/// [`time`], with `finish` within the time.
+pub fn time_to_completion(
+    count: usize,
+    mut operation: impl FnMut() -> Result<()>,
+    mut finish: impl FnMut() -> Result<()>,
+) -> Result<Cost> {
+    let whole = time(1, || (0..count).try_for_each(|_| operation()).and_then(|()| finish()))?;
+    Ok(whole.each_of(count))
 }
 
 /// Runs this program again, as `prepare` sets it up, for the two figures that it prints.

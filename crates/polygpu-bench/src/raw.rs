@@ -98,15 +98,28 @@ impl Raw {
         &self,
         function: CUfunction,
         stream: CUstream,
-        [a, b, c]: [CUdeviceptr; 3],
+        buffers: [CUdeviceptr; 3],
         count: u32,
     ) -> Result<()> {
-        let mut arguments = arguments(&a, &b, &c, &count);
+        self.launch_blocks(function, stream, count.div_ceil(256), buffers, count)
+    }
+
+    /// The same with so many blocks of 256 threads, and any `scalar`.
+    #[inline]
+    pub fn launch_blocks(
+        &self,
+        function: CUfunction,
+        stream: CUstream,
+        blocks: u32,
+        [a, b, c]: [CUdeviceptr; 3],
+        scalar: u32,
+    ) -> Result<()> {
+        let mut arguments = arguments(&a, &b, &c, &scalar);
         cu!(
             self,
             cuLaunchKernel(
                 function,
-                count.div_ceil(256),
+                blocks,
                 1,
                 1,
                 256,

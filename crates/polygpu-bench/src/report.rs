@@ -13,7 +13,7 @@ pub fn print_heading(device: &Device) {
     let names: String = Role::ALL.iter().map(|(_, name)| format!("{name:>13}")).collect();
     let ratios: String =
         Role::ALL[1..].iter().map(|(_, name)| format!("{:>9}", format!("/{name}"))).collect();
-    println!("{:<26}{:<6}{names}{ratios}", "case", "unit");
+    println!("{:<28}{:<6}{names}{ratios}", "case", "unit");
 }
 
 pub fn print_row(row: &Row) {
@@ -29,12 +29,12 @@ pub fn print_row(row: &Row) {
         .iter()
         .map(|&(role, _)| format!("{:>9}", cell(row.time_ratio(role), 3)))
         .collect();
-    println!("{:<26}{:<6}{figures}{ratios}", row.name, row.unit());
+    println!("{:<28}{:<6}{figures}{ratios}", row.name, row.unit());
     if row.bytes.is_some_and(|bytes| bytes >= 1 << 30) {
         let milliseconds = |role| cell(row.cpu_ns(role).map(|ns| ns / 1e6), 1);
         let cpu: String =
             Role::ALL.iter().map(|&(role, _)| format!("{:>13}", milliseconds(role))).collect();
-        println!("{:<26}{:<6}{cpu}", "  CPU time", "ms");
+        println!("{:<28}{:<6}{cpu}", "  CPU time", "ms");
     }
 }
 

@@ -136,6 +136,20 @@ pub fn download_new(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     Ok(vec![race.run(name, 3)?.moving(GIB)])
 }
 
+/// The sizes at which waking the copy threads may cost more than they save, by their number.
+pub fn download_threads(rig: &Rig, name: &str) -> Result<Vec<Row>> {
+    let (host, mut rows) = (ordinary_memory(), Vec::new());
+    for threads in [2, 4, 16] {
+        rig.context.set_transfer_options(&TransferOptions::new().threads(threads))?;
+        for mebibytes in [2, 4, 16] {
+            let name = format!("{name}_{threads}_{mebibytes}MiB");
+            rows.push(race(rig, &name, Direction::Download, &host, mebibytes << 20, false)?);
+        }
+    }
+    rig.context.set_transfer_options(&TransferOptions::new())?;
+    Ok(rows)
+}
+
 /// 4 B to 1 GiB by powers of 4, and the size at which the route changes; in both directions.
 pub fn sizes(rig: &Rig, name: &str) -> Result<Vec<Row>> {
     let (host, mut rows) = (ordinary_memory(), Vec::new());

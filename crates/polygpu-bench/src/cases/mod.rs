@@ -1,7 +1,9 @@
 //! The cases, one module a subject.
 
 mod alloc;
+mod burst;
 mod busy;
+mod calls;
 pub mod compile;
 mod copy;
 mod decode;
@@ -10,6 +12,7 @@ mod gemm;
 mod graph;
 mod headers;
 mod host;
+mod large_graph;
 mod launch;
 mod level;
 mod load;
@@ -19,6 +22,7 @@ mod server;
 mod sleep;
 mod step;
 pub mod trace;
+mod turns;
 mod vmm;
 
 use anyhow::Result;
@@ -33,6 +37,16 @@ pub const ALL: &[(&str, Case)] = &[
     ("launch", launch::one_thread),
     ("launch_threads", launch::eight_threads),
     ("launch_dynamic", launch::dynamic),
+    ("launch_burst", burst::recurring),
+    ("launch_burst_mixed", burst::mixed),
+    ("launch_burst_transfers", burst::with_transfers),
+    ("launch_start", burst::start),
+    ("launch_latency", turns::latency),
+    ("ping_pong", turns::ping_pong),
+    ("kernel_lookup", calls::kernel_lookup),
+    ("call", calls::others),
+    ("capture", large_graph::capture),
+    ("replay_queue", large_graph::replay_queue),
     ("graph_replay", graph::replay),
     ("graph_update", graph::update),
     ("graph_step_135m", step::small),
@@ -65,6 +79,7 @@ pub const ALL: &[(&str, Case)] = &[
     ("load_file", load::file),
     ("download", copy::download),
     ("download_new", copy::download_new),
+    ("download_threads", copy::download_threads),
     ("copy", copy::sizes),
     ("copy_2cores", copy::sizes_on_two_cores),
     ("fill_wide", fill::wide),
