@@ -7,6 +7,7 @@ use crate::harness::*;
 tests![
     units_share_functions_variables_and_barriers,
     nvccs_relocatable_output_links,
+    a_unit_that_is_newer_than_the_driver_links_or_says_what_to_install,
     an_unresolved_symbol_is_an_error,
     what_is_no_unit_for_this_device_is_refused,
 ];
@@ -57,6 +58,19 @@ fn nvccs_relocatable_output_links(fx: &Fixture) -> Outcome {
     ["-ptx", "-cubin", "-fatbin", "-c", "-lib"].into_iter().try_for_each(|form| {
         check(fx, Unit::open(nvcc(fx, LIBRARY, &format!("{form} -rdc=true -arch=sm_{{sm}}"))?)?)
     })
+}
+
+fn a_unit_that_is_newer_than_the_driver_links_or_says_what_to_install(fx: &Fixture) -> Outcome {
+    require(fx.device().architecture() == "sm_90", "the unit is for sm_90")?;
+    // It is `LIBRARY`, from NVRTC 13.5.
+    let newer = Unit::from_bytes(include_bytes!("../images/nvrtc-13.5-rdc.cubin"))?;
+    match link(fx, &[user(fx)?, newer.clone()]) {
+        Err(error) if std::env::var_os("POLYGPU_NVJITLINK_LIB").is_none() => {
+            assert!(error.advice().is_some_and(|it| it.contains("nvJitLink")), "{error}");
+            Ok(())
+        }
+        _ => check(fx, newer),
+    }
 }
 
 fn an_unresolved_symbol_is_an_error(fx: &Fixture) -> Outcome {

@@ -24,6 +24,7 @@ tests![
     half_gives_nvidias_results,
     bfloat16_gives_nvidias_results,
     float8_gives_nvidias_results,
+    floats_of_6_and_4_bits_give_nvidias_results,
     integer_intrinsics_give_nvidias_results,
     directed_rounding_gives_nvidias_results,
     warps_groups_and_atomics_give_nvidias_results,
@@ -71,6 +72,12 @@ fn float8_gives_nvidias_results(fx: &Fixture) -> Outcome {
     let kernels =
         [("every_value", inputs::every_value()), ("from_floats", inputs::around_bfloats())];
     suite!("float8").check(fx, &kernels)
+}
+
+fn floats_of_6_and_4_bits_give_nvidias_results(fx: &Fixture) -> Outcome {
+    let kernels =
+        [("every_value", inputs::every_value()), ("from_floats", inputs::around_bfloats())];
+    suite!("microscaling").check(fx, &kernels)
 }
 
 fn integer_intrinsics_give_nvidias_results(fx: &Fixture) -> Outcome {

@@ -13,7 +13,7 @@ use crate::vendor::{CUPY, NVRTC, TOOLKITS};
 const BOTH: &[Dialect] = &[Dialect::Portable, Dialect::Cuda];
 const CUDA: &[Dialect] = &[Dialect::Cuda];
 
-const SOURCES: [(&str, &[Dialect]); 15] = [
+const SOURCES: [(&str, &[Dialect]); 16] = [
     ("dialect/headers.cu", BOTH),
     ("dialect/no_includes.cu", BOTH),
     ("dialect/shuffles.cu", BOTH),
@@ -26,6 +26,7 @@ const SOURCES: [(&str, &[Dialect]); 15] = [
     ("intrinsics/half.cu", CUDA),
     ("intrinsics/bfloat16.cu", CUDA),
     ("intrinsics/float8.cu", CUDA),
+    ("intrinsics/microscaling.cu", CUDA),
     ("intrinsics/integers.cu", CUDA),
     ("intrinsics/rounding.cu", CUDA),
     ("intrinsics/threads.cu", CUDA),

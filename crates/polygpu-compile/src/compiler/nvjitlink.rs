@@ -27,11 +27,12 @@ impl Table for Linker {
 
     fn error(&self, call: &'static str, status: nvJitLinkResult) -> Error {
         let name = status.name().unwrap_or("an unknown status");
-        Error::new(ErrorKind::Compile, "the code did not link").with_native(
-            call,
-            status.0,
-            name.into(),
-        )
+        let error = Error::new(ErrorKind::Compile, "the code did not link");
+        let error = error.with_native(call, status.0, name.into());
+        if status != NVJITLINK_ERROR_INVALID_INPUT {
+            return error;
+        }
+        error.with_advice(format!("the unit is for another device, or else too new: {INSTALL}"))
     }
 }
 
