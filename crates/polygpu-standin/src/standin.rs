@@ -135,6 +135,11 @@ impl Standin {
         self.state().launched.clone()
     }
 
+    /// How many launches streams have been given so far, with those of replays.
+    pub fn launches_taken(&self) -> usize {
+        self.state().launches_taken
+    }
+
     /// Makes the call with this index in [`calls`](Self::calls) return `status`.
     /// A call that gives an object back still does so; an unmap, an address free and any
     /// other call have no effect.

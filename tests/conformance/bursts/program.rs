@@ -93,7 +93,10 @@ impl<'a> Program<'a> {
                 // With these factors, a fused multiply-add gives the same.
                 let (factor, count) = (if self.random.bool() { 1.0 } else { -1.0 }, part.end);
                 (0..count).for_each(|index| to[index] += factor * from[index]);
-                let threads = 32 << self.random.u32(..2);
+                // A block of a new size is launched at once, amid deferred ones.
+                let is_odd = self.random.u8(..40) == 0;
+                let threads =
+                    if is_odd { self.random.u32(1..=1024) } else { 32 << self.random.u32(..2) };
                 let launch = Launch::new((count as u32).div_ceil(threads), threads);
                 // SAFETY: both buffers have `count` elements.
                 unsafe { stream.launch(self.saxpy, launch, (factor, &*x, y, count as u32)) }

@@ -246,6 +246,8 @@ fn replay(state: &mut State, args: &Args) -> Done {
     state.refuse_in_capture(stream)?;
     let mut nodes = state.graphs.executables.get(executable, context)?.clone();
     state.forbid_dead_uses(&nodes)?;
+    state.launches_taken +=
+        nodes.iter().filter(|it| matches!(it.kind, Kind::Kernel { .. })).count();
     let is_chain = nodes.iter().enumerate().all(|(index, node)| {
         node.dependencies.iter().eq(nodes[..index].last().map(|earlier| &earlier.handle))
     });

@@ -130,6 +130,7 @@ impl State {
         if self.is_capturing(stream)? && !escapes {
             return self.add_node(stream, Kind::Kernel { function, shape }, work);
         }
+        self.launches_taken += 1;
         self.queue(stream, work)
     }
 

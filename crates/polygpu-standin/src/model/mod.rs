@@ -147,6 +147,7 @@ pub(crate) struct State {
     pub replay_seed: Option<u64>,
     pub sharing: sharing::Sharing,
     pub launched: Vec<Launched>,
+    pub launches_taken: usize,
     /// The core and memory clocks that were set, by bus.
     clocks: HashMap<u64, [u32; 2]>,
     graphs: graph::Graphs,
@@ -185,6 +186,7 @@ impl State {
             replay_seed: None,
             sharing: sharing::Sharing::default(),
             launched: Vec::new(),
+            launches_taken: 0,
             clocks: HashMap::new(),
             graphs: graph::Graphs::new(),
             vmm: vmm::Virtual::new(&spec),

@@ -88,7 +88,6 @@ impl Foreign for Context {
     }
 
     fn synchronize_foreign(&self) -> Result<()> {
-        self.flush_all()?;
         // SAFETY: it takes nothing.
         unsafe { within!(self, call!(cuCtxSynchronize())) }
     }

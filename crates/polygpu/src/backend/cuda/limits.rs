@@ -22,7 +22,7 @@ impl KernelLimits for Context {
     }
 
     fn set_kernel_limit(&self, limit: KernelLimit, bytes: usize) -> Result<()> {
-        self.flush_all()?;
+        self.await_bursts();
         forget_kernels();
         // SAFETY: the driver checks the size.
         unsafe { within!(self, call!(cuCtxSetLimit(name(limit), bytes))) }.map_err(|error| {

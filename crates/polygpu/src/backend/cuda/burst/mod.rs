@@ -151,11 +151,6 @@ impl Context {
         self.bursts.as_ref().map_or(Ok(true), |bursts| bursts.senders.is_flushed(stream.0.addr()))
     }
 
-    /// Gives the driver the launches of every stream, before a call that waits for them all.
-    pub(super) fn flush_all(&self) -> Result<()> {
-        self.bursts.as_ref().map_or(Ok(()), |bursts| bursts.senders.flush_all())
-    }
-
     /// Comes before a call in which the driver may wait for running kernels. It would block the
     /// senders meanwhile, and such a kernel may be waiting for a deferred launch.
     pub(super) fn await_bursts(&self) {

@@ -230,13 +230,8 @@ impl<O: Outlet> Senders<O> {
         self.check().map(|()| is_flushed)
     }
 
-    pub fn flush_all(&self) -> Result<()> {
-        self.all().iter().for_each(|it| it.send_through(it.deferred.load(Acquire), true));
-        self.check()
-    }
-
-    /// [`flush_all`](Self::flush_all), for a caller that must not hang on a stream that is stuck.
-    /// It leaves the driver's calls to the senders' own threads.
+    /// Returns once the driver has every stream's launches, but does not hang on a stream that is
+    /// stuck. So it leaves the driver's calls to the senders' own threads.
     pub fn await_sending(&self) {
         for sender in self.all() {
             let (count, since) = sender.hurry();

@@ -1,26 +1,27 @@
 //! Launches in bursts. Which launches are deferred depends on timing, so each test launches until
 //! enough are, and no result depends on how many that took.
 
-#[path = "../../../../tests/conformance/bursts/program.rs"]
+mod job;
+#[path = "../../../../../tests/conformance/bursts/program.rs"]
 mod program;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::Result;
 use polygpu::interop::{self, dlpack};
-use polygpu::{
-    Buffer, CachePreference, Context, Copy2d, ErrorKind, KernelLimit, Launch, Module, Stream,
-};
+use polygpu::{CachePreference, Context, Copy2d, ErrorKind, KernelLimit, Launch};
 use polygpu_standin::scenario::{each, fork, isolated, set_variable};
-use polygpu_standin::{DRIVERS, Spec, Standin, scenarios};
+use polygpu_standin::{DRIVERS, Standin, scenarios};
 
+use self::job::*;
 use crate::jobs::*;
 
 scenarios![
     random_programs_give_the_same_results_with_bursts_on_and_off,
     every_call_that_observes_a_stream_finds_its_launches_with_the_driver,
+    a_launch_that_is_not_deferred_follows_those_that_are,
     a_query_says_busy_until_the_driver_has_the_launches,
     a_fork_and_an_exit_find_the_launches_with_the_driver,
     launches_are_sent_with_no_further_call_and_then_the_sender_sleeps,
@@ -38,109 +39,6 @@ scenarios![
     a_setting_or_a_tool_turns_bursts_off,
     failing_to_make_the_chains_leaks_nothing_and_leaves_plain_launches,
 ];
-
-const CUDA: Spec = VENDORS[0];
-const SETTING: &str = "POLYGPU_BURSTS";
-
-/// Launches that each add 1 to every element of `y`.
-struct Job {
-    driver: &'static Standin,
-    stream: Stream,
-    kernel: SaxpyKernel,
-    x: Buffer<f32>,
-    y: Buffer<f32>,
-    launches: usize,
-}
-
-fn with_bursts(body: impl FnOnce(Job) -> Result<()>) -> Result<()> {
-    isolated(|| {
-        set_variable(SETTING, "1");
-        CUDA.force()?;
-        let job = Job::of(&Context::gpu()?.compile(SOURCE)?)?;
-        body(job)
-    })
-}
-
-/// The driver's calls that queue one of our launches.
-fn is_launch(call: &str) -> bool {
-    ["cuLaunchKernel", "cuGraphLaunch"].contains(&call)
-}
-
-impl Job {
-    fn of(module: &Module) -> Result<Self> {
-        let (stream, kernel) = (module.context().stream()?, module.kernel("saxpy")?);
-        let (x, y) = (stream.upload(&[1.0; 2])?, stream.zeros(2)?);
-        Ok(Self { driver: Standin::driver(), stream, kernel, x, y, launches: 0 })
-    }
-
-    fn context(&self) -> &Context {
-        self.stream.context()
-    }
-
-    fn launch_as(&mut self, launch: Launch) -> polygpu::Result<()> {
-        // SAFETY: both buffers have two elements.
-        unsafe { self.stream.launch(&self.kernel, launch, (1.0, &self.x, &mut self.y, 2)) }?;
-        self.launches += 1;
-        Ok(())
-    }
-
-    fn launch(&mut self) -> polygpu::Result<()> {
-        self.launch_as(Launch::new(1, 32))
-    }
-
-    /// Launches until ten in a row have been deferred. The sender then dawdles over its next call,
-    /// so whatever does not wait for it gets ahead of them.
-    fn defer_some(&mut self) -> polygpu::Result<()> {
-        static HAS_CALLED: AtomicBool = AtomicBool::new(false);
-        let (caller, mut in_a_row) = (thread::current().id(), 0);
-        HAS_CALLED.store(true, SeqCst);
-        while in_a_row < 10 {
-            if HAS_CALLED.swap(false, SeqCst) {
-                self.driver.before_next("cu", move || match thread::current().id() == caller {
-                    true => HAS_CALLED.store(true, SeqCst),
-                    false => thread::sleep(Duration::from_millis(20)),
-                });
-            }
-            self.launch()?;
-            in_a_row = if HAS_CALLED.load(SeqCst) { 0 } else { in_a_row + 1 };
-        }
-        Ok(())
-    }
-
-    /// Launches until a chain has been sent.
-    fn send_a_chain(&mut self) -> Result<()> {
-        let chains = |job: &Self| count(&job.driver.calls(), "cuGraphLaunch");
-        let before = chains(self);
-        while chains(self) == before {
-            self.defer_some()?;
-            drop(self.stream.record()?);
-        }
-        Ok(())
-    }
-
-    /// Checks that each of many launches reaches the driver within its own call.
-    #[track_caller]
-    fn expect_no_burst(&mut self) {
-        let (launched, calls) =
-            self.driver.calls_during(|| (0..200).try_for_each(|_| self.launch()));
-        assert_eq!((launched.is_ok(), count(&calls, "cuLaunchKernel")), (true, 200));
-    }
-
-    /// Checks that the driver has every launch: no more comes, even after a wait.
-    #[track_caller]
-    fn expect_none_after(&self, index: usize) -> Result<()> {
-        self.stream.synchronize()?;
-        let later = self.driver.calls().split_off(index);
-        assert!(!later.iter().any(|call| is_launch(call)), "{later:?}");
-        Ok(())
-    }
-
-    #[track_caller]
-    fn check(&self) -> Result<()> {
-        assert_eq!(self.stream.download(&self.y)?, [self.launches as f32; 2]);
-        Ok(())
-    }
-}
 
 fn random_programs_give_the_same_results_with_bursts_on_and_off() -> Result<()> {
     each(&DRIVERS[..2], |spec| {
@@ -168,7 +66,8 @@ fn every_call_that_observes_a_stream_finds_its_launches_with_the_driver() -> Res
         let [mut a, mut b] = [stream.zeros::<u8>(5 << 20)?, stream.zeros(5 << 20)?];
         let graph = context.capture(|it| it.fill(&mut a, 1))?.0.instantiate()?;
         let mut elsewhere = context.device().create_context()?.stream()?.alloc::<u8>(8)?;
-        let (nothing, mut bytes) = (job.kernel.module().kernel("nothing")?, vec![0; 1 << 20]);
+        let module = job.kernel.module().clone();
+        let (nothing, mut bytes) = (module.kernel("nothing")?, vec![0; 1 << 20]);
         let mut expect = |symbol: &str, call: &mut dyn FnMut() -> polygpu::Result<()>| {
             job.defer_some()?;
             call()?;
@@ -197,6 +96,8 @@ fn every_call_that_observes_a_stream_finds_its_launches_with_the_driver() -> Res
         let (empty, ()) = capture()?;
         expect("cuGraphInstantiate", &mut || empty.instantiate().map(drop))?;
         expect("cuModuleLoad", &mut || context.compile(&format!("{SOURCE} ")).map(drop))?;
+        expect("cuModuleGetFunction", &mut || module.kernel::<()>("trap").map(drop))?;
+        expect("cuMemAlloc", &mut || context.alloc_uncached::<u8>(1).map(drop))?;
         expect("cuCtxSynchronize", &mut || interop::synchronize(&context))?;
         expect("cuCtxSetLimit", &mut || context.set_kernel_limit(KernelLimit::Stack, 2048))?;
 
@@ -216,6 +117,16 @@ fn every_call_that_observes_a_stream_finds_its_launches_with_the_driver() -> Res
     })
 }
 
+fn a_launch_that_is_not_deferred_follows_those_that_are() -> Result<()> {
+    with_bursts(|mut job| {
+        job.defer_some()?;
+        job.launch_as(Launch::new(1, 64))?;
+        job.check()?;
+        assert_eq!(job.driver.launched().last().map(|launch| launch.block), Some([64, 1, 1]));
+        Ok(())
+    })
+}
+
 fn a_query_says_busy_until_the_driver_has_the_launches() -> Result<()> {
     with_bursts(|mut job| {
         job.defer_some()?;
@@ -228,17 +139,10 @@ fn a_query_says_busy_until_the_driver_has_the_launches() -> Result<()> {
 }
 
 fn a_fork_and_an_exit_find_the_launches_with_the_driver() -> Result<()> {
-    /// Whether the driver has had a launch since the job's last plain one.
-    fn has_sent(driver: &Standin) -> bool {
-        let is_work = |call: &&String| is_launch(call) || call.contains("SetParams");
-        let calls = driver.calls();
-        calls.iter().rfind(is_work).is_some_and(|call| is_launch(call))
-    }
+    static LAUNCHES: AtomicUsize = AtomicUsize::new(0);
     extern "C" fn at_exit() {
         let driver = Standin::driver();
-        let before = driver.calls().len();
-        thread::sleep(Duration::from_millis(100));
-        if driver.calls().len() != before || count(&driver.calls(), "SetParams") < 8 {
+        if driver.launches_taken() != LAUNCHES.load(SeqCst) {
             // SAFETY: it ends the process.
             unsafe { libc::_exit(1) };
         }
@@ -251,9 +155,8 @@ fn a_fork_and_an_exit_find_the_launches_with_the_driver() -> Result<()> {
                 libc::_exit(0);
             }
         }
-        let index = job.driver.calls().len();
-        assert!(has_sent(job.driver));
-        job.expect_none_after(index)
+        assert_eq!(job.driver.launches_taken(), job.launches);
+        Ok(())
     })?;
     isolated(|| {
         set_variable(SETTING, "1");
@@ -263,6 +166,7 @@ fn a_fork_and_an_exit_find_the_launches_with_the_driver() -> Result<()> {
             unsafe { libc::atexit(at_exit) };
             let mut job = Job::of(&Context::gpu()?.compile(SOURCE)?)?;
             job.defer_some()?;
+            LAUNCHES.store(job.launches, SeqCst);
             std::process::exit(0)
         })
     })
