@@ -18,6 +18,7 @@ scenarios![
     roctx_gets_them_if_it_is_preloaded_or_a_tool_is_there,
     without_a_tool_no_name_is_formatted,
     the_log_has_what_the_loader_the_cache_and_the_allocator_decide,
+    a_logger_that_calls_back_waits_for_nothing,
     a_fault_names_the_kernels_in_flight_and_no_finished_one,
 ];
 
@@ -137,6 +138,31 @@ fn the_log_has_what_the_loader_the_cache_and_the_allocator_decide() -> Result<()
     ] {
         assert!(lines.contains(expected), "`{expected}` is not in:\n{lines}");
     }
+    Ok(())
+}
+
+fn a_logger_that_calls_back_waits_for_nothing() -> Result<()> {
+    struct Forwarding;
+    impl log::Log for Forwarding {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            profile::mark(record.args());
+            if record.target().starts_with("polygpu::runtime") {
+                refused(Context::gpu(), ErrorKind::InvalidState, &["still loading"]);
+            }
+        }
+
+        fn flush(&self) {}
+    }
+    set_variable("NVTX_INJECTION64_PATH", profiler("tool.so", &[])?);
+    Spec::cuda(13, 0).force()?;
+    log::set_logger(&Forwarding).expect("it is the first");
+    log::set_max_level(log::LevelFilter::Info);
+    saxpy(&Context::gpu()?)?;
+    ensure!(fs::read_to_string("calls")?.contains("mark cuda 13.0"));
     Ok(())
 }
 

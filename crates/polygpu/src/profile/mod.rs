@@ -37,7 +37,7 @@ fn tools() -> Option<&'static [Tool]> {
 #[cold]
 fn find_tools() -> Option<&'static [Tool]> {
     // A tool does not survive a fork, and shuts down at exit.
-    let tools = process::is_live().then(tools::attached)?;
+    let tools = process::is_live().then(tools::attached)??;
     IS_ALONE.store(tools.is_empty(), Relaxed);
     (!tools.is_empty()).then_some(tools)
 }

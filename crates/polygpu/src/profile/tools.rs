@@ -47,7 +47,8 @@ impl Tool {
     }
 }
 
-pub(super) fn attached() -> &'static [Tool] {
+/// `None` while this thread is looking for them.
+pub(super) fn attached() -> Option<&'static [Tool]> {
     static FOUND: OnceLock<Vec<Tool>> = OnceLock::new();
     let finders: &[fn() -> Option<Tool>] = &[
         #[cfg(feature = "cuda")]
@@ -55,10 +56,11 @@ pub(super) fn attached() -> &'static [Tool] {
         #[cfg(all(feature = "rocm", unix))]
         roctx,
     ];
-    FOUND.get_or_init(|| {
+    let found = crate::sync::get_or_init(&FOUND, || {
         // A tool's exit handlers must run after ours.
         finders.iter().filter_map(|find| find()).inspect(|_| crate::process::watch()).collect()
-    })
+    });
+    found.map(Vec::as_slice)
 }
 
 #[cfg(feature = "cuda")]

@@ -3,7 +3,10 @@
 use std::sync::OnceLock;
 
 use super::Runtime;
-use crate::{Attempt, Backend, Error, ErrorKind, HostOptions, Result, backend, env, process};
+use crate::{
+    Attempt, Backend, Error, ErrorKind, HostOptions, Result, StateReason, backend, env, process,
+    sync,
+};
 
 /// What came of looking for a backend: its runtime or the reason against it, and all that was tried.
 ///
@@ -25,12 +28,18 @@ pub struct Probe {
 impl Probe {
     /// Looks for `backend` on first use, from any thread, and keeps the answer.
     ///
-    /// An unusable backend is still an `Ok` report. This fails only in a forked child.
+    /// An unusable backend is still an `Ok` report. This fails only in a forked child, and for a
+    /// logger that is being told of this very search.
     pub fn of(backend: Backend) -> Result<&'static Self> {
         static PROBES: [OnceLock<Probe>; Backend::ALL.len()] =
             [const { OnceLock::new() }; Backend::ALL.len()];
         process::check()?;
-        Ok(PROBES[backend as usize].get_or_init(|| Self::run(backend)))
+        sync::get_or_init(&PROBES[backend as usize], || Self::run(backend)).ok_or_else(|| {
+            Error::invalid_state(
+                StateReason::Other,
+                format!("this thread is still loading {backend}"),
+            )
+        })
     }
 
     fn run(backend: Backend) -> Self {
