@@ -15,6 +15,7 @@ tests![
     a_capture_returns_the_users_own_error,
     a_capture_begins_and_ends_by_calls_on_any_thread,
     a_capture_that_is_dropped_is_discarded,
+    each_node_tells_its_own_launch_whatever_lies_between,
     a_foreign_destructor_waits_for_the_last_capture_to_end,
     a_wait_for_the_whole_device_is_refused_and_spoils_no_capture,
     a_capture_within_a_call_that_excludes_captures_is_refused,
@@ -98,6 +99,35 @@ fn a_capture_that_is_dropped_is_discarded(fx: &Fixture) -> Outcome {
     drop(capture);
     assert_error(fork.zeros::<u8>(1), ErrorKind::InvalidState, &["ended"]);
     Ok(interop::synchronize(&fx.context)?)
+}
+
+fn each_node_tells_its_own_launch_whatever_lies_between(fx: &Fixture) -> Outcome {
+    let increment = fx.module(BASIC)?.kernel::<(polygpu::InOut<u32>, u32)>("increment")?;
+    let mut values = fx.stream()?.zeros::<u32>(32)?;
+    let capture = fx.context.begin_capture(&Default::default())?;
+    for count in 1..=16 {
+        let launch = polygpu::Launch::new(1, count);
+        // SAFETY: nothing is replayed.
+        unsafe {
+            match count {
+                3 => capture.launch_with_token(&increment, launch, (&mut values, count)).map(drop),
+                14 => capture.fork()?.launch(&increment, launch, (&mut values, count)),
+                _ => capture.launch(&increment, launch, (&mut values, count)),
+            }?;
+        }
+        match count {
+            6 => capture.fill(&mut values, 0)?,
+            9 => _ = interop::stream_handle(&capture)?,
+            _ => {}
+        }
+    }
+    let kernels: Vec<_> = capture.end()?.nodes()?.into_iter().filter_map(|it| it.kernel).collect();
+    assert_eq!(kernels.len(), 16);
+    for kernel in kernels {
+        assert_eq!(kernel.name.as_deref(), Some("increment"));
+        assert_eq!(kernel.arguments.expect("it is ours")[1], kernel.block[0].to_ne_bytes());
+    }
+    Ok(())
 }
 
 fn a_foreign_destructor_waits_for_the_last_capture_to_end(fx: &Fixture) -> Outcome {

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::ops::Deref;
 
+use super::launches::Position;
 use super::recorder::{Branch, Identity, Session};
+use super::uses::{Claims, claims};
 use super::{CaptureOptions, Graph};
+use crate::backend::{Attributes, NodeHandle};
 use crate::kernel::{AcceptsAll, Kernel, Launch};
 use crate::runtime::Context;
-use crate::stream::{Recorder, Stream};
-use crate::{Capabilities, Error, Result};
+use crate::stream::Stream;
+use crate::{Capabilities, Error, ErrorKind, Result};
 
 /// A [`Stream`] whose work goes into a graph, and does not run.
 ///
@@ -43,7 +46,12 @@ pub struct Capture {
 /// One launch of a graph, for [`Executable::update`](super::Executable::update).
 pub struct LaunchToken<P> {
     pub(super) capture: Identity,
+    /// Its number among the capture's launches.
     pub(super) index: usize,
+    pub(super) node: NodeHandle,
+    /// As they were captured.
+    pub(super) attributes: Attributes,
+    pub(super) claims: Claims,
     pub(super) kernel: Kernel<P>,
 }
 
@@ -143,12 +151,26 @@ impl Capture {
         mut arguments: A,
     ) -> Result<LaunchToken<P>> {
         self.context().expect_own(kernel.module().context(), "the kernel")?;
-        let index = P::bind(&mut arguments, |bound| {
+        P::bind(&mut arguments, |bound| {
             let shape = kernel.resolve_node(&launch, bound)?;
             // SAFETY: the context, the shape and the arguments have just been checked.
-            unsafe { self.branch.launch(&kernel.function, &shape, bound) }
-        })?;
-        Ok(LaunchToken { capture: self.branch.identity(), index, kernel: kernel.clone() })
+            let recorded =
+                unsafe { self.branch.record_launch(&kernel.function, &shape, bound, true) }?;
+            let (index, Position::At(node)) = recorded else {
+                return Err(Error::new(
+                    ErrorKind::Driver,
+                    "the driver named no node for this launch",
+                ));
+            };
+            Ok(LaunchToken {
+                capture: self.branch.identity(),
+                index,
+                node,
+                attributes: shape.attributes,
+                claims: claims(bound.accesses()),
+                kernel: kernel.clone(),
+            })
+        })
     }
 }
 
@@ -168,7 +190,12 @@ impl fmt::Debug for Capture {
 
 impl<P> Clone for LaunchToken<P> {
     fn clone(&self) -> Self {
-        Self { capture: self.capture.clone(), index: self.index, kernel: self.kernel.clone() }
+        Self {
+            capture: self.capture.clone(),
+            claims: self.claims.clone(),
+            kernel: self.kernel.clone(),
+            ..*self
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! stream's *frontier*, which is its latest node unless it is set to others.
 
 use super::dependencies::{Dependencies, Order};
+use super::launches::Position;
 use super::uses::{Claim, Claims, RootId};
 use crate::Result;
 use crate::backend::{DriverContext, EventHandle, EventKind, NodeHandle, StreamHandle};
@@ -37,13 +38,15 @@ struct NativeStream {
     /// How many other libraries may be adding nodes to it that polygpu does not see. Its own
     /// operations then follow those too.
     borrowers: usize,
+    /// Its frontier is behind its latest operation, which spares a call if the next follows that alone.
+    is_behind_latest: bool,
 }
 
 impl Edges {
     pub fn new(handle: StreamHandle, order: Order) -> Self {
         Self {
             order,
-            streams: vec![NativeStream { handle, borrowers: 0 }],
+            streams: vec![NativeStream { handle, borrowers: 0, is_behind_latest: false }],
             dependencies: (order == Order::Inferred).then(|| Dependencies::new(order)),
             events: Vec::new(),
         }
@@ -65,13 +68,13 @@ impl Edges {
             let mut dependencies = Dependencies::new(self.order);
             // SAFETY: the stream is capturing.
             let nodes = unsafe { driver.frontier(self.streams[parent].handle) }?;
-            dependencies.commit(dependencies.plan(parent, &[], true), nodes);
+            dependencies.commit(dependencies.plan(parent, Claims::new(), true), nodes);
             self.dependencies = Some(dependencies);
         }
         self.catch_up(driver, parent)?;
         self.join(driver, handle, self.streams[parent].handle)?;
         self.dependencies.iter_mut().for_each(|dependencies| dependencies.fork(parent));
-        self.streams.push(NativeStream { handle, borrowers: 0 });
+        self.streams.push(NativeStream { handle, borrowers: 0, is_behind_latest: false });
         Ok(self.streams.len() - 1)
     }
 
@@ -123,14 +126,15 @@ impl Edges {
     }
 
     /// Has `enqueue` add an operation to `branch`, behind all that it must follow.
-    pub fn submit<T>(
+    #[inline]
+    pub fn submit(
         &mut self,
         driver: &dyn DriverContext,
         branch: usize,
         claims: impl IntoIterator<Item = Claim>,
         hidden: Hidden,
-        enqueue: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         // In a chain, the user has ordered what is hidden.
         let hidden = if self.infers() { hidden } else { Hidden::Nothing };
         let (stream, continues) =
@@ -144,17 +148,38 @@ impl Edges {
             }
             Hidden::Anything => dependencies.wait_for(branch, branch),
         }
-        let plan = dependencies.plan(branch, &claims, continues);
-        // SAFETY: the stream is capturing, and the nodes are of its capture.
-        unsafe { follow(driver, stream, dependencies.nodes_before(&plan), continues) }?;
+        let plan = dependencies.plan(branch, claims, continues);
+        let is_in_place = std::mem::take(&mut self.streams[branch].is_behind_latest);
+        if !(is_in_place && dependencies.follows_only_latest(&plan)) {
+            // SAFETY: the stream is capturing, and the nodes are of its capture.
+            unsafe { follow(driver, stream, dependencies.nodes_before(&plan), continues) }?;
+        }
         // An operation that fails may have left nodes.
         let outcome = enqueue();
         // SAFETY: as above.
         dependencies.commit(plan, unsafe { driver.frontier(stream) }?);
+        self.streams[branch].is_behind_latest = true;
         if hidden == Hidden::Anything {
             dependencies.wait_for(branch, branch);
         }
         outcome
+    }
+
+    /// Where the operation is that has just been added to `branch`.
+    pub fn position(
+        &self,
+        driver: &dyn DriverContext,
+        branch: usize,
+        needs_node: bool,
+    ) -> Result<Position> {
+        match &self.dependencies {
+            Some(dependencies) => Ok(Position::of(dependencies.latest_nodes())),
+            None if !needs_node && !self.is_lent(branch) => Ok(Position::Last),
+            None => {
+                // SAFETY: the stream is capturing.
+                unsafe { driver.frontier(self.streams[branch].handle) }.map(|it| Position::of(&it))
+            }
+        }
     }
 
     /// Whether `branch` can reuse this memory at no cost in overlap, as far as can be told.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::recording::Recording;
-use super::uses::{Claims, Uses, claims};
+use super::uses::{Claims, ReplayUses, Uses, claims};
 use super::{Graph, LaunchToken};
 use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, ExecutableHandle, MemoryKind};
@@ -36,7 +36,8 @@ pub struct Executable {
     handle: ExecutableHandle,
     /// What a fault's error calls its replays.
     label: Label,
-    uses: Uses,
+    turn: Arc<Allocation>,
+    uses: Arc<Uses>,
     replays: Recurring,
     /// What the launches that have been updated use now, by their numbers.
     updated: FxHashMap<usize, Claims>,
@@ -55,20 +56,16 @@ impl Graph {
         let destroy = OnDrop::new(context.native(), move |driver| unsafe {
             driver.destroy_executable(handle)
         });
-        let mut functions: Vec<_> =
-            self.recording.launches.iter().map(|launch| &launch.function).collect();
-        functions.dedup_by(|next, last| Arc::ptr_eq(next, last));
-        let code: Vec<_> = functions.iter().map(|function| function.module.code()).collect();
+        let code: Vec<_> = self.recording.launches.functions().map(|it| it.module.code()).collect();
         let code = context.allocator().upstream.defer((MemoryKind::Device, 0), code);
         // No memory, but written by every replay: that orders them, and destroys the native
         // executable after the last. It keeps the modules loaded until then.
         let turn = Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code));
-        let mut uses = Uses::clone(&self.uses);
-        uses.add([Access::new(&turn, true)].into_iter());
         Ok(Executable {
             handle,
             label: context.native().flights.label(describe(&self.recording)),
-            uses,
+            turn,
+            uses: self.uses.clone(),
             replays: Recurring::default(),
             updated: FxHashMap::default(),
             recording: self.recording.clone(),
@@ -99,15 +96,13 @@ impl Executable {
         mut arguments: A,
     ) -> Result<()> {
         let recording = &*self.recording;
-        let recorded =
-            recording.launches.get(token.index).filter(|_| token.capture == recording.identity);
-        let recorded = recorded.ok_or_else(|| Error::invalid("the token is of another graph"))?;
-        let node = recorded.node.ok_or_else(|| {
-            Error::new(ErrorKind::Driver, "the driver named no node for this launch")
-        })?;
+        if token.capture != recording.identity {
+            return Err(Error::invalid("the token is of another graph"));
+        }
+        let (node, function) = (token.node, token.kernel.function.handle);
         P::bind(&mut arguments, |bound| {
             let shape = token.kernel.resolve_node(&launch, bound)?;
-            if shape.attributes != recorded.attributes {
+            if shape.attributes != token.attributes {
                 return Err(Error::new(
                     ErrorKind::InvalidLaunch,
                     "an update must ask for the attributes that the launch was captured with",
@@ -117,27 +112,27 @@ impl Executable {
             // SAFETY: the node is this graph's launch of that function, and the rest is checked.
             recording.native.call(|driver, _| unsafe {
                 if let Some(checking) = driver.checking() {
-                    let launch = bound.declare(recorded.function.handle, &shape);
+                    let launch = bound.declare(function, &shape);
                     return checking.update_launch(self.handle, node, launch);
                 }
                 driver.update_launch(
                     self.handle,
                     node,
-                    recorded.function.handle,
+                    function,
                     &shape,
                     bound.pointers,
                     &|index| bound.arguments[index].as_bytes().len(),
                 )
             })?;
-            let old = self.updated.entry(token.index).or_insert_with(|| recorded.claims.clone());
+            let old = self.updated.entry(token.index).or_insert_with(|| token.claims.clone());
             let new = claims(bound.accesses());
             if *old != new {
                 // In this order, so that no allocation is let go that the new launch has too.
-                self.uses.add(bound.accesses());
-                for claim in old.iter().chain(&new) {
-                    self.replays.forget(&self.uses, claim.root);
-                }
-                self.uses.remove(&std::mem::replace(old, new));
+                let nodes = Arc::make_mut(&mut self.uses);
+                nodes.add(bound.accesses());
+                let uses = ReplayUses { turn: Access::new(&self.turn, true), nodes };
+                old.iter().chain(&new).for_each(|claim| self.replays.forget(&uses, claim.root));
+                nodes.remove(&std::mem::replace(old, new));
             }
             Ok(())
         })
@@ -166,9 +161,11 @@ impl Stream {
         let replay = |driver: &dyn DriverContext, stream| unsafe {
             driver.replay(stream, executable.handle)
         };
+        let uses =
+            ReplayUses { turn: Access::new(&executable.turn, true), nodes: &executable.uses };
         let number =
             self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
-                executable.replays.submit(timeline, &executable.uses, replay)
+                executable.replays.submit(timeline, &uses, replay)
             })?;
         timeline.note_launch(executable.label, number);
         executable.recording.results.note_replayed();
@@ -180,7 +177,7 @@ impl Stream {
 fn describe(recording: &Recording) -> String {
     const MOST: usize = 16;
     let mut names = Vec::new();
-    for name in recording.launches.iter().map(|launch| &*launch.function.name) {
+    for name in recording.launches.functions().map(|function| &*function.name) {
         if names.len() <= MOST && !names.contains(&name) {
             names.push(name);
         }

@@ -31,6 +31,7 @@ mod capture;
 mod dependencies;
 mod edges;
 mod executable;
+mod launches;
 mod layout;
 mod node;
 mod options;

@@ -40,23 +40,15 @@ impl Graph {
         // SAFETY: the graph is live.
         let nodes = self.recording.native.call(|driver, graph| unsafe { driver.nodes(graph) })?;
         let indices: HashMap<_, _> = nodes.iter().map(|node| node.handle.0).zip(0..).collect();
-        let launches = self.recording.launches.iter();
-        let ours: HashMap<_, _> =
-            launches.filter_map(|launch| Some((launch.node?.0, launch))).collect();
+        let mut ours = self.recording.launches.by_node(&nodes);
         let described = nodes.iter().map(|node| {
-            let launch = ours.get(&node.handle.0);
+            let (function, arguments) = ours.remove(&node.handle.0.addr()).unzip();
             let kernel = node.shape.map(|shape| KernelNode {
-                name: launch.map(|launch| launch.function.name.clone()),
+                name: function.map(|function| function.name.clone()),
                 grid: shape.grid,
                 block: shape.block,
                 shared_bytes: shape.shared_bytes as usize,
-                arguments: launch.map(|launch| {
-                    launch
-                        .arguments
-                        .clone()
-                        .map(|it| self.recording.arguments.get(it).into())
-                        .collect()
-                }),
+                arguments,
             });
             let mut dependencies: Vec<_> =
                 node.dependencies.iter().filter_map(|node| indices.get(&node.0).copied()).collect();

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::dependencies::Order;
 use super::edges::{Edges, FOREIGN, Hidden};
+use super::launches::{Launches, Position};
 use super::layout::Placements;
-use super::recording::{Arguments, Graph, NativeGraph, RecordedLaunch, Recording};
+use super::recording::{Graph, NativeGraph, Recording};
 use super::results::GraphResults;
 use super::temporaries::{Arena, Placed};
-use super::uses::{Claim, RootId, Uses, claims};
+use super::uses::{Claim, RootId, Uses};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
 use crate::alloc::{ALIGNMENT, HeapId};
@@ -72,8 +73,7 @@ struct State {
     kept: HashSet<RootId>,
     uses: Uses,
     results: GraphResults,
-    launches: Vec<RecordedLaunch>,
-    arguments: Arguments,
+    launches: Launches,
     operations: usize,
     /// A device that is being captured on must not be waited for.
     _busy: Busy,
@@ -81,19 +81,45 @@ struct State {
 }
 
 impl State {
-    /// Records an operation behind those that it conflicts with.
-    fn submit<'a, T>(
+    /// Asks for the node of the latest launch, before anything but a launch comes after it.
+    fn locate_last_launch(&mut self, driver: &dyn DriverContext) -> Result<()> {
+        let Some(last) = self.launches.last() else { return Ok(()) };
+        *last = Position::Unknown;
+        // SAFETY: the stream is capturing.
+        *last = Position::of(&unsafe { driver.frontier(self.streams[0].home().handle()) }?);
+        Ok(())
+    }
+
+    /// [`add`](Self::add), for an operation that is no launch.
+    fn submit<'a>(
         &mut self,
         (driver, branch): (&dyn DriverContext, usize),
         accesses: impl Iterator<Item = Access<'a>> + Clone,
         hidden: Hidden,
-        enqueue: impl FnOnce(StreamHandle) -> Result<T>,
-    ) -> Result<T> {
-        let is_unseen =
-            |it: Access<'_>| it.usage == Usage::Keep || it.allocation.root().0.is_variable;
-        let hidden = if accesses.clone().any(is_unseen) { Hidden::Anything } else { hidden };
+        enqueue: impl FnOnce(StreamHandle) -> Result<()>,
+    ) -> Result<()> {
+        self.locate_last_launch(driver)?;
+        self.add((driver, branch), accesses, hidden, enqueue)
+    }
+
+    /// Records an operation behind those that it conflicts with.
+    #[inline]
+    fn add<'a>(
+        &mut self,
+        (driver, branch): (&dyn DriverContext, usize),
+        accesses: impl Iterator<Item = Access<'a>> + Clone,
+        mut hidden: Hidden,
+        enqueue: impl FnOnce(StreamHandle) -> Result<()>,
+    ) -> Result<()> {
         let is_kept = |access: &Access<'_>| access.usage == Usage::Keep;
-        self.kept.extend(accesses.clone().filter(is_kept).map(|it| Claim::from(it).root));
+        for access in accesses.clone() {
+            if is_kept(&access) {
+                self.kept.insert(Claim::from(access).root);
+            }
+            if is_kept(&access) || access.allocation.root().0.is_variable {
+                hidden = Hidden::Anything;
+            }
+        }
         let claims = accesses.clone().filter(move |it| !is_kept(it)).map(Claim::from);
         // Before the call, which may leave a node even if it fails.
         self.uses.add(accesses);
@@ -152,8 +178,7 @@ impl Session {
             kept: HashSet::new(),
             uses,
             results,
-            launches: Vec::new(),
-            arguments: Arguments::default(),
+            launches: Launches::default(),
             operations: 0,
             _busy,
             _open,
@@ -174,7 +199,8 @@ impl Session {
         process::check()?;
         let (context, native) = (&self.0.context, self.0.context.native());
         let mut state = lock(&self.0.state).take().ok_or_else(ended)?;
-        let joined = native.call(|driver| state.edges.finish(driver));
+        let joined =
+            native.call(|driver| state.locate_last_launch(driver).and(state.edges.finish(driver)));
         let first = state.streams[0].home().handle();
         // SAFETY: the first branch began the capture.
         let graph = native.call(|driver| unsafe { driver.end_capture(first) });
@@ -188,7 +214,6 @@ impl Session {
         let recording = Recording {
             native: Arc::new(joined.and(graph)?),
             launches: state.launches,
-            arguments: state.arguments,
             results: state.results,
             identity: Identity(Arc::downgrade(&self.0)),
             context: context.clone(),
@@ -234,12 +259,61 @@ impl Branch {
         }
         let stream = self.shared.context.stream()?;
         let index = self.with(|state, driver| {
+            state.locate_last_launch(driver)?;
             let index = state.edges.fork(driver, self.index, stream.home().handle())?;
             state.streams.push(stream.clone());
             Ok(index)
         })?;
         let branch = Branch { shared: self.shared.clone(), index };
         Ok((stream.recorded_by(branch.clone()), branch))
+    }
+
+    /// Gives the launch's number and its position, which with `needs_node` is not left for later.
+    ///
+    /// # Safety
+    /// As for [`Recorder::launch`].
+    pub(super) unsafe fn record_launch(
+        &self,
+        function: &Arc<Function>,
+        shape: &LaunchShape,
+        bound: Bound<'_>,
+        needs_node: bool,
+    ) -> Result<(usize, Position)> {
+        let context = &self.shared.context;
+        context.admit(bound.accesses())?;
+        if shape.attributes.cooperative && !context.device().info().captures_cooperative {
+            let (device, version) = (context.device(), context.device().driver_version());
+            return Err(Error::unsupported(format!(
+                "{device} with driver {version} cannot capture a cooperative launch"
+            ))
+            .with_advice("CUDA 12.0 and HIP 7.2 can"));
+        }
+        context.native().check()?;
+        let has_words = || bound.undeclared_values().any(|bytes| bytes.len() >= size_of::<u64>());
+        let spaces = if self.shared.infers_edges && has_words() {
+            context.reachable_spaces()
+        } else {
+            Vec::new()
+        };
+        self.with(|state, driver| {
+            let hidden = match state.edges.infers() {
+                true if may_touch_anything(driver, &spaces, shape, bound)? => Hidden::Anything,
+                true if !self.shared.ignores_variables => {
+                    function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared)
+                }
+                _ => Hidden::Nothing,
+            };
+            // SAFETY: as the caller promises. Nothing runs until a replay.
+            let enqueue = |stream| unsafe { function.enqueue(driver, stream, shape, bound) };
+            let position = state
+                .add((driver, self.index), bound.accesses(), hidden, enqueue)
+                .inspect_err(|_| _ = state.locate_last_launch(driver))
+                .and_then(|()| state.edges.position(driver, self.index, needs_node));
+            // The graph keeps the module also after a failure, which may have left a node.
+            let known = position.as_ref().map_or(Position::Unknown, |position| *position);
+            let index = state.launches.push(function, bound.arguments, known);
+            position.map(|position| (index, position))
+        })
     }
 
     pub(super) fn wait_for(&self, other: &Branch) -> Result<()> {
@@ -304,44 +378,9 @@ impl Recorder for Branch {
         function: &Arc<Function>,
         shape: &LaunchShape,
         bound: Bound<'_>,
-    ) -> Result<usize> {
-        let context = &self.shared.context;
-        context.admit(bound.accesses())?;
-        if shape.attributes.cooperative && !context.device().info().captures_cooperative {
-            let (device, version) = (context.device(), context.device().driver_version());
-            return Err(Error::unsupported(format!(
-                "{device} with driver {version} cannot capture a cooperative launch"
-            ))
-            .with_advice("CUDA 12.0 and HIP 7.2 can"));
-        }
-        context.native().check()?;
-        let spaces = if self.shared.infers_edges { context.reachable_spaces() } else { Vec::new() };
-        self.with(|state, driver| {
-            let index = state.launches.len();
-            // From here on the graph keeps the module, whatever becomes of the call.
-            state.launches.push(RecordedLaunch {
-                node: None,
-                function: function.clone(),
-                attributes: shape.attributes,
-                arguments: state.arguments.add(bound.arguments),
-                claims: claims(bound.accesses()),
-            });
-            let hidden = match state.edges.infers() {
-                true if may_touch_anything(driver, &spaces, shape, bound)? => Hidden::Anything,
-                true if !self.shared.ignores_variables => {
-                    function.module.shared_state().map_or(Hidden::Nothing, Hidden::Shared)
-                }
-                _ => Hidden::Nothing,
-            };
-            // SAFETY: as the caller promises. Nothing runs until a replay.
-            let nodes =
-                state.submit((driver, self.index), bound.accesses(), hidden, |stream| unsafe {
-                    function.enqueue(driver, stream, shape, bound)?;
-                    driver.frontier(stream)
-                })?;
-            state.launches[index].node = nodes.first().copied().filter(|_| nodes.len() == 1);
-            Ok(index)
-        })
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.record_launch(function, shape, bound, false) }.map(drop)
     }
 
     fn temporary(&self, stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {

@@ -1,15 +1,14 @@
 //! What a capture leaves.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::launches::Launches;
 use super::recorder::Identity;
 use super::results::GraphResults;
-use super::uses::{Claims, Uses};
+use super::uses::Uses;
 use crate::Result;
-use crate::backend::{Attributes, DriverContext, GraphHandle, NodeHandle};
-use crate::kernel::{Argument, Function};
+use crate::backend::{DriverContext, GraphHandle};
 use crate::memory::ResourceHold;
 use crate::order::Native;
 use crate::runtime::Context;
@@ -36,45 +35,10 @@ pub struct Graph {
 pub(super) struct Recording {
     /// Before `launches`, so that it goes before their modules do.
     pub native: Arc<NativeGraph>,
-    pub launches: Vec<RecordedLaunch>,
-    pub arguments: Arguments,
+    pub launches: Launches,
     pub results: GraphResults,
     pub identity: Identity,
     pub context: Context,
-}
-
-pub(super) struct RecordedLaunch {
-    /// `None` if the launch failed.
-    pub node: Option<NodeHandle>,
-    pub function: Arc<Function>,
-    pub attributes: Attributes,
-    /// Their numbers in the recording's [`Arguments`].
-    pub arguments: Range<usize>,
-    pub claims: Claims,
-}
-
-/// The bytes of the arguments of all launches, end to end, which spares each an allocation.
-#[derive(Default)]
-pub(super) struct Arguments {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Arguments {
-    /// Gives their numbers.
-    pub fn add(&mut self, arguments: &[Argument<'_>]) -> Range<usize> {
-        let first = self.ends.len();
-        for argument in arguments {
-            self.bytes.extend_from_slice(argument.as_bytes());
-            self.ends.push(self.bytes.len());
-        }
-        first..self.ends.len()
-    }
-
-    pub fn get(&self, number: usize) -> &[u8] {
-        let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.bytes[start..self.ends[number]]
-    }
 }
 
 pub(super) struct NativeGraph {

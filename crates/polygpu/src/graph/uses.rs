@@ -147,18 +147,27 @@ impl Uses {
     }
 }
 
-/// What a replay uses.
-impl UseSet for Uses {
+/// What a replay uses. Executables share their graph's [`Uses`] until they are updated.
+#[derive(Clone, Copy)]
+pub(super) struct ReplayUses<'a> {
+    pub turn: Access<'a>,
+    pub nodes: &'a Uses,
+}
+
+impl UseSet for ReplayUses<'_> {
     fn len(&self) -> usize {
-        self.spans
+        self.nodes.spans
     }
 
     #[inline]
     fn all(&self) -> impl Iterator<Item = (RootId, Use<'_>)> + Clone {
-        self.roots.iter().flat_map(|(&id, root)| root.tracked().map(move |usage| (id, usage)))
+        let roots = self.nodes.roots.iter();
+        let nodes = roots.flat_map(|(&id, root)| root.tracked().map(move |usage| (id, usage)));
+        std::iter::once((root_id(self.turn.allocation), self.turn.tracked())).chain(nodes)
     }
 
     fn of(&self, root: RootId) -> impl Iterator<Item = Use<'_>> + Clone {
-        self.roots.get(&root).into_iter().flat_map(Root::tracked)
+        let turn = (root == root_id(self.turn.allocation)).then(|| self.turn.tracked());
+        turn.into_iter().chain(self.nodes.roots.get(&root).into_iter().flat_map(Root::tracked))
     }
 }

@@ -80,7 +80,7 @@ impl Stream {
         let Some(shape) = launch.resolve(function)? else { return self.admit(bound.accesses()) };
         if let Some(recorder) = self.recorder() {
             // SAFETY: as the caller promises.
-            return unsafe { recorder.launch(function, &shape, bound) }.map(drop);
+            return unsafe { recorder.launch(function, &shape, bound) };
         }
         let may_wait = self.may_wait_for_host(bound);
         if may_wait {

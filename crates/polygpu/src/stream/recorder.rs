@@ -20,7 +20,7 @@ pub(crate) trait Recorder: Send + Sync {
     /// Records the operation that `enqueue` makes, behind those that conflict with `accesses`.
     fn submit(&self, accesses: &[Access<'_>], enqueue: Enqueue<'_>) -> Result<()>;
 
-    /// Records a launch, and gives its number.
+    /// Records a launch.
     ///
     /// # Safety
     /// The function is of the stream's context, and the shape and the arguments are checked against it.
@@ -29,7 +29,7 @@ pub(crate) trait Recorder: Send + Sync {
         function: &Arc<Function>,
         shape: &LaunchShape,
         bound: Bound<'_>,
-    ) -> Result<usize>;
+    ) -> Result<()>;
 
     /// Device memory for `stream`, whose recorder this is. It may be some that the recorded work
     /// has finished with.

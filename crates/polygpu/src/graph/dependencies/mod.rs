@@ -79,6 +79,7 @@ struct Operation {
 }
 
 type BarrierId = usize;
+type Operations = SmallVec<[usize; 4]>;
 
 /// A set of operations, which can tell the ones that have joined it since some earlier time.
 #[derive(Clone, Default)]
@@ -132,9 +133,9 @@ impl Branch {
 pub(super) struct Plan {
     branch: usize,
     claims: Claims,
-    follows: Vec<usize>,
+    follows: Operations,
     /// The operations that it has to follow, and does through others.
-    implied: Vec<usize>,
+    implied: Operations,
     /// The operation that the branch's stream is behind already.
     continued: Option<usize>,
     ancestors: Ancestors,
@@ -199,30 +200,30 @@ impl Dependencies {
     /// Whether `branch` is a chain whose next operation follows `operation` whatever it uses.
     fn is_behind(&self, branch: usize, operation: usize) -> bool {
         let other = self.operations[operation].branch;
-        let known = self.branches[branch].behind.get(&other);
-        self.order == Order::Chain && (other == branch || known.is_some_and(|&it| it >= operation))
-    }
-
-    /// `claim`, or a write of its whole allocation if it has too many conflicts.
-    fn widen(&self, claim: Claim) -> Claim {
-        // A chain has one edge from each other branch at most, and gains none that the user did not ask for.
-        match self.order == Order::Inferred && self.conflicts(claim).nth(MOST_CONFLICTS).is_some() {
-            true => Claim { span: Span::WHOLE, usage: Usage::Write, ..claim },
-            false => claim,
-        }
+        let known = || self.branches[branch].behind.get(&other);
+        self.order == Order::Chain
+            && (other == branch || known().is_some_and(|&it| it >= operation))
     }
 
     /// An operation that `continues` its branch also follows the branch's latest one, with no edge
     /// of ours. Every operation of a chain does.
-    pub fn plan(&self, branch: usize, claims: &[Claim], continues: bool) -> Plan {
+    pub fn plan(&self, branch: usize, mut claims: Claims, continues: bool) -> Plan {
         let Branch { barrier, barrier_id, latest, .. } = &self.branches[branch];
         let continued = latest.filter(|_| continues);
-        let claims: Claims = claims.iter().map(|&claim| self.widen(claim)).collect();
-        let conflicts = claims.iter().flat_map(|&claim| self.conflicts(claim));
-        let mut follows: Vec<_> =
-            conflicts.filter(|&it| !self.is_behind(branch, it)).chain(continued).collect();
+        let mut follows = Operations::new();
+        for claim in &mut claims {
+            let before = follows.len();
+            follows.extend(self.conflicts(*claim));
+            // A chain has one edge from each other branch at most, and gains none that the user did not ask for.
+            if self.order == Order::Inferred && follows.len() - before > MOST_CONFLICTS {
+                *claim = Claim { span: Span::WHOLE, usage: Usage::Write, ..*claim };
+                follows.extend(self.conflicts(*claim));
+            }
+        }
+        follows.retain(|operation| !self.is_behind(branch, *operation));
+        follows.extend(continued);
         if !follows.iter().any(|&operation| self.operations[operation].barrier == *barrier_id) {
-            follows.extend(barrier);
+            follows.extend(barrier.iter().copied());
         }
         // The latest first, since only a later operation can imply an earlier one.
         follows.sort_unstable_by(|a, b| b.cmp(a));
@@ -245,6 +246,16 @@ impl Dependencies {
         self.nodes_of(plan.follows.iter().filter(|&&operation| Some(operation) != plan.continued))
     }
 
+    /// Whether the operation has to follow the latest one of its branch, and no other.
+    pub fn follows_only_latest(&self, plan: &Plan) -> bool {
+        self.branches[plan.branch].latest.is_some_and(|latest| plan.follows[..] == [latest])
+    }
+
+    /// The nodes of the operation that was entered last.
+    pub fn latest_nodes(&self) -> &[NodeHandle] {
+        self.operations.last().map_or(&[], |operation| &operation.nodes)
+    }
+
     /// Nodes that all the work of the capture comes before.
     pub fn last_nodes(&self) -> Vec<NodeHandle> {
         self.nodes_of(self.branches.iter().flat_map(|branch| branch.leaves.since(0)))
@@ -259,7 +270,9 @@ impl Dependencies {
         let (operation, branch) = (self.operations.len(), &mut self.branches[plan.branch]);
         for earlier in plan.follows.iter().chain(&plan.implied) {
             branch.leaves.remove(earlier);
-            branch.note_behind(self.operations[*earlier].branch, *earlier);
+            if self.order == Order::Chain {
+                branch.note_behind(self.operations[*earlier].branch, *earlier);
+            }
         }
         branch.leaves.insert(operation);
         branch.latest = Some(operation);
@@ -271,7 +284,7 @@ impl Dependencies {
             (branch.barrier, branch.barrier_id) = ([operation].into(), self.barriers);
         }
         self.operations.push(Operation {
-            nodes: nodes.into(),
+            nodes: SmallVec::from_slice(&nodes),
             ancestors: plan.ancestors,
             branch: plan.branch,
             barrier: branch.barrier_id,

@@ -10,8 +10,8 @@ fn record(
 ) -> (Vec<usize>, usize) {
     let uses = [(reads, Usage::Read), (writes, Usage::Write)];
     let claims = uses.map(|(root, usage)| Claim { root, span: Span::WHOLE, usage });
-    let plan = all.plan(branch, &claims, all.order == Order::Chain);
-    let found = (plan.follows.clone(), plan.follows.len() + plan.implied.len());
+    let plan = all.plan(branch, Claims::from_iter(claims), all.order == Order::Chain);
+    let found = (plan.follows.to_vec(), plan.follows.len() + plan.implied.len());
     all.commit(plan, Vec::new());
     found
 }
