@@ -1,10 +1,13 @@
 //! Work outside a stream's lock: large copies, the host's copies, and other libraries' calls.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use polygpu::{Argument, AsViewMut, Backend, Buffer, ErrorKind, StateReason, Stream, interop};
+use polygpu::{
+    Aliased, Argument, AsViewMut, Backend, Buffer, Capabilities, ErrorKind, Launch, StateReason,
+    Stream, interop,
+};
 
 use crate::harness::*;
 
@@ -14,6 +17,8 @@ tests![
     threads_copy_into_two_halves_of_a_host_buffer,
     a_waiting_download_holds_up_no_writer,
     a_writer_waits_for_another_librarys_call,
+    no_new_reader_gets_ahead_of_a_writer_that_waits,
+    a_pool_falls_asleep_beside_readers_that_never_pause,
     a_refusal_has_a_typed_reason,
     on_the_cpu_foreign_work_runs_after_what_it_depends_on,
     on_the_cpu_foreign_work_is_replayed_or_refused,
@@ -120,6 +125,47 @@ fn a_writer_waits_for_another_librarys_call(fx: &Fixture) -> Outcome {
         ours.fill(&mut written, 1)?;
         assert!(has_left.load(SeqCst), "the fill was queued in the middle of the call");
         Ok(call.join().expect("the call panicked")?)
+    })
+}
+
+fn no_new_reader_gets_ahead_of_a_writer_that_waits(fx: &Fixture) -> Outcome {
+    let (pinned, (leave, may_leave)) = (fx.context.alloc_pinned::<u32>(1)?, mpsc::channel::<()>());
+    let (reader, writer, uses) = (fx.stream()?, fx.stream()?, [Argument::reads(&pinned)]);
+    let (increment, inside) =
+        (fx.module(BASIC)?.kernel::<(Aliased<u32>, u32)>("increment")?, Barrier::new(2));
+    let (reader, uses, inside) = (&reader, &uses, &inside);
+    thread::scope(|scope| {
+        scope.spawn(move || interop::enqueue(reader, uses, |_| (inside.wait(), may_leave.recv())));
+        inside.wait();
+        // SAFETY: the buffer has one element.
+        let write =
+            scope.spawn(|| unsafe { writer.launch(&increment, Launch::new(1, 1), (&pinned, 1)) });
+        eventually("readers wait", || pinned.try_read().is_ok_and(|guard| guard.is_none()));
+        drop(leave);
+        assert_eq!(pinned.read()?[0], 1);
+        Ok(write.join().expect("a launch does not panic")?)
+    })
+}
+
+fn a_pool_falls_asleep_beside_readers_that_never_pause(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::VIRTUAL_MEMORY)?;
+    let pool = fx.context.sleeping_pool()?;
+    let weights = pool.alloc::<u8>("weights", 8 * MIB)?;
+    let reads = AtomicUsize::new(0);
+    on_threads(|id| {
+        if id == 0 {
+            eventually("they are reading", || reads.load(SeqCst) > 8);
+            return Ok(pool.sleep(&[])?);
+        }
+        let (stream, mut copy) = (fx.stream()?, vec![0; weights.len()]);
+        let refusal = loop {
+            match stream.download_into(&weights, &mut copy) {
+                Ok(()) => reads.fetch_add(1, SeqCst),
+                Err(error) => break error,
+            };
+        };
+        assert_eq!(refusal.state_reason(), Some(StateReason::Asleep), "{refusal}");
+        Ok(())
     })
 }
 

@@ -33,8 +33,10 @@ mod copy_order;
 mod descriptors;
 mod devices;
 mod dialects;
+mod failed_work;
 mod files;
 mod footprint;
+mod full_streams;
 mod futures;
 mod graph_costs;
 mod graph_lifetimes;
@@ -74,6 +76,7 @@ mod products;
 mod programs;
 mod rectangles;
 mod released;
+mod releases;
 mod replays;
 mod scarcity;
 mod sharing;
@@ -150,6 +153,9 @@ fn main() -> std::process::ExitCode {
         owners::TESTS,
         parts::TESTS,
         waits::TESTS,
+        failed_work::TESTS,
+        releases::TESTS,
+        full_streams::TESTS,
         graph_pools::TESTS,
         graph_costs::TESTS,
         graph_results::TESTS,

@@ -13,6 +13,8 @@ tests![
     parts_sleep_and_wake_with_their_buffer,
     a_refused_split_or_cast_gives_the_buffer_back,
     many_parts_keep_their_own_contents,
+    a_guard_on_each_of_many_parts_refuses_only_its_own,
+    a_buffer_joined_from_many_parts_follows_all_their_writers,
 ];
 
 fn two_parts_do_not_wait_for_each_other(fx: &Fixture) -> Outcome {
@@ -134,5 +136,46 @@ fn many_parts_keep_their_own_contents(fx: &Fixture) -> Outcome {
     let whole = pages.into_iter().map(Ok).reduce(|all, page| all?.join(page?)).expect("some")?;
     let expected: Vec<_> = (0..3 * count as u32 - 1).map(|index| index / 3).collect();
     assert_same(&streams[0].download(&whole)?, &expected);
+    Ok(())
+}
+
+/// Were a guard's cost to grow with the number of others, this would take minutes.
+fn a_guard_on_each_of_many_parts_refuses_only_its_own(fx: &Fixture) -> Outcome {
+    let (stream, count) = (fx.stream()?, sized(100_000, 100));
+    let mut parts = fx.context.alloc_pinned::<u32>(count + 2)?.into_chunks(1)?;
+    let (mut free, mut held) = (parts.remove(count / 2), parts.remove(count / 2));
+    let mut guards = parts.iter_mut().map(|part| part.write()).collect::<Result<Vec<_>, _>>()?;
+    guards.iter_mut().zip(0..).for_each(|(guard, index)| guard[0] = index);
+    std::mem::forget(held.write()?);
+    stream.fill(&mut free, 7)?;
+    assert_error(stream.fill(&mut held, 7), ErrorKind::InvalidState, &["writing"]);
+    drop(guards);
+    assert_eq!((free.read()?[0], stream.download(&parts[count - 1])?[0]), (7, count as u32 - 1));
+    Ok(())
+}
+
+/// Were each read to go through the uses of all the parts, this would take minutes.
+fn a_buffer_joined_from_many_parts_follows_all_their_writers(fx: &Fixture) -> Outcome {
+    let (streams, kernels, count) = ([fx.stream()?, fx.stream()?], fx.basic()?, sized(30_000, 100));
+    let (reader, seven) = (fx.stream()?, fx.stream()?.upload(&[7])?);
+    let mut parts = reader.alloc::<u32>(count)?.into_chunks(1)?;
+    for (index, part) in parts.iter_mut().enumerate() {
+        streams[index % 2].fill(part, index as u32)?;
+    }
+    kernels.slow_copy(&streams[1], &seven, &mut parts[1])?;
+    let mut parts = parts.into_iter();
+    let first = parts.next().expect("there are many");
+    let joined = parts.try_fold(first, |joined, next| joined.join(next))?;
+    // The first stream has an entry of its own, and still has to follow the second.
+    let (mut copy, mut last) = (reader.zeros::<u32>(3)?, reader.zeros::<u32>(1)?);
+    reader.copy(&joined.slice(count - 1..)?, &mut last)?;
+    streams[0].copy(&joined.slice(..3)?, &mut copy)?;
+    for _ in 0..count {
+        reader.copy(&joined.slice(count - 1..)?, &mut last)?;
+    }
+    assert_eq!(
+        (reader.download(&copy)?, reader.download(&last)?),
+        (vec![0, 7, 2], vec![count as u32 - 1])
+    );
     Ok(())
 }

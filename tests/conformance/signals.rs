@@ -23,6 +23,10 @@ tests![
     a_kernel_can_end_a_wait,
     a_context_is_dropped_though_a_wait_can_never_end,
     a_context_is_waited_for_if_its_waits_can_end,
+    a_wait_that_nothing_can_end_fails_its_stream_and_its_later_results,
+    streams_that_wait_for_each_other_are_ended_once_the_signals_have_gone,
+    a_queued_write_or_a_kernel_may_end_a_wait_after_the_drop,
+    an_abandoned_request_does_not_hold_up_its_context,
     ordering_a_buffer_does_not_wait_behind_a_later_signal,
     one_threads_wait_for_an_event_does_not_block_anothers_use_of_it,
 ];
@@ -156,19 +160,98 @@ fn two_streams_each_write_then_wait_in_one_batch(fx: &Fixture) -> Outcome {
 }
 
 fn a_context_is_dropped_though_a_wait_can_never_end(fx: &Fixture) -> Outcome {
-    fx.require(Capabilities::SIGNALS)?;
-    // It exits while a stream waits, and a sanitizer may wait for the device then.
+    fx.require(Capabilities::SIGNALS | Capabilities::HOST_REGISTRATION)?;
     require_overlap()?;
     fx.isolated(|| {
+        let owners = Arc::new(());
         let leave_early = |context: polygpu::Context| -> polygpu::Result<()> {
-            let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
-            let mut values = stream.zeros::<u32>(LEN)?;
-            stream.signal(&[flags.wait_at_least(0, 2), flags.write(1, 1)])?;
-            stream.fill(&mut values, 1)?;
+            let (stream, other, flags) =
+                (context.stream()?, context.stream()?, context.signals(2)?);
+            let mut values = context.register(Wiped(vec![0; 1024], owners.clone()))?;
+            stream.signal(&[flags.wait_at_least(0, 2u32), flags.write(1, 1)])?;
+            other.signal(&[flags.wait_at_least(0, 1)])?;
+            stream.copy(&other.zeros(1024)?, &mut values)?;
             flags.store(0, 1)?;
             flags.store(2, 2)
         };
         assert_error(leave_early(fx.other_context()?), ErrorKind::InvalidArgument, &["signal 2"]);
+        assert_eq!(Arc::strong_count(&owners), 1, "the context was leaked");
+        Ok(())
+    })
+}
+
+fn a_wait_that_nothing_can_end_fails_its_stream_and_its_later_results(fx: &Fixture) -> Outcome {
+    require_overlap()?;
+    fx.isolated(|| {
+        let (stream, reader) = (fx.stream()?, fx.stream()?);
+        for is_exposed in [false, true] {
+            let (flags, earlier) = (signals::<u64>(fx, 1)?, stream.upload(&[1u32])?);
+            let mut later = stream.zeros::<u32>(1)?;
+            is_exposed.then(|| flags.device_ptr());
+            stream.signal(&[flags.wait_equal(0, 3), flags.wait_equal(0, 1 << 40)])?;
+            stream.fill(&mut later, 2)?;
+            drop(flags);
+            assert_error(stream.synchronize(), ErrorKind::InvalidState, &["signal", "dropped"]);
+            assert_error(reader.download(&later), ErrorKind::InvalidState, &["signal"]);
+            assert_eq!(reader.download(&earlier)?, [1]);
+            fx.basic()?.check(&stream)?;
+        }
+        Ok(())
+    })
+}
+
+fn streams_that_wait_for_each_other_are_ended_once_the_signals_have_gone(fx: &Fixture) -> Outcome {
+    require_overlap()?;
+    fx.isolated(|| {
+        let (flags, streams) = (signals::<u32>(fx, 2)?, [fx.stream()?, fx.stream()?]);
+        for (rank, stream) in streams.iter().enumerate() {
+            stream.signal(&[flags.wait_equal(rank, 1)])?;
+            stream.signal(&[flags.write(1 - rank, 1)])?;
+        }
+        drop(flags);
+        for stream in streams {
+            assert_error(stream.synchronize(), ErrorKind::InvalidState, &["signal"]);
+        }
+        Ok(())
+    })
+}
+
+fn a_queued_write_or_a_kernel_may_end_a_wait_after_the_drop(fx: &Fixture) -> Outcome {
+    fx.require_undeclared_use()?;
+    require_overlap()?;
+    fx.isolated(|| {
+        let publish =
+            fx.module(BASIC)?.kernel::<(u32, DevicePtr<u32>, DevicePtr<u32>)>("publish")?;
+        let (written, published) = (signals::<u32>(fx, 1)?, signals::<u32>(fx, 1)?);
+        let (streams, word) = ([fx.stream()?, fx.stream()?], fx.stream()?.zeros::<u32>(1)?);
+        fx.context.synchronize()?;
+        let writer = Parked::new(&fx.context)?;
+        writer.stream.signal(&[written.write(0, 1)])?;
+        let arguments = (7, word.device_ptr(), published.device_ptr());
+        // SAFETY: each address has a word, which outlives the waits below.
+        unsafe { writer.stream.launch(&publish, Launch::new(1, 1), arguments)? };
+        streams[0].signal(&[written.wait_equal(0, 1)])?;
+        streams[1].signal(&[published.wait_equal(0, 1)])?;
+        drop((written, published));
+        // Longer than a wait that cannot end is given.
+        thread::sleep(Duration::from_millis(500));
+        assert!(!streams[0].is_idle()? && !streams[1].is_idle()?);
+        writer.release()?;
+        Ok(fx.context.synchronize()?)
+    })
+}
+
+fn an_abandoned_request_does_not_hold_up_its_context(fx: &Fixture) -> Outcome {
+    require_overlap()?;
+    fx.isolated(|| {
+        let (stream, flags) = (fx.stream()?, signals::<u32>(fx, 1)?);
+        stream.signal(&[flags.wait_equal(0, 1)])?;
+        drop((stream, flags));
+        fx.context.synchronize()?;
+        // They may have the same memory, which nothing stores to any more.
+        let later = signals::<u32>(fx, 1)?;
+        pause();
+        assert_eq!(later.load(0)?, 0);
         Ok(())
     })
 }

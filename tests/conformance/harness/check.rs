@@ -3,8 +3,9 @@
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
+use std::time::Duration;
 
-use polygpu::{Error, ErrorKind};
+use polygpu::{Error, ErrorKind, Stream};
 
 /// `count` values from a generator with a fixed `seed`.
 pub fn random<T>(seed: u64, count: usize, mut make: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
@@ -58,6 +59,33 @@ pub fn assert_error<T>(result: polygpu::Result<T>, kind: ErrorKind, mentions: &[
     }
     error
 }
+
+/// A way to wait for all the work of a stream.
+pub type Wait = fn(&Stream) -> polygpu::Result<()>;
+
+/// Every such way.
+pub const WAITS: [Wait; 12] = {
+    fn until(mut is_done: impl FnMut() -> polygpu::Result<bool>) -> polygpu::Result<()> {
+        while !is_done()? {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+    [
+        |stream| stream.synchronize(),
+        |stream| stream.synchronize_timeout(Duration::from_secs(600)),
+        |stream| until(|| stream.is_idle()),
+        |stream| pollster::block_on(stream.into_future()),
+        |stream| stream.record()?.synchronize(),
+        |stream| stream.record()?.synchronize_timeout(Duration::from_secs(600)),
+        |stream| stream.record().and_then(|event| until(|| event.is_done())),
+        |stream| pollster::block_on(stream.record()?.into_future()),
+        |stream| stream.download(&stream.zeros::<u8>(1)?).map(drop),
+        |stream| pollster::block_on(stream.download_async(&stream.zeros::<u8>(1)?)).map(drop),
+        |stream| stream.context().synchronize(),
+        |stream| stream.context().synchronize_timeout(Duration::from_secs(600)),
+    ]
+};
 
 /// Polls `future` for a task that nobody can wake, and gives its result if it has one.
 pub fn poll_once<F: Future>(future: Pin<&mut F>) -> Option<F::Output> {

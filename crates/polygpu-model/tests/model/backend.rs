@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::order::Usage;
-use crate::{Result, Touch};
+use crate::{Error, Result, Touch};
 
 pub type Address = u64;
 pub type ContextHandle = ();
@@ -38,6 +38,7 @@ struct State {
     finished: Past,
     on_host: Vec<Touch>,
     waits: usize,
+    full: Option<StreamHandle>,
 }
 
 fn conflict(a: &Touch, b: &Touch) -> bool {
@@ -104,6 +105,11 @@ impl Device {
         state.finished.len() == state.operations.len()
     }
 
+    /// Makes `stream` full, so that any question about it would block.
+    pub fn set_full(&self, stream: StreamHandle, is_full: bool) {
+        self.state().full = is_full.then_some(stream);
+    }
+
     pub fn waits(&self) -> usize {
         self.state().waits
     }
@@ -119,7 +125,7 @@ impl Device {
 #[allow(clippy::missing_safety_doc)]
 pub trait Checking {
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
-    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()>;
+    unsafe fn on_finding(&self, stream: StreamHandle, report: Box<dyn Fn(Error) + Send + Sync>);
 }
 
 /// The calls that `order` makes. They are `unsafe` only because the real ones are.
@@ -145,7 +151,14 @@ pub trait DriverContext: Send + Sync {
         Ok(false)
     }
 
+    fn stop_all(&self, _: &Error) {}
+
+    unsafe fn has_stopped(&self, _: StreamHandle) -> bool {
+        true
+    }
+
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
+        assert_ne!(self.device().state().full, Some(stream), "the query would block");
         let past = self.device().state().streams[stream].clone();
         Ok(self.device().state().query(past))
     }

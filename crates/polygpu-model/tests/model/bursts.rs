@@ -157,11 +157,13 @@ impl Rig {
         senders.install(vec![Chains { driver: driver.clone(), taken, busy_on }]);
         let backend =
             Bursting { driver: driver.clone(), senders: senders.clone(), flushes_before_events };
-        let _streams = StreamSet::new(Native::new(Box::new(backend)));
+        let native = Native::new(Box::new(backend));
+        let _streams = StreamSet::new(native.clone());
         let timelines = std::array::from_fn(|_| _streams.open(Priority).unwrap());
         (0..2).for_each(|stream| senders.add_stream(stream));
         senders.summon(0);
-        let (trackers, called) = Default::default();
+        let trackers = std::array::from_fn(|_| Tracker::new(native.id()));
+        let called = Default::default();
         Self { driver, senders, timelines, trackers, called, _streams }
     }
 
@@ -179,7 +181,7 @@ impl Rig {
             Ok(())
         };
         self.timelines[stream]
-            .submit([Use { tracker, span: ALL, usage }].into_iter(), enqueue)
+            .submit([Use::new(tracker, ALL, usage)].into_iter(), enqueue)
             .unwrap();
         place + 1
     }

@@ -42,7 +42,7 @@ struct Rig {
     device: Device,
     streams: Arc<StreamSet>,
     timelines: [Arc<Timeline>; 3],
-    trackers: Arc<[Tracker; 2]>,
+    trackers: Arc<[Tracker; 3]>,
 }
 
 /// A buffer's number, some of its bytes, and what is done to them.
@@ -50,6 +50,8 @@ type Touch = (usize, Span, Usage);
 
 const X: usize = 0;
 const Y: usize = 1;
+/// Stands for a communicator.
+const LINK: usize = 2;
 const ALL: Span = Span::WHOLE;
 const LOW: Span = Span { start: 0, end: 8 };
 const HIGH: Span = Span { start: 8, end: 16 };
@@ -57,14 +59,15 @@ const HIGH: Span = Span { start: 8, end: 16 };
 impl Rig {
     fn new() -> Self {
         let device = Device::default();
-        let streams = StreamSet::new(Native::new(Box::new(device.clone())));
+        let native = Native::new(Box::new(device.clone()));
+        let streams = StreamSet::new(native.clone());
         let timelines = std::array::from_fn(|_| streams.open(Priority).unwrap());
-        let trackers = Arc::new(std::array::from_fn(|_| Tracker::default()));
+        let trackers = Arc::new(std::array::from_fn(|_| Tracker::new(native.id())));
         Self { device, streams, timelines, trackers }
     }
 
     fn tracked(&self, (buffer, span, usage): Touch) -> Use<'_> {
-        Use { tracker: &self.trackers[buffer], span, usage }
+        Use::new(&self.trackers[buffer], span, usage)
     }
 
     /// The device panics if the operation could run beside one that it conflicts with.
@@ -272,6 +275,131 @@ fn a_resource_is_released_once_after_its_use_and_only_on_an_idle_device() {
         threads.into_iter().for_each(|it| it.join().unwrap());
         tidy((rig, list.clone()));
         assert_eq!((released.load(sync::atomic::Ordering::SeqCst), list.is_empty()), (1, true));
+    });
+}
+
+#[test]
+fn a_failure_reaches_whoever_reads_what_was_computed_from_its_result() {
+    const RECEIVE: [Touch; 2] = [(LINK, ALL, Usage::Write), (X, ALL, Usage::Write)];
+    fn read(rig: &Rig, buffer: usize) -> Result<()> {
+        let usage = rig.tracked((buffer, ALL, Usage::Read));
+        let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless)?;
+        usage.expect_untainted()
+    }
+    check(|rig| {
+        rig.trackers[LINK].cause().fail(Error::new(ErrorKind::Io, ""));
+        rig.together(&[
+            |rig| _ = rig.submit(0, &RECEIVE).unwrap(),
+            |rig| {
+                let uses = [(X, ALL, Usage::Read), (Y, ALL, Usage::Write)];
+                rig.submit(1, &uses).unwrap();
+                let is_behind = rig.device.follows(1, 0);
+                assert!(read(rig, Y).is_err() || !is_behind);
+            },
+            |rig| _ = rig.streams.pending().is_over(),
+        ]);
+        assert!(read(&rig, X).is_err());
+        let report = || rig.timelines[0].report(&rig.timelines[0].taints());
+        assert_eq!((report().is_err(), report().is_err()), (true, false));
+    });
+}
+
+#[test]
+fn work_that_has_finished_is_not_failed_afterwards() {
+    check(|rig| {
+        let cause = rig.trackers[LINK].cause();
+        rig.submit(0, &[(LINK, ALL, Usage::Write), (X, ALL, Usage::Write)]).unwrap();
+        rig.timelines[0].synchronize(Patience::Endless).unwrap();
+        let failing = thread::spawn(move || cause.fail(Error::new(ErrorKind::Io, "")));
+        rig.submit(1, &[(LINK, ALL, Usage::Write), (Y, ALL, Usage::Write)]).unwrap();
+        failing.join().unwrap();
+        assert!(rig.tracked((X, ALL, Usage::Read)).expect_untainted().is_ok());
+    });
+}
+
+#[test]
+fn nobody_asks_about_a_stream_while_an_operation_is_blocked_on_it() {
+    check(|rig| {
+        rig.submit(0, &[(X, ALL, Usage::Write)]).unwrap();
+        rig.together(&[
+            |rig| {
+                let blocked = |_: &dyn backend::DriverContext, handle| {
+                    rig.device.set_full(handle, true);
+                    thread::yield_now();
+                    rig.device.set_full(handle, false);
+                    Ok(())
+                };
+                rig.timelines[0].submit(std::iter::empty(), blocked).unwrap();
+                rig.timelines[0].call_blocking(blocked).unwrap();
+            },
+            |rig| _ = (rig.streams.pending().is_over(), rig.timelines[0].is_idle().unwrap()),
+            |rig| _ = rig.streams.while_idle(|| ()),
+        ]);
+    });
+}
+
+#[test]
+fn the_end_of_a_stream_is_reached_only_after_its_work_and_before_any_later() {
+    check(|rig| {
+        rig.submit(0, &[(X, ALL, Usage::Write)]).unwrap();
+        rig.submit(1, &[(Y, ALL, Usage::Write)]).unwrap();
+        let (end, other) = (rig.timelines[0].end().unwrap(), rig.clone());
+        let later = thread::spawn(move || other.submit(0, &[(Y, ALL, Usage::Read)]).unwrap());
+        let is_reached = (0..3).any(|_| rig.timelines[0].poll(end).unwrap());
+        later.join().unwrap();
+        if !is_reached {
+            rig.timelines[0].wait_through(end, Patience::Endless).unwrap();
+            assert!(!rig.device.is_idle(), "it has waited for the later work too");
+        }
+        rig.device.on_host((X, ALL, Usage::Write), || ());
+    });
+}
+
+#[test]
+fn no_new_reader_gets_ahead_of_a_writer_that_waits() {
+    check(|rig| {
+        let read =
+            |patience| Lease::take(rig.tracked((X, ALL, Usage::Read)), Purpose::Copy, patience);
+        let (other, held) = (rig.clone(), Arc::new(shuttle::sync::Barrier::new(2)));
+        let meet = held.clone();
+        let first_reader = thread::spawn(move || {
+            let usage = other.tracked((X, ALL, Usage::Read));
+            let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless).unwrap();
+            meet.wait();
+            meet.wait();
+        });
+        held.wait();
+        let (other, written) = (rig.clone(), Arc::new(sync::atomic::AtomicBool::new(false)));
+        let flag = written.clone();
+        let writer = thread::spawn(move || {
+            let usage = other.tracked((X, ALL, Usage::Write));
+            let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless).unwrap();
+            flag.store(true, sync::atomic::Ordering::SeqCst);
+        });
+        // A refusal shows that the writer is waiting.
+        let is_waiting = (0..4).any(|_| read(Patience::None).is_err());
+        held.wait();
+        let lease = read(Patience::Endless).unwrap();
+        assert!(!is_waiting || written.load(sync::atomic::Ordering::SeqCst));
+        drop(lease);
+        first_reader.join().and(writer.join()).unwrap();
+    });
+}
+
+#[test]
+fn a_destructor_may_queue_work_while_the_others_are_kept_off() {
+    check(|rig| {
+        rig.together(&[
+            |rig| {
+                rig.streams.while_idle(|| {
+                    thread::yield_now();
+                    assert!(rig.device.is_idle());
+                    rig.submit(0, &[(X, ALL, Usage::Write)]).unwrap();
+                });
+            },
+            |rig| _ = rig.submit(1, &[(X, ALL, Usage::Write)]).unwrap(),
+            |rig| drop(rig.streams.busy()),
+        ]);
     });
 }
 

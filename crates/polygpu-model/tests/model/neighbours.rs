@@ -6,6 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum ErrorKind {
     DeviceFault,
     InvalidState,
+    Io,
     TimedOut,
 }
 
@@ -17,6 +18,12 @@ pub enum StateReason {
 
 #[derive(Clone, Debug)]
 pub struct Error(ErrorKind);
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
 
 impl Error {
     pub fn new(kind: ErrorKind, _: &str) -> Self {
@@ -60,6 +67,7 @@ pub mod sync {
 
     pub use shuttle::sync::{Condvar, Mutex, MutexGuard, atomic};
     pub use shuttle::thread::{ThreadId, sleep};
+    pub use shuttle::thread_local;
 
     pub fn current_thread() -> ThreadId {
         shuttle::thread::current().id()

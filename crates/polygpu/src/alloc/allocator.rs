@@ -170,7 +170,7 @@ impl Allocator {
 
     #[inline(never)]
     fn release_some(&self, effort: Effort, surplus: [usize; 3]) {
-        let is_idle = effort == Effort::Idle && self.upstream.streams.while_idle(|| ()).is_some();
+        let is_idle = effort == Effort::Idle && self.upstream.streams.is_idle();
         let steps = if is_idle { effort } else { Effort::Little }.steps();
         self.release_retired(steps, Patience::None);
         for (heap, surplus) in self.heaps.iter().zip(surplus).filter(|it| it.1 > 0) {

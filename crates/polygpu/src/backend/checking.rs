@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use super::{Address, ExecutableHandle, FunctionHandle, LaunchShape, NodeHandle, StreamHandle};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Memory that a launch says that its kernel uses.
 #[derive(Clone, Copy)]
@@ -30,6 +30,8 @@ pub(crate) struct DeclaredLaunch<'a> {
     pub memory: Vec<DeclaredMemory>,
 }
 
+pub(crate) type Report = Box<dyn Fn(Error) + Send + Sync>;
+
 /// A context in checked mode. These calls take the place of those that they are named after.
 pub(crate) trait Checking {
     unsafe fn launch(&self, stream: StreamHandle, launch: DeclaredLaunch<'_>) -> Result<()>;
@@ -43,9 +45,7 @@ pub(crate) trait Checking {
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
     /// Where the growable buffer at `address` is to keep how many of its bytes queued work may use.
     fn follow_growth(&self, address: Address) -> Arc<AtomicUsize>;
-    /// Fails with what a kernel on `stream` was found to do. Failing that, it fails with a finding
-    /// that nobody has been told of, in a kernel that the calling thread launched.
-    ///
-    /// No other call reports a finding, and the context lives on.
-    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()>;
+    /// Has `report` called with the first thing that a kernel on `stream` is found to do, before that
+    /// kernel counts as finished. No call fails for a finding, and the context lives on.
+    unsafe fn on_finding(&self, stream: StreamHandle, report: Report);
 }

@@ -17,7 +17,7 @@ use super::{
     Foreign, FoundContext, Graphs, Ipc, KernelLimits, Kernels, Modules, Owner, Signalling,
     VirtualMemory,
 };
-use crate::{Result, Version};
+use crate::{Error, Result, Version};
 
 /// One loaded and initialised vendor, with at least one device.
 pub(crate) trait Driver: Send + Sync {
@@ -88,6 +88,14 @@ pub(crate) trait Streams {
     /// Whether a graph is being captured on it. Asking harms no capture.
     unsafe fn stream_is_capturing(&self, _: StreamHandle) -> Result<bool> {
         Ok(false)
+    }
+    /// The context has died, perhaps of something that the backend has not seen. Its queued work
+    /// need not run, and its waits must end.
+    fn stop_all(&self, _fault: &Error) {}
+    /// Whether none of its work can still run, once the context has faulted. A GPU's fault ends all
+    /// the work that can reach a healthy context's memory.
+    unsafe fn has_stopped(&self, _: StreamHandle) -> bool {
+        true
     }
     /// Waits for the work queued before the call.
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()>;

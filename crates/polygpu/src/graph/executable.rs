@@ -11,7 +11,7 @@ use super::{Graph, LaunchToken};
 use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, ExecutableHandle, MemoryKind};
 use crate::kernel::{AcceptsAll, Launch};
-use crate::memory::{Access, Allocation};
+use crate::memory::Token;
 use crate::order::{Label, OnDrop, Recurring};
 use crate::runtime::Context;
 use crate::stream::Stream;
@@ -36,7 +36,7 @@ pub struct Executable {
     handle: ExecutableHandle,
     /// What a fault's error calls its replays.
     label: Label,
-    turn: Arc<Allocation>,
+    turn: Token,
     uses: Arc<Uses>,
     replays: Recurring,
     /// What the launches that have been updated use now, by their numbers.
@@ -58,9 +58,9 @@ impl Graph {
         });
         let code: Vec<_> = self.recording.launches.functions().map(|it| it.module.code()).collect();
         let code = context.allocator().upstream.defer((MemoryKind::Device, 0), code);
-        // No memory, but written by every replay: that orders them, and destroys the native
-        // executable after the last. It keeps the modules loaded until then.
-        let turn = Allocation::mapped(context, 0, 0, (destroy, graph.clone(), code));
+        // It destroys the native executable after the last replay, and keeps the modules until then.
+        let cost = context.allocator().upstream.unmapping;
+        let turn = Token::of_object(context, cost, (destroy, graph.clone(), code));
         Ok(Executable {
             handle,
             label: context.native().flights.label(describe(&self.recording)),
@@ -130,7 +130,7 @@ impl Executable {
                 // In this order, so that no allocation is let go that the new launch has too.
                 let nodes = Arc::make_mut(&mut self.uses);
                 nodes.add(bound.accesses());
-                let uses = ReplayUses { turn: Access::new(&self.turn, true), nodes };
+                let uses = ReplayUses { turn: self.turn.exclusive(), nodes };
                 old.iter().chain(&new).for_each(|claim| self.replays.forget(&uses, claim.root));
                 nodes.remove(&std::mem::replace(old, new));
             }
@@ -161,8 +161,7 @@ impl Stream {
         let replay = |driver: &dyn DriverContext, stream| unsafe {
             driver.replay(stream, executable.handle)
         };
-        let uses =
-            ReplayUses { turn: Access::new(&executable.turn, true), nodes: &executable.uses };
+        let uses = ReplayUses { turn: executable.turn.exclusive(), nodes: &executable.uses };
         let number =
             self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
                 executable.replays.submit(timeline, &uses, replay)

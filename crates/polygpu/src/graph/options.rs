@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::results::ResultTracker;
 use super::temporaries::Arena;
-use crate::memory::{Allocation, Borrowed};
+use crate::memory::Token;
 use crate::runtime::Context;
 use crate::vmm::pool::SleepingPool;
 use crate::{Capabilities, Result};
@@ -101,8 +101,8 @@ impl CaptureOptions {
 pub struct GraphPool {
     pub(super) arena: Arena,
     pub(super) results: ResultTracker,
-    /// No memory, but written by every replay, which orders them.
-    pub(super) turn: Arc<Allocation>,
+    /// Every replay has it to itself, which orders them.
+    pub(super) turn: Token,
     /// Where its memory comes from, and under which tag, unless from the context's cache.
     pub(super) sleeping: Option<(SleepingPool, Arc<str>)>,
 }
@@ -112,7 +112,7 @@ impl Context {
     pub fn graph_pool(&self) -> Result<GraphPool> {
         self.native().check()?;
         self.device().require(Capabilities::GRAPHS)?;
-        let turn = Allocation::borrowed(self, Borrowed::on_device(0), Box::new(()));
+        let turn = Token::new(self);
         Ok(GraphPool {
             arena: Arena::for_pool(self),
             results: ResultTracker::default(),
@@ -134,7 +134,7 @@ impl SleepingPool {
 impl GraphPool {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
-        &self.turn.context
+        self.turn.context()
     }
 
     /// The device memory that it has taken. What no graph uses any more goes back with

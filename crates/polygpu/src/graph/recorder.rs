@@ -159,7 +159,7 @@ impl Session {
         let mut uses = Uses::new(results.results.clone());
         if let Some(pool) = &pool {
             context.expect_own(pool.context(), "the graph pool")?;
-            uses.add([Access::new(&pool.turn, true)].into_iter());
+            uses.add([pool.turn.exclusive()].into_iter());
         }
         let (stream, _busy) = (context.stream()?, context.streams().busy());
         let (handle, _open) = (stream.home().handle(), context.device().captures().open()?);

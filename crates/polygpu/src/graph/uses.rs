@@ -82,7 +82,7 @@ impl Root {
             let has = |usage: &Usage| used.nodes[*usage as usize] > 0;
             let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
             let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
-            usages.map(move |usage| Use { tracker: self.allocation.tracker(), span, usage })
+            usages.map(move |usage| Use::new(self.allocation.tracker(), span, usage))
         })
     }
 }

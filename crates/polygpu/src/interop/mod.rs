@@ -36,7 +36,7 @@ use std::ffi::c_void;
 pub use addresses::{AddressMap, BufferTail};
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
-pub use resource::{Resource, ResourceWatch};
+pub use resource::{FailureReporter, Resource, ResourceWatch};
 pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, outside_captures, with_current};
 
 use bytemuck::Pod;
@@ -115,9 +115,8 @@ pub unsafe fn borrow_stream(
 pub fn stream_handle(stream: &Stream) -> Result<*mut c_void> {
     stream.context().native().check()?;
     lend_for_good(stream.context(), Some(stream.home().handle()))?;
-    // The other library may queue a wait, and an event recorded after that would order too much.
     match stream.recorder() {
-        None => stream.home().fence_latest()?,
+        None => stream.home().expose()?,
         Some(recorder) => recorder.expose()?,
     }
     Ok(stream.home().handle().0)

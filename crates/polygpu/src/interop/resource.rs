@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use crate::alloc::Upstream;
 use crate::backend::MemoryKind;
 use crate::kernel::Argument;
-use crate::memory::{Allocation, Region, ResourceHold};
-use crate::order::{Native, Pending, StreamSet};
+use crate::memory::{ResourceHold, Token, WeakToken};
+use crate::order::{Cause, Native, Pending, StreamSet};
 use crate::runtime::{Captures, Context};
-use crate::{Result, process};
+use crate::{Error, Result, process};
 
 /// Stands for an object of another library, such as a cuBLAS handle. Clones share it.
 ///
@@ -32,12 +32,13 @@ use crate::{Result, process};
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Resource(Arc<Allocation>);
+pub struct Resource(Token);
 
 impl Resource {
     /// `destroy` is called with the context current, at a time when the device has nothing to do
-    /// and no capture is open, since the libraries' destructors wait for all of it. polygpu keeps the
-    /// context's streams locked meanwhile, so `destroy` must not call it, or own any of its objects.
+    /// and no capture is open, since the libraries' destructors wait for all of it. Other threads' new
+    /// work waits until it returns. It must not own any of the context's objects, which would keep
+    /// that alive for good.
     ///
     /// It is not called in a forked child, once the process is exiting, or if this fails.
     pub fn new(context: &Context, destroy: impl FnOnce() + Send + 'static) -> Result<Self> {
@@ -50,35 +51,83 @@ impl Resource {
         };
         let destroy =
             context.allocator().upstream.defer((MemoryKind::Device, 0), Mutex::new(destroy));
-        Ok(Self(Allocation::over(context, 0, 0, ResourceHold { _destroy: Arc::new(destroy) })))
+        let hold = ResourceHold { _destroy: Arc::new(destroy) };
+        Ok(Self(Token::of_object(context, context.allocator().upstream.freeing, hold)))
     }
 
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
-        &self.0.context
+        self.0.context()
     }
 
     /// A use that may overlap others of its kind, as reads do.
     #[inline]
     pub fn shared(&self) -> Argument<'_> {
-        Argument::memory(Region::whole(&self.0, 0, false))
+        Argument::token(self.0.shared())
     }
 
     /// A use that is ordered with all others, on whichever streams, as a write is.
     #[inline]
     pub fn exclusive(&self) -> Argument<'_> {
-        Argument::memory(Region::whole(&self.0, 0, true))
+        Argument::token(self.0.exclusive())
+    }
+
+    /// A way to say that the work which uses it has failed. It applies to the uses that are queued
+    /// after this call, and puts an event behind each.
+    pub fn failure_reporter(&self) -> FailureReporter {
+        FailureReporter(process::is_live().then(|| self.0.tracker().cause()))
     }
 
     /// A way to tell, from another thread, that the work which uses it is stuck.
     pub fn watch(&self) -> ResourceWatch {
         let context = self.context();
         ResourceWatch {
-            resource: Arc::downgrade(&self.0),
+            resource: self.0.downgrade(),
             streams: context.streams().clone(),
             native: context.native().clone(),
             seen: None,
         }
+    }
+}
+
+/// Makes the work that uses a [`Resource`] fail, while the streams and the context go on. Clones
+/// share it, and it keeps nothing alive.
+///
+/// The stream's next wait of any kind gives the error, and so does each wait for an event behind the
+/// work. What the work wrote, and all that is computed from that, gives it to every download and
+/// host guard until it is written anew.
+///
+/// ```
+/// use polygpu::interop::{self, Resource};
+/// use polygpu::{Argument, Error, ErrorKind};
+///
+/// let context = polygpu::Context::gpu_or_host()?;
+/// let (stream, link) = (context.stream()?, Resource::new(&context, || ())?);
+/// let mut received = stream.zeros::<u8>(4)?;
+/// link.failure_reporter().fail(Error::new(ErrorKind::Io, "the link is down"));
+/// interop::enqueue(&stream, &[link.exclusive(), Argument::writes(&received)], |_| {})?;
+/// assert_eq!(stream.download(&received).unwrap_err().kind(), ErrorKind::Io);
+/// stream.fill(&mut received, 1)?;
+/// assert_eq!(stream.download(&received)?, [1; 4]);
+/// # Ok::<(), polygpu::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct FailureReporter(Option<Arc<Cause>>);
+
+impl FailureReporter {
+    /// Fails the uses that have not finished, and all later ones. The first error stays.
+    ///
+    /// Call it before you let the failed work end, from any thread. It does not wait.
+    pub fn fail(&self, error: Error) {
+        if let Some(cause) = &self.0 {
+            cause.fail(error);
+        }
+    }
+}
+
+impl fmt::Debug for FailureReporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FailureReporter").finish_non_exhaustive()
     }
 }
 
@@ -97,7 +146,7 @@ impl Resource {
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 pub struct ResourceWatch {
-    resource: Weak<Allocation>,
+    resource: WeakToken,
     streams: Arc<StreamSet>,
     native: Arc<Native>,
     /// Uses that an earlier call found unfinished, and when.
@@ -124,7 +173,7 @@ impl ResourceWatch {
         let uses = resource.tracker().pending();
         // The user may have let go of it and of its context meanwhile. A context's drop waits for
         // the very work that the caller watches, so that drop gets a thread, if one can be had.
-        if let Some(last) = Arc::into_inner(resource) {
+        if let Some(last) = resource.into_last() {
             let _ = thread::Builder::new().name("polygpu-release".into()).spawn(|| drop(last));
         }
         uses

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::lend;
 use crate::kernel::Argument;
-use crate::memory::{Access, Allocation, Borrowed};
+use crate::memory::{Access, Token};
 use crate::order::{Label, Lease, Patience, Purpose, locked_callback};
 use crate::runtime::Context;
 use crate::stream::Stream;
@@ -74,8 +74,7 @@ fn order_around<'a>(
     let claim = || stream.submit(accesses.clone(), |_, _| Ok(()));
     let order = || {
         claim()?;
-        // The other library may queue a wait, and a fence recorded after that would order too much.
-        if is_cpu { timeline.synchronize(Patience::Endless) } else { timeline.fence_latest() }
+        if is_cpu { timeline.synchronize(Patience::Endless) } else { timeline.expose() }
     };
     if is_cpu {
         // Waiting first, with no lease, holds nobody up who would end the wait.
@@ -181,11 +180,11 @@ pub fn enqueue_on_cpu(
             native.note(Error::new(ErrorKind::DeviceFault, "work queued on the CPU panicked"));
         }
     });
-    // The backend only borrows it. As an allocation that the operation reads, it lives as long as
+    // The backend only borrows it. As a token that the operation uses, it lives as long as
     // the operation or its graph, and is dropped where the user's code may run.
     let borrowed = Arc::downgrade(&guarded);
-    let kept = Allocation::borrowed(stream.context(), Borrowed::on_device(0), Box::new(guarded));
-    let accesses = uses.iter().filter_map(Argument::access).chain([Access::new(&kept, false)]);
+    let kept = Token::of_owner(stream.context(), Box::new(guarded));
+    let accesses = uses.iter().filter_map(Argument::access).chain([kept.shared()]);
     stream.fence_results()?;
     // SAFETY: the stream is live.
     stream.submit(accesses, |driver, stream| unsafe {

@@ -12,7 +12,7 @@ use super::parameters::sealed;
 use super::{AcceptsAll, Signature};
 use crate::backend::{Address, DeclaredLaunch, DeclaredMemory, FunctionHandle, LaunchShape};
 use crate::memory::{Access, AsView, DevicePtr, Region, View};
-use crate::order::Usage;
+use crate::order::{Effect, Usage};
 
 /// The signature of a kernel whose parameters are known only at run time.
 ///
@@ -120,7 +120,15 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn memory(region: Region<'a>) -> Self {
         let inline = [region.address, region.bytes as u64];
-        Self { inline, access: Some(Access { is_argument: true, ..region.access }), ..Self::null() }
+        let effect =
+            if region.access.effect == Effect::None { Effect::None } else { Effect::Unknown };
+        Self { inline, access: Some(Access { effect, ..region.access }), ..Self::null() }
+    }
+
+    /// A use of something that is no memory.
+    #[inline]
+    pub(crate) fn token(access: Access<'a>) -> Self {
+        Self::memory(Region { access, address: 0, bytes: 0 })
     }
 
     /// What the kernel receives.

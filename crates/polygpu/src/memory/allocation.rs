@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::alloc::{ALIGNMENT, Block, Extent, HeapId, Loan, Need, Owners, Pinned, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
-use crate::order::{Pending, Release, Retired, Span, Tracker, Usage, Use};
+use crate::order::{Effect, Pending, Release, Retired, Span, Tracker, Usage, Use};
 use crate::runtime::Context;
 use crate::{Error, Result, process};
 
@@ -76,7 +76,7 @@ impl Borrowed {
 /// Memory, and the unit in which its uses are ordered.
 pub(crate) struct Allocation {
     /// A part uses its root's instead.
-    tracker: Tracker,
+    pub(super) tracker: Tracker,
     pub kind: MemoryKind,
     /// It is a module's variable, which kernels use by name and without declaring it.
     pub is_variable: bool,
@@ -93,25 +93,22 @@ pub(crate) struct Allocation {
 pub(crate) struct Access<'a> {
     pub allocation: &'a Arc<Allocation>,
     pub usage: Usage,
-    /// It is given to a kernel or a library, and is no side of a copy or a fill.
-    pub is_argument: bool,
+    pub effect: Effect,
 }
 
 impl<'a> Access<'a> {
     #[inline]
     pub fn new(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
-        Self {
-            allocation,
-            usage: if writes { Usage::Write } else { Usage::Read },
-            is_argument: false,
-        }
+        let (usage, effect) =
+            if writes { (Usage::Write, Effect::Patches) } else { (Usage::Read, Effect::None) };
+        Self { allocation, usage, effect }
     }
 
     /// The same, as the ordering core sees it.
     #[inline(always)]
     pub fn tracked(self) -> Use<'a> {
         let (root, span) = self.allocation.root();
-        Use { tracker: &root.tracker, span, usage: self.usage }
+        Use { tracker: &root.tracker, span, usage: self.usage, effect: self.effect }
     }
 }
 
@@ -134,7 +131,7 @@ impl Allocation {
         backing: Backing,
         earlier: Pending,
     ) -> Arc<Self> {
-        let (tracker, context) = (Tracker::default(), context.clone());
+        let (tracker, context) = (Tracker::new(context.native().id()), context.clone());
         let mut new =
             Arc::new(Self { tracker, kind, is_variable: false, address, host, backing, context });
         // Entered in place, since moving a tracker that has just been written stalls the CPU.
@@ -372,8 +369,12 @@ impl Allocation {
             }
             Backing::Borrowed { owner, .. } if !after.is_over() => {
                 let (owner, resource) = (Some(owner as _), None);
-                let retired = Retired { owner, resource, ..Retired::new(after, 0, ()) };
+                let retired =
+                    Retired { owner, resource, kind: self.kind, ..Retired::new(after, 0, ()) };
                 upstream.retired.push(Release::Prompt, retired);
+                if self.context.device().info().is_cpu {
+                    self.context.collect_owners_later();
+                }
             }
             Backing::Borrowed { .. }
             | Backing::Part { .. }

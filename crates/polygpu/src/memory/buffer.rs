@@ -50,8 +50,4 @@ impl Context {
     }
 }
 
-owner_methods!(Buffer, |buffer| View::new(
-    &buffer.allocation,
-    buffer.allocation.address,
-    buffer.len
-));
+owner_methods!(Buffer, |buffer| View::whole(&buffer.allocation, buffer.len));

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::Region;
 use crate::Result;
 use crate::backend::pointer;
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Effect, Lease, Patience, Purpose};
 
 /// The elements of a [`HostBuffer`](crate::HostBuffer), for reading. While it is out, work that
 /// would write them is refused.
@@ -27,16 +27,25 @@ pub struct HostWrite<'a, T> {
 }
 
 impl<'a> Region<'a> {
-    /// Waits for the uses that conflict with this region's, and keeps further ones off.
+    /// Waits for the uses that conflict with this region's, and keeps further ones off. It fails if
+    /// the region is read, and holds a result of failed work.
     pub(crate) fn lease(&self, purpose: Purpose, patience: Patience) -> Result<Lease<'a>> {
         self.access.allocation.context.native().check()?;
-        Lease::take(self.access.tracked(), purpose, patience)
+        let lease = Lease::take(self.access.tracked(), purpose, patience)?;
+        self.expect_untainted().map(|()| lease)
     }
 
-    /// The lease of a host guard. It fails if checked mode has found the contents to be spoilt.
-    fn guard(&self, patience: Patience) -> Result<Lease<'a>> {
+    /// Comes once the host has waited for the region's writers, as its own use of it.
+    pub(crate) fn expect_untainted(&self) -> Result<()> {
+        self.access.tracked().expect_untainted()
+    }
+
+    /// The lease of a host guard, which shows the contents even if it is for writing.
+    fn guard(mut self, patience: Patience) -> Result<Lease<'a>> {
+        self.access.effect = Effect::None;
         let lease = self.lease(Purpose::Guard, patience)?;
-        self.access.allocation.context.native().findings(None).map(|()| lease)
+        self.access.allocation.context.after_wait();
+        Ok(lease)
     }
 
     /// Where the host reaches the region, which must not be device memory.

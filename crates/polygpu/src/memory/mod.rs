@@ -10,6 +10,7 @@ mod parts;
 mod pinned_copy;
 mod pointer;
 mod temporary;
+mod token;
 mod view;
 
 pub(crate) use allocation::{Access, Allocation, Borrowed, Hold, ResourceHold, byte_size};
@@ -18,5 +19,6 @@ pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;
 pub use pointer::DevicePtr;
 pub(crate) use temporary::{Results, Temporary};
+pub(crate) use token::{Token, WeakToken};
 pub use view::{AsView, AsViewMut, View, ViewMut};
 pub(crate) use view::{Region, owner_methods};

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{Access, Allocation, Hold};
-use crate::order::Usage;
+use crate::order::{Effect, Usage};
 use crate::sync::lock;
 use crate::{Error, Result, StateReason, process};
 
@@ -84,7 +84,7 @@ impl Temporary {
             return self.expect_result();
         }
         // A kernel may go on computing in a result. A copy or a fill is meant for the next replay.
-        if self.is_recycled && !access.is_argument {
+        if self.is_recycled && access.effect != Effect::Unknown {
             return Err(refusal("each replay would overwrite what is put in it")
                 .with_advice("allocate a graph's input and state before its capture"));
         }

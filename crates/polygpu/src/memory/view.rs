@@ -9,6 +9,7 @@ use bytemuck::Pod;
 
 use super::{Access, Allocation, DevicePtr};
 use crate::backend::{Address, MemoryKind, Place};
+use crate::order::Effect;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -44,6 +45,8 @@ pub struct View<'a, T> {
     allocation: &'a Arc<Allocation>,
     address: Address,
     len: usize,
+    /// It has all of its buffer.
+    is_whole: bool,
     element: PhantomData<fn() -> T>,
 }
 
@@ -97,14 +100,24 @@ impl<'a> Region<'a> {
     /// `bytes` from `offset` on, which must lie within the region.
     pub fn slice(self, offset: usize, bytes: usize) -> Self {
         debug_assert!(offset + bytes <= self.bytes);
-        Self { address: self.address + offset as Address, bytes, ..self }
+        let mut access = self.access;
+        if access.effect == Effect::Replaces && bytes < self.bytes {
+            access.effect = Effect::Patches;
+        }
+        Self { access, address: self.address + offset as Address, bytes }
     }
 }
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
     pub(crate) fn new(allocation: &'a Arc<Allocation>, address: Address, len: usize) -> Self {
-        Self { allocation, address, len, element: PhantomData }
+        Self { allocation, address, len, is_whole: false, element: PhantomData }
+    }
+
+    /// A view of all that `allocation` has, which is `len` elements.
+    #[inline]
+    pub(crate) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
+        Self { is_whole: true, ..Self::new(allocation, allocation.address, len) }
     }
 
     /// The number of elements.
@@ -147,7 +160,8 @@ impl<'a, T: Pod> View<'a, T> {
             )));
         }
         let offset = start as usize * size_of::<T>();
-        Ok(Self::new(self.allocation, self.address + offset as Address, (end - start) as usize))
+        let (address, len) = (self.address + offset as Address, (end - start) as usize);
+        Ok(Self { address, len, is_whole: self.is_whole && len == self.len, ..*self })
     }
 
     /// The elements before `index`, and those from it on.
@@ -167,7 +181,8 @@ impl<'a, T: Pod> View<'a, T> {
                 "{bytes} bytes at {address:#x} are not whole, aligned elements of `{name}`"
             )));
         }
-        Ok(View::new(self.allocation, address, bytes / size_of::<U>()))
+        let cast = View::new(self.allocation, address, bytes / size_of::<U>());
+        Ok(View { is_whole: self.is_whole, ..cast })
     }
 
     /// The same elements, for writing, although they are shared. It is for an interface that passes
@@ -234,9 +249,14 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         self.0.cast().map(ViewMut)
     }
 
+    /// As the target of a copy or a fill, which writes all of it.
     #[inline]
     pub(crate) fn region(&self) -> Region<'a> {
-        self.0.region(true)
+        let mut region = self.0.region(true);
+        if self.0.is_whole {
+            region.access.effect = Effect::Replaces;
+        }
+        region
     }
 }
 

@@ -5,7 +5,8 @@
 //!
 //! A write is entered only once its queue is behind all earlier uses, so it stands for them, and
 //! they are forgotten. What is left for any byte is the last write, followed by the last read of
-//! each queue since. It follows that a queue which has an entry is behind the last write.
+//! each queue since. It follows that a queue which has an entry is behind the last write, except in a
+//! span that has been [compacted](History::compact).
 
 use smallvec::SmallVec;
 
@@ -23,7 +24,7 @@ struct Entry<Q> {
 #[derive(Clone)]
 struct Uses<Q>(SmallVec<[Entry<Q>; 2]>);
 
-impl<Q: PartialEq> Uses<Q> {
+impl<Q: Clone + PartialEq> Uses<Q> {
     #[inline(always)]
     fn enter_again(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
         let entries = &mut self.0[..];
@@ -31,7 +32,11 @@ impl<Q: PartialEq> Uses<Q> {
             return false;
         }
         let Some(own) = entries.iter_mut().rfind(|entry| entry.queue == *queue) else {
-            return false;
+            let is_first = entries.is_empty();
+            if is_first {
+                self.push(writes, queue, number);
+            }
+            return is_first;
         };
         own.last_use = number;
         if writes {
@@ -39,7 +44,16 @@ impl<Q: PartialEq> Uses<Q> {
         }
         true
     }
+
+    #[inline(always)]
+    fn push(&mut self, writes: bool, queue: &Q, number: u64) {
+        let last_write = if writes { number } else { 0 };
+        self.0.push(Entry { queue: queue.clone(), last_use: number, last_write });
+    }
 }
+
+/// A span that is used as one keeps no more different pasts than this.
+const MAX_PASTS: usize = 16;
 
 /// The uses of one allocation that a later use may have to follow.
 pub(crate) struct History<Q>(SpanMap<Uses<Q>>);
@@ -71,6 +85,36 @@ impl<Q: Clone + PartialEq> History<Q> {
         })
     }
 
+    /// Gives all of `span` one past, the latest of each queue, if it has many. That is what parts
+    /// leave that have been joined, and each read would have to go through them all.
+    #[inline]
+    pub fn compact(&mut self, span: Span) {
+        if !span.is_empty() && self.0.only().is_none() {
+            // Its queues need not be behind each other's writes. The last byte keeps a past of its
+            // own, so that `enter_again` is never taken in by that.
+            self.compact_pieces(Span { end: span.end.min(Span::WHOLE.end - 1), ..span });
+        }
+    }
+
+    fn compact_pieces(&mut self, span: Span) {
+        if self.0.within(span).nth(MAX_PASTS).is_none() {
+            return;
+        }
+        let mut latest = SmallVec::<[Entry<Q>; 2]>::new();
+        for entry in self.0.within(span).flat_map(|uses| &uses.0) {
+            match latest.iter_mut().find(|known| known.queue == entry.queue) {
+                Some(known) => {
+                    known.last_use = known.last_use.max(entry.last_use);
+                    known.last_write = known.last_write.max(entry.last_write);
+                }
+                None => latest.push(entry.clone()),
+            }
+        }
+        latest.sort_by_key(|entry| entry.last_write == 0);
+        self.0.within_mut(span).take(1).for_each(|first| first.0 = std::mem::take(&mut latest));
+        self.0.unify(span);
+    }
+
     /// Enters a use of the whole, if `queue` is known to be behind all that it conflicts with.
     #[inline(always)]
     pub fn enter_again(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
@@ -89,8 +133,7 @@ impl<Q: Clone + PartialEq> History<Q> {
         self.change(span, writes, |uses| {
             if !uses.enter_again(writes, queue, number) {
                 uses.0.retain(|entry| !writes && !over(&entry.queue, entry.last_use));
-                let last_write = if writes { number } else { 0 };
-                uses.0.push(Entry { queue: queue.clone(), last_use: number, last_write });
+                uses.push(writes, queue, number);
             }
         });
     }

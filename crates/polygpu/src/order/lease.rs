@@ -7,18 +7,19 @@
 //! waited for. One that ends when the program says so makes conflicting work fail, since the thread
 //! that would wait may be the very one that has to end it.
 //!
-//! No thread waits for a lease while it holds another, except within another library's call.
-
-use std::collections::BTreeMap;
+//! No thread waits for a lease while it holds another, except within another library's call. Those
+//! who wait are served [in turn](super::turns).
 
 use smallvec::SmallVec;
 
+use super::spans::SpanMap;
+use super::turns::{Holding, Turn};
 use super::{Patience, Pending, Progress, Span, Tracker, Usage, Use};
 use crate::sync::{ThreadId, current_thread};
 use crate::{Error, ErrorKind, Result, StateReason, process};
 
 /// What a lease is for.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Purpose {
     /// A copy that the calling thread makes or oversees.
     Copy,
@@ -41,68 +42,86 @@ impl Purpose {
     }
 }
 
-/// Names a lease within its tracker.
-#[derive(Clone, Copy)]
-pub(super) struct Granted(u64);
-
-struct Terms {
-    /// Sorted, and apart.
+/// What a tracker needs to know to take a lease back.
+pub(super) struct Granted {
     spans: SmallVec<[Span; 1]>,
+    terms: Terms,
+}
+
+#[derive(Clone, PartialEq)]
+struct Terms {
     writes: bool,
     purpose: Purpose,
-    /// It is never held up by its own lease, unless that refuses.
-    holder: ThreadId,
+    /// A thread is never held up by its own lease. `None` if it refuses, which it does to all.
+    holder: Option<ThreadId>,
 }
 
-impl Terms {
-    fn overlaps(&self, span: Span) -> bool {
-        let next = self.spans.get(self.spans.partition_point(|it| it.end <= span.start));
-        next.is_some_and(|it| it.overlaps(span))
-    }
-}
+/// The leases on some bytes: each kind, and how many there are of it.
+type Counts = SmallVec<[(Terms, usize); 1]>;
 
-/// The leases that are out on one allocation.
+/// The leases that are out on one allocation, by their bytes, so that one on a part costs nothing
+/// to the users of other parts.
 #[derive(Default)]
-pub(super) struct Leases(BTreeMap<u64, Terms>);
+pub(super) struct Leases(SpanMap<Counts>);
 
 impl Leases {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn is_empty(&mut self) -> bool {
+        self.0.only().is_some_and(|counts| counts.is_empty())
+    }
+
+    fn over(&self, span: Span) -> impl Iterator<Item = &Terms> {
+        let counts = (!span.is_empty()).then(|| self.0.within(span)).into_iter().flatten();
+        counts.flatten().map(|(terms, _)| terms)
     }
 
     pub fn add(&mut self, spans: &[Span], usage: Usage, purpose: &Purpose) -> Granted {
-        let key = self.0.last_key_value().map_or(0, |(last, _)| last + 1);
-        let (writes, purpose) = (usage != Usage::Read, purpose.clone());
-        self.0
-            .insert(key, Terms { spans: spans.into(), writes, purpose, holder: current_thread() });
-        Granted(key)
+        let holder = (!purpose.refuses()).then(current_thread);
+        let terms = Terms { writes: usage != Usage::Read, purpose: purpose.clone(), holder };
+        let spans: SmallVec<_> = spans.iter().copied().filter(|span| !span.is_empty()).collect();
+        for &span in &spans {
+            for counts in self.0.within_mut(span) {
+                match counts.iter_mut().find(|(known, _)| *known == terms) {
+                    Some((_, count)) => *count += 1,
+                    None => counts.push((terms.clone(), 1)),
+                }
+            }
+        }
+        Granted { spans, terms }
+    }
+
+    pub fn remove(&mut self, granted: &Granted) {
+        for &span in &granted.spans {
+            for counts in self.0.within_mut(span) {
+                counts.retain(|(terms, count)| {
+                    *count -= usize::from(*terms == granted.terms);
+                    *count > 0
+                });
+            }
+            self.0.coalesce(span, Counts::eq);
+        }
+    }
+
+    /// Whether another library's call on `stream` has any of `span`.
+    pub fn is_lent_to(&self, span: Span, stream: Option<&Progress>) -> bool {
+        stream.is_some() && self.over(span).any(|terms| terms.purpose.stream() == stream)
     }
 
     /// Fails if this thread is in the middle of a copy that uses `span`, as a progress report is.
     pub fn expect_no_own_copy(&self, span: Span) -> Result<()> {
         let is_own = |terms: &Terms| {
-            matches!(terms.purpose, Purpose::Copy)
-                && terms.overlaps(span)
-                && terms.holder == current_thread()
+            terms.purpose == Purpose::Copy && terms.holder == Some(current_thread())
         };
-        if !self.0.values().any(is_own) {
+        if !self.over(span).any(is_own) {
             return Ok(());
         }
         let message = "the buffer cannot be used now: this thread is copying into it".to_owned();
         Err(Error::invalid_state(StateReason::HostIsWriting, message))
     }
 
-    pub fn remove(&mut self, granted: &Granted) {
-        self.0.remove(&granted.0);
-    }
-
     /// Whether this thread has to wait before such a use on `stream`. Fails if it is refused.
     pub fn must_wait(&self, span: Span, usage: Usage, stream: Option<&Progress>) -> Result<bool> {
-        let conflicts =
-            |terms: &&Terms| terms.overlaps(span) && (terms.writes || usage != Usage::Read);
         let mut must_wait = false;
-        for terms in self.0.values().filter(conflicts) {
+        for terms in self.over(span).filter(|terms| terms.writes || usage != Usage::Read) {
             let (reason, why) = match &terms.purpose {
                 Purpose::Guard if terms.writes => {
                     (StateReason::HostIsWriting, "the host is writing it")
@@ -111,7 +130,7 @@ impl Leases {
                 Purpose::Sleep => (StateReason::Asleep, "its pool is asleep"),
                 Purpose::Foreign(theirs) if stream == Some(theirs) => continue,
                 Purpose::Foreign(_) | Purpose::Copy => {
-                    must_wait |= usage != Usage::Keep && terms.holder != current_thread();
+                    must_wait |= usage != Usage::Keep && terms.holder != Some(current_thread());
                     continue;
                 }
             };
@@ -125,26 +144,36 @@ impl Leases {
 /// A lease, which is returned when dropped.
 pub(crate) struct Lease<'a> {
     tracker: &'a Tracker,
-    granted: Granted,
+    /// `None` once it is detached.
+    granted: Option<Granted>,
+    _holding: Option<Holding>,
 }
 
 impl<'a> Lease<'a> {
+    fn new(tracker: &'a Tracker, granted: Granted) -> Self {
+        let _holding = granted.terms.holder.map(|_| Holding::begin());
+        Self { tracker, granted: Some(granted), _holding }
+    }
+
     /// A lease for work that the device knows nothing of. The conflicting operations have finished.
     pub fn take(usage: Use<'a>, purpose: Purpose, patience: Patience) -> Result<Self> {
         // Waiting first, with no lease, holds nobody up who would end the wait.
-        let (granted, earlier) = usage.grant(&purpose, patience, |it| it.points().is_empty())?;
+        let is_free = |earlier: &Pending| earlier.points().is_empty();
+        let (granted, earlier) =
+            usage.grant(&purpose, (patience, &mut Turn::of_lease()), is_free)?;
         if let Some(granted) = granted {
-            return Ok(Self { tracker: usage.tracker, granted });
+            return Ok(Self::new(usage.tracker, granted));
         }
         earlier.wait(patience)?;
         // What has been queued since is waited for under the lease, so that the wait has an end.
-        let (lease, earlier) = Self::grant(usage, &purpose, patience)?;
+        let (lease, earlier) = Self::grant(usage, &purpose, (patience, &mut Turn::of_lease()))?;
         earlier.wait(patience).map(|()| lease)
     }
 
     /// A lease whose holder goes on to put a stream behind the conflicting operations.
     pub fn take_for_stream(usage: Use<'a>, purpose: Purpose) -> Result<Self> {
-        Self::grant(usage, &purpose, Patience::Endless).map(|(lease, _)| lease)
+        let granted = Self::grant(usage, &purpose, (Patience::Endless, &mut Turn::of_lease()));
+        granted.map(|(lease, _)| lease)
     }
 
     /// [`take_for_stream`](Self::take_for_stream) for all of `uses`, or for none. It also gives
@@ -153,17 +182,18 @@ impl<'a> Lease<'a> {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         purpose: Purpose,
     ) -> Result<(Vec<Self>, Pending)> {
-        let (mut leases, mut earlier) = (Vec::new(), Pending::default());
+        let (mut leases, mut earlier, mut turn) =
+            (Vec::new(), Pending::default(), Turn::of_lease());
         'attempt: loop {
             for usage in uses.clone() {
-                match Self::grant(usage, &purpose, Patience::None) {
+                match Self::grant(usage, &purpose, (Patience::None, &mut turn)) {
                     Ok((lease, conflicting)) => {
                         leases.push(lease);
                         earlier.merge(conflicting);
                     }
                     Err(error) if error.kind() == ErrorKind::TimedOut => {
                         leases.clear();
-                        usage.wait_for_leases(purpose.stream())?;
+                        usage.wait_for_leases(purpose.stream(), &mut turn)?;
                         continue 'attempt;
                     }
                     Err(refusal) => return Err(refusal),
@@ -176,34 +206,38 @@ impl<'a> Lease<'a> {
     /// Leases for a copy into all of `targets`, or none: one for each allocation, however many of
     /// its spans are named. Those are sorted and apart, and none is empty.
     pub fn take_scattered(targets: &[(&'a Tracker, Vec<Span>)]) -> Result<Vec<Self>> {
-        let mut leases = Vec::new();
+        let (mut leases, mut turn) = (Vec::new(), Turn::of_lease());
         while let Some(&(tracker, ref spans)) = targets.get(leases.len()) {
-            match tracker.grant_scattered(spans)? {
-                Ok(granted) => leases.push(Self { tracker, granted }),
+            match tracker.grant_scattered(spans, &turn)? {
+                Ok(granted) => leases.push(Self::new(tracker, granted)),
                 Err(span) => {
                     leases.clear();
-                    Use { tracker, span, usage: Usage::Write }.wait_for_leases(None)?;
+                    Use::new(tracker, span, Usage::Write).wait_for_leases(None, &mut turn)?;
                 }
             }
         }
         Ok(leases)
     }
 
-    fn grant(usage: Use<'a>, purpose: &Purpose, patience: Patience) -> Result<(Self, Pending)> {
-        let (granted, earlier) = usage.grant(purpose, patience, |_| true)?;
-        Ok((Self { tracker: usage.tracker, granted: granted.expect("it was accepted") }, earlier))
+    fn grant(
+        usage: Use<'a>,
+        purpose: &Purpose,
+        waiting: (Patience, &mut Turn<'a>),
+    ) -> Result<(Self, Pending)> {
+        let (granted, earlier) = usage.grant(purpose, waiting, |_| true)?;
+        Ok((Self::new(usage.tracker, granted.expect("it was accepted")), earlier))
     }
 
     /// Keeps the lease out, with no borrow of its tracker.
-    pub fn detach(self) -> DetachedLease {
-        DetachedLease(std::mem::ManuallyDrop::new(self).granted)
+    pub fn detach(mut self) -> DetachedLease {
+        DetachedLease(self.granted.take().expect("it is detached only once"))
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        if process::is_live() {
-            self.tracker.return_lease(&self.granted);
+        if let Some(granted) = self.granted.as_ref().filter(|_| process::is_live()) {
+            self.tracker.return_lease(granted);
         }
     }
 }

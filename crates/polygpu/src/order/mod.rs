@@ -8,6 +8,7 @@
 //! - A **tracker** holds the latest uses of one allocation, and its leases.
 //! - A **lease** reserves bytes for work that does not go through a timeline's lock, such as a copy
 //!   that the CPU makes.
+//! - A **taint** marks memory, a stream or an event that depends on work which may fail.
 //! - A resource is **retired** when its user has dropped it, and **released** when the driver or
 //!   its owner has it back.
 //!
@@ -17,7 +18,7 @@
 //!    conflicting use there, and no conflicting lease is out.
 //! 2. A lease is granted only when no conflicting one is out. Its holder gets behind the earlier
 //!    conflicting uses before it touches the memory.
-//! 3. A resource is released only after its last use has finished.
+//! 3. A resource is released only after its last use has finished, or its context has died and stopped.
 //! 4. No wait for the device runs under a lock, and no code of the user's but a [`locked_callback`].
 //!
 //! # An example
@@ -29,15 +30,18 @@
 //!
 //! # Locks
 //!
-//! They are taken in this order: the set of streams, a timeline's queue, and then one of the
-//! leaves (a tracker, a timeline's fences, the spare events, the flights, the retired list). Only
-//! [`StreamSet::while_idle`] holds several queues, and it never waits for one.
+//! They are taken in this order: a timeline's queue, then a tracker, a timeline's taints or the set of
+//! streams, and then one of the leaves (a cause, a timeline's fences, the spare events, the flights,
+//! the pause, the retired list). A thread that only asks about a timeline never waits for its queue.
 
+mod failure;
+mod fair_lock;
 mod flights;
 mod history;
 mod lease;
 mod native;
 mod patience;
+mod pause;
 mod pending;
 mod recurring;
 mod retired;
@@ -45,16 +49,18 @@ mod spans;
 mod streams;
 mod timeline;
 mod tracker;
+mod turns;
 
+pub(crate) use failure::{Cause, CauseKind, Taints};
 pub(crate) use flights::Label;
 pub(crate) use history::History;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};
-pub(crate) use native::{Native, OnDrop, PooledEvent, locked_callback};
+pub(crate) use native::{ContextId, Native, OnDrop, PooledEvent, locked_callback};
 pub(crate) use patience::{Patience, pause_after};
-pub(crate) use pending::{Pending, Point, Progress};
+pub(crate) use pending::{HostWork, Pending, Point, Progress};
 pub(crate) use recurring::{Recurring, UseSet};
 pub(crate) use retired::{Release, Retired, RetiredList};
 pub(crate) use spans::Span;
 pub(crate) use streams::{Busy, StreamSet};
 pub(crate) use timeline::{Fence, Timeline};
-pub(crate) use tracker::{Tracker, Usage, Use};
+pub(crate) use tracker::{Effect, Tracker, Usage, Use};

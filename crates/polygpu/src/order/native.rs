@@ -5,9 +5,10 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::Timeline;
 use super::flights::Flights;
-use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind};
+use super::pause::Pause;
+use super::{Cause, CauseKind};
+use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind, StreamHandle};
 use crate::sync::{Mutex, lock};
 use crate::{Error, ErrorKind, Result, process};
 
@@ -25,6 +26,10 @@ pub(crate) fn locked_callback<T>(callback: impl FnOnce() -> T) -> T {
     returned
 }
 
+/// Tells a context from all others that are alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ContextId(usize);
+
 /// A backend's context, with the first fault that it reported.
 ///
 /// Whatever owns a native handle keeps one of these alive. It refers to nothing above it, so it
@@ -34,12 +39,14 @@ pub(crate) struct Native {
     fault: OnceLock<Error>,
     is_checked: bool,
     pub flights: Flights,
+    pub(super) pause: Pause,
     waits_asleep: AtomicBool,
     spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
 }
 
 impl Native {
-    const MAX_SPARE_EVENTS: usize = 256;
+    /// Enough for a few full streams with a fence behind each operation.
+    const MAX_SPARE_EVENTS: usize = 2048;
 
     pub fn new(context: Box<dyn DriverContext>) -> Arc<Self> {
         Arc::new(Self {
@@ -47,6 +54,7 @@ impl Native {
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
             flights: Flights::default(),
+            pause: Pause::default(),
             waits_asleep: AtomicBool::new(false),
             spare_events: Mutex::default(),
         })
@@ -79,6 +87,15 @@ impl Native {
         self.context.handle()
     }
 
+    #[inline(always)]
+    pub fn id(&self) -> ContextId {
+        ContextId(std::ptr::from_ref(self).addr())
+    }
+
+    pub(super) fn fault(&self) -> Option<&Error> {
+        self.fault.get()
+    }
+
     #[inline]
     pub fn has_faulted(&self) -> bool {
         self.fault.get().is_some()
@@ -95,15 +112,13 @@ impl Native {
         self.context.checking().map(|checking| checking.exempt(address, bytes))
     }
 
-    /// Fails with what checked mode has found, on `stream` or in the calling thread's launches. A
-    /// call that the user waits in ends with this. Unlike a fault, it does not kill the context.
-    #[inline]
-    pub fn findings(&self, stream: Option<&Timeline>) -> Result<()> {
-        match self.is_checked.then(|| self.context.checking()).flatten() {
-            // SAFETY: a timeline keeps its stream alive.
-            Some(checking) => unsafe { checking.report(stream.map(Timeline::handle)) },
-            None => Ok(()),
-        }
+    /// In checked mode, the cause by which the operations of a new stream fail.
+    pub(super) fn findings_of(&self, stream: StreamHandle) -> Option<Arc<Cause>> {
+        let (checking, cause) = (self.context.checking()?, Cause::new(CauseKind::Finding));
+        let failing = cause.clone();
+        // SAFETY: the stream is live.
+        unsafe { checking.on_finding(stream, Box::new(move |error| failing.fail(error))) };
+        Some(cause)
     }
 
     /// Whether waits for the device sleep, and do not spin.
@@ -131,6 +146,11 @@ impl Native {
         }
     }
 
+    /// Asks a context that has faulted.
+    pub(super) fn ask_dead(&self, ask: impl FnOnce(&dyn DriverContext) -> bool) -> bool {
+        process::is_live() && ask(&**self.context)
+    }
+
     /// Kills the context if `error` is a fault, and then adds the kernels in flight to it.
     #[cold]
     pub fn note(&self, mut error: Error) -> Error {
@@ -138,7 +158,7 @@ impl Native {
             if error.log().is_none() {
                 error = error.with_log(self.flights.report());
             }
-            self.fault.get_or_init(|| error.clone());
+            self.context.stop_all(self.fault.get_or_init(|| error.clone()));
         }
         error
     }

@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use smallvec::SmallVec;
 
 use super::{Patience, Timeline};
-use crate::Result;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire};
+use crate::{Result, process};
 
 /// Names a stream, and knows how far it has got. It outlives the stream.
 #[derive(Clone)]
@@ -50,13 +50,37 @@ impl Progress {
         self.0.finished.load(Acquire) >= number
     }
 
+    /// The last operation that is known to have finished.
+    pub fn finished(&self) -> u64 {
+        self.0.finished.load(Acquire)
+    }
+
     pub fn note_finished(&self, number: u64) {
         self.0.finished.fetch_max(number, AcqRel);
     }
 
-    /// `None` once the stream is gone, which it is only after all its work.
+    /// `None` once the stream is gone, which it is only after all its work, and for [`HostWork`].
     pub fn timeline(&self) -> Option<Arc<Timeline>> {
         self.0.timeline.upgrade()
+    }
+}
+
+/// Something that a thread does to memory, which finishes when this is dropped.
+pub(crate) struct HostWork(Progress);
+
+impl HostWork {
+    pub fn begin() -> Self {
+        Self(Progress::new(Weak::new()))
+    }
+
+    pub fn pending(&self) -> Pending {
+        Pending::of_distinct([Point { stream: self.0.clone(), number: 1 }].into_iter())
+    }
+}
+
+impl Drop for HostWork {
+    fn drop(&mut self) {
+        self.0.note_finished(1);
     }
 }
 
@@ -77,6 +101,32 @@ impl Point {
     fn unfinished_on(&self) -> Option<Arc<Timeline>> {
         if self.has_finished() { None } else { self.stream.timeline() }
     }
+
+    /// Whether it has finished, or never will run since its context has died.
+    /// It asks the driver, but never blocks.
+    pub fn is_over(&self) -> bool {
+        match self.unfinished_on() {
+            Some(timeline) => timeline.poll(self.number).unwrap_or_else(|_| timeline.has_stopped()),
+            None => self.has_finished(),
+        }
+    }
+
+    fn wait(&self, patience: Patience) -> Result<()> {
+        match self.unfinished_on() {
+            Some(timeline) => timeline.wait_through(self.number, patience),
+            None => patience.poll(|| process::check().map(|()| self.has_finished())),
+        }
+    }
+
+    /// Blocks until it [is over](Self::is_over).
+    pub fn wait_out(&self, patience: Patience) -> Result<()> {
+        match self.wait(patience) {
+            Err(_) if self.stream.timeline().is_none_or(|timeline| timeline.has_faulted()) => {
+                patience.poll(|| process::check().map(|()| self.is_over()))
+            }
+            outcome => outcome,
+        }
+    }
 }
 
 /// Operations that may not have finished: at most one of each stream, which stands for the earlier.
@@ -84,11 +134,20 @@ impl Point {
 pub(crate) struct Pending(SmallVec<[Point; 1]>);
 
 impl Pending {
+    /// No two of `points` are of one stream.
+    pub fn of_distinct(points: impl Iterator<Item = Point>) -> Self {
+        Self(points.filter(|point| !point.has_finished()).collect())
+    }
+
     #[inline]
     pub fn add(&mut self, stream: Progress, number: u64) {
-        if stream.has_finished(number) {
-            return;
+        if !stream.has_finished(number) {
+            self.add_even_if_finished(stream, number);
         }
+    }
+
+    #[inline]
+    pub fn add_even_if_finished(&mut self, stream: Progress, number: u64) {
         match self.0.iter_mut().find(|known| known.stream == stream) {
             Some(known) => known.number = known.number.max(number),
             None => self.0.push(Point { stream, number }),
@@ -127,44 +186,30 @@ impl Pending {
         self.0.iter().all(|ours| other.0.iter().any(|theirs| covers(theirs, ours)))
     }
 
-    /// Whether all have finished, or never will run since their context has died.
-    /// It asks the driver, but never blocks.
+    /// Whether all [are over](Point::is_over).
     pub fn is_over(&self) -> bool {
-        let is_over = |point: &Point| {
-            point.unfinished_on().is_none_or(|timeline| {
-                timeline.poll(point.number).unwrap_or_else(|_| timeline.has_faulted())
-            })
-        };
         // Each is asked, so that each has a fence for the next time.
-        self.0.iter().filter(|point| !is_over(point)).count() == 0
+        self.0.iter().filter(|point| !point.is_over()).count() == 0
     }
 
     /// Finds out how far their streams have got. A failure shows at the stream's own next call.
     pub fn catch_up(&self) {
         for point in &self.0 {
-            point.unfinished_on().inspect(|timeline| _ = timeline.catch_up(point.number));
+            if let Some(timeline) = point.unfinished_on()
+                && timeline.catch_up(point.number).is_err()
+            {
+                timeline.has_stopped();
+            }
         }
     }
 
     /// Blocks until all have finished.
     pub fn wait(&self, patience: Patience) -> Result<()> {
-        self.wait_unless(patience, |_| false)
+        self.0.iter().try_for_each(|point| point.wait(patience))
     }
 
-    /// Like [`wait`](Self::wait), for releasing memory: the work of a dead context counts as over.
+    /// Like [`wait`](Self::wait), for releasing memory: a dead context's work only has to stop.
     pub fn wait_out(&self, patience: Patience) -> Result<()> {
-        self.wait_unless(patience, Timeline::has_faulted)
-    }
-
-    fn wait_unless(&self, patience: Patience, is_excused: fn(&Timeline) -> bool) -> Result<()> {
-        for point in &self.0 {
-            if let Some(timeline) = point.unfinished_on()
-                && let Err(error) = timeline.wait_through(point.number, patience)
-                && !is_excused(&timeline)
-            {
-                return Err(error);
-            }
-        }
-        Ok(())
+        self.0.iter().try_for_each(|point| point.wait_out(patience))
     }
 }

@@ -129,9 +129,14 @@ impl Recurring {
         };
         names.sort_unstable();
         names.dedup();
-        let mut is_queued = false;
+        let (mut is_queued, mut pause_left) = (false, 0);
         let touched = names.iter().flat_map(|&name| uses.of(name));
-        let number = timeline.submit_numbered(touched, |driver, stream, number| {
+        let number = timeline.submit_numbered(touched, |driver, stream, number, is_tainted| {
+            // Taints have to reach all that it writes.
+            if is_tainted {
+                pause_left = LONGEST_PAUSE;
+                return Ok(());
+            }
             let mut latest = lock(&series.latest);
             if !latest.touched.is_empty() {
                 return Ok(());
@@ -141,8 +146,10 @@ impl Recurring {
             names.iter().for_each(|&name| link(&series, name, uses.of(name)));
             enqueue(driver, stream)
         })?;
+        let mut state = lock(&self.0);
+        state.pause_left = state.pause_left.max(pause_left);
         if is_queued {
-            lock(&self.0).series = Some(series);
+            state.series = Some(series);
         }
         Ok(is_queued.then_some(number))
     }

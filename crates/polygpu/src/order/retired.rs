@@ -12,11 +12,11 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Patience, Pending, StreamSet};
+use super::{Patience, Pending, Point, StreamSet};
 use crate::backend::MemoryKind;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Condvar, Mutex, lock, wait_timeout};
+use crate::sync::{Condvar, Mutex, ThreadId, current_thread, lock, wait_timeout};
 use crate::{Result, process};
 
 /// What releasing a resource costs.
@@ -36,7 +36,7 @@ pub(crate) struct Retired {
     pub kind: MemoryKind,
     /// It takes up reserved addresses, which its user may want again.
     pub is_mapping: bool,
-    /// Dropping this gives it back to the driver, and runs no code of the user's.
+    /// Dropping this gives it back to the driver, or to another library.
     pub resource: Option<Box<dyn Any + Send>>,
     /// The user's, to be dropped after `resource`.
     pub owner: Option<Box<dyn Send>>,
@@ -64,8 +64,8 @@ struct State {
     queues: [VecDeque<Retired>; 3],
     /// What the queues hold, on the device and on the host.
     bytes: [usize; 2],
-    /// How many threads are giving something back to the driver.
-    releasing: usize,
+    /// The threads that are giving something back to the driver, once for each such call.
+    releasing: Vec<ThreadId>,
     /// How many times that has been done.
     releases: u64,
 }
@@ -207,12 +207,14 @@ impl RetiredList {
         work: impl FnOnce() -> bool,
     ) -> bool {
         let counted = || {
-            lock(&self.state).releasing += 1;
+            let thread = current_thread();
+            lock(&self.state).releasing.push(thread);
             let released = work();
             let mut state = lock(&self.state);
-            state.releasing -= 1;
+            let own = state.releasing.iter().rposition(|&it| it == thread);
+            state.releasing.remove(own.expect("it was added above"));
             state.releases += u64::from(released);
-            if state.releasing == 0 {
+            if !state.releasing.contains(&thread) {
                 self.release_ended.notify_all();
             }
             released
@@ -254,18 +256,54 @@ impl RetiredList {
         let mut dropped = false;
         while let Some(entry) = self.take_finished(OWNERS, depth) {
             dropped = true;
-            // After a fault HIP's other queues run on, and may still write the owner's memory.
-            if entry.kind == MemoryKind::Pinned && self.streams.has_faulted() {
-                std::mem::forget(entry);
-            }
+            self.drop_owner(entry);
         }
         dropped
+    }
+
+    /// The same for those whose uses are all among `finished`.
+    pub fn drop_owners_within(&self, finished: &Pending) {
+        let count = lock(&self.state).queues[OWNERS].len();
+        let next = |entries: &mut VecDeque<Retired>| {
+            let is_due = entries.front()?.after.is_within(finished);
+            entries.rotate_left(usize::from(!is_due));
+            is_due.then_some(0)
+        };
+        (0..count).filter_map(|_| self.take(OWNERS, next)).for_each(|it| self.drop_owner(it));
+    }
+
+    fn drop_owner(&self, entry: Retired) {
+        // After a fault HIP's other queues run on, and may still write the owner's memory.
+        if entry.kind == MemoryKind::Pinned && self.streams.has_faulted() {
+            std::mem::forget(entry);
+        }
+    }
+
+    /// How far the streams have got that the owners are waiting for.
+    pub fn progress_of_owners(&self) -> Pending {
+        let mut awaited = Pending::default();
+        let state = lock(&self.state);
+        let points = state.queues[OWNERS].iter().flat_map(|entry| entry.after.points());
+        points.for_each(|point| awaited.add_even_if_finished(point.stream.clone(), point.number));
+        drop(state);
+        awaited.catch_up();
+        let finished = |it: Point| Point { number: it.stream.finished(), ..it };
+        let mut progress = Pending::default();
+        for Point { stream, number } in awaited.into_points().map(finished) {
+            progress.add_even_if_finished(stream, number);
+        }
+        progress
+    }
+
+    pub fn has_owners(&self) -> bool {
+        !lock(&self.state).queues[OWNERS].is_empty()
     }
 
     /// Waits for the releases that other threads are making, and gives the number made so far.
     pub fn settle(&self, patience: Patience) -> Result<u64> {
         let mut state = lock(&self.state);
-        while state.releasing > 0 {
+        // A release may run another library's destructor, which may get here itself.
+        while !state.releasing.is_empty() && !state.releasing.contains(&current_thread()) {
             state = wait_timeout(&self.release_ended, state, patience.left()?);
         }
         Ok(state.releases)

@@ -65,6 +65,18 @@ impl<T: Clone> SpanMap<T> {
         first.into_iter().chain(self.rest.range_mut(span.start..span.end).map(|(_, value)| value))
     }
 
+    /// Removes the edges within and around `span` that have the same value on both sides.
+    pub fn coalesce(&mut self, span: Span, is_same: impl Fn(&T, &T) -> bool) {
+        let (mut before, mut needless) = (self.at(span.start.saturating_sub(1)), Vec::new());
+        for (&edge, value) in self.rest.range(span.start..=span.end) {
+            if is_same(before, value) {
+                needless.push(edge);
+            }
+            before = value;
+        }
+        needless.iter().for_each(|edge| _ = self.rest.remove(edge));
+    }
+
     /// Lets the value of the first byte of `span` stand for all of it.
     pub fn unify(&mut self, span: Span) {
         while let Some((&edge, _)) = self.rest.range(span.start + 1..span.end).next() {

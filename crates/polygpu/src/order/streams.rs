@@ -1,50 +1,51 @@
 //! The streams of a context, including dropped ones that are still working.
+//!
+//! No stream is asked anything under this set's lock, so one that is full holds up no other.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Native, Patience, Pending, Timeline};
+use super::failure::Outcome;
+use super::{CauseKind, Native, Patience, Pending, Point, Taints, Timeline};
 use crate::backend::{Owner, Priority, StreamHandle};
+use crate::sync::atomic::AtomicBool;
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, lock};
 use crate::{Result, process};
 
 pub(crate) struct StreamSet {
     native: Arc<Native>,
     members: Mutex<Members>,
+    /// Whether any stream has been dropped, so that a wait can skip the lock.
+    has_dropped: AtomicBool,
 }
 
 #[derive(Default)]
 struct Members {
-    live: BTreeMap<usize, Arc<Timeline>>,
-    /// Nothing more is queued on these. Each is let go once it is idle.
-    abandoned: VecDeque<Arc<Timeline>>,
-    /// How many [`Busy`] there are.
-    busy: usize,
-}
-
-impl Members {
-    fn timelines(&self) -> impl Iterator<Item = &Arc<Timeline>> {
-        self.abandoned.iter().chain(self.live.values())
-    }
+    all: BTreeMap<usize, Arc<Timeline>>,
+    /// The ids of those on which nothing more is queued. Each is let go once it is idle.
+    dropped: VecDeque<usize>,
+    /// The failures on streams that have been let go, which nobody has been told of.
+    unreported: Taints,
 }
 
 /// While it lives, the context does not count as idle: work may come that takes no stream's lock.
-pub(crate) struct Busy(Arc<StreamSet>);
+pub(crate) struct Busy(Arc<Native>);
 
 impl Drop for Busy {
     fn drop(&mut self) {
         if process::is_live() {
-            lock(&self.0.members).busy -= 1;
+            self.0.pause.remove_busy();
         }
     }
 }
 
-/// How many abandoned streams are looked at when one comes or goes.
+/// How many dropped streams a call looks at in passing.
 const FEW: usize = 4;
 
 impl StreamSet {
     pub fn new(native: Arc<Native>) -> Arc<Self> {
-        Arc::new(Self { native, members: Mutex::default() })
+        Arc::new(Self { native, members: Mutex::default(), has_dropped: AtomicBool::new(false) })
     }
 
     pub fn open(&self, priority: Priority) -> Result<Arc<Timeline>> {
@@ -55,93 +56,129 @@ impl StreamSet {
     /// Takes a stream in. With an `owner`, that is dropped in place of destroying the stream.
     pub fn add(&self, handle: StreamHandle, owner: Option<Owner>) -> Arc<Timeline> {
         let timeline = Timeline::new(&self.native, handle, owner);
-        lock(&self.members).live.insert(timeline.progress().id(), timeline.clone());
-        self.close_abandoned(FEW);
+        lock(&self.members).all.insert(timeline.progress().id(), timeline.clone());
+        self.close_a_few();
         timeline
     }
 
-    /// Nothing more will be submitted to `timeline`.
-    pub fn abandon(&self, timeline: &Timeline) {
-        let mut members = lock(&self.members);
-        if let Some(timeline) = members.live.remove(&timeline.progress().id()) {
-            members.abandoned.push_front(timeline);
-        }
-        drop(members);
-        self.close_abandoned(FEW);
+    fn timelines(&self) -> Vec<Arc<Timeline>> {
+        lock(&self.members).all.values().cloned().collect()
     }
 
-    /// Looks at up to `most` abandoned streams in turn, and lets go of those that are idle.
-    /// It may drop their owners.
-    pub fn close_abandoned(&self, most: usize) {
+    /// Nothing more will be submitted to the stream with this id.
+    pub fn note_dropped(&self, id: usize) {
         let mut members = lock(&self.members);
-        let mut over = Vec::new();
-        for _ in 0..members.abandoned.len().min(most) {
-            let Some(timeline) = members.abandoned.pop_front() else { break };
+        members.dropped.push_front(id);
+        self.has_dropped.store(true, Relaxed);
+        drop(members);
+        self.close_a_few();
+    }
+
+    /// [`close_dropped`](Self::close_dropped), at a cost that does not grow with their number.
+    #[inline]
+    pub fn close_a_few(&self) {
+        if self.has_dropped.load(Relaxed) {
+            self.close_dropped(FEW);
+        }
+    }
+
+    /// Looks at up to `most` dropped streams in turn, and lets go of those that are idle.
+    /// It may drop their owners, so the caller holds no lock.
+    pub fn close_dropped(&self, most: usize) {
+        let count = lock(&self.members).dropped.len().min(most);
+        for _ in 0..count {
+            let mut members = lock(&self.members);
+            let next = members.dropped.pop_front();
+            members.dropped.extend(next);
+            let Some(timeline) = next.and_then(|id| members.all.get(&id)).cloned() else { return };
+            drop(members);
             // The owner of a borrowed one may keep it busy for ever.
             let is_over = match timeline.is_borrowed() {
-                true => timeline.poll(timeline.submitted()),
-                false => is_quiet(&timeline),
+                true => latest(&timeline).is_over(),
+                false => timeline.is_at_rest(),
             };
-            match is_over.unwrap_or_else(|_| self.native.has_faulted()) {
-                true => over.push(timeline),
-                false => members.abandoned.push_back(timeline),
+            if is_over {
+                self.close(timeline);
             }
         }
-        drop(members);
+    }
+
+    fn close(&self, timeline: Arc<Timeline>) {
+        let (id, mut taints, mut members) =
+            (timeline.progress().id(), timeline.taints(), lock(&self.members));
+        let Some(index) = members.dropped.iter().rposition(|&it| it == id) else { return };
+        // Whoever else has a borrowed one may be under a lock, and must not come to drop its owner.
+        if timeline.is_borrowed() && Arc::strong_count(&timeline) > 2 {
+            return;
+        }
+        members.dropped.remove(index);
+        members.all.remove(&id);
+        self.has_dropped.store(!members.dropped.is_empty(), Relaxed);
+        taints.retain(|taint| taint.kind() != CauseKind::Signals);
+        members.unreported.merge(&taints);
+        members.unreported.retain(|taint| taint.outcome() != Outcome::Reported);
     }
 
     /// All work submitted so far, on any stream.
     pub fn pending(&self) -> Pending {
-        let mut pending = Pending::default();
-        for timeline in lock(&self.members).timelines() {
-            pending.add(timeline.progress().clone(), timeline.submitted());
-        }
-        pending
+        Pending::of_distinct(lock(&self.members).all.values().map(|it| latest(it)))
+    }
+
+    /// Ends a wait for all streams: fails if work on any of them has, which is then reported.
+    pub fn report(&self) -> Result<()> {
+        let members = lock(&self.members);
+        let (mut closed, dropped) = (members.unreported.clone(), members.dropped.clone());
+        drop(members);
+        closed.retain(|taint| taint.outcome() != Outcome::Reported && taint.concerns_context());
+        let report = |timeline: &Arc<Timeline>| {
+            let mut taints = timeline.taints();
+            let is_dropped = || dropped.contains(&timeline.progress().id());
+            taints.retain(|it| {
+                it.concerns_context() && !(it.kind() == CauseKind::Signals && is_dropped())
+            });
+            timeline.report(&taints)
+        };
+        self.timelines().iter().map(report).fold(closed.check(), Result::and)
     }
 
     pub fn has_faulted(&self) -> bool {
         self.native.has_faulted()
     }
 
-    pub fn busy(self: &Arc<Self>) -> Busy {
-        lock(&self.members).busy += 1;
-        Busy(self.clone())
+    pub fn busy(&self) -> Busy {
+        self.native.pause.add_busy();
+        Busy(self.native.clone())
     }
 
-    /// Runs `work` if every stream is idle, and keeps them so until it returns.
+    /// Whether no stream has anything to do.
+    pub fn is_idle(&self) -> bool {
+        self.native.pause.could_begin() && self.timelines().iter().all(|it| it.is_at_rest())
+    }
+
+    /// Runs `work` if every stream is idle, and keeps other threads' work off them until it returns.
     ///
     /// This is for the drivers' calls that wait for the whole device. Were a kernel queued between
     /// the check and such a call, the call would wait for it, and the kernel may wait for the caller.
     pub fn while_idle<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let members = lock(&self.members);
-        let is_idle = |timeline: &Arc<Timeline>| {
-            is_quiet(timeline).unwrap_or_else(|_| self.native.has_faulted())
-        };
         // A busy context is the usual case, and must not have its launches held up by the check.
-        if members.busy > 0 || !members.timelines().all(is_idle) {
-            return None;
-        }
-        let frozen: Option<Vec<_>> = members.timelines().map(|it| it.try_freeze()).collect();
-        let nothing_came = |timeline: &Arc<Timeline>| {
-            timeline.progress().has_finished(timeline.submitted()) || timeline.has_faulted()
-        };
-        (frozen.is_some() && members.timelines().all(nothing_came)).then(work)
+        let _paused = self.is_idle().then(|| self.native.pause.begin())??;
+        let nothing_came = self.timelines().iter().all(|timeline| timeline.is_drained());
+        nothing_came.then(work)
     }
 
     /// Waits for every stream, and lets go of it.
     pub fn close_all(&self) {
-        let Members { live, abandoned, .. } = std::mem::take(&mut *lock(&self.members));
-        for timeline in abandoned.into_iter().chain(live.into_values()) {
+        for timeline in self.timelines() {
             // There is nobody to tell of a failure, and the stream has to go either way.
-            let _ = match timeline.is_borrowed() {
-                true => timeline.wait_through(timeline.submitted(), Patience::Endless),
-                false => timeline.synchronize(Patience::Endless),
-            };
+            if !timeline.is_borrowed() {
+                let _ = timeline.synchronize(Patience::Endless);
+            }
+            let _ = latest(&timeline).wait_out(Patience::Endless);
         }
+        let _members = std::mem::take(&mut *lock(&self.members));
     }
 }
 
-/// Whether the stream is idle, asked so that another library's capture on it survives.
-fn is_quiet(timeline: &Timeline) -> Result<bool> {
-    Ok(!timeline.is_capturing()? && timeline.is_idle()?)
+fn latest(timeline: &Timeline) -> Point {
+    Point { stream: timeline.progress().clone(), number: timeline.submitted() }
 }

@@ -1,12 +1,17 @@
-//! Who may use an allocation next.
+//! Who may use an allocation next, and whether its contents can be trusted.
 
+use std::sync::Arc;
+
+use super::failure::{Outcome, Taint};
 use super::lease::{Granted, Leases, Purpose};
 use super::recurring::Link;
-use super::{History, Patience, Pending, Point, Progress, Span};
+use super::spans::SpanMap;
+use super::turns::{Turn, Waiters};
+use super::{Cause, CauseKind, ContextId, History, Patience, Pending, Progress, Span, Taints};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
 use crate::{Error, Result};
 
-/// What an operation does to memory.
+/// How an operation is ordered with the other uses of some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {
     Read,
@@ -16,26 +21,50 @@ pub(crate) enum Usage {
     Keep,
 }
 
+/// What an operation does to the contents, which decides whether they keep their taints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    /// It writes all of them and reads none, as a fill or a copy of a whole buffer does.
+    Replaces,
+    /// It writes some, and reads none.
+    Patches,
+    /// Any of these, as with a kernel. If the program has been told that the contents are bad, and
+    /// still has them written, it is taken to replace them.
+    Unknown,
+}
+
+impl Usage {
+    /// What has to be assumed of such a use.
+    #[inline]
+    pub fn effect(self) -> Effect {
+        if self == Self::Read { Effect::None } else { Effect::Unknown }
+    }
+}
+
 /// An operation's use of some bytes of an allocation.
 #[derive(Clone, Copy)]
 pub(crate) struct Use<'a> {
     pub tracker: &'a Tracker,
     pub span: Span,
     pub usage: Usage,
+    pub effect: Effect,
 }
 
 /// Why a use cannot be entered yet.
 pub(super) enum Obstacle {
-    /// Its stream must be put behind this first.
-    Operation(Point),
+    /// Its stream must be put behind these first.
+    Operations(Pending),
     /// Another thread holds a lease, and will return it within its call.
     Lease,
     Refused(Error),
 }
 
 /// The latest uses of one allocation, and its leases. No driver call is made under its lock.
-#[derive(Default)]
 pub(crate) struct Tracker {
+    context: ContextId,
+    /// Without any, as for a library's handle, one use passes no taint on to the next.
+    has_contents: bool,
     state: Mutex<State>,
     lease_returned: Condvar,
 }
@@ -45,11 +74,25 @@ struct State {
     history: History<Progress>,
     /// The uses that are [`Usage::Keep`].
     kept: Pending,
-    leases: Leases,
-    /// Spares the return of a lease a system call.
-    is_awaited: bool,
+    /// `None` while it would be empty, which is all that a launch has to check.
+    unusual: Option<Box<Unusual>>,
     /// Later uses, which the rest does not have yet.
     link: Option<Box<Link>>,
+}
+
+#[derive(Default)]
+struct Unusual {
+    leases: Leases,
+    waiters: Waiters,
+    taints: SpanMap<Taints>,
+    /// Every use can fail by this.
+    cause: Option<Arc<Cause>>,
+}
+
+impl Unusual {
+    fn has_taints(&mut self) -> bool {
+        self.cause.is_some() || self.taints.only().is_none_or(|taints| !taints.is_empty())
+    }
 }
 
 impl State {
@@ -74,9 +117,76 @@ impl State {
             ),
         });
     }
+
+    fn unusual(&mut self) -> &mut Unusual {
+        self.unusual.get_or_insert_default()
+    }
+
+    fn forget_if_usual(&mut self) {
+        self.unusual
+            .take_if(|it| it.leases.is_empty() && it.waiters.is_empty() && !it.has_taints());
+    }
+
+    fn must_wait(&self, usage: Use<'_>, stream: Option<&Progress>) -> Result<bool> {
+        let leases = self.unusual.as_ref().map(|it| &it.leases);
+        leases.map_or(Ok(false), |leases| leases.must_wait(usage.span, usage.usage, stream))
+    }
+
+    /// Whether an older request for the same bytes goes first. Work for another library's call that
+    /// is under way never waits its turn, since the older request may be waiting for that call.
+    fn is_overtaking(&self, usage: Use<'_>, stream: Option<&Progress>, turn: &Turn<'_>) -> bool {
+        self.unusual.as_ref().is_some_and(|it| {
+            it.waiters.go_before(usage, turn) && !it.leases.is_lent_to(usage.span, stream)
+        })
+    }
+
+    /// The unfinished operations that conflict with `usage`, if they `matter`.
+    fn conflicts(&mut self, usage: Use<'_>, matter: impl Fn(&Progress, u64) -> bool) -> Pending {
+        self.history.compact(usage.span);
+        let mut earlier = Pending::default();
+        for (stream, number) in self.history.conflicts(usage.span, usage.usage != Usage::Read) {
+            if !stream.has_finished(number) && matter(stream, number) {
+                earlier.add(stream.clone(), number);
+            }
+        }
+        earlier
+    }
+
+    /// Drops the taints of `span` that no longer matter, and changes the rest.
+    fn change_taints(&mut self, span: Span, mut change: impl FnMut(&mut Taints)) {
+        if !span.is_empty() {
+            let map = &mut self.unusual().taints;
+            for taints in map.within_mut(span) {
+                taints.retain(Taint::stays_with_memory);
+                change(taints);
+            }
+            map.coalesce(span, |one, other| one.is_same_as(other));
+            self.forget_if_usual();
+        }
+    }
 }
 
 impl Tracker {
+    #[inline]
+    pub fn new(context: ContextId) -> Self {
+        Self {
+            context,
+            has_contents: true,
+            state: Mutex::default(),
+            lease_returned: Condvar::new(),
+        }
+    }
+
+    /// Makes a new tracker that of something which is no memory.
+    pub fn drop_contents(&mut self) {
+        self.has_contents = false;
+    }
+
+    #[inline(always)]
+    pub(super) fn belongs_to(&self, context: ContextId) -> bool {
+        self.context == context
+    }
+
     #[inline(always)]
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
@@ -84,10 +194,10 @@ impl Tracker {
         state
     }
 
-    /// Keeps `link` until its next use, unless a lease is out.
+    /// Keeps `link` until its next use, unless that would need more than an entry.
     pub(super) fn link(&self, link: Box<Link>) -> bool {
         let mut state = self.state();
-        state.link = state.leases.is_empty().then_some(link);
+        state.link = state.unusual.is_none().then_some(link);
         state.link.is_some()
     }
 
@@ -95,17 +205,21 @@ impl Tracker {
         drop(self.state());
     }
 
+    #[inline(always)]
+    fn state_mut(&mut self) -> &mut State {
+        self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
     /// Has a new tracker start behind `earlier`, which may still be using its memory.
     #[inline]
     pub fn inherit(&mut self, earlier: Pending) {
-        let state = self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
-        state.history.inherit(earlier.into_points().map(|it| (it.stream, it.number)));
+        self.state_mut().history.inherit(earlier.into_points().map(|it| (it.stream, it.number)));
     }
 
     /// Every use that may not have finished, once no more can come.
     #[inline]
     pub fn take_pending(&mut self) -> Pending {
-        let state = self.state.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let state = self.state_mut();
         state.settle();
         let mut pending = std::mem::take(&mut state.kept);
         state.history.drain(|stream, number| pending.add(stream, number));
@@ -114,20 +228,14 @@ impl Tracker {
 
     /// The ordered uses so far that may not have finished.
     pub fn pending(&self) -> Pending {
-        let mut pending = Pending::default();
-        for (stream, number) in self.state().history.conflicts(Span::WHOLE, true) {
-            pending.add(stream.clone(), number);
-        }
-        pending
+        self.state().conflicts(Use::new(self, Span::WHOLE, Usage::Write), |_, _| true)
     }
 
     /// The uses so far that may not have finished, and may touch `span`.
     pub fn pending_within(&self, span: Span) -> Pending {
-        let state = self.state();
-        let mut pending = state.kept.clone();
-        for (stream, number) in state.history.conflicts(span, true) {
-            pending.add(stream.clone(), number);
-        }
+        let mut state = self.state();
+        let mut pending = state.conflicts(Use::new(self, span, Usage::Write), |_, _| true);
+        pending.merge(state.kept.clone());
         pending
     }
 
@@ -138,43 +246,69 @@ impl Tracker {
         state.kept.merge(operations);
     }
 
+    /// What makes its uses fail, from the next one on.
+    pub fn cause(&self) -> Arc<Cause> {
+        let new = || Cause::new(CauseKind::Resource);
+        self.state().unusual().cause.get_or_insert_with(new).clone()
+    }
+
     /// Grants one lease for a copy into all of `spans`, which are sorted and apart. Otherwise it
-    /// gives the first span that another lease is in the way of.
+    /// gives the first span that another lease or request is in the way of.
     pub(super) fn grant_scattered(
         &self,
         spans: &[Span],
+        turn: &Turn<'_>,
     ) -> Result<std::result::Result<Granted, Span>> {
         let mut state = self.state();
         for &span in spans {
-            if state.leases.must_wait(span, Usage::Write, None)? {
+            let usage = Use::new(self, span, Usage::Write);
+            if state.must_wait(usage, None)? || state.is_overtaking(usage, None, turn) {
                 return Ok(Err(span));
             }
         }
-        Ok(Ok(state.leases.add(spans, Usage::Write, &Purpose::Copy)))
+        Ok(Ok(state.unusual().leases.add(spans, Usage::Write, &Purpose::Copy)))
     }
 
     pub(super) fn return_lease(&self, granted: &Granted) {
+        self.make_way(|unusual| unusual.leases.remove(granted));
+    }
+
+    pub(super) fn end_turn(&self, turn: &Turn<'_>) {
+        self.make_way(|unusual| unusual.waiters.remove(turn));
+    }
+
+    fn make_way(&self, remove: impl FnOnce(&mut Unusual)) {
         let mut state = self.state();
-        state.leases.remove(granted);
-        if std::mem::take(&mut state.is_awaited) {
+        remove(state.unusual());
+        if !state.unusual().waiters.is_empty() {
             self.lease_returned.notify_all();
         }
+        state.forget_if_usual();
     }
 }
 
+/// Order.
 impl<'a> Use<'a> {
-    /// The usual case of [`enter`](Self::enter): the stream has used all of the allocation before,
-    /// and nothing is in its way.
     #[inline(always)]
-    pub(super) fn enter_again(self, stream: &Progress, number: u64) -> bool {
-        self.span == Span::WHOLE && self.usage != Usage::Keep && {
-            let mut state = self.tracker.state();
-            state.leases.is_empty()
-                && state.history.enter_again(self.usage == Usage::Write, stream, number)
-        }
+    pub fn new(tracker: &'a Tracker, span: Span, usage: Usage) -> Self {
+        Self { tracker, span, usage, effect: usage.effect() }
     }
 
-    /// Enters it as operation `number` of `stream`, unless something is in its way.
+    /// The usual case of [`enter`](Self::enter): the allocation is new or the stream has used all of
+    /// it before, and nothing is in its way.
+    #[inline(always)]
+    pub(super) fn enter_again(self, context: ContextId, stream: &Progress, number: u64) -> bool {
+        self.span == Span::WHOLE
+            && self.usage != Usage::Keep
+            && self.tracker.belongs_to(context)
+            && {
+                let mut state = self.tracker.state();
+                state.unusual.is_none()
+                    && state.history.enter_again(self.usage == Usage::Write, stream, number)
+            }
+    }
+
+    /// Enters it as operation `number` of `stream`, and says whether the tracker has any taints.
     /// `is_behind` says whether the stream has waited for an operation of another.
     #[inline(never)]
     pub(super) fn enter(
@@ -182,67 +316,102 @@ impl<'a> Use<'a> {
         stream: &Progress,
         number: u64,
         is_behind: impl Fn(&Progress, u64) -> bool,
-    ) -> Option<Obstacle> {
+    ) -> std::result::Result<bool, Obstacle> {
         let mut state = self.tracker.state();
-        match state.leases.must_wait(self.span, self.usage, Some(stream)) {
-            Ok(false) => {}
-            Ok(true) => return Some(Obstacle::Lease),
-            Err(refusal) => return Some(Obstacle::Refused(refusal)),
+        if state.must_wait(self, Some(stream)).map_err(Obstacle::Refused)? {
+            return Err(Obstacle::Lease);
         }
         if self.usage == Usage::Keep {
             state.kept.forget_finished();
             state.kept.add(stream.clone(), number);
-            return None;
+        } else {
+            let ahead =
+                state.conflicts(self, |other, theirs| other != stream && !is_behind(other, theirs));
+            if !ahead.points().is_empty() {
+                return Err(Obstacle::Operations(ahead));
+            }
+            let writes = self.usage == Usage::Write;
+            state.history.enter(self.span, writes, (stream, number), Progress::has_finished);
         }
-        let writes = self.usage == Usage::Write;
-        let ahead = state.history.conflicts(self.span, writes).find(|&(other, theirs)| {
-            other != stream && !other.has_finished(theirs) && !is_behind(other, theirs)
-        });
-        if let Some((stream, number)) = ahead {
-            return Some(Obstacle::Operation(Point { stream: stream.clone(), number }));
-        }
-        state.history.enter(self.span, writes, (stream, number), Progress::has_finished);
-        None
+        Ok(state.unusual.as_mut().is_some_and(|it| it.has_taints()))
     }
 
-    /// The tracker's state, at a moment when no lease is in the way.
+    /// The tracker's state, at a moment when no lease and no older request is in the way.
     fn clear_of_leases(
         self,
         stream: Option<&Progress>,
         patience: Patience,
+        turn: &mut Turn<'a>,
     ) -> Result<MutexGuard<'a, State>> {
         let mut state = self.tracker.state();
-        while state.leases.must_wait(self.span, self.usage, stream)? {
-            state.is_awaited = true;
-            state = wait_timeout(&self.tracker.lease_returned, state, patience.left()?);
+        while state.must_wait(self, stream)? || state.is_overtaking(self, stream, turn) {
+            let left = patience.left()?;
+            state.unusual().waiters.add(self, turn);
+            state = wait_timeout(&self.tracker.lease_returned, state, left);
             state.settle();
         }
         Ok(state)
     }
 
-    /// Waits for the leases that are in its way, if it is queued on `stream`.
-    pub(super) fn wait_for_leases(self, stream: Option<&Progress>) -> Result<()> {
-        self.clear_of_leases(stream, Patience::Endless).map(drop)
+    /// Waits for the leases that are in its way, if it is queued on `stream`. No new one gets in its
+    /// way while `turn` lives.
+    pub(super) fn wait_for_leases(
+        self,
+        stream: Option<&Progress>,
+        turn: &mut Turn<'a>,
+    ) -> Result<()> {
+        self.clear_of_leases(stream, Patience::Endless, turn).map(drop)
     }
 
     /// Gives the operations that a lease would have to follow, and grants it if they are `accepted`.
     pub(super) fn grant(
         self,
         purpose: &Purpose,
-        patience: Patience,
+        (patience, turn): (Patience, &mut Turn<'a>),
         accepted: impl FnOnce(&Pending) -> bool,
     ) -> Result<(Option<Granted>, Pending)> {
-        let mut state = self.clear_of_leases(purpose.stream(), patience)?;
-        let mut earlier = Pending::default();
-        for (stream, number) in state.history.conflicts(self.span, self.usage != Usage::Read) {
-            earlier.add(stream.clone(), number);
-        }
+        let mut state = self.clear_of_leases(purpose.stream(), patience, turn)?;
+        let mut earlier = state.conflicts(self, |_, _| true);
         if purpose.refuses() {
-            state.leases.expect_no_own_copy(self.span)?;
+            state.unusual.iter().try_for_each(|it| it.leases.expect_no_own_copy(self.span))?;
             earlier.merge(state.kept.clone());
         }
-        let granted =
-            accepted(&earlier).then(|| state.leases.add(&[self.span], self.usage, purpose));
-        Ok((granted, earlier))
+        let grant = || state.unusual().leases.add(&[self.span], self.usage, purpose);
+        Ok((accepted(&earlier).then(grant), earlier))
+    }
+}
+
+/// Taints.
+impl Use<'_> {
+    /// Adds the taints of what it reads to `inputs`, and clears those of what it replaces. It gives
+    /// the cause by which the use itself can fail.
+    pub(super) fn take_inputs(self, inputs: &mut Taints) -> Option<Arc<Cause>> {
+        let mut state = self.tracker.state();
+        let cause = state.unusual.as_ref()?.cause.clone();
+        state.change_taints(self.span, |taints| {
+            match self.effect {
+                Effect::Replaces => *taints = Taints::default(),
+                Effect::Unknown => taints.retain(|it| it.outcome() != Outcome::Reported),
+                Effect::Patches | Effect::None => {}
+            }
+            if self.effect != Effect::Patches {
+                inputs.merge(taints);
+            }
+        });
+        cause
+    }
+
+    pub(super) fn add_taints(self, more: &Taints) {
+        if self.tracker.has_contents && !more.is_empty() {
+            self.tracker.state().change_taints(self.span, |taints| taints.merge(more));
+        }
+    }
+
+    /// For the host's own use of the memory, once the work that wrote it has finished. It fails if
+    /// the host would see a result of failed work.
+    pub fn expect_untainted(self) -> Result<()> {
+        let mut taints = Taints::default();
+        self.take_inputs(&mut taints);
+        taints.check()
     }
 }

@@ -1,7 +1,6 @@
 //! A context: the owner of streams, modules and memory on one device.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::services::Services;
@@ -36,8 +35,6 @@ pub(super) struct Shared {
     /// By `Location`.
     granularities: [OnceLock<usize>; 2],
     pub(super) peers: Mutex<Vec<Weak<Shared>>>,
-    /// One of its streams waits for a signal that nothing can write any more.
-    is_stuck: AtomicBool,
 }
 
 impl Context {
@@ -53,7 +50,6 @@ impl Context {
             services: Services::default(),
             transfer_options: Mutex::new(options),
             peers: Mutex::default(),
-            is_stuck: AtomicBool::new(false),
         }));
         context.set_wait_mode(env::WAIT.parse()?.unwrap_or_default());
         Ok(context)
@@ -122,11 +118,6 @@ impl Context {
         &self.0.transfer_options
     }
 
-    /// One of its streams will never finish, so its drop must not wait.
-    pub(crate) fn mark_stuck(&self) {
-        self.0.is_stuck.store(true, Relaxed);
-    }
-
     /// Fails unless `owner`, the context of `what`, is this one.
     #[inline]
     pub(crate) fn expect_own(&self, owner: &Context, what: &str) -> Result<()> {
@@ -145,7 +136,7 @@ impl Context {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !process::is_live() || (*self.is_stuck.get_mut() && !self.native.has_faulted()) {
+        if !process::is_live() {
             // It has the user's owners, and memory that a copy may still be using.
             return std::mem::forget(self.allocator.clone());
         }

@@ -1,6 +1,7 @@
 //! Backends, their devices, and contexts on those.
 
 mod captures;
+mod collector;
 mod context;
 mod device;
 mod peers;

@@ -63,6 +63,13 @@ impl Context {
             .push(upstream.freeing, Retired::new(self.streams().pending(), bytes, resource));
     }
 
+    /// What every wait and every poll ends with, once it has seen work finish.
+    #[inline]
+    pub(crate) fn after_wait(&self) {
+        self.streams().close_a_few();
+        self.tidy(Effort::Idle);
+    }
+
     /// Releases what has been dropped, as far as that costs no wait.
     #[inline]
     pub(crate) fn tidy(&self, effort: Effort) {

@@ -1,14 +1,13 @@
 //! The drivers' plain IPC handles.
 
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
 use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, EventHandle, MemoryKind, StreamHandle};
-use crate::memory::{Allocation, Buffer, byte_size, owner_methods};
+use crate::memory::{Allocation, Buffer, Token, byte_size, owner_methods};
 use crate::order::{OnDrop, Pending};
 use crate::runtime::Context;
 use crate::stream::Stream;
@@ -58,7 +57,7 @@ pub struct IpcBuffer<T> {
 pub struct IpcEvent {
     event: EventHandle,
     /// No memory, but kept by all work with the event, which it destroys after the last.
-    uses: Arc<Allocation>,
+    uses: Token,
     handle: IpcHandle,
 }
 
@@ -146,7 +145,8 @@ impl IpcEvent {
         // SAFETY: this is dropped only after the work that was queued with the event.
         let destroy =
             OnDrop::new(context.native(), move |driver| unsafe { driver.destroy_ipc_event(event) });
-        Self { event, uses: Allocation::over(context, 0, 0, destroy), handle }
+        let uses = Token::of_object(context, context.allocator().upstream.freeing, destroy);
+        Self { event, uses, handle }
     }
 
     /// Queues an operation with the event. It `waits` if it may hold its stream up.
@@ -156,7 +156,7 @@ impl IpcEvent {
         waits: bool,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<()> {
-        stream.context().expect_own(&self.uses.context, "the event")?;
+        stream.context().expect_own(self.uses.context(), "the event")?;
         let (timeline, mut queued) = (stream.timeline()?, Pending::default());
         stream.context().native().check()?;
         let outcome = timeline.submit_untracked(waits, enqueue);
@@ -194,6 +194,6 @@ impl IpcEvent {
 
 impl fmt::Debug for IpcEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "IpcEvent({})", self.uses.context.device())
+        write!(f, "IpcEvent({})", self.uses.context().device())
     }
 }

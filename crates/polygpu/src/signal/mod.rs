@@ -1,18 +1,21 @@
 //! Words that streams write and wait for.
 
-mod unanswered;
+mod abandoned;
+mod queued;
+mod word;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use self::unanswered::Unanswered;
-use crate::backend::{Address, MemoryKind, Priority, SignalAction, SignalStep, pointer};
+use self::abandoned::Abandoned;
+use self::queued::{Batch, Queued, is_wait};
+use crate::backend::{Address, MemoryKind, Priority, SignalAction, SignalStep};
 use crate::memory::{Allocation, Buffer, DevicePtr, byte_size};
+use crate::order::{Cause, CauseKind, HostWork, Pending, Point};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
@@ -34,9 +37,9 @@ mod sealed {
 /// and clones share them.
 ///
 /// Unlike a buffer's, their uses are not ordered for you: waiting for a write that is queued later
-/// is what they are for. A wait that nothing ends holds its stream for good. If only
-/// [`store`](Self::store) could have ended it, and the signals are dropped, then the context's drop
-/// does not wait, and leaks what the context holds.
+/// is what they are for. If the last clone is dropped while a stream waits for a value that no queued
+/// work can bring, the wait is ended with an error. The stream's next wait gives that, and so does
+/// what its later work wrote. Signals that other processes share are left alone.
 ///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
@@ -64,12 +67,21 @@ struct Words {
     stream: OnceLock<Stream>,
     /// Set once a kernel may have their address.
     exposed: OnceLock<Arc<()>>,
-    /// `None` if kernels or other processes can write them, so that any wait may yet end.
-    unanswered: Mutex<Option<Unanswered>>,
+    /// `None` if other processes can write them, so that any wait may yet end.
+    private: Option<Private>,
     /// A launch has no way to declare signals, so checked mode must not ask for that.
     _exempt: Option<Arc<dyn Send + Sync>>,
     context: Context,
 }
+
+struct Private {
+    queued: Mutex<Queued>,
+    /// Fails the waits that are given up.
+    cause: Arc<Cause>,
+}
+
+/// A stream that only writes signals gets a fence after this many batches, so that they are forgotten.
+const BATCHES_BETWEEN_FENCES: usize = 64;
 
 impl Words {
     /// CUDA spreads streams of one priority over a few hardware queues. At the usual priority this
@@ -80,35 +92,6 @@ impl Words {
         }
         let stream = self.context.stream_with_priority(Priority::High)?;
         Ok(self.stream.get_or_init(|| stream))
-    }
-
-    /// Notes a step on one of them that is about to be queued.
-    fn note(&self, step: SignalStep) {
-        if let Some(unanswered) = &mut *lock(&self.unanswered) {
-            // SAFETY: private signals are pinned, and a step's address is one of their words.
-            let value = unsafe { read(self.memory.host_address(step.address), step.wide) };
-            unanswered.queue(step, value);
-        }
-    }
-
-    /// From now on it cannot be told which waits will end.
-    fn lose_track(&self) {
-        // In a forked child, the lock may be held for good.
-        if process::is_live() {
-            *lock(&self.unanswered) = None;
-        }
-    }
-}
-
-/// # Safety
-/// `word` is the host's address of a live signal, which has 64 bits if `wide` and else 32.
-unsafe fn read(word: Address, wide: bool) -> u64 {
-    // SAFETY: signals are aligned, and the host touches them only atomically.
-    unsafe {
-        match wide {
-            false => AtomicU32::from_ptr(pointer(word)).load(SeqCst).into(),
-            true => AtomicU64::from_ptr(pointer(word)).load(SeqCst),
-        }
     }
 }
 
@@ -125,26 +108,25 @@ impl Context {
     pub fn signals<T: Word>(&self, len: usize) -> Result<Signals<T>> {
         self.device().require(Capabilities::SIGNALS)?;
         let memory = Allocation::pinned(self, byte_size::<T>(len)?.max(size_of::<T>()))?;
-        let signals = Signals::new(memory, len);
-        *lock(&signals.words.unanswered) = Some(Unanswered::default());
-        Ok(signals)
+        Ok(Signals::new(memory, len))
     }
 }
 
 impl<T: Word> Signals<T> {
-    /// `memory` is `len` aligned words.
+    /// `memory` is `len` aligned words. If it is pinned, it is this process's alone.
     pub(crate) fn new(memory: Arc<Allocation>, len: usize) -> Self {
         let (address, context) = (memory.address, memory.context.clone());
         let host = (memory.kind == MemoryKind::Pinned).then(|| memory.host_address(address));
         let _exempt = context.native().exempt(address, len * size_of::<T>());
-        let (stream, unanswered) = (OnceLock::new(), Mutex::new(None));
+        let private = host
+            .map(|_| Private { queued: Mutex::default(), cause: Cause::new(CauseKind::Signals) });
         let words = Arc::new(Words {
             address,
             host,
             memory,
-            stream,
+            stream: OnceLock::new(),
             exposed: OnceLock::new(),
-            unanswered,
+            private,
             _exempt,
             context,
         });
@@ -163,7 +145,6 @@ impl<T: Word> Signals<T> {
 
     /// The address of the first, for a kernel to use with volatile accesses and `__threadfence_system`.
     pub fn device_ptr(&self) -> DevicePtr<T> {
-        self.words.lose_track();
         self.words.exposed.get_or_init(|| self.words.context.expose_signals());
         DevicePtr::new(self.words.address)
     }
@@ -222,7 +203,11 @@ impl<T: Word> Signals<T> {
             return Ok(self.words.stream()?.download(&word)?[0]);
         };
         // SAFETY: the word is one of these signals.
-        let value = unsafe { read(word, size_of::<T>() == 8) };
+        let value = unsafe { word::load(word, size_of::<T>() == 8) };
+        // A program may learn in no other way that work has finished.
+        if !context.allocator().upstream.retired.is_empty() {
+            context.after_wait();
+        }
         Ok(if size_of::<T>() == 8 { bytemuck::cast(value) } else { bytemuck::cast(value as u32) })
     }
 
@@ -234,17 +219,8 @@ impl<T: Word> Signals<T> {
             let stream = self.words.stream()?;
             return stream.signal(&[self.write(index, value)]).and_then(|()| stream.synchronize());
         };
-        let mut unanswered = lock(&self.words.unanswered);
-        if let Some(unanswered) = &mut *unanswered {
-            unanswered.store(self.words.address + offset, value.into());
-        }
-        // SAFETY: the word is live and aligned, and the host touches it only atomically.
-        unsafe {
-            match size_of::<T>() {
-                4 => AtomicU32::from_ptr(pointer(word)).store(bytemuck::cast(value), SeqCst),
-                _ => AtomicU64::from_ptr(pointer(word)).store(bytemuck::cast(value), SeqCst),
-            }
-        }
+        // SAFETY: the word is one of these signals.
+        unsafe { word::store(word, size_of::<T>() == 8, value.into()) };
         Ok(())
     }
 }
@@ -263,14 +239,36 @@ impl Stream {
         if steps.is_empty() {
             return Ok(());
         }
-        let waits = steps.iter().any(|step| step.action != SignalAction::Write);
         let timeline = self.timeline()?;
-        context.native().check()?;
-        operations.iter().zip(&steps).for_each(|(operation, &step)| operation.words.note(step));
-        // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
-        timeline
-            .submit_untracked(waits, |driver, stream| unsafe { driver.signal(stream, &steps) })
-            .inspect_err(|_| operations.iter().for_each(|operation| operation.words.lose_track()))
+        let mut sets: SmallVec<[_; 1]> = operations.iter().map(|it| it.words).collect();
+        sets.sort_unstable_by_key(|words| words.address);
+        sets.dedup_by_key(|words| words.address);
+        // The steps on one set, or on all the others.
+        let steps_of = |words: &Words, are_own: bool| -> SmallVec<[_; 2]> {
+            let is_meant = |it: &SignalOp<'_>| std::ptr::eq(it.words, words) == are_own;
+            operations.iter().zip(&steps).filter(|it| is_meant(it.0)).map(|it| *it.1).collect()
+        };
+        let awaited = sets.iter().filter(|words| steps_of(words, true).iter().any(is_wait));
+        let causes: SmallVec<[_; 1]> =
+            awaited.filter_map(|words| Some(&words.private.as_ref()?.cause)).collect();
+        let waits = steps.iter().any(is_wait).then_some(&causes[..]);
+        timeline.submit_untracked_numbered(waits, |driver, stream, number| {
+            for &words in &sets {
+                let Some(Private { queued, .. }) = &words.private else { continue };
+                // Before the call, which may queue some steps even if it fails.
+                let unfinished = lock(queued).add(Batch {
+                    point: Point { stream: timeline.progress().clone(), number },
+                    previous: timeline.submitted(),
+                    steps: steps_of(words, true),
+                    waits_for_others: steps_of(words, false).iter().any(is_wait),
+                });
+                if unfinished.is_multiple_of(BATCHES_BETWEEN_FENCES) {
+                    timeline.want_fence(number);
+                }
+            }
+            // SAFETY: the words are live and aligned, and outlive all work queued before their drop.
+            unsafe { driver.signal(stream, &steps) }
+        })
     }
 }
 
@@ -279,12 +277,20 @@ impl Drop for Words {
         if !process::is_live() {
             return;
         }
-        self.memory.tracker().keep_until(self.context.streams().pending());
-        if lock(&self.unanswered).as_ref().is_some_and(Unanswered::has_any) {
-            log::warn!(
-                "signals were dropped while a stream waits for one, so it will never finish"
-            );
-            self.context.mark_stuck();
+        let (tracker, earlier) = (self.memory.tracker(), self.context.streams().pending());
+        tracker.keep_until(earlier.clone());
+        let Some((Private { queued, cause }, host)) = self.private.take().zip(self.host) else {
+            return;
+        };
+        let mut queued = std::mem::take(&mut *lock(&queued));
+        queued.forget(Point::has_finished);
+        let kernels = if self.exposed.get().is_some() { earlier } else { Pending::default() };
+        let abandoned =
+            Abandoned { queued, cause, to_host: host.wrapping_sub(self.address), kernels };
+        if !abandoned.needs_no_watching() {
+            let work = HostWork::begin();
+            tracker.keep_until(work.pending());
+            abandoned.watch(work);
         }
     }
 }

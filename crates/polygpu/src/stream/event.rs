@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Stream;
+use super::position::Work;
 use crate::alloc::{Need, Owners};
 use crate::backend::EventKind;
-use crate::order::{Fence, Timeline};
+use crate::order::Fence;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -25,9 +26,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct Event {
     pub(super) fence: Arc<Fence>,
-    pub(super) timeline: Arc<Timeline>,
-    pub(super) recorded: Instant,
-    context: Context,
+    pub(super) work: Work,
 }
 
 impl Stream {
@@ -42,12 +41,9 @@ impl Stream {
     }
 
     fn record_kind(&self, kind: EventKind) -> Result<Event> {
-        let timeline = self.timeline()?.clone();
-        let fence =
-            self.context()
-                .allocator()
-                .with_memory(Need::Incidental, Owners::Keep, || timeline.record(kind))?;
-        Ok(Event { fence, timeline, recorded: Instant::now(), context: self.context().clone() })
+        let (work, allocator) = (self.work()?, self.context().allocator());
+        let record = || work.timeline.record(kind);
+        Ok(Event { fence: allocator.with_memory(Need::Incidental, Owners::Keep, record)?, work })
     }
 
     /// Makes this stream's later work wait for `event`. The calling thread does not wait.
@@ -55,33 +51,31 @@ impl Stream {
     /// Buffers are ordered without this. It is for dependencies that polygpu cannot see.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.context().native().check()?;
-        self.context().expect_own(&event.context, "the event")?;
-        self.timeline()?.follow_fence(&event.timeline, &event.fence)
+        self.context().expect_own(event.context(), "the event")?;
+        let timeline = self.timeline()?;
+        timeline.follow_fence(&event.work.timeline, &event.fence)?;
+        timeline.depend_on(&event.work.taints);
+        Ok(())
     }
 }
 
 impl Event {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
-        &self.context
+        &self.work.context
     }
 
     /// Whether the stream has reached it. It does not wait.
     pub fn is_done(&self) -> Result<bool> {
-        let is_done = self.timeline.has_fired(&self.fence)?;
-        self.findings().map(|()| is_done)
-    }
-
-    /// Fails with what checked mode has found.
-    pub(super) fn findings(&self) -> Result<()> {
-        self.context.native().findings(Some(&self.timeline))
+        let is_done = self.work.timeline.has_fired(&self.fence)?;
+        if is_done { self.work.conclude().map(|()| true) } else { Ok(false) }
     }
 
     /// Waits for both events, and gives the device's time from `start` to this one.
     ///
     /// Both must come from [`Stream::record_timed`], and `start` must not be the later one.
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
-        self.context.expect_own(&start.context, "the start event")?;
+        self.context().expect_own(start.context(), "the start event")?;
         if [start, self].iter().any(|event| event.fence.event.kind != EventKind::Timing) {
             return Err(Error::invalid("an event has no time stamp")
                 .with_advice("make both with `Stream::record_timed`"));
@@ -90,13 +84,14 @@ impl Event {
         self.synchronize()?;
         let (start, end) = (start.fence.event.handle, self.fence.event.handle);
         // SAFETY: both are finished timing events of this context.
-        let elapsed = self.context.native().call(|driver| unsafe { driver.elapsed(start, end) })?;
+        let elapsed =
+            self.context().native().call(|driver| unsafe { driver.elapsed(start, end) })?;
         elapsed.ok_or_else(|| Error::invalid("the start event came after the end event"))
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("device", self.context.device()).finish_non_exhaustive()
+        f.debug_struct("Event").field("device", self.context().device()).finish_non_exhaustive()
     }
 }

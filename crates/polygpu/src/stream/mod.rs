@@ -5,6 +5,7 @@ mod event;
 mod future;
 mod host_waits;
 mod launch;
+mod position;
 mod recorder;
 mod staging;
 mod waiting;
@@ -21,7 +22,7 @@ use staging::DriverStaging;
 use crate::alloc::{Need, Owners};
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::memory::Access;
-use crate::order::{Timeline, Use};
+use crate::order::{StreamSet, Timeline, Use};
 use crate::runtime::Context;
 use crate::{Error, Result, StateReason, process};
 
@@ -44,6 +45,8 @@ pub struct Stream(Arc<Shared>);
 
 struct Shared {
     timeline: Arc<Timeline>,
+    /// After `timeline`, so that the set can have the last hold on that.
+    _membership: Option<Membership>,
     /// Set if its work goes into a graph. The capture then owns the timeline, which stays empty.
     recorder: Option<Box<dyn Recorder>>,
     priority: Priority,
@@ -84,9 +87,11 @@ impl Stream {
         recorder: Option<Box<dyn Recorder>>,
     ) -> Self {
         let (driver_staging, last_bare_launch) = Default::default();
-        let context = context.clone();
+        let membership = || Membership(context.streams().clone(), timeline.progress().id());
+        let (_membership, context) = (recorder.is_none().then(membership), context.clone());
         Self(Arc::new(Shared {
             timeline,
+            _membership,
             recorder,
             priority,
             driver_staging,
@@ -108,13 +113,7 @@ impl Stream {
 
     /// Whether all its work has finished. It does not wait.
     pub fn is_idle(&self) -> Result<bool> {
-        let is_idle = self.timeline()?.is_idle()?;
-        self.findings().map(|()| is_idle)
-    }
-
-    /// Fails with what checked mode has found.
-    pub(crate) fn findings(&self) -> Result<()> {
-        self.context().native().findings(Some(self.home()))
+        if self.timeline()?.is_idle()? { self.conclude_wait().map(|()| true) } else { Ok(false) }
     }
 
     pub(crate) fn driver_staging(&self) -> &DriverStaging {
@@ -203,10 +202,13 @@ fn not_capturable(recorder: &dyn Recorder) -> Error {
         .with_advice("a capture takes launches, copies, fills, uploads and allocations; use another stream for the rest")
 }
 
-impl Drop for Shared {
+/// Tells the context's set of streams when the user has let go of one.
+struct Membership(Arc<StreamSet>, usize);
+
+impl Drop for Membership {
     fn drop(&mut self) {
-        if self.recorder.is_none() && process::is_live() {
-            self.context.streams().abandon(&self.timeline);
+        if process::is_live() {
+            self.0.note_dropped(self.1);
         }
     }
 }

@@ -23,17 +23,17 @@ impl Context {
     fn synchronize_within(&self, patience: Patience) -> Result<()> {
         self.native().check()?;
         self.streams().pending().wait(patience)?;
-        self.streams().close_abandoned(usize::MAX);
+        self.streams().close_dropped(usize::MAX);
         self.allocator().tidy(Effort::Idle);
         self.allocator().upstream.retired.drop_owners(true);
-        self.native().findings(None)
+        self.streams().report()
     }
 }
 
 impl Stream {
     /// Waits for the work queued so far.
     pub fn synchronize(&self) -> Result<()> {
-        self.synchronize_within(Patience::Endless, Effort::Idle)
+        self.synchronize_within(Patience::Endless)
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
@@ -52,27 +52,29 @@ impl Stream {
     /// # Ok::<(), polygpu::Error>(())
     /// ```
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.synchronize_within(Patience::of(timeout), Effort::Little)
+        self.synchronize_within(Patience::of(timeout))
     }
 
-    pub(crate) fn synchronize_within(&self, patience: Patience, effort: Effort) -> Result<()> {
+    fn synchronize_within(&self, patience: Patience) -> Result<()> {
         self.timeline()?.synchronize(patience)?;
-        self.context().tidy(effort);
-        self.findings()
+        self.conclude_wait()
     }
 }
 
 impl Event {
     /// Waits until the stream has reached it.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.wait_for(&self.fence, Patience::Endless)?;
-        self.findings()
+        self.synchronize_within(Patience::Endless)
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
     /// after `timeout`.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.timeline.wait_for(&self.fence, Patience::of(timeout))?;
-        self.findings()
+        self.synchronize_within(Patience::of(timeout))
+    }
+
+    fn synchronize_within(&self, patience: Patience) -> Result<()> {
+        self.work.timeline.wait_for(&self.fence, patience)?;
+        self.work.conclude()
     }
 }

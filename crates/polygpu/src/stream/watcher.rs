@@ -7,7 +7,7 @@
 //! # Invariants
 //!
 //! 1. The watcher never has the last reference to a stream or a fence, so the user's own drop
-//!    releases them. A [`Watch`] is dropped before its event. That drop waits while the watcher asks
+//!    releases them. A [`Watch`] is dropped before its mark. That drop waits while the watcher asks
 //!    about its stream, and the watcher lets go of both before it wakes anyone.
 //! 2. A waker can run anything, so none is woken or dropped under the lock.
 
@@ -16,17 +16,17 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::Event;
-use crate::order::{Fence, Timeline, pause_after};
+use super::position::Mark;
+use crate::order::{Timeline, pause_after};
 use crate::sync::{lock, wait_timeout, wait_while};
 use crate::{Error, Result, process};
 
 /// The thread ends after this long with nothing to watch.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// A fence's number, and one that tells its futures apart.
-type Key = (u64, u64);
-type Futures = BTreeMap<Key, (Arc<Fence>, Waker)>;
+/// A mark's number, and one that tells its futures apart.
+type WatchId = (u64, u64);
+type Futures = BTreeMap<WatchId, (Mark, Waker)>;
 
 struct Watched {
     timeline: Arc<Timeline>,
@@ -61,15 +61,20 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static ADDED: Condvar = Condvar::new();
 static ANSWERED: Condvar = Condvar::new();
 
-/// Wakes a task when an event is done or fails, unless it is dropped first.
+/// Wakes a task when a stream reaches a mark or fails, unless it is dropped first.
 #[derive(Debug)]
 pub(super) struct Watch {
     stream: usize,
-    key: Key,
+    key: WatchId,
 }
 
 impl Watch {
-    pub fn new(event: &Event, waker: Waker, since: Instant) -> Result<Self> {
+    pub fn new(
+        timeline: &Arc<Timeline>,
+        mark: &Mark,
+        waker: Waker,
+        since: Instant,
+    ) -> Result<Self> {
         let mut state = lock(&STATE);
         if !state.is_running {
             let thread = std::thread::Builder::new().name("polygpu-watcher".into());
@@ -78,12 +83,10 @@ impl Watch {
         }
         state.next_key += 1;
         state.youngest = state.youngest.max(Some(since));
-        let (stream, key) = (event.timeline.progress().id(), (event.fence.number, state.next_key));
-        let watched = (state.streams.entry(stream)).or_insert_with(|| Watched {
-            timeline: event.timeline.clone(),
-            futures: BTreeMap::new(),
-        });
-        watched.futures.insert(key, (event.fence.clone(), waker));
+        let (stream, key) = (timeline.progress().id(), (mark.number(), state.next_key));
+        let watched = (state.streams.entry(stream))
+            .or_insert_with(|| Watched { timeline: timeline.clone(), futures: BTreeMap::new() });
+        watched.futures.insert(key, (mark.clone(), waker));
         if watched.futures.first_key_value().is_some_and(|(first, _)| *first == key) {
             ADDED.notify_one();
         }
@@ -103,17 +106,17 @@ impl Drop for Watch {
     }
 }
 
-/// Takes out the futures of `stream`'s earliest fence, if it has fired.
+/// Takes out the futures of `stream`'s earliest mark, if it is reached.
 fn take_ready(stream: usize) -> Option<Vec<Waker>> {
     let mut state = lock(&STATE);
     let watched = state.streams.get(&stream)?;
-    let (timeline, fence) = (watched.timeline.clone(), watched.futures.values().next()?.0.clone());
+    let (timeline, mark) = (watched.timeline.clone(), watched.futures.values().next()?.0.clone());
     state.asking = Some(stream);
     drop(state);
     // After a failure the future asks too, and gets the error itself.
-    let has_fired = timeline.has_fired(&fence).unwrap_or(true);
-    let first_later = (fence.number + 1, 0);
-    drop((timeline, fence));
+    let has_fired = mark.is_reached(&timeline).unwrap_or(true);
+    let first_later = (mark.number() + 1, 0);
+    drop((mark, timeline));
 
     let mut state = lock(&STATE);
     state.asking = None;

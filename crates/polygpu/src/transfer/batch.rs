@@ -9,7 +9,6 @@ use super::chunks::{HostSide, Piece};
 use super::pipeline::Direction;
 use super::{DataFile, same_length};
 use crate::Result;
-use crate::alloc::Effort;
 use crate::backend::address;
 use crate::memory::{AsViewMut, Buffer, Region, ViewMut};
 use crate::order::{Lease, Patience, Span, Tracker};
@@ -146,8 +145,7 @@ impl Stream {
         }?;
         drop(leases);
         report(total);
-        context.tidy(Effort::Little);
-        Ok(())
+        self.conclude_wait()
     }
 
     /// Fills `target` from `file`, from `offset` on. It is [`upload_all`](Self::upload_all) of one range.

@@ -107,7 +107,7 @@ impl Stream {
     ) -> Result<()> {
         let (source, target) = (source.as_view(), target.as_view_mut());
         let shape = shape.check(size_of::<T>(), source.len(), target.len())?;
-        self.copy_rectangle(source.region(false), target.region(), shape)
+        self.copy_rectangle(source.region(false), target.0.region(true), shape)
     }
 
     pub(crate) fn copy_bytes(&self, source: Region<'_>, target: Region<'_>) -> Result<()> {

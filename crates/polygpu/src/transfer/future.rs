@@ -46,6 +46,15 @@ impl Stream {
             return self.download(&source);
         }
         self.admit([region.access])?;
+        let elements = self.download_region(region, len).await?;
+        region.expect_untainted().map(|()| elements)
+    }
+
+    async fn download_region<T: Pod + Send>(
+        &self,
+        region: Region<'_>,
+        len: usize,
+    ) -> Result<Vec<T>> {
         let (is_large, is_pinned) =
             (region.bytes >= LARGE_BYTES, matches!(region.place(), Place::Pinned(_)));
         // No copy within pinned memory can be queued, so that passes through the device too.

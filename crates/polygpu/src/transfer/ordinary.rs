@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::chunks::Piece;
 use super::pipeline::Direction;
 use super::same_length;
-use crate::alloc::{Effort, HeapId, Reuse, advise_huge_pages};
+use crate::alloc::{HeapId, Reuse, advise_huge_pages};
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Access, Allocation, AsView, AsViewMut, Buffer, Region};
 use crate::order::{Lease, Patience, Purpose};
@@ -127,7 +127,7 @@ impl Stream {
         if is_parallel && unsafe { self.run_pipeline(Direction::Upload, host, target) }? {
             return Ok(());
         }
-        let uploaded = self.context().native().call(|driver| upload(driver, self.home().handle()));
+        let uploaded = self.home().call_blocking(upload);
         // The driver returns before the last of it has arrived, so an operation has to stand for it.
         uploaded.and(self.order(target.access).map(drop))
     }
@@ -188,15 +188,22 @@ impl Stream {
     ) -> Result<()> {
         self.timeline()?;
         self.admit([source.access])?;
-        if !target.is_empty() {
-            self.download_admitted(source, target)?;
-            self.findings()?;
-            self.context().tidy(Effort::Little);
+        if target.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let downloaded = self.download_admitted(source, target);
+        self.conclude_wait().and(downloaded)
     }
 
     pub(super) fn download_admitted(
+        &self,
+        source: Region<'_>,
+        target: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        self.download_by_any_route(source, target).and_then(|()| source.expect_untainted())
+    }
+
+    fn download_by_any_route(
         &self,
         source: Region<'_>,
         target: &mut [MaybeUninit<u8>],
@@ -225,8 +232,7 @@ impl Stream {
             if !(self.is_for_pipeline(Direction::Download, host, bytes)
                 && self.run_pipeline(Direction::Download, host, source)?)
             {
-                let native = self.context().native();
-                native.call(|driver| driver.download(timeline.handle(), target, source.address))?;
+                timeline.call_blocking(|driver, it| driver.download(it, target, source.address))?;
             }
         }
         timeline.progress().note_finished(ordered);

@@ -9,6 +9,7 @@ use std::cell::RefCell;
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, atomic};
 use std::sync::{OnceLock, PoisonError};
 pub(crate) use std::thread::{ThreadId, sleep};
+pub(crate) use std::thread_local;
 use std::time::Duration;
 
 pub(crate) fn current_thread() -> ThreadId {

@@ -230,8 +230,4 @@ impl<T> Drop for GrowableBuffer<T> {
     }
 }
 
-owner_methods!(GrowableBuffer, |buffer| View::new(
-    &buffer.allocation,
-    buffer.allocation.address,
-    buffer.len
-));
+owner_methods!(GrowableBuffer, |buffer| View::whole(&buffer.allocation, buffer.len));

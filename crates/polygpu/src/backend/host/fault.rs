@@ -36,9 +36,13 @@ impl FirstFault {
             let (what, line) = unsafe { statement(fault) };
             let message = format!("{}: {what}", culprit(kernel, fault, line));
             let error = Error::new(ErrorKind::DeviceFault, message);
-            self.error.get_or_init(|| error.with_native("launch", 1, "KERNEL_FAULT".into()));
-            self.has_happened.store(true, Ordering::Release);
+            self.set(error.with_native("launch", 1, "KERNEL_FAULT".into()));
         }
+    }
+
+    pub fn set(&self, error: Error) {
+        self.error.get_or_init(|| error);
+        self.has_happened.store(true, Ordering::Release);
     }
 }
 

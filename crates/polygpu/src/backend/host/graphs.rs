@@ -172,9 +172,6 @@ impl Graphs for HostContext {
         unsafe {
             let steps = Arc::clone(&(*executable.0.cast::<Executable>()).steps);
             let queue = Self::queue(stream);
-            if self.is_checked {
-                queue.findings.note_launcher();
-            }
             queue.submit(Operation::Sequence(steps));
         }
         Ok(())

@@ -87,7 +87,6 @@ struct HostContext {
     is_checked: bool,
     /// The one that the user gave.
     seed: Option<u64>,
-    findings: Arc<check::Findings>,
 }
 
 impl Driver for HostDriver {
@@ -118,7 +117,6 @@ impl Driver for HostDriver {
             fault: Arc::default(),
             is_checked: self.options.checked,
             seed: self.options.seed.map_or_else(|| env::HOST_SHUFFLE.parse(), |it| Ok(Some(it)))?,
-            findings: Arc::default(),
         }))
     }
 

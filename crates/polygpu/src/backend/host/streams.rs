@@ -55,7 +55,7 @@ impl HostContext {
 
 impl Streams for HostContext {
     fn create_stream(&self, _: Priority) -> Result<StreamHandle> {
-        let queue = Arc::new(Queue::new(self, StreamFindings::new(self.findings.clone())));
+        let queue = Arc::new(Queue::new(self, StreamFindings::default()));
         let served = Arc::clone(&queue);
         let thread = workspace::spawn("polygpu-stream", move |workspace| served.serve(workspace))?;
         Ok(StreamHandle(Box::into_raw(Box::new(Stream { queue, thread })).cast()))
@@ -74,6 +74,15 @@ impl Streams for HostContext {
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool> {
         // SAFETY: the stream is live.
         self.unless_faulted(unsafe { Self::queue(stream) }.end().is_reached())
+    }
+
+    fn stop_all(&self, fault: &Error) {
+        self.fault.set(fault.clone());
+    }
+
+    unsafe fn has_stopped(&self, stream: StreamHandle) -> bool {
+        // SAFETY: the stream is live.
+        unsafe { Self::queue(stream) }.end().is_reached()
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {

@@ -6,7 +6,7 @@
 //!    `include/checker` into the image.
 //! 2. For each launch, this module lists the memory that the kernel may use, and `run` hands that
 //!    to the checker with a shuffled order of blocks. The checker stops a block at its first finding.
-//! 3. `explain` puts the finding into words, and `findings` keeps it for whoever waits for the
+//! 3. `explain` puts the finding into words, and `findings` passes it to whoever waits for the
 //!    kernel. Only the kernel's stream is spoilt, since tests that run at once may share a context.
 
 mod explain;
@@ -20,7 +20,7 @@ mod types;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-pub(super) use self::findings::{Findings, StreamFindings};
+pub(super) use self::findings::StreamFindings;
 use self::growth::Growth;
 pub(super) use self::run::{Run, Shadow};
 use super::image::check::{Layout, Region};
@@ -28,7 +28,8 @@ use super::modules::Function;
 use super::operation::Operation;
 use super::{HostContext, kernels};
 use crate::backend::{
-    Address, Checking, DeclaredLaunch, DeclaredMemory, ExecutableHandle, NodeHandle, StreamHandle,
+    Address, Checking, DeclaredLaunch, DeclaredMemory, ExecutableHandle, NodeHandle, Report,
+    StreamHandle,
 };
 use crate::{Error, Result};
 
@@ -162,7 +163,6 @@ impl Checking for HostContext {
         // SAFETY: the caller keeps the stream, the module and the kernel's memory alive.
         unsafe {
             let queue = Self::queue(stream);
-            queue.findings.note_launcher();
             let in_graph = queue.with_capture(|branch| branch.is_some());
             queue.submit(self.checked_operation(launch, in_graph)?);
         }
@@ -188,11 +188,8 @@ impl Checking for HostContext {
         growth::follow(address as usize)
     }
 
-    unsafe fn report(&self, stream: Option<StreamHandle>) -> Result<()> {
-        if let Some(stream) = stream {
-            // SAFETY: the stream is live.
-            unsafe { Self::queue(stream) }.findings.report()?;
-        }
-        self.findings.report_to_launcher()
+    unsafe fn on_finding(&self, stream: StreamHandle, report: Report) {
+        // SAFETY: the stream is live.
+        unsafe { Self::queue(stream) }.findings.report.get_or_init(|| report);
     }
 }

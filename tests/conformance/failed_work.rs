@@ -1,0 +1,283 @@
+//! Work that fails while its context lives on, or in another context: who is told, and who is not.
+
+use polygpu::interop::{self, FailureReporter, Resource};
+use polygpu::{
+    Argument, AsView, Backend, Buffer, Capabilities, Context, Error, ErrorKind, Signals, Stream,
+};
+
+use crate::harness::*;
+
+tests![
+    every_kind_of_wait_reports_a_failure_once,
+    a_failed_result_fails_every_way_to_read_it,
+    what_is_computed_from_a_failed_result_fails_too,
+    work_that_had_finished_and_unrelated_buffers_are_unharmed,
+    a_buffer_is_good_again_once_it_is_written_anew,
+    each_replay_of_a_failed_resource_fails,
+    a_failure_on_a_dropped_stream_reaches_the_context,
+    a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach,
+    a_dead_contexts_unfinished_copy_fails_its_target,
+];
+
+/// Stands for a communicator.
+pub struct Link {
+    resource: Resource,
+    reporter: FailureReporter,
+}
+
+impl Link {
+    pub fn new(context: &Context) -> Outcome<Self> {
+        let resource = Resource::new(context, || ())?;
+        Ok(Self { reporter: resource.failure_reporter(), resource })
+    }
+
+    /// Queues an operation that declares a write of `target`, and leaves it as it is.
+    pub fn receive(&self, stream: &Stream, target: &impl AsView<Element = u32>) -> Outcome {
+        let uses = [self.resource.exclusive(), Argument::writes(target)];
+        Ok(match stream.context().device().backend() {
+            Backend::Host => interop::enqueue_on_cpu(stream, &uses, || ()),
+            _ => interop::enqueue(stream, &uses, |_| ()),
+        }?)
+    }
+
+    pub fn fail(&self) {
+        self.reporter.fail(Error::new(ErrorKind::Io, "the peer has gone"));
+    }
+}
+
+/// Holds a stream, so that work is queued behind an operation before that fails.
+struct Hold(Signals<u32>, Link);
+
+impl Hold {
+    /// Holds `stream`, and then has it receive `target`.
+    fn receive(stream: &Stream, target: &impl AsView<Element = u32>) -> Outcome<Self> {
+        let (flag, link) = (stream.context().signals(1)?, Link::new(stream.context())?);
+        stream.signal(&[flag.wait_equal(0, 1)])?;
+        link.receive(stream, target).map(|()| Self(flag, link))
+    }
+
+    fn fail(self) -> Outcome {
+        self.1.fail();
+        Ok(self.0.store(0, 1)?)
+    }
+}
+
+fn isolated(fx: &Fixture, body: impl FnOnce() -> Outcome) -> Outcome {
+    fx.require(Capabilities::SIGNALS)?;
+    require_overlap()?;
+    fx.isolated(body)
+}
+
+#[track_caller]
+fn assert_failed<T>(outcome: polygpu::Result<T>) {
+    assert_error(outcome, ErrorKind::Io, &["the peer has gone"]);
+}
+
+/// A buffer that a failed operation has written. Nobody has been told yet.
+fn failed(fx: &Fixture, len: usize) -> Outcome<(Stream, Buffer<u32>)> {
+    let (stream, link) = (fx.stream()?, Link::new(&fx.context)?);
+    let buffer = stream.zeros(len)?;
+    link.fail();
+    link.receive(&stream, &buffer).map(|()| (stream, buffer))
+}
+
+fn every_kind_of_wait_reports_a_failure_once(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let stream = fx.stream()?;
+        for wait in WAITS {
+            let (before, buffer) = (stream.record()?, stream.zeros(1)?);
+            let hold = Hold::receive(&stream, &buffer)?;
+            let after = stream.record()?;
+            hold.fail()?;
+            assert_failed(wait(&stream));
+            WAITS.iter().try_for_each(|wait| wait(&stream))?;
+            before.synchronize()?;
+            assert_failed(after.synchronize());
+        }
+        Ok(())
+    })
+}
+
+fn a_failed_result_fails_every_way_to_read_it(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let elsewhere = host_context(&polygpu::HostOptions::new())?.stream()?;
+        for len in [1, MIB / 8, MIB] {
+            let ((stream, buffer), other) = (failed(fx, len)?, fx.stream()?);
+            let (mut pinned, mut second) =
+                (fx.context.alloc_pinned(len)?, fx.context.alloc_pinned(len)?);
+            other.copy(&buffer, &mut pinned)?;
+            for stream in [&stream, &other, &stream] {
+                assert_failed(stream.download(&buffer));
+                assert_failed(stream.download(&pinned));
+                assert_failed(pollster::block_on(stream.download_async(&buffer)));
+                assert_failed(pollster::block_on(stream.download_async(&pinned)));
+            }
+            assert_failed(pinned.read());
+            assert_failed(pinned.try_read());
+            assert_failed(pinned.write());
+            assert_failed(stream.copy(&pinned, &mut second));
+            assert_failed(elsewhere.copy_across(&buffer, &mut elsewhere.alloc(len)?));
+        }
+        Ok(())
+    })
+}
+
+fn what_is_computed_from_a_failed_result_fails_too(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (kernels, [first, second, third]) =
+            (fx.basic()?, [fx.stream()?, fx.stream()?, fx.stream()?]);
+        let (mut received, ones) = (first.zeros(4)?, first.upload(&[1; 4])?);
+        let (mut sum, mut copy) = (first.zeros(4)?, first.zeros(4)?);
+        kernels.check(&first)?;
+        let hold = Hold::receive(&first, &received)?;
+        kernels.increment(&first, &mut received)?;
+        kernels.add(&second, &received, &ones, &mut sum)?;
+        second.copy(&sum, &mut copy)?;
+        third.wait_event(&second.record()?)?;
+        hold.fail()?;
+        assert_failed(third.synchronize());
+        let (front, back) = copy.split_at(2)?;
+        for buffer in [received, sum, front, back] {
+            assert_failed(third.download(&buffer));
+        }
+        assert_eq!(third.download(&ones)?, [1; 4]);
+        Ok(())
+    })
+}
+
+fn work_that_had_finished_and_unrelated_buffers_are_unharmed(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, reader, link) = (fx.stream()?, fx.stream()?, Link::new(&fx.context)?);
+        let (flags, mut unrelated) = (fx.context.signals::<u32>(2)?, stream.zeros::<u32>(1)?);
+        let (early, late) = stream.upload(&[1, 2])?.split_at(1)?;
+        link.receive(&stream, &early)?;
+        // Nothing asks about the stream, so polygpu does not know how far it has got.
+        stream.signal(&[flags.write(1, 1), flags.wait_equal(0, 1)])?;
+        link.receive(&stream, &late)?;
+        stream.fill(&mut unrelated, 3)?;
+        eventually("the first has finished", || flags.load(1).is_ok_and(|it| it == 1));
+        Hold(flags, link).fail()?;
+        assert_eq!((reader.download(&early)?, reader.download(&unrelated)?), (vec![1], vec![3]));
+        assert_failed(reader.download(&late));
+        Ok(())
+    })
+}
+
+fn a_buffer_is_good_again_once_it_is_written_anew(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (kernels, stream) = (fx.basic()?, fx.stream()?);
+        let (ones, fives) = (stream.upload(&[1; 2])?, stream.upload(&[5; 2])?);
+        let replacements: [&dyn Fn(&mut Buffer<u32>) -> polygpu::Result<()>; 3] = [
+            &|buffer| stream.fill(buffer, 5),
+            &|buffer| stream.upload_into(&[5; 2], &mut buffer.slice_mut(..)?),
+            &|buffer| stream.copy(&fives, buffer),
+        ];
+        for replace in replacements {
+            let (_, mut buffer) = failed(fx, 2)?;
+            replace(&mut buffer)?;
+            assert_eq!(stream.download(&buffer)?, [5; 2]);
+        }
+        let (_, mut buffer) = failed(fx, 2)?;
+        assert_failed(stream.download(&buffer));
+        stream.fill(&mut buffer.slice_mut(..1)?, 5)?;
+        assert_failed(stream.download(&buffer));
+        // The program knows of the failure by now, so this is not meant to build on it.
+        kernels.add(&stream, &ones, &ones, &mut buffer)?;
+        assert_eq!(stream.download(&buffer)?, [2; 2]);
+        Ok(())
+    })
+}
+
+fn each_replay_of_a_failed_resource_fails(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, link) = (fx.stream()?, Link::new(&fx.context)?);
+        // So many that a replay is not entered in each one's tracker.
+        let mut outputs = (0..40).map(|_| stream.zeros(1)).collect::<Result<Vec<_>, _>>()?;
+        let mut received = stream.upload(&[7])?;
+        let (graph, ()) = fx.context.capture(|capture| {
+            outputs.iter_mut().try_for_each(|output| capture.copy(&received, output))
+        })?;
+        let graph = graph.instantiate()?;
+        // SAFETY: the graph has no kernel.
+        let replay = || (0..3).try_for_each(|_| unsafe { stream.replay(&graph) });
+        replay()?;
+        link.fail();
+        link.receive(&stream, &received)?;
+        replay()?;
+        outputs.iter().for_each(|output| assert_failed(stream.download(output)));
+        stream.fill(&mut received, 8)?;
+        replay()?;
+        assert_eq!(stream.download(&outputs[39])?, [8]);
+        Ok(())
+    })
+}
+
+fn a_failure_on_a_dropped_stream_reaches_the_context(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        drop(failed(fx, 1)?);
+        assert_failed(fx.context.synchronize());
+        Ok(fx.context.synchronize()?)
+    })
+}
+
+/// Kills `context`, while `stream` of it is inside a call that lasts until the result is dropped.
+fn kill_during_a_call(
+    stream: &Stream,
+    uses: &[Argument<'_>],
+    meanwhile: impl FnOnce() -> polygpu::Result<()>,
+) -> Outcome<std::sync::mpsc::Sender<()>> {
+    let (entered, has_entered) = std::sync::mpsc::channel();
+    let (leave, may_leave) = std::sync::mpsc::channel::<()>();
+    let may_leave = std::sync::Mutex::new(may_leave);
+    let call = move || _ = (entered.send(()), may_leave.lock().map(|it| it.recv()));
+    interop::enqueue_on_cpu(stream, uses, call)?;
+    meanwhile()?;
+    has_entered.recv()?;
+    let other = stream.context().stream()?;
+    interop::enqueue_on_cpu(&other, &[], || panic!("on purpose"))?;
+    assert_error(other.synchronize(), ErrorKind::DeviceFault, &["panicked"]);
+    Ok(leave)
+}
+
+fn a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach(fx: &Fixture) -> Outcome {
+    require(
+        fx.backend == Backend::Host,
+        "only the host has work that outlives its context's fault",
+    )?;
+    fx.isolated(|| {
+        let (dying, healthy) = two_devices(fx)?;
+        dying.enable_peer_access(&healthy)?;
+        let (stream, free) = (dying.stream()?, healthy.free_memory()?);
+        let source = healthy.alloc_uncached::<u8>(8 * MIB)?;
+        let call = kill_during_a_call(&stream, &[Argument::reads(&source)], || Ok(()))?;
+        drop((source, stream));
+        healthy.synchronize()?;
+        assert!(!healthy.try_trim()? && healthy.free_memory()? == free - 8 * MIB);
+        drop(call);
+        healthy.trim()?;
+        assert_eq!(healthy.free_memory()?, free);
+        Ok(())
+    })
+}
+
+fn a_dead_contexts_unfinished_copy_fails_its_target(fx: &Fixture) -> Outcome {
+    require(fx.backend == Backend::Host, "only the host has one context die alone")?;
+    fx.isolated(|| {
+        let (dying, healthy) = two_devices(fx)?;
+        let (theirs, ours, reader) = (dying.stream()?, healthy.stream()?, healthy.stream()?);
+        let (mut result, input) = (theirs.zeros::<u32>(1)?, ours.upload(&[3u32])?);
+        let (mut pushed, mut pulled) = (ours.zeros::<u32>(1)?, ours.zeros::<u32>(1)?);
+        let call = kill_during_a_call(&theirs, &[], || {
+            theirs.copy_across(&input, &mut result)?;
+            theirs.copy_across(&result, &mut pushed)?;
+            ours.copy_across(&result, &mut pulled)
+        })?;
+        drop((call, theirs, result, dying));
+        for target in [&mut pushed, &mut pulled] {
+            assert_error(reader.download(target), ErrorKind::DeviceFault, &["panicked"]);
+            reader.copy(&input, target)?;
+            assert_eq!(reader.download(target)?, [3]);
+        }
+        Ok(())
+    })
+}
