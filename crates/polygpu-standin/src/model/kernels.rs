@@ -79,7 +79,7 @@ fn saxpy(state: &mut State, launch: &Launch) -> Done {
 /// `(const float* values, float* sums)`, with a sum for each warp.
 fn warp_sum(state: &mut State, launch: &Launch) -> Done {
     let [values, sums] = launch.arguments[..] else { unreachable!() };
-    forbid(launch.lanes.0 != launch.lanes.1, "the code was compiled for another warp size")?;
+    forbid(launch.lanes.0 > launch.lanes.1, "the code has warps that are wider than a wave")?;
     let lanes = u64::from(launch.lanes.0);
     (0..launch.threads / lanes).try_for_each(|warp| {
         let sum: Done<f32> =
