@@ -3,9 +3,10 @@
 //! Handles are plain pointers: a `CUcontext`, and a `CUstream` or `hipStream_t`. Whatever is
 //! borrowed comes with an `owner`, which polygpu drops once it has finished with the handle. Pass the
 //! other library's own object, or `()` if the handle outlives the polygpu context. If work is
-//! still in flight when its user goes, a later call drops the owner, on whichever thread makes it.
-//! [`Context::synchronize`] is such a call; without one, an owner that holds objects of the same
-//! context keeps it alive.
+//! still in flight when its user goes, a later wait or poll drops the owner, on whichever thread makes
+//! it. No thread of polygpu's does so on a GPU, where asking about a stream at a time that the
+//! program has not chosen could spoil another library's capture. So if an owner holds objects of
+//! the same context, [synchronize](Context::synchronize) before the last of them is dropped.
 //!
 //! Ordering stays automatic if each hand-over of memory names a stream. [`borrow_memory`] takes the
 //! one on which the memory was last used, and [`enqueue`] declares what foreign work touches.
