@@ -118,7 +118,10 @@ fn memory_that_passes_to_a_lagging_stream_comes_back(fx: &Fixture) -> Outcome {
     let (mut sink, mut behind) = (consumer.zeros::<u32>(1)?, consumer.record()?);
     let before = fx.context.memory_cache_stats()?.held_bytes();
     for _ in 0..sized(200, 20) {
-        kernels.slow_copy(&consumer, &producer.alloc::<u32>(MIB / 8)?, &mut sink)?;
+        let mut produced = producer.alloc::<u32>(MIB / 8)?;
+        producer.fill(&mut produced.slice_mut(..1)?, 1)?;
+        kernels.slow_copy(&consumer, &produced, &mut sink)?;
+        drop(produced);
         std::mem::replace(&mut behind, consumer.record()?).synchronize()?;
     }
     assert!(fx.context.memory_cache_stats()?.held_bytes() <= before + 4 * MIB);

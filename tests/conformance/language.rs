@@ -12,6 +12,8 @@ tests![
     a_kernels_static_variable_orders_its_launches,
     attributes_may_stand_for_keywords,
     a_product_is_fused_unless_that_is_ruled_out,
+    a_cast_saturates,
+    the_active_lanes_are_those_of_one_branch,
 ];
 
 fn compile(fx: &Fixture, source: &str, options: CompileOptions) -> Outcome<Module> {
@@ -44,7 +46,6 @@ fn lanes_exchange_values_through_volatile_memory(fx: &Fixture) -> Outcome {
 
 fn threads_of_a_block_can_spin_on_each_other(fx: &Fixture) -> Outcome {
     require(fx.backend != Backend::Rocm, "the lanes of a wave cannot wait for each other")?;
-    require(!fx.is_checked(), "checked mode lets others run only at __nanosleep")?;
     let source = r#"
     extern "C" __global__ void on_a_flag(volatile int* out) {
         if (threadIdx.x % 21) return;
@@ -151,5 +152,26 @@ fn a_product_is_fused_unless_that_is_ruled_out(fx: &Fixture) -> Outcome {
             [fused, fused, 0, 0, 1, 0]
         );
     }
+    Ok(())
+}
+
+/// An H200 gave the values.
+fn a_cast_saturates(fx: &Fixture) -> Outcome {
+    let module = compile(fx, include_str!("../kernels/casts.cu"), CompileOptions::new())?;
+    let (max, min) = (i32::MAX, i32::MIN);
+    assert_eq!(run(&module, "casts")?[..13], [max, 0, 0, min, -1, max, 0, max, 0, 0, 5, 30, 1]);
+    Ok(())
+}
+
+fn the_active_lanes_are_those_of_one_branch(fx: &Fixture) -> Outcome {
+    let source = r#"
+    __device__ void count(int* total) {
+        unsigned lanes = __activemask();
+        if (threadIdx.x % 32 == __ffs(lanes) - 1) atomicAdd(total, __popc(lanes));
+    }
+    extern "C" __global__ void split(int* out) {
+        if (threadIdx.x % 4) count(out); else count(out + 1);
+    }"#;
+    assert_eq!(run(&compile(fx, source, CompileOptions::new())?, "split")?[..2], [48, 16]);
     Ok(())
 }

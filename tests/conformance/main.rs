@@ -139,6 +139,8 @@ fn main() -> std::process::ExitCode {
         unordered::TESTS,
         attributes::TESTS,
         checked::TESTS,
+        checked::races::TESTS,
+        checked::values::TESTS,
         clusters::TESTS,
         limits::TESTS,
         scarcity::TESTS,

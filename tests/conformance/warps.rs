@@ -150,7 +150,6 @@ fn source_that_assumes_32_lanes_is_right_by_default(fx: &Fixture) -> Outcome {
 }
 
 fn operations_that_meet_across_branches_are_right_or_refused(fx: &Fixture) -> Outcome {
-    require(!fx.is_checked(), "checked mode reports them")?;
     let cases = [
         (include_str!("../dialect/branches/shuffle.cu"), [101, 200]),
         (include_str!("../dialect/branches/syncwarp.cu"), [7, 9]),
@@ -162,6 +161,9 @@ fn operations_that_meet_across_branches_are_right_or_refused(fx: &Fixture) -> Ou
                 ErrorKind::Compile,
                 &["kernel.cu:6", "line 9"],
             );
+        } else if fx.is_checked() {
+            let failure = results(fx, source, 32).expect_err("checked mode reports it");
+            assert!(format!("{failure:?}").contains("another branch"), "{failure:?}");
         } else {
             assert_eq!(results(fx, source, 32)?, expected);
         }

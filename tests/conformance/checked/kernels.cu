@@ -41,6 +41,7 @@ KERNEL(past_static_shared) {
 // Neither has a neighbour that it would run into.
 KERNEL(past_whole_shared) {
     __shared__ float one[64], other[64];
+    (blockIdx.x ? other : one)[threadIdx.x] = 1;
     (blockIdx.x ? one : other)[threadIdx.x + bug] = 1;  // past_whole_shared
     __syncthreads();
     out[threadIdx.x] = one[0] + other[0];
@@ -67,7 +68,7 @@ KERNEL(past_heap) {
 
 KERNEL(write_input) {
     float* target = bug ? (float*)in : out;
-    target[threadIdx.x] += 1;  // write_input
+    target[threadIdx.x] = 1;  // write_input
 }
 
 KERNEL(misaligned_load) {
@@ -192,28 +193,12 @@ KERNEL(fails_before_grid_sync) {
     polygpu_grid_sync();
 }
 
-// These make no finding. The bug shows in the values.
-KERNEL(relies_on_block_order) {
-    if (threadIdx.x == 0) out[blockIdx.x] = (blockIdx.x ? (bug ? out : in)[blockIdx.x - bug] : 0) + 1;
-}
-
-KERNEL(relies_on_thread_order) {
-    if (threadIdx.x == 0) out[64] = 7;
-    if (!bug) __syncthreads();
-    out[threadIdx.x] = out[64];
-}
-
-KERNEL(relies_on_second_first) {
-    if (blockIdx.x * 64 + threadIdx.x == gridDim.x * 64 - 1) out[64] = 7;
-    if (blockIdx.x + threadIdx.x == 0) out[0] = out[64];
-}
-
-KERNEL(reads_fresh_shared) {
-    __shared__ float fixed[64];
-    extern __shared__ float tile[];
-    if (!bug || blockIdx.x == 0) fixed[threadIdx.x] = tile[threadIdx.x] = 1;
+// The first thread of each block to run notes its block and its warp, in the order of the blocks.
+KERNEL(draws_tickets) {
+    __shared__ int drawn;
+    if (threadIdx.x == 0) drawn = 0;
     __syncthreads();
-    out[blockIdx.x * 64 + threadIdx.x] = threadIdx.x % 2 ? fixed[threadIdx.x] : tile[threadIdx.x];
+    if (!atomicExch(&drawn, 1)) out[atomicAdd((int*)out + 127, 1)] = blockIdx.x * 2 + threadIdx.x / 32;
 }
 
 // What looks like a bug, and is none.

@@ -1,5 +1,8 @@
 //! The host backend's checked mode: each kind of bug is found, and its correct twin passes.
 
+pub mod races;
+pub mod values;
+
 use std::sync::{Barrier, OnceLock};
 
 use polygpu::{
@@ -23,7 +26,6 @@ tests![
     a_wrong_warp_mask_is_found,
     what_would_end_the_process_is_a_fault,
     a_fault_releases_the_blocks_that_wait_for_it,
-    reliance_on_order_gives_wrong_values,
     fresh_memory_is_poisoned,
     harmless_races_and_variables_are_no_finding,
     an_argument_of_another_type_is_found,
@@ -38,21 +40,53 @@ tests![
     the_environment_turns_it_on,
 ];
 
-const SOURCE: &str = include_str!("kernels.cu");
 const LEN: usize = 128;
 
 type Planted = (In<f32>, InOut<f32>, i32);
 
-fn compile(options: HostOptions) -> Outcome<Module> {
-    let context = host_context(&options.checked(true))?;
-    Ok(context.compile_with(SOURCE, &CompileOptions::new().name("kernels.cu"))?)
+/// A file of kernels.
+struct File {
+    name: &'static str,
+    source: &'static str,
+    shared: OnceLock<Outcome<Module>>,
 }
 
-/// The kernels, in a checked context that all these tests share.
+static KERNELS: File = File::new("kernels.cu", include_str!("kernels.cu"));
+
+impl File {
+    const fn new(name: &'static str, source: &'static str) -> Self {
+        Self { name, source, shared: OnceLock::new() }
+    }
+
+    fn compile(&self, options: HostOptions) -> Outcome<Module> {
+        let context = host_context(&options.checked(true))?;
+        Ok(context.compile_with(self.source, &CompileOptions::new().name(self.name))?)
+    }
+
+    /// Its kernels, in a checked context that all their tests share.
+    fn module(&self, fx: &Fixture) -> Outcome<Module> {
+        require(fx.backend == Backend::Host, "only the host backend has a checked mode")?;
+        self.shared.get_or_init(|| self.compile(HostOptions::new())).clone()
+    }
+
+    /// With its bug the kernel is a fault that has `mentions`, and a line that is marked with the
+    /// kernel's name. Without, it passes.
+    fn planted(&self, module: &Module, name: &str, blocks: u32, mentions: &[&str]) -> Outcome {
+        let outcome = run(module, name, blocks, true)?;
+        assert!(outcome.is_err(), "the bug of `{name}` was not found");
+        let error = found(outcome, mentions).to_string();
+        let is_marked = |line: &str| line.split("//").skip(1).any(|mark| mark.trim() == name);
+        let marked = (1..).zip(self.source.lines()).filter(|(_, line)| is_marked(line));
+        let lines = Vec::from_iter(marked.map(|(number, _)| format!(" {}:{number}:", self.name)));
+        assert!(lines.iter().any(|line| error.contains(line)), "none of {lines:?} is in: {error}");
+        assert!(error.contains(&format!("kernel `{name}`, block (")), "{error}");
+        run(module, name, blocks, false)??;
+        Ok(())
+    }
+}
+
 fn module(fx: &Fixture) -> Outcome<Module> {
-    static MODULE: OnceLock<Outcome<Module>> = OnceLock::new();
-    require(fx.backend == Backend::Host, "only the host backend has a checked mode")?;
-    MODULE.get_or_init(|| compile(HostOptions::new())).clone()
+    KERNELS.module(fx)
 }
 
 /// Queues a kernel on a new stream. Its input counts from 0, and its output starts as zeros.
@@ -70,18 +104,8 @@ fn run(module: &Module, name: &str, blocks: u32, bug: bool) -> Outcome<polygpu::
     Ok(stream.download(&output))
 }
 
-/// With its bug the kernel is a fault that has `mentions`, and a line that is marked with the
-/// kernel's name. Without, it passes.
 fn planted(fx: &Fixture, name: &str, blocks: u32, mentions: &[&str]) -> Outcome {
-    let module = module(fx)?;
-    let error = found(run(&module, name, blocks, true)?, mentions).to_string();
-    let marked =
-        (1..).zip(SOURCE.lines()).filter(|(_, line)| line.ends_with(&format!("// {name}")));
-    let lines: Vec<_> = marked.map(|(number, _)| format!(" kernels.cu:{number}:")).collect();
-    assert!(lines.iter().any(|line| error.contains(line)), "none of {lines:?} is in: {error}");
-    assert!(error.contains(&format!("kernel `{name}`, block (")), "{error}");
-    run(&module, name, blocks, false)??;
-    Ok(())
+    KERNELS.planted(&module(fx)?, name, blocks, mentions)
 }
 
 #[track_caller]
@@ -217,22 +241,8 @@ fn a_fault_releases_the_blocks_that_wait_for_it(fx: &Fixture) -> Outcome {
     Ok(start(&module, "fails_before_grid_sync", launch, false)?.0.synchronize()?)
 }
 
-fn reliance_on_order_gives_wrong_values(fx: &Fixture) -> Outcome {
-    let module = module(fx)?;
-    let counted: Vec<_> = (1..=LEN).map(|it| it as f32).collect();
-    assert_eq!(run(&module, "relies_on_block_order", LEN as u32, false)??, counted);
-    assert_ne!(run(&module, "relies_on_block_order", LEN as u32, true)??, counted);
-    assert_eq!(run(&module, "relies_on_thread_order", 1, false)??[..64], [7.0; 64]);
-    assert_ne!(run(&module, "relies_on_thread_order", 1, true)??[..64], [7.0; 64]);
-    Ok(())
-}
-
 fn fresh_memory_is_poisoned(fx: &Fixture) -> Outcome {
     let module = module(fx)?;
-    assert_eq!(run(&module, "reads_fresh_shared", 2, false)??, [1.0; LEN]);
-    let values = run(&module, "reads_fresh_shared", 2, true)??;
-    assert!(values[..64] == [1.0; 64] && values[64..].iter().all(|it| it.is_nan()), "{values:?}");
-
     let (context, stream) = (module.context(), module.context().stream()?);
     // The second round gets memory that the first is still writing.
     for _ in 0..2 {
@@ -290,11 +300,11 @@ fn the_seed_replays_the_run(fx: &Fixture) -> Outcome {
     let first = message(&module(fx)?)?;
     assert!(first.contains("(seed 1)"), "{first}");
     assert_eq!(message(&module(fx)?)?, first);
-    assert_eq!(message(&compile(HostOptions::new().seed(1))?)?, first);
+    assert_eq!(message(&KERNELS.compile(HostOptions::new().seed(1))?)?, first);
 
-    let other = compile(HostOptions::new().seed(7))?;
+    let other = KERNELS.compile(HostOptions::new().seed(7))?;
     assert_ne!(message(&other)?.replace("seed 7", "seed 1"), first);
-    let racy = || run(&other, "relies_on_block_order", LEN as u32, true);
+    let racy = || run(&other, "draws_tickets", 100, false);
     assert_eq!(racy()??, racy()??);
     Ok(())
 }
@@ -378,10 +388,9 @@ fn seeds_give_both_orders_of_two(fx: &Fixture) -> Outcome {
     // Of two warps, and of two blocks.
     let mut seen = std::collections::BTreeSet::new();
     for seed in 1..20 {
-        let module = compile(HostOptions::new().seed(seed))?;
-        for blocks in [1, 2] {
-            seen.insert((blocks, run(&module, "relies_on_second_first", blocks, true)??[0] == 7.0));
-        }
+        let module = KERNELS.compile(HostOptions::new().seed(seed))?;
+        let first = run(&module, "draws_tickets", 2, false)??[0] as u32;
+        seen.extend([("block", first / 2), ("warp", first % 2)]);
         if seen.len() == 4 {
             return Ok(());
         }

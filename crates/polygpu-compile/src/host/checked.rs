@@ -15,6 +15,9 @@ use crate::{Error, ErrorKind, Result};
 /// out a store to what has just been loaded.
 pub(super) const INSTRUMENT: &[&str] = &[
     "-fsanitize=thread,alignment,integer-divide-by-zero,signed-integer-overflow,return",
+    "-fsanitize=object-size,shift-exponent,float-cast-overflow",
+    // For the calls that led to a warp operation.
+    "-fno-omit-frame-pointer",
     // For `leave_gaps`.
     "-fdata-sections",
     "-fno-builtin-memcpy",
@@ -28,18 +31,36 @@ pub(super) const INSTRUMENT: &[&str] = &[
 pub(super) const INSTRUMENT_WITH_GCC: &[&str] = &[
     // It would warn that its own library does not follow fences.
     "-Wno-tsan",
+    "--param=tsan-distinguish-volatile=1",
+    // It would move a store to shared memory past the checker's calls.
+    "-fno-ipa-reference",
     // These load what the source does not, which would look like a race.
     "-fno-tree-loop-im",
     "-fno-hoist-adjacent-loads",
-    // Two functions that became one would give each other's lines.
+    // A load that was moved, or two functions that became one, would give another line.
+    "-fno-tree-pre",
+    "-fno-code-hoisting",
     "-fno-ipa-icf",
-    // Beside the calls it gains nothing, and takes long.
-    "-fno-unroll-loops",
     // The registers of the checker's `POLYGPU_PINNED`.
     #[cfg(target_arch = "x86_64")]
     "-ffixed-r14",
     #[cfg(target_arch = "x86_64")]
     "-ffixed-r15",
+];
+
+pub(super) const INSTRUMENT_WITH_CLANG: &[&str] = &[
+    "-mllvm",
+    "-tsan-distinguish-volatile",
+    // It would load what the source does not, which would look like a race.
+    "-mllvm",
+    "-disable-licm-promotion",
+    // Calls that became one would hide their branches and their lines.
+    "-mllvm",
+    "-simplifycfg-hoist-common=false",
+    "-mllvm",
+    "-simplifycfg-sink-common=false",
+    "-mllvm",
+    "-enable-tail-merge=false",
 ];
 
 const SOURCE: &str = "../checker.cpp";
@@ -64,7 +85,13 @@ pub(super) fn checker(scratch: &Scratch<'_>, job: &CompileJob) -> Result<[&'stat
         None => {
             scratch.write(SOURCE, unit::checker(job))?;
             let files = [SOURCE, "-o", OBJECT];
-            let outcome = scratch.run(&[LANGUAGE, tuning(scratch.toolchain), BUILD, &files])?;
+            let outcome = scratch.run(&[
+                LANGUAGE,
+                tuning(scratch.toolchain),
+                &["-fno-unroll-loops"],
+                BUILD,
+                &files,
+            ])?;
             if !outcome.succeeded {
                 let message = "the C++ compiler could not build the checker of checked mode";
                 return Err(Error::new(ErrorKind::Compile, message).with_log(outcome.log));

@@ -41,6 +41,19 @@ const GCC_TUNING: &[&str] = &[
 /// Or it would leave the products of a running sum unfused, where it thinks that faster.
 const GCC_FUSING: &[&str] = &["--param=avoid-fma-max-bits=0"];
 
+/// With these GCC neither copies a call nor merges two. So an address stands for one place in the
+/// source, which tells whether lanes are in the same branch.
+const GCC_KEEPING_CALLS: &[&str] = &[
+    "-fno-crossjumping",
+    "-fno-tree-tail-merge",
+    "-fno-thread-jumps",
+    "--param=max-jump-thread-duplication-stmts=0",
+    "-fno-tree-ch",
+    "-fno-unroll-loops",
+    "-fno-partial-inlining",
+    "-freorder-blocks-algorithm=simple",
+];
+
 const HEADERS: &str = "../headers";
 const UNIT: &str = "../unit.cpp";
 const OBJECT: &str = "../unit.o";
@@ -88,9 +101,11 @@ struct HostCompiler {
 pub(crate) fn lazy(checks: bool) -> Compiler {
     let describe = move || {
         let mut flags =
-            [LANGUAGE, GCC_TUNING, GCC_FUSING, fma_instructions(), BUILD, LINK].concat();
+            [LANGUAGE, GCC_TUNING, GCC_FUSING, GCC_KEEPING_CALLS, fma_instructions(), BUILD, LINK]
+                .concat();
         if checks {
             flags.extend([checked::INSTRUMENT, checked::INSTRUMENT_WITH_GCC].concat());
+            flags.extend(checked::INSTRUMENT_WITH_CLANG);
         }
         Identity {
             settings: Toolchain::settings()
@@ -184,7 +199,12 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> 
     options.extend(tuning(scratch.toolchain));
     if is_checked {
         options.extend(checked::INSTRUMENT);
-        options.extend(if scratch.toolchain.is_gcc { checked::INSTRUMENT_WITH_GCC } else { &[] });
+        let is_gcc = scratch.toolchain.is_gcc;
+        options.extend(if is_gcc {
+            checked::INSTRUMENT_WITH_GCC
+        } else {
+            checked::INSTRUMENT_WITH_CLANG
+        });
     }
     options.extend(job.line_info.then_some("-g1"));
     let flags: Vec<_> = job.flags.iter().map(String::as_str).collect();
@@ -201,7 +221,10 @@ fn compile_object(scratch: &Scratch<'_>, job: &CompileJob, is_checked: bool) -> 
     else {
         return Err(failed(log));
     };
-    let launchable = [BUILD, &[REWRITTEN, "-o", OBJECT]].concat();
+    let keeps_calls =
+        scratch.toolchain.is_gcc && (is_checked || rewrite::tells_calls_apart(source));
+    let keeping = if keeps_calls { GCC_KEEPING_CALLS } else { &[] };
+    let launchable = [BUILD, keeping, &[REWRITTEN, "-o", OBJECT]].concat();
     let compile = |form, step: &[&str]| {
         scratch.write(REWRITTEN, [built_ins, &rewrite::rewrite(source, form)].concat())?;
         run(step)

@@ -1,6 +1,6 @@
 //! The text that the compiler is given: built-ins, prelude, macros, then the user's source.
 
-use crate::format::host::abi;
+use crate::format::host::{abi, check};
 use crate::job::CompileJob;
 use crate::prelude;
 
@@ -28,17 +28,29 @@ const FUNCTIONS: &str = headers!(
     "include" / "memory.h",
     "include" / "math.h",
     "../prelude" / "arithmetic.h",
+    "include" / "casts.h",
     "include" / "integer.h"
 );
 const CHECKER: &str = headers!(
+    "include" / "checker/abi.h",
     "include" / "checker/state.h",
-    "include" / "checker/shared.h",
+    "include" / "checker/order.h",
+    "include" / "checker/races.h",
+    "include" / "checker/shadow.h",
+    "include" / "checker/unwritten.h",
     "include" / "checker/hooks.h",
-    "include" / "checker/threads.h"
+    "include" / "checker/threads.h",
+    "include" / "checker/atomics.h",
+    "include" / "checker/trials.h",
+    "include" / "checker/entry.h"
 );
 
 /// All of the text that is the backend's own.
 pub(super) const BUILT_INS: [&str; 5] = [LANGUAGE, SCHEDULER, CHECKED, FUNCTIONS, CHECKER];
+
+fn macros(values: &[(&str, usize)]) -> String {
+    values.iter().map(|(name, value)| format!("#define POLYGPU_{name} {value}\n")).collect()
+}
 
 /// The macros that the built-ins test, and `mode`, which says what the unit is.
 fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
@@ -54,10 +66,7 @@ fn settings(job: &CompileJob, mode: (&str, bool)) -> String {
         ("STACK_GUARD", abi::STACK_GUARD_BYTES),
         ("CLOCK_MONOTONIC", libc::CLOCK_MONOTONIC as usize),
     ];
-    let settings = settings.iter().chain(UCONTEXT);
-    let own: String =
-        settings.map(|(name, value)| format!("#define POLYGPU_{name} {value}\n")).collect();
-    own + &prelude::settings(job)
+    macros(&settings) + &macros(UCONTEXT) + &prelude::settings(job)
 }
 
 pub(super) fn assemble(job: &CompileJob, is_checked: bool) -> String {
@@ -72,7 +81,16 @@ pub(super) fn assemble(job: &CompileJob, is_checked: bool) -> String {
 
 /// The unit that is linked with a checked one.
 pub(super) fn checker(job: &CompileJob) -> String {
-    [&settings(job, ("CHECKER", true)), LANGUAGE, CHECKED, SCHEDULER, CHECKER].concat()
+    let sizes = [
+        ("CHECKER_BYTES", check::CHECKER_BYTES),
+        ("GRID_BYTES", check::GRID_BYTES),
+        ("CELL_BYTES", check::CELL_BYTES),
+        ("CHUNK_BYTES", check::CHUNK_BYTES),
+        ("OVERFLOW_BYTES", check::OVERFLOW_BYTES),
+        ("OVERFLOWS", check::OVERFLOWS),
+    ];
+    let settings = macros(&sizes) + &settings(job, ("CHECKER", true));
+    [&settings, LANGUAGE, CHECKED, SCHEDULER, CHECKER].concat()
 }
 
 cfg_if::cfg_if! {

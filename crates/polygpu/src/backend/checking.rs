@@ -41,6 +41,10 @@ pub(crate) trait Checking {
         node: NodeHandle,
         launch: DeclaredLaunch<'_>,
     ) -> Result<()>;
+    /// Makes the range a new buffer's, which nothing has written: in order on `stream`, or at once.
+    unsafe fn poison(&self, stream: Option<StreamHandle>, address: Address, bytes: usize);
+    /// Code that is not checked is writing the range.
+    fn note_written(&self, address: Address, bytes: usize);
     /// Lets kernels use this memory undeclared, for as long as the result lives.
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
     /// Where the growable buffer at `address` is to keep how many of its bytes queued work may use.

@@ -175,7 +175,9 @@ pub fn enqueue_on_cpu(
     work: impl Fn() + Send + Sync + 'static,
 ) -> Result<()> {
     let native = stream.context().native().clone();
+    let written = Vec::from_iter(uses.iter().filter_map(Argument::written_range));
     let guarded: Arc<dyn Fn() + Send + Sync> = Arc::new(move || {
+        written.iter().for_each(|&(address, bytes)| native.note_written(address, bytes));
         if !native.has_faulted() && catch_unwind(AssertUnwindSafe(&work)).is_err() {
             native.note(Error::new(ErrorKind::DeviceFault, "work queued on the CPU panicked"));
         }

@@ -141,6 +141,12 @@ impl<'a> Argument<'a> {
         self.access
     }
 
+    /// The address and size of its memory, if that may be written.
+    pub(crate) fn written_range(&self) -> Option<(Address, usize)> {
+        let [address, bytes] = self.inline;
+        (self.access?.usage != Usage::Read).then_some((address, bytes as usize))
+    }
+
     #[inline]
     pub(super) fn size(&self) -> usize {
         self.len

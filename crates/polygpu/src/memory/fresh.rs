@@ -5,16 +5,12 @@ use std::time::Duration;
 
 use super::{Allocation, Region};
 use crate::Result;
-use crate::backend::pointer;
 use crate::order::{Patience, Purpose};
 use crate::runtime::Context;
 
 /// Without it, the first element past one buffer could be the first of the next, which the same
 /// launch may well have declared.
 const GAP_BYTES: usize = 256;
-
-/// It is NaN in every float type, and −1 or the greatest value in every integer type.
-pub(crate) const POISON: u8 = 0xff;
 
 /// Memory takes RAM only once it is touched, and a program may count on that for a huge buffer.
 pub(crate) const MAX_POISONED_BYTES: usize = 256 << 20;
@@ -38,8 +34,11 @@ pub(crate) fn poison_now(allocation: &Arc<Allocation>, bytes: usize) -> Result<(
         return Ok(());
     }
     let _lease = region.lease(Purpose::Copy, Patience::of(Duration::ZERO))?;
-    // SAFETY: only the host backend has a checked mode, and its device memory is the process's own.
-    // The lease keeps all other use off it.
-    unsafe { pointer::<u8>(region.address).write_bytes(POISON, region.bytes) };
-    Ok(())
+    allocation.context.native().call(|driver| {
+        if let Some(checking) = driver.checking() {
+            // SAFETY: the lease keeps all other use off the range.
+            unsafe { checking.poison(None, region.address, region.bytes) };
+        }
+        Ok(())
+    })
 }

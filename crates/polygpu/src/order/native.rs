@@ -107,6 +107,11 @@ impl Native {
         self.is_checked
     }
 
+    /// In checked mode, code that is not checked is writing this memory.
+    pub fn note_written(&self, address: Address, bytes: usize) {
+        self.context.checking().inspect(|checking| checking.note_written(address, bytes));
+    }
+
     /// In checked mode, lets kernels use this memory undeclared while the result lives.
     pub fn exempt(&self, address: Address, bytes: usize) -> Option<Arc<dyn Send + Sync>> {
         self.context.checking().map(|checking| checking.exempt(address, bytes))

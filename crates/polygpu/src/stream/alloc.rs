@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use super::Stream;
 use crate::Result;
 use crate::alloc::{HeapId, Reuse};
-use crate::backend::Pattern;
 use crate::memory::{Access, Allocation, Buffer, byte_size, fresh};
 
 impl Stream {
@@ -41,11 +40,13 @@ impl Stream {
     #[cold]
     fn poison(&self, allocation: &Arc<Allocation>, bytes: usize) -> Result<()> {
         fresh::poison_now(allocation, bytes).or_else(|_| {
-            let (pattern, count) =
-                (Pattern::U8(fresh::POISON), bytes.min(fresh::MAX_POISONED_BYTES));
-            // SAFETY: the allocation is tracked, and at least that long.
-            let filled = self.submit([Access::new(allocation, true)], |driver, stream| unsafe {
-                driver.fill(stream, allocation.address, pattern, count)
+            let count = bytes.min(fresh::MAX_POISONED_BYTES);
+            let filled = self.submit([Access::new(allocation, true)], |driver, stream| {
+                if let Some(checking) = driver.checking() {
+                    // SAFETY: the allocation is tracked, and at least that long.
+                    unsafe { checking.poison(Some(stream), allocation.address, count) };
+                }
+                Ok(())
             });
             filled.map(drop)
         })

@@ -56,9 +56,9 @@ impl HostOptions {
 
     /// Looks for bugs in the kernels that its contexts compile, which then run several times slower.
     ///
-    /// It finds accesses that are out of bounds, misaligned or undeclared, missing and divergent
-    /// barriers, wrong warp masks, and arguments of the wrong type. It also runs threads and blocks
-    /// in a shuffled order, and poisons new memory. `docs/testing-kernels.md` says what it misses.
+    /// It finds races, reads of memory that nothing has written, accesses that are out of bounds,
+    /// misaligned or undeclared, divergent barriers, wrong warp masks, and arguments of the wrong
+    /// type. `docs/testing-kernels.md` has the whole list, and says what it misses.
     ///
     /// A finding, a failed `assert` or a trap is a [`DeviceFault`](crate::ErrorKind::DeviceFault)
     /// from the next wait. It spoils only the kernel's stream: the context lives on.

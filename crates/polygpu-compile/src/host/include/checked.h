@@ -6,11 +6,17 @@ namespace __polygpu {
 struct Checked {
     // `site` tells apart the barriers of the source.
     static Tally synchronize(bool vote, unsigned site);
-    static Word meet(Meeting meeting, Lanes mask, Word value, unsigned source);
+    POLYGPU_NOT_MERGED static Word meet(Meeting meeting, Lanes mask, Word value, unsigned source);
     static void pause(unsigned nanoseconds);
+    static void declare(const volatile void* start, size_t bytes, const char* name, bool is_unwritten);
 };
 
-// compile/rewrite.rs calls `returns` before each `return;`.
+// The rewriter calls it after the declaration of a thread's array, or of a variable with no value.
+__forceinline__ constexpr void declared(const volatile void* start, size_t bytes, const char* name, bool is_unwritten) {
+    if (!__builtin_is_constant_evaluated()) Checked::declare(start, bytes, name, is_unwritten);
+}
+
+// The rewriter calls `returns` before each `return;`.
 void note_return();
 constexpr void returns() {
     if (!__builtin_is_constant_evaluated()) note_return();
@@ -35,7 +41,7 @@ inline unsigned lane() { return thread_rank() % warpSize; }
 }  // namespace __polygpu
 
 #if !POLYGPU_CHECKER
-// What compile/rewrite.rs puts in the place of the compiler's own. A copy that is one load and one
+// What the rewriter puts in the place of the compiler's own. A copy that is one load and one
 // store is instrumented as such, and often needs no memory at all.
 extern "C" void* __tsan_memmove(void*, const void*, size_t);
 __forceinline__ void* __polygpu_checked_memmove(void* to, const void* from, size_t size) {

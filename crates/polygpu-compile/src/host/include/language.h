@@ -26,6 +26,13 @@
 #define POLYGPU_PINNED(declaration, name) POLYGPU_STATE declaration
 #endif
 
+// For a function whose calls are told apart by their addresses. GCC has options for that.
+#ifdef __clang__
+#define POLYGPU_NOT_MERGED __attribute__((convergent, nomerge))
+#else
+#define POLYGPU_NOT_MERGED
+#endif
+
 // A block stays on one operating system thread, and a thread runs one block at a time.
 POLYGPU_BUILT_IN(uint3) threadIdx, blockIdx;
 POLYGPU_BUILT_IN(dim3) blockDim, gridDim;
@@ -53,7 +60,11 @@ namespace libc {
 struct timespec { long seconds, nanoseconds; };
 int clock_gettime(int, timespec*) __asm__("clock_gettime");
 int sched_yield() __asm__("sched_yield");
+#if POLYGPU_CHECKED
+int vdprintf(int, const char*, __builtin_va_list) __asm__("__polygpu_vdprintf");
+#else
 int vdprintf(int, const char*, __builtin_va_list) __asm__("vdprintf");
+#endif
 // A `jmp_buf`, which is smaller than this on every CPU.
 struct alignas(16) JumpBuffer { char bytes[1024]; };
 __attribute__((returns_twice)) int setjmp(JumpBuffer*) __asm__("_setjmp");

@@ -2,13 +2,16 @@
 
 namespace __polygpu {
 
-// Replaces `*address` with `change(*address)`, and returns what it was.
-template <class T, class Change> inline T update(T* address, Change change) {
+// CUDA's atomics order no other access, and the checker holds kernels to that.
+constexpr int atomic_order = POLYGPU_CHECKED ? __ATOMIC_RELAXED : __ATOMIC_SEQ_CST;
+
+// Replaces `*address` with `change(*address)`, and returns what it was. The checker knows a sum by
+// its weak exchange.
+template <bool IsSum, class T, class Change> inline T update(T* address, Change change) {
     T old, next;
     __atomic_load(address, &old, __ATOMIC_RELAXED);
     do next = change(old);
-    while (!__atomic_compare_exchange(address, &old, &next, true, __ATOMIC_SEQ_CST,
-                                      __ATOMIC_RELAXED));
+    while (!__atomic_compare_exchange(address, &old, &next, IsSum, atomic_order, __ATOMIC_RELAXED));
     return old;
 }
 
@@ -29,18 +32,20 @@ template <class T> struct Same { using type = T; };
 #define POLYGPU_ATOMIC(name, T, ...)                                                          \
     template <class = void> inline T name(T* address, T value) { return __VA_ARGS__; }
 #define POLYGPU_FETCH(name, T, operation)                                                     \
-    POLYGPU_ATOMIC(name, T, __polygpu::polled(__atomic_##operation(address, value, __ATOMIC_SEQ_CST), \
+    POLYGPU_ATOMIC(name, T, __polygpu::polled(__atomic_##operation(address, value, __polygpu::atomic_order), \
                                               __builtin_constant_p(value) && !value))
-#define POLYGPU_UPDATE(name, T, next)                                                         \
-    POLYGPU_ATOMIC(name, T, __polygpu::update(address, [value](T old) -> T { return next; }))
+#define POLYGPU_UPDATE(name, T, is_sum, next)                                                 \
+    POLYGPU_ATOMIC(name, T, __polygpu::update<is_sum>(address, [value](T old) -> T { return next; }))
 #define POLYGPU_CAS(T)                                                                        \
     template <class = void> inline T atomicCAS(T* address, T expected, T value) {             \
-        T old = __sync_val_compare_and_swap(address, expected, value);                        \
+        T old = expected;                                                                     \
+        __atomic_compare_exchange_n(address, &old, value, false, __polygpu::atomic_order, __ATOMIC_RELAXED); \
         return __polygpu::polled(old, old != expected || old == value);                       \
     }
 #define POLYGPU_EXCHANGE(T)                                                                   \
     template <class = void> inline T atomicExch(T* address, T value) {                        \
-        T old = __atomic_exchange_n(address, value, __ATOMIC_SEQ_CST);                        \
+        T old;                                                                                \
+        __atomic_exchange(address, &value, &old, __polygpu::atomic_order);                    \
         return __polygpu::polled(old, old == value);                                          \
     }
 #define POLYGPU_INTEGER_ATOMICS(T)                                                            \
@@ -50,20 +55,20 @@ template <class T> struct Same { using type = T; };
     POLYGPU_FETCH(atomicOr, T, fetch_or)                                                      \
     POLYGPU_FETCH(atomicXor, T, fetch_xor)                                                    \
     POLYGPU_EXCHANGE(T)                                                                       \
-    POLYGPU_UPDATE(atomicMin, T, value < old ? value : old)                                   \
-    POLYGPU_UPDATE(atomicMax, T, value > old ? value : old)                                   \
+    POLYGPU_UPDATE(atomicMin, T, false, value < old ? value : old)                            \
+    POLYGPU_UPDATE(atomicMax, T, false, value > old ? value : old)                            \
     POLYGPU_CAS(T)
 POLYGPU_INTEGER_ATOMICS(int)
 POLYGPU_INTEGER_ATOMICS(unsigned)
 POLYGPU_INTEGER_ATOMICS(long long)
 POLYGPU_INTEGER_ATOMICS(unsigned long long)
 POLYGPU_CAS(unsigned short)
-POLYGPU_UPDATE(atomicInc, unsigned, old >= value ? 0 : old + 1)
-POLYGPU_UPDATE(atomicDec, unsigned, old == 0 || old > value ? value : old - 1)
-POLYGPU_UPDATE(atomicAdd, float, old + value)
-POLYGPU_UPDATE(atomicAdd, double, old + value)
-POLYGPU_UPDATE(atomicExch, float, value)
-POLYGPU_UPDATE(atomicExch, double, value)
+POLYGPU_UPDATE(atomicInc, unsigned, true, old >= value ? 0 : old + 1)
+POLYGPU_UPDATE(atomicDec, unsigned, true, old == 0 || old > value ? value : old - 1)
+POLYGPU_UPDATE(atomicAdd, float, true, old + value)
+POLYGPU_UPDATE(atomicAdd, double, true, old + value)
+POLYGPU_EXCHANGE(float)
+POLYGPU_EXCHANGE(double)
 
 // Every atomic has the widest scope.
 #define POLYGPU_SCOPES(name)                                                                  \

@@ -2,7 +2,7 @@
 // narrow for the warp.
 
 #if POLYGPU_CHECKED
-// compile/rewrite.rs gives each barrier of the source a number.
+// The rewriter gives each barrier of the source a number.
 #define POLYGPU_BARRIER template <unsigned Site = 0> __forceinline__
 POLYGPU_BARRIER void __syncthreads() { __polygpu::Block::synchronize(false, Site); }
 POLYGPU_BARRIER int __syncthreads_count(int vote) { return __polygpu::Block::synchronize(vote, Site).votes; }
@@ -33,6 +33,13 @@ __forceinline__ constexpr void step(Word place) {
     if (!__builtin_is_constant_evaluated()) Block::step(place);
 }
 #endif
+
+// What the rewriter gives to `__activemask`. It tells apart the calls of one line, and the copies of
+// one call that inlining has made. Earlier lines still come first.
+POLYGPU_NOT_MERGED __attribute__((noinline)) inline unsigned call_site(unsigned line = __builtin_LINE()) {
+    __asm__ volatile("");
+    return line << 12 | (size_t)__builtin_return_address(0) % 4093;
+}
 
 template <class T> inline Word to_word(T value) {
     static_assert(sizeof(T) <= sizeof(Word), "a warp operation takes values of up to 8 bytes");

@@ -110,8 +110,10 @@ impl<'a> Editor<'a> {
         self.output[at].0 = text.into();
     }
 
-    /// Blanks tokens out, which keeps the columns of those that follow.
+    /// Blanks tokens out, which keeps the columns of those that follow. What has been added between
+    /// them goes too.
     pub fn erase(&mut self, range: Range<usize>) {
+        range.clone().skip(1).for_each(|at| self.output[at - 1].1.clear());
         for at in range {
             self.replace(at, " ".repeat(self.text(at).len()));
         }

@@ -10,7 +10,7 @@ use crate::format::host::abi;
 
 impl Editor<'_> {
     /// Rewrites the kernel that is marked at `at`. `None` if this is not a definition.
-    pub(super) fn kernel(&mut self, at: usize, form: KernelForm) -> Option<()> {
+    pub(super) fn kernel(&mut self, at: usize, form: KernelForm, inlines_all: bool) -> Option<()> {
         let open = self.find(at, &["{", ";"])?;
         let close = self.after(open) - 1;
         if (self.text(open), self.text(close)) != ("{", "}") {
@@ -30,7 +30,9 @@ impl Editor<'_> {
         }
         let descriptor = abi::KERNEL_VARIABLE;
         self.replace(at, "__attribute__((used))");
-        self.replace(open, format!("{{ struct __polygpu_body {{ static void run{parameters} {{"));
+        let inlining = if inlines_all { "__attribute__((flatten)) " } else { "" };
+        let start = format!("{{ struct __polygpu_body {{ {inlining}static void run{parameters} {{");
+        self.replace(open, start);
         let ending = format!(
             "}} }}; __attribute__((used)) static constexpr ::__polygpu::Kernel {descriptor} = \
              ::__polygpu::describe<__polygpu_body>(&__polygpu_body::run{bounds}); \

@@ -22,12 +22,11 @@ use super::volatiles::{Scope, Volatiles};
 /// Functions that call each other more deeply than this, as in a recursion, are in no order.
 const MAX_CALL_DEPTH: usize = 16;
 
-pub(super) fn insert_steps(editor: &mut Editor<'_>) {
+pub(super) fn insert_steps<'a>(editor: &mut Editor<'a>, outline: &Outline<'a>) {
     if !editor.all().any(|at| editor.text(at) == "volatile" && editor.is_users(at)) {
         return;
     }
-    let outline = editor.outline();
-    let (volatiles, heights) = (Volatiles::find(editor, &outline), heights(editor, &outline));
+    let (volatiles, heights) = (Volatiles::find(editor, outline), heights(editor, outline));
     let mut insertions = Vec::new();
     for (index, function) in outline.functions.iter().enumerate() {
         let (scope, height) = (volatiles.scope(editor, index), heights[function.name]);

@@ -3,9 +3,11 @@
 //! What is malformed is left as it is, for the compiler to report.
 
 mod attributes;
+mod casts;
 mod editor;
 mod kernels;
 mod lex;
+mod locals;
 mod lockstep;
 mod shared;
 mod syntax;
@@ -20,7 +22,7 @@ use self::editor::Editor;
 pub(super) enum KernelForm {
     /// They get descriptors.
     Launchable,
-    /// The source also tells the checker which barrier a thread is at, and how it leaves.
+    /// The source also tells the checker of a thread's variables, which barrier it is at, and how it leaves.
     Checked,
     /// They stay ordinary functions, for diagnostics that name nothing generated.
     Plain,
@@ -32,13 +34,25 @@ const ASSEMBLY_STATEMENT: &str = "::__polygpu::inline_assembly()";
 const ASSEMBLY_DECLARATION: &str =
     "static_assert(false, \"the host backend cannot run inline assembly\")";
 
+/// These give the lanes that are at the same call, by way of the same branches.
+const ASKING_FOR_LANES: [&str; 2] = ["__activemask", "coalesced_threads"];
+
 pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
     let source = attributes::spell_as_keywords(source);
     let mut editor = Editor::new(&source);
     let is_checked = form == KernelForm::Checked;
-    if form == KernelForm::Launchable {
-        lockstep::insert_steps(&mut editor);
+    let outline = editor.outline();
+    if form != KernelForm::Plain {
+        casts::saturate_casts(&mut editor, &outline);
     }
+    match form {
+        KernelForm::Launchable => lockstep::insert_steps(&mut editor, &outline),
+        KernelForm::Checked => locals::declare_to_checker(&mut editor, &outline),
+        KernelForm::Plain => {}
+    }
+    // The compiler knows the size of a thread's array only where it sees the declaration, and a
+    // function that is not inlined has one address for all its callers.
+    let inlines_all = is_checked || editor.all().any(|at| editor.asks_for_active_lanes(at));
     // The dynamic shared arrays declared in each open scope.
     let mut scopes = vec![HashSet::new()];
     for at in editor.all() {
@@ -48,7 +62,7 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
             "__global__" => {
                 editor.erase(at..at + 1);
                 if form != KernelForm::Plain {
-                    editor.kernel(at, form);
+                    editor.kernel(at, form, inlines_all);
                 }
             }
             name @ ("__syncthreads"
@@ -58,6 +72,9 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
                 if is_checked && scopes.len() > 1 =>
             {
                 editor.replace(at, format!("{name}<{at}>"));
+            }
+            _ if form == KernelForm::Launchable && editor.asks_for_active_lanes(at) => {
+                editor.insert_before(at + 2, "::__polygpu::call_site()");
             }
             "return" if is_checked => editor.early_return(at),
             // They would end the process.
@@ -85,6 +102,22 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
         }
     }
     editor.finish()
+}
+
+/// Whether `source` needs its calls told apart by their addresses.
+pub(super) fn tells_calls_apart(source: &str) -> bool {
+    let editor =
+        ASKING_FOR_LANES.iter().any(|name| source.contains(name)).then(|| Editor::new(source));
+    editor.is_some_and(|editor| editor.all().any(|at| editor.asks_for_active_lanes(at)))
+}
+
+impl Editor<'_> {
+    fn asks_for_active_lanes(&self, at: usize) -> bool {
+        ASKING_FOR_LANES.contains(&self.text(at))
+            && (self.text(at + 1), self.text(at + 2)) == ("(", ")")
+            && self.text(at + 3) != "{"
+            && self.is_users(at)
+    }
 }
 
 /// It leaves the empty kind, which only restrains the compiler.
@@ -144,7 +177,10 @@ mod tests {
         let barrier = r#"asm volatile("" ::: "memory");"#;
         assert_eq!(rewritten(barrier), barrier);
         assert_eq!(rewritten(r#"asm volatile("" "exit;");"#), format!("{ASSEMBLY_DECLARATION} ;"));
-        assert_eq!(rewritten(r#"{ asm("exit;"); }"#), format!("{{ {ASSEMBLY_STATEMENT} ; }}"));
+        assert_eq!(
+            rewritten(r#"void f() { asm("st %0;" :: "r"((int)x)); }"#),
+            format!("void f() {{ {ASSEMBLY_STATEMENT} ; }}")
+        );
     }
 
     #[test]
@@ -156,11 +192,19 @@ mod tests {
     }
 
     #[test]
+    fn what_only_looks_like_a_cast_is_left_alone() {
+        let source = "void f(int T) { int (*p)(int), (x); if (a) b; g((T) * 2, sizeof(int) * 2); \
+                      using F = int(float); [](int) mutable {}; [](int) -> int {}; (void)x; }";
+        assert_eq!(rewrite(source, KernelForm::Launchable), source);
+    }
+
+    #[test]
     fn source_cut_off_anywhere_keeps_its_lines() {
         let source = "} __global__ __launch_bounds__(1) void é(int a) {\nextern __shared__ int s[];\n\
                       __shared__ alignas(8) char c['\\'']; asm(R\"(x)\");\n\
                       [[gnu::shared]] volatile int v[2], *p __attribute__((shared, launch_bounds(1)));\n\
-                      do switch (a) case 1: if (*p) v[0] <<= [&]() { int i; }; else for (;;) ; while (a); }";
+                      do switch (a) case 1: if (*p) v[0] <<= [&]() { int i; }; else for (;;) ; while (a); }\n\
+                      typedef int I; template <class T> void f() { I a[2], b = (I)(c) + static_cast<T>(T(d)); }";
         for (end, _) in source.char_indices() {
             for form in [KernelForm::Launchable, KernelForm::Checked] {
                 let output = rewrite(&source[..end], form);

@@ -136,7 +136,9 @@ impl Graphs for HostContext {
         let graph = unsafe { &*graph.0.cast::<Graph>() };
         let nodes = graph.iter().enumerate().map(|(index, (operation, dependencies))| {
             let (kind, shape) = match operation {
-                Operation::Launch(grid) => (NodeKind::Kernel, Some(grid.shape)),
+                Operation::Launch(grid) | Operation::UncheckedLaunch(grid, _) => {
+                    (NodeKind::Kernel, Some(grid.shape))
+                }
                 Operation::Copy { .. } | Operation::Copy2d { .. } => (NodeKind::Copy, None),
                 Operation::Fill { .. } => (NodeKind::Fill, None),
                 _ => (NodeKind::Other, None),

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::HostContext;
+use super::check::unwritten;
 use super::mapping::Mapping;
 use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
 use crate::sync::lock;
@@ -40,7 +41,9 @@ impl Ranges {
     }
 
     pub(super) fn remove(&self, start: Address) {
-        lock(&self.0).remove(&start);
+        if let Some(PointerInfo { range, .. }) = lock(&self.0).remove(&start) {
+            unwritten::forget(start, (range.end - start) as usize);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::check::unwritten;
 use super::ipc::Segment;
 use super::pool::{self, Grid};
 use super::queue::{Position, Queue};
@@ -14,6 +15,10 @@ use crate::backend::{Address, CpuWork, Pattern, Rectangle, SignalStep, address, 
 #[derive(Clone)]
 pub(super) enum Operation {
     Launch(Grid),
+    /// In checked mode, a kernel that is not instrumented, and the ranges that it may write.
+    UncheckedLaunch(Grid, Arc<[(Address, usize)]>),
+    /// In checked mode, makes that many bytes a new buffer's.
+    Poison(Address, usize),
     Copy {
         target: Address,
         source: Address,
@@ -61,10 +66,15 @@ impl Operation {
                 _ if fault.has_happened() => {}
                 Self::Launch(ref grid) if !queue.is_checked => pool::run(grid, fault, workspace),
                 // Later kernels would work on what the faulty one has left undone.
-                Self::Launch(_) if !findings.is_empty() => {}
+                Self::Launch(_) | Self::UncheckedLaunch(..) if !findings.is_empty() => {}
                 Self::Launch(ref grid) => {
                     pool::run_checked(grid, workspace).unwrap_or_else(|error| findings.add(error));
                 }
+                Self::UncheckedLaunch(ref grid, ref writes) => {
+                    writes.iter().for_each(|&(start, bytes)| unwritten::note_written(start, bytes));
+                    pool::run_checked(grid, workspace).unwrap_or_else(|error| findings.add(error));
+                }
+                Self::Poison(start, bytes) => unwritten::poison(start, bytes),
                 Self::Copy { target, source, bytes } => copy(target, source, bytes),
                 Self::Copy2d { target, source, shape } => (0..shape.rows).for_each(|row| {
                     let (to, from) = (row * shape.target_pitch, row * shape.source_pitch);
@@ -98,6 +108,7 @@ impl Operation {
 ///
 /// Both ranges are live. They overlap only as two buffers of one module global.
 pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
+    unwritten::note_written(target, bytes);
     // SAFETY: as the caller promises.
     unsafe { ptr::copy::<u8>(pointer(source), pointer(target), bytes) }
 }
@@ -110,6 +121,7 @@ pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize) {
 unsafe fn fill(target: Address, element: &[u8], count: usize) {
     const CACHED_BYTES: usize = 16 << 10;
     let total = element.len() * count;
+    unwritten::note_written(target, total);
     // SAFETY: every write is within `total`, and each copy reads only what is already filled.
     unsafe {
         if element.iter().all(|&byte| byte == element[0]) {

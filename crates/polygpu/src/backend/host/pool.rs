@@ -58,7 +58,10 @@ impl Grid {
             return;
         }
         let mut fault = abi::Fault::NONE;
-        let mut check = run.map(|run| run.check(first, &mut workspace.shadow));
+        let mut check = run.and_then(|run| run.check(first, count, &mut workspace.shadow));
+        if run.is_some() && check.is_none() {
+            return first_fault.has_happened.store(true, Ordering::Relaxed);
+        }
         workspace.block_threads = self.shape.block.iter().product::<u32>() as usize;
         let launch = abi::Launch {
             kernel: self.entry.kernel,
@@ -83,8 +86,8 @@ impl Grid {
             first_fault.note(&*self.entry.name, &fault);
         }
         if let Some((run, check)) = run.zip(check) {
-            run.note(&check, &mut workspace.shadow, launch.dynamic_shared);
-            first_fault.has_happened.fetch_or(run.has_finding(), Ordering::Relaxed);
+            run.note(&check);
+            first_fault.has_happened.fetch_or(run.has_failed(), Ordering::Relaxed);
         }
     }
 }
@@ -193,6 +196,10 @@ pub(super) unsafe fn run_checked(grid: &Grid, workspace: &mut Workspace) -> Resu
     // SAFETY: as the caller promises.
     unsafe {
         spread(grid, run.clone(), &fault, workspace);
+        if let Some(run) = run.as_deref().filter(|run| run.needs_trials()) {
+            grid.run_blocks(0, 0, Some(run), &fault, workspace);
+            workspace.finish();
+        }
         run.map_or_else(|| fault.check(), |run| run.outcome())
     }
 }

@@ -5,87 +5,133 @@
 
 namespace __polygpu {
 
-__attribute__((always_inline)) inline bool is_on_stack(const void* address) {
-    char here;
-    return (size_t)address - (size_t)&here < (size_t)checker->stack_top - (size_t)&here;
-}
-
 // After so many accesses, the thread may be in a loop that waits for another block.
 inline void poll() {
     checker->until_poll = Checker::accesses_between_polls;
+    if (checker->trial) abandon();
+    store(checker->storing_end, (const char*)nullptr);
     give_up_if_failed();
 }
 
-inline Bounds& recent(bool writes, const void* site) {
-    return checker->recent[writes][(size_t)site / 8 % Checker::recent_count];
+POLYGPU_HOT Recent& recent(bool for_writing, const void* site) {
+    return checker->recent[for_writing][(size_t)site / 8 % Checker::recent_count];
 }
 
-inline void remember(Span span, bool writes, const void* site) {
-    if (span.start) recent(writes, site) = {(size_t)span.start, (size_t)span.start + span.bytes};
+inline void remember(const Region& region, bool for_writing, const void* site) {
+    if (!region.start || (checker->trial && for_writing)) return;
+    Recent& known = recent(for_writing, site) = {(size_t)region.start, (size_t)region.start + region.bytes};
+    if (!checker->trial) known.chunks = region.chunks, known.fresh = region.fresh_end ? &region : nullptr;
 }
 
-__attribute__((noinline)) inline void use_slowly(const void* address, size_t size, bool writes, const void* site) {
-    if (!checker->until_poll) poll();
-    if (!size || is_on_stack(address)) return;
-    if (checker->static_shared.holds(address, 1) || checker->dynamic_shared.holds(address, size))
-        return use_shared_slowly((char*)address, size, writes, site);
-    const Check& check = *checker->check;
-    for (const Region* region = check.regions; region < check.regions + check.region_count; region++) {
-        Span span = {region->start, region->bytes};
-        if (span.holds(address, size) && (region->is_writable || !writes)) return remember(span, writes, site);
+POLYGPU_HOT void announce_store(const void* address, size_t size) {
+    store(checker->storing, (const char*)address), store(checker->storing_end, (const char*)address + size);
+}
+
+POLYGPU_APART void use_shared(char* address, size_t size, Use use, const void* site) {
+    bool is_memory = true;
+    if (checker->static_shared.holds(address, 1)) {
+        const Variable* variable = variable_at(address, size);
+        if (!variable) report(writes(use) ? Kind::Write : Kind::Read, site, address, size);
+        auto& block = checker->block;
+        if (!block.first_used || variable < block.first_used) block.first_used = variable;
+        if (variable > block.last_used) block.last_used = variable;
+        is_memory = is_real(*variable);
     }
+    bool is_written = true;
+    each_word(address, size, [&](char* word, unsigned bytes) {
+        Cell& cell = cell_of(word);
+        if (!cell.is_current() || !is_memory) {
+            cell.state = is_memory ? checker->serial << 8 : checker->usual_state;
+            cell.slots[0] = cell.slots[1] = cell.slots[2] = 0;
+        }
+        is_written &= !(bytes & ~cell.state);
+        if (is_memory) note_shared(cell, word, stamp_for(use, bytes), site);
+    });
+    if (!is_written && !writes(use)) read_unwritten_shared(address, size, site);
+}
+
+inline void use_global(const Region& region, char* address, size_t size, Use use, const void* site) {
+    if (writes(use) && !is_atomic(use) && use != Use::Published) announce_store(address, size), journal_store(address, size);
+    if (checker->trial) return;
+    if (region.chunks)
+        each_word(address, size, [&](char* word, unsigned bytes) { note_global(region.chunks, word, stamp_for(use, bytes), site); });
+    if (is_written(region, address, size)) return;
+    writes(use) ? mark_written(region, address, size) : read_unwritten_global(region, address, size, site);
+}
+
+POLYGPU_APART void use_slowly(const void* address, size_t size, Use use, const void* site) {
+    if (!checker->until_poll || !--checker->until_poll) poll();
+    if (!size) return;
+    if (is_on_stack(address)) return writes(use) ? void() : read_local(address, size, site);
+    if (writes(use)) judge_suspect();
+    if (checker->static_shared.holds(address, 1) || checker->dynamic_shared.holds(address, size))
+        return use_shared((char*)address, size, use, site);
+    if (const Region* region = region_at(address, size, writes(use)))
+        return remember(*region, writes(use), site), use_global(*region, (char*)address, size, use, site);
     // The built-in variables, and what the built-in functions read.
     const Span built_in[] = {{(char*)&threadIdx, sizeof threadIdx}, {(char*)&blockIdx, sizeof blockIdx},
                              {(char*)&blockDim, sizeof blockDim},   {(char*)&gridDim, sizeof gridDim},
                              {(char*)&launch, sizeof launch},       {(char*)launch, sizeof *launch}};
     for (Span span : built_in)
-        if (!writes && span.holds(address, size)) return remember(span, writes, site);
+        if (!writes(use) && span.holds(address, size)) return remember({span.start, span.bytes}, false, site);
     if (address && address == launch->grid_barrier) return;
-    if (!check.is_allocated(address, size)) report(writes ? Kind::Write : Kind::Read, site, address, size);
-    // It may be spinning on a signal.
-    if (!--checker->until_poll) poll();
+    if (!checker->check->is_allocated(address, size)) report(writes(use) ? Kind::Write : Kind::Read, site, address, size);
+    note_unrepeatable();
 }
 
-template <size_t Size, bool Writes>
-__attribute__((always_inline)) inline void use(const void* address, const void* site) {
-    size_t offset = (size_t)address - (size_t)checker->static_shared.start;
-    if (__builtin_expect(offset < checker->static_shared.bytes, 0)) {
-        if (use_shared_quickly<Size, Writes>(checker->static_cells, offset)) return;
-    } else if (recent(Writes, site).holds(address, Size)) {
+// A plain access to the region that the instruction used last.
+template <bool Writes> POLYGPU_HOT bool use_recent(const Recent& known, const void* address, size_t size) {
+    if (__builtin_expect(!--checker->until_poll, 0)) return false;
+    bool needs_mark = known.fresh && !is_written(*known.fresh, address, size);
+    if (!Writes) return !needs_mark && (!known.chunks || use_global_quickly<false>(known.chunks, address, size));
+    announce_store(address, size);
+    if (!use_global_quickly<true>(known.chunks, address, size)) return false;
+    journal_store(address, size);
+    if (needs_mark) mark_written(*known.fresh, address, size);
+    return true;
+}
+
+// Each kind of memory has a function of its own, so that the others pay nothing for its registers.
+// A `Size` of zero stands for any.
+template <bool Writes, size_t Size> POLYGPU_APART void use_region(const void* address, size_t size, const void* site) {
+    if (!use_recent<Writes>(recent(Writes, site), address, Size ? Size : size))
+        use_slowly(address, size, Writes ? Use::Write : Use::Read, site);
+}
+
+template <bool Writes, size_t Size>
+POLYGPU_APART void use_cells(const void* address, size_t size, const void* site, Cell* cells, size_t offset) {
+    if (!use_shared_quickly<Writes>(cells, offset, Size ? Size : size)) use_slowly(address, size, Writes ? Use::Write : Use::Read, site);
+}
+
+template <bool Writes, size_t Size> POLYGPU_HOT void use(const void* address, size_t size, const void* site) {
+    if (size_t offset = (size_t)address - (size_t)checker->static_shared.start; offset < checker->static_shared.bytes) {
+        if (Size || checker->static_shared.holds(address, size))
+            return use_cells<Writes, Size>(address, size, site, checker->static_cells, offset);
+    } else if (const Recent& known = recent(Writes, site); size <= Recent::max_size && known.holds(address, size)) {
+        if (Writes || known.chunks || known.fresh) return use_region<Writes, Size>(address, size, site);
         if (__builtin_expect(--checker->until_poll, 1)) return;
-    } else if (checker->dynamic_shared.holds(address, Size)) {
-        offset = (size_t)address - (size_t)checker->dynamic_shared.start;
-        if (use_shared_quickly<Size, Writes>(checker->dynamic_cells, offset)) return;
+    } else if (checker->dynamic_shared.holds(address, size)) {
+        return use_cells<Writes, Size>(address, size, site, checker->dynamic_cells, (char*)address - checker->dynamic_shared.start);
+    } else if (is_on_stack(address)) {
+        return Writes ? void() : read_local(address, size, site);
     }
-    use_slowly(address, Size, Writes, site);
+    use_slowly(address, size, Writes ? Use::Write : Use::Read, site);
 }
 
-template <size_t Size, bool Writes, size_t Alignment>
-__attribute__((always_inline)) inline void use_aligned(const void* address, const void* site) {
+template <bool Writes, size_t Size, size_t Alignment> POLYGPU_HOT void use_aligned(const void* address, const void* site) {
     if ((size_t)address % Alignment && !is_on_stack(address)) report(Kind::Misaligned, site, address, Alignment);
-    use<Size, Writes>(address, site);
-}
-
-// Atomics do not race with each other, so in shared memory one counts as a read.
-template <class T> __attribute__((always_inline)) inline T* atomic(const volatile void* address, bool writes, const void* site) {
-    T* word = (T*)address;
-    if ((size_t)word % sizeof(T)) report(Kind::Misaligned, site, word, sizeof(T));
-    if (writes && !checker->static_shared.holds(word, 1) && !checker->dynamic_shared.holds(word, 1))
-        use<sizeof(T), true>(word, site);
-    else
-        use<sizeof(T), false>(word, site);
-    return word;
+    use<Writes, Size>(address, Size, site);
 }
 
 // For a result that the C library is about to store.
 template <class T> inline T* written(T* address, const void* site) {
-    use_aligned<sizeof(T), true, sizeof(T)>(address, site);
+    use_aligned<true, sizeof(T), sizeof(T)>(address, site);
     return address;
 }
 
-// A struct that is copied as a whole.
-template <bool Writes> __attribute__((always_inline)) inline void use_range(const void* address, size_t size, const void* site) {
-    if (size > Bounds::max_size || !recent(Writes, site).holds(address, size) || !--checker->until_poll) use_slowly(address, size, Writes, site);
+// A value that is thrown away may be anything. If it came from unwritten memory, a trial decides.
+inline void report_arithmetic(const char* statement, const void* site) {
+    if (!checker->trial && !checker->suspected.count) report(statement, site);
 }
 
 // What the undefined-behaviour sanitizer knows of a pointer's type.
@@ -99,8 +145,8 @@ struct TypeCheck {
 extern "C" {
 
 #define POLYGPU_ACCESS(prefix, size, alignment)                                               \
-    void prefix##read##size(void* address) { use_aligned<size, false, alignment>(address, POLYGPU_CALLER); } \
-    void prefix##write##size(void* address) { use_aligned<size, true, alignment>(address, POLYGPU_CALLER); }
+    void prefix##read##size(void* address) { use_aligned<false, size, alignment>(address, POLYGPU_CALLER); } \
+    void prefix##write##size(void* address) { use_aligned<true, size, alignment>(address, POLYGPU_CALLER); }
 #ifdef __clang__
 // clang leaves the alignment of a struct's assignment unchecked, but calls these only for a type
 // that has this much.
@@ -111,19 +157,20 @@ POLYGPU_ACCESS(__tsan_, 2, 2) POLYGPU_ACCESS(__tsan_, 4, 4) POLYGPU_ACCESS(__tsa
 #endif
 POLYGPU_ACCESS(__tsan_, 1, 1)
 POLYGPU_ANY_ALIGNMENT(2) POLYGPU_ANY_ALIGNMENT(4) POLYGPU_ANY_ALIGNMENT(8) POLYGPU_ANY_ALIGNMENT(16)
-void __tsan_read_range(void* address, size_t size) { use_range<false>(address, size, POLYGPU_CALLER); }
-void __tsan_write_range(void* address, size_t size) { use_range<true>(address, size, POLYGPU_CALLER); }
-void __tsan_vptr_read(void* address) { use_slowly(address, sizeof address, false, POLYGPU_CALLER); }
-void __tsan_vptr_update(void* address, void*) { use_slowly(address, sizeof address, true, POLYGPU_CALLER); }
+// A struct that is copied as a whole.
+void __tsan_read_range(void* address, size_t size) { use<false, 0>(address, size, POLYGPU_CALLER); }
+void __tsan_write_range(void* address, size_t size) { use<true, 0>(address, size, POLYGPU_CALLER); }
+void __tsan_vptr_read(void* address) { use_slowly(address, sizeof address, Use::Read, POLYGPU_CALLER); }
+void __tsan_vptr_update(void* address, void*) { use_slowly(address, sizeof address, Use::Write, POLYGPU_CALLER); }
 
 void* __tsan_memmove(void* to, const void* from, size_t size) {
-    use_slowly(from, size, false, POLYGPU_CALLER);
-    use_slowly(to, size, true, POLYGPU_CALLER);
+    use_slowly(from, size, Use::Read, POLYGPU_CALLER);
+    use_slowly(to, size, Use::Write, POLYGPU_CALLER);
     return __builtin_memmove(to, from, size);
 }
 void* __tsan_memcpy(void*, const void*, size_t) __attribute__((alias("__tsan_memmove")));
 void* __tsan_memset(void* to, int value, size_t size) {
-    use_slowly(to, size, true, POLYGPU_CALLER);
+    use_slowly(to, size, Use::Write, POLYGPU_CALLER);
     return __builtin_memset(to, value, size);
 }
 
@@ -137,46 +184,15 @@ void* __tsan_memset(void* to, int value, size_t size) {
     }
 POLYGPU_MATHS(double, ) POLYGPU_MATHS(float, f)
 
-void* __polygpu_malloc(size_t size) { return checker->check->allocate(size); }
+void* __polygpu_malloc(size_t size) { return note_unrepeatable(), checker->check->allocate(size); }
 void __polygpu_free(void* address) {
+    note_unrepeatable();
     if (address && !checker->check->release(address))
         report("free() was given a pointer that is not from malloc(), or was freed before", POLYGPU_CALLER);
 }
 
-#define POLYGPU_UPDATE(bits, T, name, built_in)                                               \
-    T __tsan_atomic##bits##_##name(volatile void* address, T value, int) {                    \
-        return __atomic_##built_in(atomic<T>(address, true, POLYGPU_CALLER), value, __ATOMIC_SEQ_CST); \
-    }
-#define POLYGPU_FETCH(bits, T, name) POLYGPU_UPDATE(bits, T, name, name)
-#define POLYGPU_EXCHANGE(bits, T, name)                                                       \
-    bool __tsan_atomic##bits##_compare_exchange_##name(volatile void* address, void* expected, T value, int, int) { \
-        return __atomic_compare_exchange_n(atomic<T>(address, true, POLYGPU_CALLER), (T*)expected, value, \
-                                           false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);        \
-    }
-#define POLYGPU_ATOMICS(bits, T)                                                              \
-    T __tsan_atomic##bits##_load(const volatile void* address, int) {                         \
-        return __atomic_load_n(atomic<T>(address, false, POLYGPU_CALLER), __ATOMIC_SEQ_CST);  \
-    }                                                                                         \
-    void __tsan_atomic##bits##_store(volatile void* address, T value, int) {                  \
-        __atomic_store_n(atomic<T>(address, true, POLYGPU_CALLER), value, __ATOMIC_SEQ_CST);  \
-    }                                                                                         \
-    T __tsan_atomic##bits##_compare_exchange_val(volatile void* address, T expected, T value, int, int) { \
-        return __sync_val_compare_and_swap(atomic<T>(address, true, POLYGPU_CALLER), expected, value); \
-    }                                                                                         \
-    POLYGPU_EXCHANGE(bits, T, strong) POLYGPU_EXCHANGE(bits, T, weak)                         \
-    POLYGPU_UPDATE(bits, T, exchange, exchange_n)                                             \
-    POLYGPU_FETCH(bits, T, fetch_add) POLYGPU_FETCH(bits, T, fetch_sub) POLYGPU_FETCH(bits, T, fetch_and) \
-    POLYGPU_FETCH(bits, T, fetch_or) POLYGPU_FETCH(bits, T, fetch_xor) POLYGPU_FETCH(bits, T, fetch_nand)
-POLYGPU_ATOMICS(8, unsigned char)
-POLYGPU_ATOMICS(16, unsigned short)
-POLYGPU_ATOMICS(32, unsigned)
-POLYGPU_ATOMICS(64, Word)
-
-// Threads that use fences order their accesses themselves, in ways that the cells cannot follow.
-void __tsan_atomic_signal_fence(int) { settle_block(); }
-void __tsan_atomic_thread_fence(int) {
-    settle_block();
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+int __polygpu_vdprintf(int file, const char* format, __builtin_va_list arguments) {
+    return checker->trial ? 0 : libc::vdprintf(file, format, arguments);
 }
 
 void __tsan_init() {}
@@ -188,10 +204,32 @@ void __tsan_func_entry(void*) {
         report("the thread's stack has overflowed", POLYGPU_CALLER);
 }
 
+// The access is misaligned, or outside the variable that its address was computed from.
 void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
-    // A GPU keeps a local array in registers, where it has no alignment to get wrong.
-    if (is_on_stack(address)) return;
-    report(Kind::Misaligned, POLYGPU_CALLER, address, size_t(1) << ((TypeCheck*)data)->log_alignment);
+    size_t alignment = size_t(1) << ((TypeCheck*)data)->log_alignment;
+    // Below its own frame, the thread's stack may still be within reach of an index.
+    bool is_local = (size_t)checker->stack_top + 4096 - (size_t)address < POLYGPU_STACK_BYTES;
+    if ((size_t)address % alignment) {
+        // A GPU keeps a local array in registers, where it has no alignment to get wrong.
+        if (is_local) return;
+        report(Kind::Misaligned, POLYGPU_CALLER, address, alignment);
+    }
+    // An access to no known memory is put into better words when it is made.
+    bool is_known = is_shared(address) ? variable_at((char*)address, 1) != nullptr : region_at(address, 1, false) != nullptr;
+    if (!is_local && !is_known) return;
+    Finding finding = describe(Kind::Overrun, POLYGPU_CALLER, address, 0);
+    if (is_local) finding.local = local_near(address);
+    report(finding);
+}
+
+void __ubsan_handle_shift_out_of_bounds(void*, void*, void*) {
+    report_arithmetic("a shift is by a negative count, or by the width of its type or more. NVIDIA's cards shift all "
+                      "bits out, where AMD's and the CPU use the count's low bits", POLYGPU_CALLER);
+}
+
+void __ubsan_handle_float_cast_overflow(void*, void*) {
+    report_arithmetic("a float was converted to an integer that cannot hold it. A GPU saturates, and this CPU's compiler "
+                      "does so only for a cast such as `(int)x` and for `__float2int_rz`", POLYGPU_CALLER);
 }
 
 void __ubsan_handle_divrem_overflow(void*, void*, void* divisor) {

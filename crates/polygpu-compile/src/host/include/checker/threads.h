@@ -27,39 +27,67 @@ void note_return() { checker->has_returned = true; }
 
 void inspect_barrier() {
     for (unsigned warp = 0; warp < Block::instance().warp_count; warp++) {
-        if (!checker->at_end[warp]) continue;
-        threadIdx = index_of(warp * warpSize + first_lane(checker->at_end[warp]));
+        if (!checker->block.at_end[warp]) continue;
+        threadIdx = index_of(warp * warpSize + first_lane(checker->block.at_end[warp]));
         report("divergent barrier: the thread went round a __syncthreads() that others of its block wait at",
                checker->barrier_address);
     }
-    for (unsigned& site : checker->barrier_site) site = 0;
+    for (unsigned& site : checker->block.barrier_site) site = 0;
     settle_block();
 }
 
 void inspect_meeting(unsigned warp, const Fiber& lane, Lanes live) {
-    if (lane.mask & checker->at_end[warp])
+    if (lane.mask & checker->block.at_end[warp])
         blame(lane.index(), "the mask of a warp operation names lanes that went round it");
-    if (live & ~lane.mask) settle_lanes(warp, live & lane.mask);
-    else checker->last_meeting[warp] = tick();
+    const Word* paths = checker->paths + warp * warpSize;
+    for (Lanes rest = live & lane.mask; rest; rest &= rest - 1)
+        if (paths[first_lane(rest)] != paths[lane.lane])
+            blame(lane.index(), "a warp operation pairs up with one in another branch, which other lanes of its mask wait at. "
+                                "That works only on NVIDIA's cards, since AMD's run the branches one after the other");
+    settle_lanes(warp, live & lane.mask, !(live & ~lane.mask));
+}
+
+// Tells apart the places that call the checker, and the calls that led there. The kernels are
+// compiled so that no call is copied or merged with another.
+POLYGPU_HOT Word path_to(const void* site, const void* frame) {
+    Word path = (size_t)site;
+#if defined(__x86_64__) || defined(__aarch64__)
+    // Each frame starts with the one before, and with its return address.
+    for (auto at = *(char* const* const*)frame; is_on_stack(at) && is_on_stack(at[0]); at = (char* const*)at[0])
+        path = hash(path) + (size_t)at[1];
+#endif
+    return path;
+}
+
+// The running thread stops, for now or for good.
+POLYGPU_HOT void leave_thread() {
+    judge_suspect();
+    store(checker->storing_end, (const char*)nullptr);
+}
+
+POLYGPU_HOT void enter_thread(unsigned rank, char* stack_top) {
+    checker->rank = rank;
+    checker->stack_top = stack_top;
+    checker->has_returned = false;
+    checker->looks = 0;
+    checker->polled = nullptr;
+    restamp();
 }
 
 // Runs `wait`, in which other threads run, for the thread that stopped at `site`.
-template <class Wait> __attribute__((always_inline)) inline auto stopping(const void* site, Wait wait) {
-    judge_suspect();
+template <class Wait> POLYGPU_HOT auto stopping(const void* site, Wait wait) {
+    leave_thread();
     unsigned rank = checker->rank;
     char* stack_top = checker->stack_top;
     checker->stopped_at[rank] = site;
     auto result = wait();
-    checker->rank = rank;
-    checker->stack_top = stack_top;
-    checker->has_returned = false;
-    restamp();
+    enter_thread(rank, stack_top);
     return result;
 }
 
 // The lanes that a device runs in lockstep must be at the same barrier. Other warps need not be.
 Tally Checked::synchronize(bool vote, unsigned site) {
-    unsigned& theirs = checker->barrier_site[checker->rank / POLYGPU_DEVICE_WARP_SIZE];
+    unsigned& theirs = checker->block.barrier_site[checker->rank / POLYGPU_DEVICE_WARP_SIZE];
     if (theirs && theirs != site + 1)
         report(warpSize == POLYGPU_DEVICE_WARP_SIZE
                    ? "divergent barrier: other lanes of the thread's warp wait at another __syncthreads()"
@@ -68,36 +96,45 @@ Tally Checked::synchronize(bool vote, unsigned site) {
                POLYGPU_CALLER);
     theirs = site + 1;
     checker->barrier_address = POLYGPU_CALLER;
+    share_knowledge(true);
     return stopping(POLYGPU_CALLER, [=] { return Block::synchronize(vote); });
 }
 
 Word Checked::meet(Meeting meeting, Lanes mask, Word value, unsigned source) {
+    Word path = checker->paths[checker->rank] = path_to(POLYGPU_CALLER, __builtin_frame_address(0));
+    if (meeting == Meeting::Active) value = value << 32 | hash(path) >> 32;
+    else share_knowledge(false);
     return stopping(POLYGPU_CALLER, [=] { return Block::meet(meeting, mask, value, source); });
 }
 
-void Checked::pause(unsigned nanoseconds) {
+// Lets the other threads run, since this one may be waiting for them.
+POLYGPU_APART void pause(unsigned nanoseconds, const void* site) {
+    // What a trial waits for may have been and gone.
+    constexpr unsigned yields_in_a_trial = 1 << 14;
+    if (checker->trial && ++checker->trial_yields > yields_in_a_trial) abandon();
     give_up_if_failed();
-    stopping(POLYGPU_CALLER, [=] { return Block::pause(nanoseconds), true; });
-    // It may have waited for another thread, as after a fence.
-    settle_block();
+    acquire_polled();
+    checker->block.has_spun = true;
+    bool has_returned = checker->has_returned;
+    stopping(site, [=] { return Block::pause(checker->trial ? 0 : nanoseconds), true; });
+    checker->has_returned = has_returned;
 }
 
-__attribute__((always_inline)) inline void run_thread_of(unsigned rank, const char* arguments) {
-    checker->rank = rank;
-    checker->stack_top = (char*)__builtin_frame_address(0);
-    checker->has_returned = false;
-    restamp();
+void Checked::pause(unsigned nanoseconds) { __polygpu::pause(nanoseconds, POLYGPU_CALLER); }
+
+POLYGPU_HOT void run_thread_of(unsigned rank, const char* arguments) {
+    enter_thread(rank, (char*)__builtin_frame_address(0));
     checker->kernel->run_threads(arguments);
-    judge_suspect();
-    if (!checker->has_returned) checker->at_end[rank / warpSize] |= lane_bit(rank % warpSize);
+    leave_thread();
+    if (!checker->has_returned) checker->block.at_end[rank / warpSize] |= Word(1) << rank % warpSize;
 }
 
 static void run_thread(const char* arguments) { run_thread_of(thread_rank(), arguments); }
 
 // Shuffles the first `count`. With `moves_all` it is Sattolo's shuffle, which leaves none in its place.
-template <unsigned Size> void shuffle(unsigned char (&order)[Size], unsigned count, Word& state, bool moves_all) {
-    for (unsigned at = 0; at < Size; at++) order[at] = at;
-    for (unsigned at = count < Size ? count : Size; at-- > 1;) {
+inline void shuffle(unsigned char* order, unsigned size, unsigned count, Word& state, bool moves_all) {
+    for (unsigned at = 0; at < size; at++) order[at] = at;
+    for (unsigned at = count < size ? count : size; at-- > 1;) {
         state = state * 6364136223846793005 + 1442695040888963407;
         unsigned char &other = order[(state >> 33) % (at + !moves_all)], own = order[at];
         order[at] = other;
@@ -105,80 +142,43 @@ template <unsigned Size> void shuffle(unsigned char (&order)[Size], unsigned cou
     }
 }
 
-static void run_block() {
-    unsigned size = blockDim.x * blockDim.y * blockDim.z;
-    checker->block_start = tick();
+static void begin_block(Word index) {
+    blockIdx = block_at(index);
+    checker->check->block = index;
+    checker->usual_state = ++checker->serial << 8 | bytes_mask;
+    checker->block = {};
+    store(checker->block.start, index * checker->block_span);
+    checker->block.clock = checker->block.start;
     settle_block();
-    for (Lanes& lanes : checker->at_end) lanes = 0;
+    checker->suspect.raced = 0;
+    checker->loaded = nullptr;
+    checker->suspected.count = checker->suspected.key = 0;
+    checker->suspected.is_repeatable = true;
+    __builtin_memset(checker->dynamic_shared.start, poison, checker->dynamic_shared.bytes);
+}
+
+// Also for a block that was abandoned.
+static void end_block() {
+    store(checker->storing_end, (const char*)nullptr);
+    if (checker->block.first_used) poison_variables(checker->block.first_used, checker->block.last_used + 1);
+    checker->block.first_used = nullptr;
+}
+
+__attribute__((noinline)) static void run_threads() {
     const char* arguments = launch->arguments;
+    unsigned width = blockDim.x, size = width * blockDim.y * blockDim.z;
+    // The compiler would look the thread-local up again for each thread.
+    uint3* index = &threadIdx;
+    __asm__("" : "+r"(index));
     for (unsigned warp = 0; warp * warpSize < size; warp++) {
         for (unsigned lane = 0, first = warp_at(warp) * warpSize; lane < warpSize; lane++) {
             unsigned rank = first + lane_at(lane);
             if (rank >= size) continue;
-            threadIdx = index_of(rank);
+            *index = rank < width ? uint3{rank, 0, 0} : index_of(rank);
             run_thread_of(rank, arguments);
             if (fiber) return finish_fibers();
         }
     }
 }
 
-__attribute__((noinline)) static void run_shuffled(Word count) {
-    Check& check = *checker->check;
-    for (; count && check.position < __atomic_load_n(check.failed_at, __ATOMIC_RELAXED); count--) {
-        blockIdx = block_at(check.block);
-        run_block();
-        check.position++;
-        check.block += check.step - (check.block >= check.blocks - check.step ? check.blocks : 0);
-    }
-}
-
-static void set_up(Checker& state, Check& check) {
-    state.check = &check;
-    state.static_shared = {};
-    if (check.variable_count) {
-        const Variable &first = check.variables[0], &last = check.variables[check.variable_count - 1];
-        // A cell stands for four aligned bytes.
-        ptrdiff_t start = first.offset & ~ptrdiff_t(3);
-        state.static_shared = {(char*)&threadIdx + start, size_t(last.offset - start) + last.bytes};
-    }
-    state.dynamic_shared = {(char*)launch->dynamic_shared, check.dynamic_bytes};
-    state.static_cells = check.static_cells;
-    state.dynamic_cells = check.dynamic_cells;
-    state.suspect.address = nullptr;
-    __builtin_memset(state.last_meeting, 0, sizeof state.last_meeting);
-    __builtin_memset(state.barrier_site, 0, sizeof state.barrier_site);
-    state.until_poll = Checker::accesses_between_polls;
-    state.rank = 0;
-
-    unsigned size = blockDim.x * blockDim.y * blockDim.z;
-    Word random = check.seed;
-    shuffle(state.warp_order, (size + warpSize - 1) / warpSize, random, check.moves_all);
-    shuffle(state.lane_order, size, random, check.moves_all);
-}
-
-__attribute__((noinline)) static void run_blocks(const Launch* given, Word, Word count) {
-    // The caller has its own use for the register.
-    Checker* volatile callers_checker = checker;
-
-    // The scheduler starts each thread through the checker.
-    Kernel kernel = *given->kernel;
-    Launch own = *given;
-    kernel.run_threads = run_thread;
-    own.kernel = &kernel;
-    launch = &own;
-    gridDim = own.grid;
-    blockDim = own.block;
-
-    Checker state;
-    state.kernel = given->kernel;
-    set_up(state, *(Check*)own.check);
-    checker = &state;
-    Exit exit;
-    if (!libc::setjmp(&exit.buffer)) run_shuffled(count);
-    checker = callers_checker;
-}
-
 }  // namespace __polygpu
-
-extern "C" __attribute__((visibility("default"))) const __polygpu::Module __polygpu_module = {
-    POLYGPU_ABI_VERSION, POLYGPU_DEVICE_WARP_SIZE, __polygpu::enter_image<__polygpu::run_blocks>};

@@ -6,7 +6,7 @@ use super::{Plan, lines};
 use crate::backend::LaunchShape;
 use crate::backend::host::abi::MAX_SHARED_BYTES;
 use crate::backend::host::fault::triple;
-use crate::backend::host::image::check::{Finding, Kind};
+use crate::backend::host::image::check::{Finding, Kind, Use};
 use crate::{Error, ErrorKind};
 
 /// An address that is further than this from all known memory is not put down to any of it.
@@ -18,8 +18,6 @@ const ADJACENT_BYTES: usize = 256;
 /// A finding, and what else explains it.
 pub(super) struct Scene {
     pub finding: Finding,
-    /// Its address, on the thread that ran the block.
-    pub dynamic_shared: usize,
     pub shape: LaunchShape,
 }
 
@@ -39,6 +37,20 @@ impl Landmark {
     }
 }
 
+/// # Safety
+///
+/// A C string is at `address`.
+unsafe fn text_at(address: usize) -> String {
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(std::ptr::with_exposed_provenance(address)) }.to_string_lossy().into()
+}
+
+/// The thread or the block that has the `linear` index.
+fn index_in([width, height, _]: [u32; 3], linear: u64) -> [u32; 3] {
+    let (width, height) = (u64::from(width), u64::from(height));
+    [linear % width, linear / width % height, linear / width / height].map(|it| it as u32)
+}
+
 impl Scene {
     /// # Safety
     ///
@@ -48,30 +60,33 @@ impl Scene {
         // An unsigned index of -1 lands 2³² elements on.
         let (address, wrap) =
             (self.finding.address, bytes.wrapping_mul(1 << 16).wrapping_mul(1 << 16));
-        let near = self.landmark(plan, address);
+        // SAFETY: as the caller promises.
+        let near = unsafe { self.local() }.or_else(|| self.landmark(plan, address));
         let near = near.or_else(|| self.landmark(plan, address.wrapping_sub(wrap)));
         let place = self.place(near.as_ref());
-        let [width, height, _] = self.shape.block;
-        let rank = self.finding.other_rank;
-        let other = triple([rank % width, rank / width % height, rank / width / height]);
         let (what, advice) = match kind {
             Kind::Read => self.stray("read", near.as_ref()),
             Kind::Write => self.stray("write", near.as_ref()),
             Kind::Misaligned => {
                 (format!("misaligned access {place}: the type needs a multiple of {bytes}"), None)
             }
-            Kind::ReadAfterWrite => (
-                format!("missing barrier: it read {place}, which thread {other} had written"),
-                None,
-            ),
-            Kind::WriteAfterRead => {
-                (format!("missing barrier: it wrote {place}, which thread {other} had read"), None)
+            Kind::Overrun => {
+                let what = match near
+                    .and_then(|it| it.bytes)
+                    .filter(|_| self.finding.local.name != 0)
+                {
+                    Some(len) => format!("out of bounds: an access {place}, which has {len} bytes"),
+                    None => "out of bounds: an access is outside the array that it indexes".into(),
+                };
+                (what, None)
             }
-            Kind::Stated | Kind::None => {
-                let text = std::ptr::with_exposed_provenance(self.finding.statement);
-                // SAFETY: a stated finding points to a string constant of the image.
-                (unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(), None)
+            Kind::Unwritten => {
+                let what = format!("it read {bytes} bytes {place}, which nothing has written");
+                (format!("uninitialised memory: {what}"), None)
             }
+            Kind::Race => self.race(&place),
+            // SAFETY: a stated finding points to a string constant of the image.
+            Kind::Stated | Kind::None => (unsafe { text_at(self.finding.statement) }, None),
         };
         // The call is the instruction before the one that it returns to.
         let call = self.finding.return_address.checked_sub(plan.image.base + 1);
@@ -89,6 +104,48 @@ impl Scene {
         let replay = format!("POLYGPU_HOST_SHUFFLE={seed} or `HostOptions::seed` replays the run");
         let advice = advice.map_or(replay.clone(), |advice| format!("{advice}; {replay}"));
         Error::new(ErrorKind::DeviceFault, message).with_advice(advice)
+    }
+
+    /// What the two threads of a race did, and what would put them in order.
+    fn race(&self, place: &str) -> (String, Option<&'static str>) {
+        let Finding { block, other_rank, other_block, own_use, other_use, .. } = self.finding;
+        let other = triple(index_in(self.shape.block, other_rank.into()));
+        let other_block = index_in(self.shape.grid, other_block);
+        let verbs = |used| match used {
+            Use::Read | Use::VolatileRead => ("read", "read"),
+            Use::Exchange | Use::Accumulate => ("made an atomic", "changed with an atomic"),
+            _ => ("wrote", "written"),
+        };
+        let ((own, _), (_, theirs)) = (verbs(own_use), verbs(other_use));
+        let is_volatile = |used| matches!(used, Use::VolatileRead | Use::VolatileWrite);
+        let (what, other, advice) = if other_block != block {
+            let advice = "blocks are in order only through a __threadfence() and then an atomic or \
+                          a volatile flag";
+            (
+                "data race between blocks",
+                format!("{other} of block {}", triple(other_block)),
+                advice,
+            )
+        } else if is_volatile(own_use) && is_volatile(other_use) {
+            let advice = "volatile puts no threads in order: add __syncwarp() or __syncthreads()";
+            ("data race, or missing barrier", other, advice)
+        } else {
+            let advice = "put __syncthreads() or __syncwarp() between the two, or use atomics";
+            ("data race, or missing barrier", other, advice)
+        };
+        (format!("{what}: it {own} {place}, which thread {other} had {theirs}"), Some(advice))
+    }
+
+    /// The thread's own variable that the finding is about.
+    ///
+    /// # Safety
+    ///
+    /// The image is still loaded.
+    unsafe fn local(&self) -> Option<Landmark> {
+        let local = Some(self.finding.local).filter(|it| it.name != 0)?;
+        // SAFETY: the name is a string constant of the image.
+        let name = format!("a local variable (`{}`)", unsafe { text_at(local.name) });
+        Some(Landmark { name, start: local.start, bytes: Some(local.bytes), is_read_only: false })
     }
 
     /// What is wrong with a read or a write that was refused, and what to do about it.
@@ -145,15 +202,17 @@ impl Scene {
             ..sized(&format!("argument {index}"), start, 0)
         });
         let layout = &plan.image.layout;
-        let variables = layout.variables.iter().filter(|it| it.is_shared).map(|variable| {
+        let shared = layout.variables.iter().zip(&layout.names).filter(|(it, _)| it.is_shared);
+        let variables = shared.map(|(variable, name)| {
             let start = self.finding.thread_index.wrapping_add_signed(variable.offset);
-            sized("a __shared__ variable", start, variable.bytes)
+            sized(&format!("a __shared__ variable (`{name}`)"), start, variable.bytes)
         });
-        let globals = (layout.globals.iter()).map(|range| {
-            sized("a __device__ variable", plan.image.base + range.start, range.len())
+        let globals = layout.globals.iter().map(|(range, name)| {
+            let start = plan.image.base + range.start;
+            sized(&format!("a __device__ variable (`{name}`)"), start, range.len())
         });
-        let dynamic =
-            sized("dynamic shared memory", self.dynamic_shared, self.shape.shared_bytes as usize);
+        let dynamic_bytes = self.shape.shared_bytes as usize;
+        let dynamic = sized("dynamic shared memory", self.finding.dynamic_shared, dynamic_bytes);
 
         // Small variables lie among much else, and answer only for their close surroundings.
         let small = (variables.chain(globals).chain([dynamic]))

@@ -2,13 +2,15 @@
 //!
 //! The work is split three ways:
 //!
-//! 1. `compile` has the C++ compiler instrument every load and store, and links the checker of
+//! 1. `polygpu-compile` has the C++ compiler instrument every load and store, and links the checker of
 //!    `include/checker` into the image.
 //! 2. For each launch, this module lists the memory that the kernel may use, and `run` hands that
 //!    to the checker with a shuffled order of blocks. The checker stops a block at its first finding.
+//!    It keeps its records in the `arena`, and `unwritten` tells it which bytes have no value yet.
 //! 3. `explain` puts the finding into words, and `findings` passes it to whoever waits for the
 //!    kernel. Only the kernel's stream is spoilt, since tests that run at once may share a context.
 
+mod arena;
 mod explain;
 mod findings;
 mod growth;
@@ -16,6 +18,7 @@ mod heap;
 mod lines;
 mod run;
 mod types;
+pub(super) mod unwritten;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -58,13 +61,14 @@ impl CheckedImage {
     /// A variable is writable, unless the launch has `declared` that it only reads all of it.
     fn regions(&self, declared: &[DeclaredMemory]) -> impl Iterator<Item = Region> {
         let constants = self.layout.constants.iter().map(|range| (range, false));
-        let globals = self.layout.globals.iter().map(|range| (range, true));
+        let globals = self.layout.globals.iter().map(|(range, _)| (range, true));
         constants.chain(globals).map(move |(range, is_writable)| {
             let (start, bytes) = (self.base + range.start, range.len());
             let is_read_only = |it: &DeclaredMemory| {
                 !it.is_writable && (it.address as usize, it.bytes) == (start, bytes)
             };
-            Region { start, bytes, is_writable: is_writable && !declared.iter().any(is_read_only) }
+            let is_writable = is_writable && !declared.iter().any(is_read_only);
+            Region { start, bytes, is_writable, ..Region::default() }
         })
     }
 }
@@ -123,7 +127,10 @@ impl HostContext {
         let mut grid = unsafe { kernels::grid(function, shape, arguments)? };
         // SAFETY: a live handle points to a function of a loaded module.
         let function = unsafe { &*function.0.cast::<Function>() };
-        let Some(image) = &function.checked else { return Ok(Operation::Launch(grid)) };
+        let Some(image) = &function.checked else {
+            let writes = memory.iter().filter(|it| it.is_writable).map(|it| (it.address, it.bytes));
+            return Ok(Operation::UncheckedLaunch(grid, writes.collect()));
+        };
 
         // SAFETY: the function is one of a checked image.
         let taken = unsafe { types::of_parameters(function.entry.kernel) };
@@ -136,6 +143,7 @@ impl HostContext {
             start: it.address as usize,
             bytes: it.bytes,
             is_writable: it.is_writable,
+            ..Region::default()
         });
         let bare_pointers: Vec<_> =
             (0..taken.len()).filter(is_bare).map(|it| (it, value(it))).collect();
@@ -178,6 +186,20 @@ impl Checking for HostContext {
         // SAFETY: the handles are live, and no other thread uses the executable.
         unsafe { Self::replace_node(executable, node, self.checked_operation(launch, true)?) };
         Ok(())
+    }
+
+    unsafe fn poison(&self, stream: Option<StreamHandle>, address: Address, bytes: usize) {
+        // SAFETY: the caller keeps the stream and the range alive, and all other use off the range.
+        unsafe {
+            match stream {
+                Some(stream) => drop(Self::queue(stream).submit(Operation::Poison(address, bytes))),
+                None => unwritten::poison(address, bytes),
+            }
+        }
+    }
+
+    fn note_written(&self, address: Address, bytes: usize) {
+        unwritten::note_written(address, bytes);
     }
 
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync> {
