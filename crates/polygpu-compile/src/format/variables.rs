@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{Image, ImageFormat, host};
+use super::{Image, ImageFormat};
 
 /// Where cubins, AMD's code objects and the host's shared objects keep writable variables.
 const SECTIONS: [&str; 4] = [".nv.global", ".nv.global.init", ".data", ".bss"];
@@ -15,7 +15,11 @@ const NOT_STATE: [&str; 6] =
     ["$str", "__unnamed_", "__cudart_", "__hip_cuid", "__dso_handle", "completed."];
 
 fn is_state(name: &str) -> bool {
-    !NOT_STATE.iter().any(|part| name.contains(part)) && !host::is_built_in_symbol(name)
+    #[cfg(all(feature = "host", target_os = "linux"))]
+    if super::host::is_built_in_symbol(name) {
+        return false;
+    }
+    !NOT_STATE.iter().any(|part| name.contains(part))
 }
 
 /// Whether PTX declares a global variable, and names it again.

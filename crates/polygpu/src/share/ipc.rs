@@ -159,7 +159,8 @@ impl IpcEvent {
         stream.context().expect_own(self.uses.context(), "the event")?;
         let (timeline, mut queued) = (stream.timeline()?, Pending::default());
         stream.context().native().check()?;
-        let outcome = timeline.submit_untracked(waits, enqueue);
+        let outcome =
+            timeline.submit_untracked(waits.then_some(&[]), |driver, it, _| enqueue(driver, it));
         queued.add(timeline.progress().clone(), timeline.submitted());
         self.uses.tracker().keep_until(queued);
         outcome

@@ -252,7 +252,7 @@ impl Stream {
         let causes: SmallVec<[_; 1]> =
             awaited.filter_map(|words| Some(&words.private.as_ref()?.cause)).collect();
         let waits = steps.iter().any(is_wait).then_some(&causes[..]);
-        timeline.submit_untracked_numbered(waits, |driver, stream, number| {
+        timeline.submit_untracked(waits, |driver, stream, number| {
             for &words in &sets {
                 let Some(Private { queued, .. }) = &words.private else { continue };
                 // Before the call, which may queue some steps even if it fails.

@@ -285,18 +285,9 @@ impl Timeline {
         }
     }
 
-    /// Queues an operation on no tracked memory. If it `waits` for something, a fence goes first.
+    /// Queues an operation on no tracked memory, and tells `enqueue` its number. If it waits for
+    /// something, a fence goes first, and `waits` has the causes for which that may be given up.
     pub fn submit_untracked(
-        &self,
-        waits: bool,
-        enqueue: impl FnOnce(&dyn DriverContext, StreamHandle) -> Result<()>,
-    ) -> Result<()> {
-        self.submit_untracked_numbered(waits.then_some(&[]), |driver, it, _| enqueue(driver, it))
-    }
-
-    /// The same, with the operation's number for `enqueue`. If it waits, `waits` has the causes for
-    /// which that may be given up.
-    pub fn submit_untracked_numbered(
         &self,
         waits: Option<&[&Arc<Cause>]>,
         enqueue: impl FnOnce(&dyn DriverContext, StreamHandle, u64) -> Result<()>,
