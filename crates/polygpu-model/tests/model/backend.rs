@@ -124,6 +124,7 @@ impl Device {
 /// The model has no checked mode.
 #[allow(clippy::missing_safety_doc)]
 pub trait Checking {
+    fn note_written(&self, address: Address, bytes: usize);
     fn exempt(&self, address: Address, bytes: usize) -> Arc<dyn Send + Sync>;
     unsafe fn on_finding(&self, stream: StreamHandle, report: Box<dyn Fn(Error) + Send + Sync>);
 }
