@@ -63,10 +63,12 @@ fn function(context: &Context, bytes: usize) -> Option<FunctionHandle> {
     let FillKernel { loaded, filled_bytes } = &*kernel;
     if loaded.get().is_none() && filled_bytes.fetch_add(bytes, Relaxed) + bytes >= LOADING_BYTES {
         filled_bytes.store(0, Relaxed);
-        let warn =
-            |error: &_| log::warn!("wide fills are made of copies, which is slower: {error}");
-        let load = || load(context, image).inspect_err(warn).ok();
-        context.streams().while_idle(|| loaded.get_or_init(load));
+        if let Some(outcome) = context.streams().while_idle(|| load(context, image)) {
+            let warn =
+                |error: &_| log::warn!("wide fills are made of copies, which is slower: {error}");
+            // Should another thread have loaded it too, this one is retired.
+            let _ = loaded.set(outcome.inspect_err(warn).ok());
+        }
     }
     Some(loaded.get()?.as_ref()?.function)
 }

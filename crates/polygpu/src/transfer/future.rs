@@ -183,7 +183,8 @@ fn on_a_thread<R: Send + 'static>(
         .map_err(|error| Error::io("start a thread", error))?;
     Ok(std::future::poll_fn(move |task| {
         let waker = task.waker().clone();
-        let result = std::mem::replace(&mut *lock(&shared), (None, Some(waker))).0;
+        // Dropping a waker runs the executor's code, so that comes after the lock.
+        let (result, _old_waker) = std::mem::replace(&mut *lock(&shared), (None, Some(waker)));
         result.map_or(Poll::Pending, Poll::Ready)
     }))
 }
