@@ -17,8 +17,9 @@ pub(super) struct Segment {
     pub class: Class,
 }
 
-/// What a segment is for.
+/// What a segment is for. It is a whole word, since padding would make every move of an extent stall.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub(super) enum Class {
     /// Any number of buffers, however small. A heap keeps its small buffers in these, so that one
     /// which lives long holds no large segment.

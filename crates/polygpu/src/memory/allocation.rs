@@ -131,14 +131,18 @@ impl Allocation {
         backing: Backing,
         earlier: Pending,
     ) -> Arc<Self> {
-        let (tracker, context) = (Tracker::new(context.native().id()), context.clone());
-        let mut new =
-            Arc::new(Self { tracker, kind, is_variable: false, address, host, backing, context });
-        // Entered in place, since moving a tracker that has just been written stalls the CPU.
+        // It is built in place, since moving a tracker that has just been written stalls the CPU.
+        let (context, new) = (context.clone(), Arc::<Self>::new_uninit());
+        let tracker = Tracker::new(context.native().id());
+        // SAFETY: nothing else refers to the new `Arc`. `Arc::get_mut` would check that atomically.
+        let slot = unsafe { &mut *Arc::as_ptr(&new).cast_mut() };
+        let written =
+            slot.write(Self { tracker, kind, is_variable: false, address, host, backing, context });
         if !earlier.points().is_empty() {
-            Arc::get_mut(&mut new).expect("it is new").tracker.inherit(earlier);
+            written.tracker.inherit(earlier);
         }
-        new
+        // SAFETY: it has just been written.
+        unsafe { new.assume_init() }
     }
 
     fn empty(context: &Context, kind: MemoryKind) -> Arc<Self> {
@@ -157,6 +161,20 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::empty(context, heap_id.kind()));
         }
+        match context.allocator().heap(heap_id).take_recent(bytes, reuse) {
+            Some(loan) => Ok(Self::lent(context, heap_id, bytes, loan)),
+            None => Self::cached_otherwise(context, heap_id, bytes, reuse),
+        }
+    }
+
+    /// Apart, so that the usual loan stays in registers.
+    #[inline(never)]
+    fn cached_otherwise(
+        context: &Context,
+        heap_id: HeapId,
+        bytes: usize,
+        reuse: Reuse<'_>,
+    ) -> Result<Arc<Self>> {
         Ok(Self::lent(context, heap_id, bytes, context.borrow_extent(heap_id, bytes, reuse)?))
     }
 
@@ -166,7 +184,9 @@ impl Allocation {
         if bytes == 0 {
             return Ok(Self::empty(context, MemoryKind::Pinned));
         }
-        let loan = context.borrow_extent(HeapId::Pinned, bytes, Reuse::Clean)?;
+        let recent = context.allocator().heap(HeapId::Pinned).take_recent(bytes, Reuse::Clean);
+        let loan = recent
+            .map_or_else(|| context.borrow_extent(HeapId::Pinned, bytes, Reuse::Clean), Ok)?;
         if !loan.is_zeroed {
             // SAFETY: the extent is that long, is ours alone, and no queued work uses it.
             unsafe {

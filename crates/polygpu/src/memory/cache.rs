@@ -53,14 +53,14 @@ impl Context {
         Ok(())
     }
 
-    #[inline]
+    /// An extent from a heap, if it has no [recent](crate::alloc::Heap::take_recent) one.
     pub(super) fn borrow_extent(
         &self,
         heap_id: HeapId,
         bytes: usize,
         reuse: Reuse<'_>,
     ) -> Result<Loan> {
-        let found = self.allocator().heap(heap_id).take_quickly(bytes, reuse);
+        let found = self.allocator().heap(heap_id).take_free(bytes, reuse);
         // Staging memory is taken under leases.
         let owners = if heap_id == HeapId::Staging { Owners::Keep } else { Owners::Drop };
         found.map_or_else(|| self.allocator().take(heap_id, bytes, reuse, owners), Ok)

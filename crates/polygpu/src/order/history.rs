@@ -61,11 +61,15 @@ pub(crate) struct History<Q>(SpanMap<Uses<Q>>);
 impl<Q: Clone + PartialEq> Default for History<Q> {
     #[inline]
     fn default() -> Self {
-        Self(SpanMap::new(Uses(SmallVec::new())))
+        Self::new()
     }
 }
 
 impl<Q: Clone + PartialEq> History<Q> {
+    pub const fn new() -> Self {
+        Self(SpanMap::new(Uses(SmallVec::new_const())))
+    }
+
     /// Enters, in a new history, the operations that may still be writing its memory.
     #[inline]
     pub fn inherit(&mut self, earlier: impl IntoIterator<Item = (Q, u64)>) {

@@ -134,6 +134,10 @@ impl Point {
 pub(crate) struct Pending(SmallVec<[Point; 1]>);
 
 impl Pending {
+    pub const fn new() -> Self {
+        Self(SmallVec::new_const())
+    }
+
     /// No two of `points` are of one stream.
     pub fn of_distinct(points: impl Iterator<Item = Point>) -> Self {
         Self(points.filter(|point| !point.has_finished()).collect())

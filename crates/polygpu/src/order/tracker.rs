@@ -69,7 +69,6 @@ pub(crate) struct Tracker {
     lease_returned: Condvar,
 }
 
-#[derive(Default)]
 struct State {
     history: History<Progress>,
     /// The uses that are [`Usage::Keep`].
@@ -96,6 +95,10 @@ impl Unusual {
 }
 
 impl State {
+    /// A constant is copied whole, where a new value would be put together piece by piece.
+    const UNUSED: Self =
+        Self { history: History::new(), kept: Pending::new(), unusual: None, link: None };
+
     /// Must follow every taking of the lock.
     #[inline(always)]
     fn settle(&mut self) {
@@ -167,12 +170,12 @@ impl State {
 }
 
 impl Tracker {
-    #[inline]
+    #[inline(always)]
     pub fn new(context: ContextId) -> Self {
         Self {
             context,
             has_contents: true,
-            state: Mutex::default(),
+            state: Mutex::new(State::UNUSED),
             lease_returned: Condvar::new(),
         }
     }

@@ -37,7 +37,7 @@ impl State {
 }
 
 impl Heap {
-    /// Like [`take_quickly`](Self::take_quickly), but from the driver if need be. It waits for the
+    /// Like [`take_free`](Self::take_free), but from the driver if need be. It waits for the
     /// device only to [exchange segments](Self::make_room), and no longer than `longest_wait`.
     pub(in crate::alloc) fn take(
         &self,
@@ -50,7 +50,7 @@ impl Heap {
             return self.add_segment(bytes, bytes, Class::Exact);
         }
         self.catch_up();
-        if let Some(loan) = self.take_quickly(bytes, reuse) {
+        if let Some(loan) = self.take_free(bytes, reuse) {
             return Ok(loan);
         }
         let rounded = bytes.next_multiple_of(ALIGNMENT);

@@ -47,14 +47,17 @@ impl Heap {
         Self { kind, upstream: upstream.clone(), page_bytes: OnceLock::new(), state }
     }
 
-    /// An extent of `bytes` or a little more, if that takes no call of the driver's.
-    #[inline]
-    pub fn take_quickly(&self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
+    /// An extent of `bytes` or a little more that was dropped a moment ago.
+    #[inline(always)]
+    pub fn take_recent(&self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
         let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.state));
-        if state.stats.limit_bytes == 0 {
-            return None;
-        }
-        state.take_recent(bytes, reuse).or_else(|| state.take_free(bytes, reuse))
+        if state.stats.limit_bytes == 0 { None } else { state.take_recent(bytes, reuse) }
+    }
+
+    /// An extent of `bytes` or a little more, if that takes no call of the driver's.
+    pub fn take_free(&self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
+        let (bytes, mut state) = (bytes.next_multiple_of(ALIGNMENT), lock(&self.state));
+        if state.stats.limit_bytes == 0 { None } else { state.take_free(bytes, reuse) }
     }
 
     /// Free memory of either class, once memory has run out. A stream is put behind another if need
@@ -73,7 +76,7 @@ impl Heap {
     }
 
     /// Takes back the extent of a buffer of `bytes`. It is free once `pending` have finished.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, extent: Extent, bytes: usize, pending: Pending) {
         let bytes = bytes.next_multiple_of(ALIGNMENT).min(extent.bytes);
         let mut state = lock(&self.state);

@@ -4,8 +4,6 @@
 //! A request gets the lowest address that serves it, whichever was dropped last. A loop therefore
 //! gets the same addresses in every round, which spares a graph of its launches any update.
 
-use std::collections::VecDeque;
-
 use crate::alloc::{ALIGNMENT, Extent, Reuse};
 use crate::order::Pending;
 
@@ -27,8 +25,8 @@ pub(super) struct Recent {
 
 #[derive(Default)]
 struct SizeClass {
-    /// By address.
-    extents: VecDeque<(Extent, Pending)>,
+    /// The lowest address comes last.
+    extents: Vec<(Extent, Pending)>,
     /// The size of the buffer that was dropped last, or 0.
     last_dropped: usize,
     last_request: u64,
@@ -42,41 +40,66 @@ fn classify(bytes: usize) -> (usize, usize) {
     (((shift as usize) << CLASS_BITS) + (units >> shift), ALIGNMENT << shift)
 }
 
+#[inline(always)]
+fn suits((extent, pending): &(Extent, Pending), bytes: usize, reuse: Reuse<'_>) -> bool {
+    extent.bytes.wrapping_sub(bytes) < MAX_PADDING && reuse.accepts(pending)
+}
+
+/// Moves the last of `extents` that suits a request to the end, if there is one.
+#[inline(never)]
+fn move_suitable_to_end(
+    extents: &mut [(Extent, Pending)],
+    bytes: usize,
+    reuse: Reuse<'_>,
+) -> Option<()> {
+    let first = extents.len().saturating_sub(SEARCH_DEPTH);
+    let index = first + extents[first..].iter().rposition(|it| suits(it, bytes, reuse))?;
+    extents[index..].rotate_left(1);
+    Some(())
+}
+
+/// Moves the last of `extents` to its place among the others.
+#[inline(never)]
+fn sort_last(extents: &mut [(Extent, Pending)]) {
+    let Some(((last, _), others)) = extents.split_last() else { return };
+    let index = others.partition_point(|(other, _)| other.address > last.address);
+    extents[index..].rotate_right(1);
+}
+
 impl Recent {
     /// An extent of `bytes` or a little more.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, bytes: usize, reuse: Reuse<'_>) -> Option<(Extent, Pending)> {
         let class = self.classes.get_mut(classify(bytes).0)?;
         self.requests += 1;
         class.last_request = self.requests;
-        let suits = |(extent, pending): &(Extent, Pending)| {
-            extent.bytes.wrapping_sub(bytes) < MAX_PADDING && reuse.accepts(pending)
-        };
-        let found = if suits(class.extents.front()?) {
-            class.extents.pop_front()
-        } else {
-            class.extents.remove(class.extents.iter().take(SEARCH_DEPTH).position(suits)?)
-        };
+        if !suits(class.extents.last()?, bytes, reuse) {
+            move_suitable_to_end(&mut class.extents, bytes, reuse)?;
+        }
         self.len -= 1;
-        found
+        class.extents.pop()
     }
 
     /// Adds the extent of a buffer of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, extent: Extent, bytes: usize, pending: Pending) {
         let index = classify(extent.bytes).0;
         if index >= self.classes.len() {
-            self.classes.resize_with(index + 1, SizeClass::default);
+            self.add_classes(index + 1);
         }
         let SizeClass { extents, last_dropped, .. } = &mut self.classes[index];
-        if extents.front().is_none_or(|first| extent.address < first.0.address) {
-            extents.push_front((extent, pending));
-        } else {
-            let place = extents.partition_point(|it| it.0.address < extent.address);
-            extents.insert(place, (extent, pending));
+        let is_lowest = extents.last().is_none_or(|last| extent.address < last.0.address);
+        extents.push((extent, pending));
+        if !is_lowest {
+            sort_last(extents);
         }
         *last_dropped = bytes;
         self.len += 1;
+    }
+
+    #[cold]
+    fn add_classes(&mut self, count: usize) {
+        self.classes.resize_with(count, SizeClass::default);
     }
 
     /// How long to make a new extent for `bytes`. If a slightly smaller buffer has been dropped, this
@@ -99,7 +122,7 @@ impl Recent {
         let stalest = filled.min_by_key(|class| class.last_request).map(|it| &mut it.extents);
         let count = stalest.as_ref().map_or(0, |extents| extents.len().min(most));
         self.len -= count;
-        stalest.into_iter().flat_map(move |extents| extents.drain(extents.len() - count..))
+        stalest.into_iter().flat_map(move |extents| extents.drain(..count))
     }
 
     /// Takes out all extents.

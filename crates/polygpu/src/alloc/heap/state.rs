@@ -59,7 +59,7 @@ impl State {
     }
 
     /// An extent that was dropped a moment ago.
-    #[inline]
+    #[inline(always)]
     pub fn take_recent(&mut self, bytes: usize, reuse: Reuse<'_>) -> Option<Loan> {
         let found = self.bin(class_of(bytes)).recent.take(bytes, reuse)?;
         self.stats.hits += 1;
@@ -120,7 +120,7 @@ impl State {
         self.count_as_used((extent, pending), bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_as_used(&mut self, (extent, pending): (Extent, Pending), bytes: usize) -> Loan {
         let stats = &mut self.stats;
         stats.used_bytes += bytes;
@@ -146,7 +146,7 @@ enum Flush {
 /// Taking back.
 impl State {
     /// Takes back the extent of a buffer of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn put_recent(&mut self, extent: Extent, bytes: usize, pending: Pending) {
         let class = extent.segment.class;
         self.bin(class).recent.put(extent, bytes, pending);
