@@ -1,7 +1,7 @@
 //! Which kernel a product gets, and with which settings. The numbers come from measurements on an H100
 //! and an H200.
 
-use polygpu::{CompileOptions, Context, Dialect, Dynamic, Kernel, Launch, Result};
+use polygpu::{CompileOptions, Context, Dynamic, Kernel, Launch, Result};
 
 use crate::element::Type;
 use crate::problem::{Matrix, Problem};
@@ -175,7 +175,6 @@ impl Variant {
 
     pub fn compile(&self, context: &Context) -> Result<Kernel<Dynamic>> {
         let options = CompileOptions::new()
-            .dialect(Dialect::Cuda)
             .header("product.h", include_str!("product.h"))
             .header("packs.h", include_str!("packs.h"))
             .define("INPUT_TYPE", in_cuda(self.input))
