@@ -47,9 +47,10 @@ impl Options {
 /// GPU the first of each kind waits for the other ranks' calls, to connect to them. So give each
 /// rank a stream and a thread of its own, or put the ranks' operations in one [`Group`].
 ///
-/// A communicator *fails* when a rank dies, an operation times out, or it is aborted. Its queued
-/// operations then end, and leave anything in their outputs. The streams and the context go on, so
-/// ask [`check`](Self::check) before you trust a result. To recover, make a new communicator.
+/// A communicator *fails* when a rank dies, an operation times out, the ranks disagree, or it is
+/// aborted. Its unfinished operations then end. The next wait for their stream gives the reason, as
+/// does a download of their outputs, or of anything computed from those. The streams and the context
+/// go on. To recover, make a new communicator.
 ///
 /// Dropping it waits for nothing, and its queued operations and graphs still run. If its thread is
 /// panicking, the drop aborts it.
@@ -134,10 +135,11 @@ impl Communicator {
     /// operations that had finished before the call have their right results.
     ///
     /// The kind is [`TimedOut`](polygpu::ErrorKind::TimedOut) if a rank was late,
-    /// [`Io`](polygpu::ErrorKind::Io) if one is known to be gone, and
+    /// [`Io`](polygpu::ErrorKind::Io) if one is known to be gone,
+    /// [`InvalidArgument`](polygpu::ErrorKind::InvalidArgument) if the ranks disagree, and
     /// [`InvalidState`](polygpu::ErrorKind::InvalidState) after an abort.
     pub fn check(&self) -> Result<()> {
-        self.member.failure().map_or(Ok(()), |error| Err(error.clone()))
+        self.member.check()
     }
 
     /// Waits for the work queued on `stream` so far, and then [checks](Self::check).
@@ -266,6 +268,7 @@ impl Drop for Communicator {
         if std::thread::panicking() {
             self.member.fail(aborted(self.rank, ", since its thread panicked"));
         }
+        self.member.leave();
     }
 }
 

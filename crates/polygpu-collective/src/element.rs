@@ -9,7 +9,8 @@ pub trait Element: Pod + sealed::Element {}
 
 /// How the ranks' elements at one index become one.
 ///
-/// Integers wrap. The order and precision in which floats are added depend on the backend.
+/// Integers wrap, also in the sum of an average. `Min` and `Max` pass over NaN, as `f32::min` does.
+/// The order and precision in which floats are added depend on the backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {

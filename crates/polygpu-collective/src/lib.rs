@@ -14,7 +14,6 @@
 //!     let stream = communicator.context().stream()?;
 //!     let mut values = stream.upload(&[communicator.rank() as f32, 10.0])?;
 //!     communicator.all_reduce_in_place(&stream, &mut values, Reduction::Sum)?;
-//!     communicator.synchronize(&stream)?;
 //!     stream.download(&values)
 //! };
 //! let ranks = Communicator::for_contexts(&contexts, &Options::new())?;
@@ -29,9 +28,10 @@
 //!   in the order of their calls, on whichever streams.
 //! - **Nothing hangs for good.** If a rank dies or never comes, the others
 //!   [fail](Communicator::check) within the [timeout](Options::timeout).
+//! - **A failed operation has no result.** Downloading its output gives the error.
 //! - **Anything may be dropped at any time.** Queued work and graphs keep their communicator.
-//! - **The ranks must agree** on each operation, its type and its length. The host backend checks
-//!   that. The vendors' libraries do not, and trust their peers.
+//! - **The ranks must agree** on each operation, its type and its length. Those of one machine
+//!   compare their calls, on a GPU only outside captures. The vendors' libraries trust their peers.
 
 mod communicator;
 mod element;

@@ -1,11 +1,12 @@
 //! What the host's threads and the vendors' libraries each implement.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use polygpu::{Context, Error, ErrorKind, Result, Runtime, StateReason};
 
 use crate::group::Batch;
-use crate::{Communicator, Id};
+use crate::{Communicator, Id, invalid};
 
 pub(crate) trait Transport: Sync {
     fn new_id(&self) -> Result<Id>;
@@ -34,6 +35,13 @@ pub(crate) trait Member: std::any::Any + Send + Sync {
 
     /// Ends its operations, with `error` as the reason unless there is one. It does not wait.
     fn fail(&self, error: Error);
+
+    /// Notes that the rank queues nothing more.
+    fn leave(&self) {}
+
+    fn check(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), |error| Err(error.clone()))
+    }
 }
 
 pub(crate) fn of(runtime: &Runtime) -> Result<&'static dyn Transport> {
@@ -56,8 +64,20 @@ pub(crate) fn aborted(rank: usize, why: &str) -> Error {
     Error::invalid_state(StateReason::Other, format!("rank {rank} aborted the communicator{why}"))
 }
 
+/// Each of the two is a rank and its call.
+pub(crate) fn disagreement<R: Display, S: Display, C: Display>(
+    (one, its): (R, C),
+    (other, theirs): (S, C),
+) -> Error {
+    invalid(format!("the ranks disagree: rank {one} called {its}, and rank {other} {theirs}"))
+}
+
+pub(crate) fn gone(peer: impl Display, rank: impl Display, call: impl Display) -> Error {
+    Error::new(ErrorKind::Io, format!("rank {peer} has gone, while rank {rank} waits in {call}"))
+}
+
 /// `what` did not happen within `timeout`.
-pub(crate) fn timed_out(what: impl std::fmt::Display, timeout: Duration) -> Error {
+pub(crate) fn timed_out(what: impl Display, timeout: Duration) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{what} within {timeout:?}")).with_advice(
         "a rank may have died, or made other calls; if it is only slow, raise `Options::timeout`",
     )

@@ -70,5 +70,8 @@ unsafe extern "C" fn entry(
         std::thread::sleep(std::time::Duration::from_micros(50));
         standin.state().finish_numbering();
     }
+    while standin.state().is_held_in_join() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
     status
 }

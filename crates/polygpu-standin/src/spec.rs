@@ -126,7 +126,7 @@ impl Spec {
 
     /// This vendor's library of collectives, at the oldest level that is supported.
     pub fn collectives(self) -> Self {
-        Self { product: self.by_vendor(Product::Nccl, Product::Rccl), version: (2, 18), ..self }
+        Self { product: self.by_vendor(Product::Nccl, Product::Rccl), version: (2, 19), ..self }
     }
 
     /// The first for one of NVIDIA's libraries, the second for one of AMD's.

@@ -1,5 +1,5 @@
 //! NVIDIA's NCCL and AMD's RCCL, which export the same functions. Versions here are NCCL's, and
-//! RCCL reports the one that it follows: 2.18 in ROCm 6.0.
+//! RCCL reports the one that it follows: 2.20 in ROCm 6.2.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -92,6 +92,8 @@ mod types {
                 maxCTAs: c_int,
                 netName: *const c_char,
                 splitShare: c_int,
+                // It is padding before 2.26, which reads it whatever `version` says.
+                trafficClass as "_padding": c_int,
             }
         }
     }
@@ -108,6 +110,7 @@ pub const NCCL_CONFIG_INITIALIZER: ncclConfig_t = ncclConfig_t {
     maxCTAs: c_int::MIN,
     netName: std::ptr::null(),
     splitShare: c_int::MIN,
+    trafficClass: c_int::MIN,
 };
 
 functions! {
@@ -118,6 +121,7 @@ functions! {
     required [2, 13] ncclGetUniqueId(id: *mut ncclUniqueId);
     required [2, 14] ncclCommInitRankConfig(comm: *mut ncclComm_t, size: c_int, id: ncclUniqueId, rank: c_int, config: *mut ncclConfig_t);
     required [2, 13] ncclCommGetAsyncError(comm: ncclComm_t, status: *mut ncclResult_t);
+    required [2, 13] ncclCommCount(comm: ncclComm_t, size: *mut c_int);
     required [2, 13] ncclCommDestroy(comm: ncclComm_t);
     required [2, 13] ncclCommAbort(comm: ncclComm_t);
     required [2, 13] ncclGroupStart();

@@ -13,14 +13,17 @@ tests![
     a_rank_survives_the_death_of_another,
     a_replay_that_nobody_answers_times_out,
     an_abort_ends_a_wait_in_another_thread,
+    a_failed_operation_has_no_result_and_an_earlier_one_keeps_its_own,
+    a_collective_does_not_wait_for_a_rank_that_has_gone,
+    ranks_that_disagree_on_a_type_all_fail,
     a_panic_fails_the_other_ranks_at_once,
-    ranks_that_disagree_fail_and_write_nothing,
+    ranks_that_disagree_in_any_way_fail,
     a_rank_joins_once_and_with_the_right_size,
 ];
 
 /// Time enough to join and connect, on a GPU.
 fn short(fx: &Fixture) -> Duration {
-    Duration::from_millis(if fx.backend == Backend::Host { 700 } else { 6000 })
+    Duration::from_millis(if fx.backend == Backend::Host { 700 } else { sized(6000, 40_000) })
 }
 
 /// A buffer that has been through one all-reduce, so that the ranks are connected.
@@ -64,10 +67,8 @@ fn a_rank_survives_the_death_of_another(fx: &Fixture) -> Outcome {
             // SAFETY: it ends the process, with no drop and no exit handler, as a kill would.
             unsafe { libc::_exit(0) }
         }
-        // A plain download knows nothing of the communicator, and still has to return.
         let queued = communicator.all_reduce_in_place(&stream, &mut values, Reduction::Sum);
-        stream.download(&values)?;
-        let error = queued.and(communicator.check()).expect_err("a rank is missing");
+        let error = queued.and_then(|()| stream.download(&values)).expect_err("a rank is missing");
         assert!(matches!(error.kind(), ErrorKind::Io | ErrorKind::TimedOut), "{error}");
         assert!(fx.backend != Backend::Host || error.summary().contains("has gone"), "{error}");
         assert_error(communicator.broadcast(&stream, &mut values, 0), error.kind(), &[]);
@@ -116,6 +117,56 @@ fn an_abort_ends_a_wait_in_another_thread(fx: &Fixture) -> Outcome {
     })
 }
 
+fn a_failed_operation_has_no_result_and_an_earlier_one_keeps_its_own(fx: &Fixture) -> Outcome {
+    on_each_rank(fx, |rank| {
+        let (communicator, stream) = rank.join()?;
+        let earlier = connect(rank, &communicator, &stream)?;
+        if rank.index == 0 {
+            let (mut output, mut copy) = (stream.zeros(4)?, stream.zeros(4)?);
+            communicator.all_reduce(&stream, &earlier, &mut output, Reduction::Sum)?;
+            stream.copy(&output, &mut copy)?;
+            communicator.abort();
+            for spoiled in [&output, &copy, &output] {
+                assert_error(stream.download(spoiled), ErrorKind::InvalidState, &["aborted"]);
+            }
+            assert_eq!(stream.download(&earlier)?, [rank.size as u32; 4]);
+            stream.fill(&mut output, 5)?;
+            assert_eq!(stream.download(&output)?, [5; 4]);
+        }
+        rank.meet()
+    })
+}
+
+fn a_collective_does_not_wait_for_a_rank_that_has_gone(fx: &Fixture) -> Outcome {
+    on_each_rank(fx, |rank| {
+        let (communicator, stream) = rank.join()?;
+        let mut values = connect(rank, &communicator, &stream)?;
+        if rank.index == 0 {
+            let queued = communicator.all_reduce_in_place(&stream, &mut values, Reduction::Sum);
+            assert_error(queued.and_then(|()| stream.download(&values)), ErrorKind::Io, &["gone"]);
+        }
+        drop(communicator);
+        rank.meet()
+    })
+}
+
+fn ranks_that_disagree_on_a_type_all_fail(fx: &Fixture) -> Outcome {
+    on_each_rank(fx, |rank| {
+        let (communicator, stream) = rank.join()?;
+        let (mut values, sum) = (stream.upload(&[1u32; 4])?, Reduction::Sum);
+        let queued = match rank.index {
+            0 => communicator.all_reduce_in_place(&stream, &mut values, sum),
+            _ => {
+                let mut floats = values.slice_mut(..)?.cast::<f32>()?;
+                communicator.all_reduce_in_place(&stream, &mut floats, sum)
+            }
+        };
+        let outcome = queued.and_then(|()| stream.download(&values));
+        assert_error(outcome, ErrorKind::InvalidArgument, &["disagree", "4 × u32", "4 × f32"]);
+        rank.meet()
+    })
+}
+
 /// Two ranks that would wait for each other for good.
 fn host_pair(fx: &Fixture) -> Outcome<[Communicator; 2]> {
     require(fx.backend == Backend::Host, "only host ranks know what the others do")?;
@@ -135,7 +186,7 @@ fn a_panic_fails_the_other_ranks_at_once(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn ranks_that_disagree_fail_and_write_nothing(fx: &Fixture) -> Outcome {
+fn ranks_that_disagree_in_any_way_fail(fx: &Fixture) -> Outcome {
     for case in 0..4 {
         let ([first, second], one, other) = (host_pair(fx)?, fx.stream()?, fx.stream()?);
         let (mut ours, mut theirs) = (one.upload(&[1u32; 4])?, other.upload(&[2u32; 4])?);
@@ -156,7 +207,7 @@ fn ranks_that_disagree_fail_and_write_nothing(fx: &Fixture) -> Outcome {
         for outcome in [first.synchronize(&one), second.synchronize(&other)] {
             assert_error(outcome, ErrorKind::InvalidArgument, &["disagree", "4 × u32"]);
         }
-        assert_eq!((one.download(&ours)?, other.download(&theirs)?), (vec![1; 4], vec![2; 4]));
+        assert_error(other.download(&theirs), ErrorKind::InvalidArgument, &["disagree"]);
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::harness::*;
 tests![
     every_operation_gives_its_result_also_in_place,
     every_type_has_every_reduction,
+    an_average_over_one_rank_is_its_input,
     operations_are_ordered_like_launches_and_outlive_their_communicator,
     graphs_keep_the_order_of_operations_and_outlive_their_communicator,
     one_thread_serves_all_ranks_through_a_group,
@@ -133,8 +134,33 @@ fn every_type_has_every_reduction(fx: &Fixture) -> Outcome {
         check(on, true, |it| it as i32).and(check(on, false, |it| it as u32))?;
         check(on, true, |it| it as i64).and(check(on, false, |it| it as u64))?;
         check(on, true, f16::from_f64).and(check(on, true, bf16::from_f64))?;
-        check(on, true, |it| it as f32).and(check(on, true, |it| it))
+        check(on, true, |it| it as f32).and(check(on, true, |it| it))?;
+
+        let (communicator, stream) = on;
+        for reduction in [Reduction::Min, Reduction::Max] {
+            let own = [0, 1].map(|odd| if rank.index == odd { f32::NAN } else { 2.0 });
+            let mut values = stream.upload(&own)?;
+            communicator.all_reduce_in_place(stream, &mut values, reduction)?;
+            assert_eq!(stream.download(&values)?, [2.0; 2], "{reduction:?} passes over NaN");
+        }
+        let mut values = stream.upload(&[200u8])?;
+        communicator.all_reduce_in_place(stream, &mut values, Reduction::Average)?;
+        assert_eq!(stream.download(&values)?, [(200 * rank.size % 256 / rank.size) as u8]);
+        Ok(())
     })
+}
+
+fn an_average_over_one_rank_is_its_input(fx: &Fixture) -> Outcome {
+    let job = || {
+        new_id(fx)?;
+        let alone = Communicator::for_contexts(std::slice::from_ref(&fx.context), &Options::new())?;
+        let (stream, values) = (fx.stream()?, [3.0f32; 4097]);
+        let (input, mut output) = (stream.upload(&values)?, stream.zeros(values.len())?);
+        alone[0].all_reduce(&stream, &input, &mut output, Reduction::Average)?;
+        assert_same(&stream.download(&output)?, &values);
+        Ok(())
+    };
+    fx.in_child(&LOOPBACK, job)?.outcome()
 }
 
 fn operations_are_ordered_like_launches_and_outlive_their_communicator(fx: &Fixture) -> Outcome {

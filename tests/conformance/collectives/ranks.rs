@@ -14,8 +14,9 @@ use crate::harness::*;
 
 const THREADS: usize = 3;
 
-/// Keeps the vendors' libraries off every network but loopback.
-pub const LOOPBACK: [(&str, &str); 6] = [
+/// Keeps the vendors' libraries off every network but loopback, and lets RCCL start on any firmware.
+pub const LOOPBACK: [(&str, &str); 7] = [
+    ("HSA_NO_SCRATCH_RECLAIM", "1"),
     ("NCCL_NET", "Socket"),
     ("NCCL_SOCKET_IFNAME", "lo"),
     ("NCCL_IB_DISABLE", "1"),
@@ -60,10 +61,7 @@ pub fn new_id(fx: &Fixture) -> Outcome<Id> {
 }
 
 pub fn on_each_rank(fx: &Fixture, body: impl Fn(&Rank<'_>) -> Outcome + Sync) -> Outcome {
-    require(
-        sized(true, false),
-        "a sanitizer runs one kernel at a time, and these wait for others",
-    )?;
+    require_overlap()?;
     if fx.backend == Backend::Host { in_threads(fx, body) } else { in_processes(fx, body) }
 }
 

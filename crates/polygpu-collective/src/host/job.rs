@@ -15,12 +15,12 @@ use std::ops::Range;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use polygpu::{Error, ErrorKind, Result};
+use polygpu::{Error, Result};
 
 use super::reduce::reduce;
 use crate::invalid;
 use crate::operation::{Call, Kind};
-use crate::transport::timed_out;
+use crate::transport::{disagreement, gone, timed_out};
 
 pub(super) struct Job {
     state: Mutex<State>,
@@ -72,10 +72,7 @@ impl Job {
     }
 
     fn fail_locked(&self, _: &State, error: Error) {
-        self.failure.get_or_init(|| {
-            log::warn!("aborting the job: {}", error.summary());
-            error
-        });
+        self.failure.get_or_init(|| error);
         self.changed.notify_all();
     }
 
@@ -121,10 +118,10 @@ impl Job {
     /// The call's memory is this operation's alone, until [`wait`](Self::wait) returns for `rank`.
     pub unsafe fn post(&self, rank: usize, call: Call) {
         let mut state = self.state();
+        state.ranks[rank].unfinished += 1;
         if self.failure().is_some() {
             return;
         }
-        state.ranks[rank].unfinished += 1;
         // SAFETY: by the invariants, the memory of all posted calls is ours now.
         let is_done = unsafe {
             match call.kind {
@@ -140,20 +137,22 @@ impl Job {
         }
     }
 
-    /// Returns once the calls of `rank` are done, or the job has failed.
-    pub fn wait(&self, rank: usize, timeout: Duration) {
-        let gone = |state: &State| state.awaited(rank).find(|&(it, _)| state.ranks[it].has_left);
+    /// Returns once the calls of `rank` are done, or else the job has failed.
+    pub fn wait(&self, rank: usize, timeout: Duration) -> Result<()> {
+        let left = |state: &State| state.awaited(rank).find(|&(it, _)| state.ranks[it].has_left);
         let (state, is_late) = self.wait_while(self.state(), timeout, |state| {
-            state.ranks[rank].unfinished > 0 && gone(state).is_none()
+            state.ranks[rank].unfinished > 0 && left(state).is_none()
         });
-        if let Some((peer, call)) = gone(&state) {
-            let message = format!("rank {peer} has gone, while rank {rank} waits in {call}");
-            self.fail_locked(&state, Error::new(ErrorKind::Io, message));
+        if state.ranks[rank].unfinished == 0 {
+            return Ok(());
+        } else if let Some((peer, call)) = left(&state) {
+            self.fail_locked(&state, gone(peer, rank, call));
         } else if is_late {
             let (peer, call) = state.awaited(rank).next().expect("it has an unfinished call");
             let what = format!("rank {rank} waits in {call}, and rank {peer} did not come");
             self.fail_locked(&state, timed_out(what, timeout));
         }
+        Err(self.failure().expect("nothing else ends the wait").clone())
     }
 }
 
@@ -216,10 +215,6 @@ impl State {
         }
         Ok(true)
     }
-}
-
-fn disagreement((one, its): (usize, Call), (other, theirs): (usize, Call)) -> Error {
-    invalid(format!("the ranks disagree: rank {one} called {its}, and rank {other} {theirs}"))
 }
 
 /// Does a collective, given each rank's call.

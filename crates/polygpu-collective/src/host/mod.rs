@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use polygpu::interop::{self, Resource};
+use polygpu::interop::{self, FailureReporter, Resource};
 use polygpu::{Error, ErrorKind, Result};
 
 use self::job::Job;
@@ -26,6 +26,7 @@ struct Seat {
     job: Arc<Job>,
     rank: usize,
     timeout: Duration,
+    reporter: FailureReporter,
 }
 
 impl Drop for Seat {
@@ -80,7 +81,8 @@ impl Transport for Threads {
         let job = job(id, size);
         job.join(first_rank..first_rank + contexts.len(), size, timeout)?;
         let communicators = (first_rank..).zip(turns).map(|(rank, turn)| {
-            let member = Box::new(Arc::new(Seat { job: job.clone(), rank, timeout }));
+            let reporter = turn.failure_reporter();
+            let member = Box::new(Arc::new(Seat { job: job.clone(), rank, timeout, reporter }));
             Communicator { rank, size, turn, transport: self, member }
         });
         Ok(communicators.collect())
@@ -106,6 +108,11 @@ fn enqueue(batch: &Batch<'_>) -> Result<()> {
             // SAFETY: the call is checked, its memory is declared, and the wait below follows.
             unsafe { seat.job.post(seat.rank, *call) };
         }
-        calls.iter().for_each(|(seat, _)| seat.job.wait(seat.rank, seat.timeout));
+        for (seat, _) in &calls {
+            if let Err(error) = seat.job.wait(seat.rank, seat.timeout) {
+                log::warn!("an operation of rank {} has failed: {}", seat.rank, error.summary());
+                seat.reporter.fail(error);
+            }
+        }
     })
 }

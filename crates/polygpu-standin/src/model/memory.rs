@@ -234,6 +234,11 @@ impl State {
         self.current().and_then(|context| self.reachable_by(context, address, len, access))
     }
 
+    pub(super) fn is_mapped(&self, address: u64) -> Done<bool> {
+        let start = self.parts(address, 1)?[0].0;
+        Ok(self.memory.live[&start].1.kind == Kind::Mapped)
+    }
+
     pub(super) fn reachable_by(
         &mut self,
         context: u64,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use polygpu::{Buffer, Context, ErrorKind, Stream, WaitMode};
-use polygpu_collective::{Communicator, Group, Id, Operation, Options, Reduction::Sum};
+use polygpu::{Buffer, Context, ErrorKind, GrowOptions, Stream, WaitMode};
+use polygpu_collective::{Communicator, Group, Id, Operation, Options, Reduction, Reduction::Sum};
 use polygpu_standin::scenario::{audited, each, fork, set_variable};
 use polygpu_standin::{Spec, Standin, scenarios};
 
@@ -18,6 +18,13 @@ scenarios![
     a_rank_that_never_joins_is_a_timeout,
     an_operation_that_nobody_answers_times_out_also_after_a_drop,
     a_lost_connection_fails_both_ranks_at_once,
+    a_join_that_rccl_never_ends_is_a_timeout,
+    rccl_that_refuses_to_start_names_the_setting_that_it_wants,
+    an_average_over_one_rank_has_every_element,
+    threads_take_turns_on_a_communicator,
+    ranks_that_join_apart_can_write_to_mapped_buffers,
+    ranks_that_disagree_fail_and_queue_nothing,
+    a_collective_does_not_wait_for_a_rank_that_has_gone,
     a_missing_or_old_library_says_what_to_install,
     a_shared_gpu_and_a_created_context_are_refused,
 ];
@@ -26,6 +33,19 @@ fn each_library(body: impl Fn(Spec, &Standin) -> Result<()>) -> Result<()> {
     each(&VENDORS.map(Spec::with_two_gpus), |spec| {
         spec.force()?;
         body(spec, spec.collectives().force_library()?).and_then(|()| await_release())
+    })
+}
+
+/// NCCL and RCCL of each release that behaves in its own way.
+fn each_release(body: impl Fn(Spec, &Standin) -> Result<()>) -> Result<()> {
+    [19, 23, 26, 27, 30].into_iter().try_for_each(|minor| {
+        each(&VENDORS.map(Spec::with_two_gpus), |spec| {
+            spec.force()?;
+            set_variable("HSA_NO_SCRATCH_RECLAIM", "1");
+            let library = Spec { version: (2, minor), ..spec.collectives() }.force_library()?;
+            body(spec, library).and_then(|()| await_release())
+        })
+        .context(format!("with release 2.{minor}"))
     })
 }
 
@@ -47,7 +67,10 @@ struct Rank {
 }
 
 fn ranks(spec: Spec, timeout: Duration) -> Result<Vec<Rank>> {
-    let all = Communicator::for_contexts(&both_contexts(spec)?, &Options::new().timeout(timeout))?;
+    equip(Communicator::for_contexts(&both_contexts(spec)?, &Options::new().timeout(timeout))?)
+}
+
+fn equip(all: Vec<Communicator>) -> Result<Vec<Rank>> {
     let rank = |(communicator, input): (Communicator, [u32; 2])| {
         // The stand-in takes a wait within the driver for a hang, since it runs one call at a time.
         communicator.context().set_wait_mode(WaitMode::Sleep);
@@ -99,7 +122,7 @@ fn every_operation(spec: Spec) -> Result<()> {
 }
 
 fn one_thread_runs_every_operation_on_two_gpus() -> Result<()> {
-    each_library(|spec, library| {
+    each_release(|spec, library| {
         every_operation(spec)?;
         assert_eq!(count(&library.calls(), "ncclCommDestroy"), 2);
         Ok(())
@@ -174,10 +197,11 @@ fn failing_each_call_of_the_driver_leaks_nothing() -> Result<()> {
 fn a_rank_that_never_joins_is_a_timeout() -> Result<()> {
     each_library(|_, library| {
         let (context, options) =
-            (Context::gpu()?, Options::new().timeout(Duration::from_millis(20)));
+            (Context::gpu()?, Options::new().timeout(Duration::from_millis(300)));
         let id = Id::from_bytes(&Id::new(context.device().runtime())?.to_bytes())?;
         let outcome = Communicator::join(&context, &id, 1, 2, &options);
-        refused(outcome, ErrorKind::TimedOut, &["did not join", "20ms"]);
+        refused(outcome, ErrorKind::TimedOut, &["did not join", "300ms"]);
+        await_release()?;
         assert_eq!(count(&library.calls(), "ncclCommAbort"), 1);
         Ok(())
     })
@@ -190,7 +214,7 @@ fn an_operation_that_nobody_answers_times_out_also_after_a_drop() -> Result<()> 
             let Rank { communicator, stream, mut input, .. } = ranks.remove(0);
             communicator.all_reduce_in_place(&stream, &mut input, Sum)?;
             let _kept = (!drops).then_some(communicator);
-            stream.synchronize()?;
+            refused(stream.download(&input), ErrorKind::TimedOut, &["rank 0", "500ms"]);
             refused(ranks[0].communicator.check(), ErrorKind::TimedOut, &["rank 0", "500ms"]);
         }
         Ok(())
@@ -210,10 +234,129 @@ fn a_lost_connection_fails_both_ranks_at_once() -> Result<()> {
     })
 }
 
+fn rccl_2_27() -> Result<(Context, &'static Standin)> {
+    let spec = Spec::hip(7, 2).with_two_gpus();
+    spec.force()?;
+    let library = Spec { version: (2, 27), ..spec.collectives() }.force_library()?;
+    Ok((Context::gpu()?, library))
+}
+
+fn a_join_that_rccl_never_ends_is_a_timeout() -> Result<()> {
+    set_variable("HSA_NO_SCRATCH_RECLAIM", "1");
+    let (context, library) = rccl_2_27()?;
+    let runtime = context.device().runtime();
+    let (id, options) = (Id::new(runtime)?, Options::new().timeout(Duration::from_millis(500)));
+    refused(Communicator::join(&context, &id, 0, 2, &options), ErrorKind::TimedOut, &["not join"]);
+    assert_eq!(count(&library.calls(), "ncclCommAbort"), 0, "the call is still using the handle");
+    // The other rank comes after all, which lets the call return.
+    drop(Communicator::join(&runtime.device(1)?.primary_context()?, &id, 1, 2, &Options::new())?);
+    await_release()?;
+    assert_eq!(count(&library.calls(), "ncclCommAbort"), 1);
+    Ok(())
+}
+
+fn rccl_that_refuses_to_start_names_the_setting_that_it_wants() -> Result<()> {
+    let (context, _) = rccl_2_27()?;
+    let joined = Communicator::join(&context, &Id::from_bytes(&[1; 128])?, 0, 2, &Options::new());
+    for outcome in [Id::new(context.device().runtime()).map(drop), joined.map(drop)] {
+        let text = outcome.err().context("it started")?.to_string();
+        ensure!(text.contains("HSA_NO_SCRATCH_RECLAIM=1"), text);
+        ensure!(!text.contains("socket") && !text.contains("last words"), text);
+    }
+    drop(context);
+    await_release()
+}
+
+fn an_average_over_one_rank_has_every_element() -> Result<()> {
+    each_release(|_, _| {
+        let alone = Communicator::for_contexts(&[Context::gpu()?], &Options::new())?.remove(0);
+        let stream = alone.context().stream()?;
+        let (input, mut all, mut share) =
+            (stream.upload(&[3u32; 5])?, stream.zeros(5)?, stream.zeros(5)?);
+        alone.all_reduce(&stream, &input, &mut all, Reduction::Average)?;
+        alone.reduce_scatter(&stream, &input, &mut share, Reduction::Average)?;
+        assert_eq!([stream.download(&all)?, stream.download(&share)?], [[3; 5]; 2]);
+        Ok(())
+    })
+}
+
+fn threads_take_turns_on_a_communicator() -> Result<()> {
+    each_release(|spec, _| {
+        let ranks = &mut ranks(spec, Duration::MAX)?;
+        all_reduce(ranks)?;
+        std::thread::scope(|scope| scope.spawn(|| all_reduce(ranks)).join().unwrap())?;
+        all_reduce(ranks)
+    })
+}
+
+/// Ranks that share no communicator's failure, as those of two processes do not.
+fn ranks_apart(spec: Spec) -> Result<Vec<Rank>> {
+    let contexts = both_contexts(spec)?;
+    let (id, options) = (Id::new(contexts[0].device().runtime())?, Options::new());
+    let join = |rank| Communicator::join(&contexts[rank], &id, rank, 2, &options);
+    let (first, second) = std::thread::scope(|scope| {
+        let second = scope.spawn(|| join(1));
+        (join(0), second.join().unwrap())
+    });
+    equip(vec![first?, second?])
+}
+
+fn ranks_that_join_apart_can_write_to_mapped_buffers() -> Result<()> {
+    each_library(|spec, _| {
+        for ranks in [ranks_apart, |spec| ranks(spec, Duration::MAX)] {
+            let (ranks, mut outputs) = (ranks(spec)?, Vec::new());
+            for rank in &ranks {
+                outputs.push(rank.stream.context().alloc_growable(2, &GrowOptions::new())?);
+            }
+            let mut group = Group::new();
+            for (Rank { communicator, stream, input, .. }, output) in ranks.iter().zip(&mut outputs)
+            {
+                output.resize(2)?;
+                group = group.add(communicator, stream, Operation::all_reduce(input, output, Sum));
+            }
+            group.enqueue()?;
+            for (rank, output) in ranks.iter().zip(&outputs) {
+                assert_eq!(rank.stream.download(output)?, [11, 22]);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn ranks_that_disagree_fail_and_queue_nothing() -> Result<()> {
+    each_library(|spec, library| {
+        let [first, second] = &mut ranks_apart(spec)?[..] else { unreachable!() };
+        first.communicator.all_reduce_in_place(&first.stream, &mut first.input, Sum)?;
+        let mut floats = second.input.slice_mut(..)?.cast::<f32>()?;
+        let words = ["disagree", "2 × u32", "2 × f32"];
+        let outcome = second.communicator.all_reduce_in_place(&second.stream, &mut floats, Sum);
+        refused(outcome, ErrorKind::InvalidArgument, &words);
+        refused(first.stream.download(&first.input), ErrorKind::InvalidArgument, &words);
+        assert_eq!(count(&library.calls(), "ncclAllReduce"), 1);
+        Ok(())
+    })
+}
+
+fn a_collective_does_not_wait_for_a_rank_that_has_gone() -> Result<()> {
+    each_library(|spec, _| {
+        for goes_first in [true, false] {
+            let mut ranks = ranks_apart(spec)?;
+            all_reduce(&mut ranks)?;
+            let other = ranks.pop().filter(|_| !goes_first);
+            let Rank { communicator, stream, input, .. } = &mut ranks[0];
+            let queued = communicator.all_reduce_in_place(stream, input, Sum);
+            drop(other);
+            let outcome = queued.and_then(|()| stream.download(input));
+            refused(outcome, ErrorKind::Io, &["rank 1 has gone"]);
+        }
+        Ok(())
+    })
+}
+
 fn a_missing_or_old_library_says_what_to_install() -> Result<()> {
     each(&VENDORS, |spec| {
         spec.force()?;
-        let old = Spec { version: (2, 14), ..spec.collectives() }.force_library()?;
+        let old = Spec { version: (2, 18), ..spec.collectives() }.force_library()?;
         let package = spec.by_vendor("nvidia-nccl", "the `rccl` package");
         let new_id = |why| {
             refused(
@@ -223,7 +366,7 @@ fn a_missing_or_old_library_says_what_to_install() -> Result<()> {
             );
             Ok(())
         };
-        fork(|| new_id("older than 2.18"))?;
+        fork(|| new_id("older than 2.19"))?;
         let variable = spec.by_vendor("POLYGPU_NCCL_LIB", "POLYGPU_RCCL_LIB");
         set_variable(variable, old.path().with_file_name("absent.so"));
         new_id("not found")
