@@ -38,7 +38,7 @@ fn selftest_passes_on_host_with_figures() {
     let report: Value = serde_json::from_str(&report).unwrap();
     let checks = report["checks"].as_array().unwrap();
     let others: Vec<_> = checks.iter().filter(|row| row["status"] != "passed").collect();
-    assert!(status == 0 && checks.len() == 16 && others.len() == 1, "{report:#}");
+    assert!(status == 0 && checks.len() == 18 && others.len() == 1, "{report:#}");
     assert_eq!([&others[0]["check"], &others[0]["status"]], ["peer_signals", "skipped"]);
     assert!(
         checks[2]["figures"]["queue_ns"]
@@ -54,6 +54,14 @@ fn selftest_signals_between_two_devices() {
     let (status, report) = run(command.env("POLYGPU_HOST_DEVICES", "2"));
     let passed = |peer| report.contains(&format!("turns with device {peer}"));
     assert!(status == 0 && passed(0) && passed(1), "{report}");
+}
+
+#[test]
+fn selftest_has_a_collective_on_every_pair_of_devices() {
+    let mut command = polygpu("selftest --backend host --only collectives");
+    let (status, report) = run(command.env("POLYGPU_HOST_DEVICES", "3"));
+    let has_all = ["[0, 1]", "[0, 2]", "[1, 2]"].iter().all(|pair| report.contains(pair));
+    assert!(status == 0 && has_all, "{report}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 #[cfg(unix)]
 use super::pairs;
-use super::suspects;
+use super::{libraries, suspects};
 
 pub const SOURCE: &str = include_str!("kernels.cu");
 
@@ -38,6 +38,8 @@ pub enum Check {
     PeerSignals,
     Ipc,
     ManagedMemory,
+    Products,
+    Collectives,
 }
 
 impl Check {
@@ -85,6 +87,8 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
             (Capabilities::SIGNALS | Capabilities::FD_SHARING, suspects::peer_signals)
         }
         Check::ManagedMemory => (Capabilities::MANAGED_MEMORY, suspects::managed_memory),
+        Check::Products => (Capabilities::empty(), libraries::products),
+        Check::Collectives => (Capabilities::empty(), libraries::collectives),
     };
     let answer = match needed.difference(context.device().capabilities()).iter_names().next() {
         Some((name, _)) => skipped(&format!("the device has no {}", name.to_lowercase())),

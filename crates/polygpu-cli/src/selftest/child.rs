@@ -9,10 +9,17 @@ use serde_json::Value;
 
 use super::report::{Row, Status};
 
-/// How it ended, and the JSON that it printed if it succeeded.
-pub fn run(check: &str, arguments: &[&str], timeout: Duration) -> Result<(Row, Value)> {
+/// How it ended, and the JSON that it printed if it succeeded. It gets those of the `settings` that
+/// the environment lacks.
+pub fn run(
+    check: &str,
+    arguments: &[&str],
+    settings: &[(&str, &str)],
+    timeout: Duration,
+) -> Result<(Row, Value)> {
     let (mut command, start) = (Command::new(std::env::current_exe()?), Instant::now());
     command.args(arguments).env_remove("RUST_BACKTRACE").stdin(Stdio::null());
+    command.envs(settings.iter().copied().filter(|(name, _)| std::env::var_os(name).is_none()));
     let child = Child::spawn(command).context("could not start a process")?;
     let Ended { status: ended, stdout: printed, stderr } = child.wait(timeout)?;
     let said = stderr.trim().trim_start_matches("error: ").to_owned();

@@ -4,6 +4,7 @@
 
 pub mod checks;
 mod child;
+mod libraries;
 #[cfg(unix)]
 mod pairs;
 mod report;
@@ -38,8 +39,12 @@ pub struct Options {
 }
 
 fn test(backend: Backend, options: &Options) -> Result<Section> {
-    let (mut probe, answer) =
-        child::run("probe", &["info", "--json", "--backend", backend.name()], options.timeout)?;
+    let (mut probe, answer) = child::run(
+        "probe",
+        &["info", "--json", "--backend", backend.name()],
+        &[],
+        options.timeout,
+    )?;
     let mut section = Section { backend, info: answer["backends"][0].clone(), rows: Vec::new() };
     if section.info["broken"] == true {
         (probe.status, probe.detail) = (Status::Failed, report::text(&section.info["reason"]));
@@ -56,6 +61,7 @@ fn test(backend: Backend, options: &Options) -> Result<Section> {
             let (mut row, answer) = child::run(
                 &name,
                 &["check", backend.name(), &ordinal.to_string(), &name],
+                if **check == Check::Collectives { libraries::COLLECTIVE_SETTINGS } else { &[] },
                 options.timeout,
             )?;
             if let Value::Object(mut answer) = answer {
