@@ -92,16 +92,16 @@ def compare(name: str, model: Any, folder: Path) -> bool:
 
 
 def measure(name: str, folder: Path) -> None:
-    logs: dict[str, list[str]] = {"inferred": [], "chain": []}
+    logs: dict[str, list[str]] = {"dependent": [], "chain": []}
     for _ in range(ROUNDS):
-        for edges, more in (("inferred", []), ("chain", ["--chain"])):
-            logs[edges].append(run(folder, list(range(16)), 256, *more))
-    for edges, lines in logs.items():
+        for launches, more in (("dependent", []), ("chain", ["--chain"])):
+            logs[launches].append(run(folder, list(range(16)), 256, *more))
+    for launches, lines in logs.items():
         tokens, gigabytes, load = (
             statistics.median(map(float, re.findall(pattern, "".join(lines))))
             for pattern in (r"(\S+) tokens/s", r"(\S+) GB/s", r"loaded .* in (\S+) s")
         )
-        print(f"{name}, {edges}: {tokens} tokens/s, {gigabytes} GB/s, load {load} s")
+        print(f"{name}, {launches}: {tokens} tokens/s, {gigabytes} GB/s, load {load} s")
 
 
 def bandwidth() -> float:

@@ -19,7 +19,7 @@ impl Source {
             return CompileOptions::new();
         }
         let sizes = [("DIM", 576), ("HEAD", 64), ("HEADS", 9), ("KV_HEADS", 3), ("HIDDEN", 1536)];
-        (sizes.into_iter().chain([("PACK", 8), ("THREADS", 256), ("LANES", 32), ("ROWS", 1)]))
+        (sizes.into_iter().chain([("PACK", 8), ("THREADS", 256)]))
             .fold(CompileOptions::new(), |it, (name, n)| it.define(name, n))
     }
 }

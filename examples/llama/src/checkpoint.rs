@@ -13,6 +13,8 @@ use serde_json::Value;
 use tokenizers::Tokenizer;
 
 use crate::config::Config;
+#[cfg(feature = "hub")]
+use crate::hub::download;
 
 pub struct Checkpoint {
     pub config: Config,
@@ -55,23 +57,26 @@ impl Checkpoint {
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
 
         let (single, index) = ("model.safetensors", "model.safetensors.index.json");
-        let paths = if let Some(single) = find(model, single)? {
-            vec![single]
+        let mut homes = HashMap::new();
+        let shards = if find(model, single)?.is_some() {
+            BTreeSet::from([single])
         } else if let Some(index) = find(model, index)? {
-            let shards = shard_names(&json(&index)?).context("in the index of the shards")?;
-            let shard = |name| find(model, name)?.context(format!("the shard {name} is missing"));
-            shards.iter().map(|name| shard(name)).collect::<Result<_>>()?
+            homes = shard_of_each_tensor(&json(&index)?).context("in the index of the shards")?;
+            homes.values().map(String::as_str).collect()
         } else {
             bail!("{} has neither {single} nor {index}", model.display())
         };
         let mut checkpoint = Self { config, tokenizer, stops, files: vec![], tensors: [].into() };
-        for path in paths {
-            checkpoint.add(&path).with_context(|| format!("in {}", path.display()))?;
+        for shard in shards {
+            let path = find(model, shard)?.context(format!("the shard {shard} is missing"))?;
+            let belongs = |tensor: &str| homes.get(tensor).map(|home| home == shard);
+            checkpoint.add(&path, belongs).with_context(|| format!("in {}", path.display()))?;
         }
         Ok(checkpoint)
     }
 
-    fn add(&mut self, path: &Path) -> Result<()> {
+    /// `belongs` says whether the index puts a tensor in this shard, if it names the tensor.
+    fn add(&mut self, path: &Path, belongs: impl Fn(&str) -> Option<bool>) -> Result<()> {
         let file = DataFile::open(path)?;
         // SAFETY: nobody rewrites a checkpoint while it loads. Only its header is touched.
         let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
@@ -81,7 +86,12 @@ impl Checkpoint {
         })?;
         for (name, info) in metadata.tensors() {
             ensure!(!name.ends_with(".bias"), "biases such as {name} are not supported");
-            ensure!(!self.tensors.contains_key(&name), "another shard has the tensor {name} too");
+            // A shard may still have an old copy of a tensor that another one replaces.
+            let why =
+                || format!("another shard has the tensor {name} too, and the index has neither");
+            if self.has(&name) && !belongs(&name).with_context(why)? {
+                continue;
+            }
             let (file, start) = (self.files.len(), size_of::<u64>() + header);
             self.tensors
                 .insert(name, Entry { file, start, info: info.clone(), is_used: false.into() });
@@ -121,17 +131,14 @@ impl Checkpoint {
     }
 }
 
-fn shard_names(index: &Value) -> Result<BTreeSet<String>> {
-    let name = |it: &Value| match it.as_str() {
-        Some(name) if Path::new(name).file_name() == Some(name.as_ref()) => Ok(name.into()),
-        _ => bail!("{it} is not the name of a file beside it"),
+fn shard_of_each_tensor(index: &Value) -> Result<HashMap<String, String>> {
+    let entry = |(tensor, shard): (&String, &Value)| match shard.as_str() {
+        Some(name) if Path::new(name).file_name() == Some(name.as_ref()) => {
+            Ok((tensor.clone(), name.into()))
+        }
+        _ => bail!("{shard} is not the name of a file beside it"),
     };
-    index["weight_map"]
-        .as_object()
-        .context("there is no `weight_map`")?
-        .values()
-        .map(name)
-        .collect()
+    index["weight_map"].as_object().context("there is no `weight_map`")?.iter().map(entry).collect()
 }
 
 fn expect_no_pointer(file: &[u8]) -> Result<()> {
@@ -163,24 +170,6 @@ fn find(model: &Path, name: &str) -> Result<Option<PathBuf>> {
             })
         }
         _ => bail!("{} is neither a folder nor a hub name such as owner/model", model.display()),
-    }
-}
-
-#[cfg(feature = "hub")]
-fn download(owner: &str, repository: &str, name: &str) -> Result<Option<PathBuf>> {
-    let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
-    let is_offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
-    if name.ends_with(".safetensors") && !is_offline {
-        crate::tell(&format!(
-            "fetching {name} of {owner}/{repository}, unless it is in the hub's cache"
-        ));
-    }
-    let repository = hf_hub::HFClientSync::new()?.model(owner, repository);
-    match repository.download_file().filename(name).local_files_only(is_offline).send() {
-        Err(hf_hub::HFError::EntryNotFound { .. }) => Ok(None),
-        // A cache does not always note which files a model lacks, but every model has this one.
-        Err(hf_hub::HFError::LocalEntryNotFound { .. }) if name != "config.json" => Ok(None),
-        found => Ok(Some(found?)),
     }
 }
 

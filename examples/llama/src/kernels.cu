@@ -1,8 +1,7 @@
 // Ordinary CUDA, which polygpu also builds for AMD and the CPU. The program defines:
 //   DIM, HEAD, HEADS, KV_HEADS, HIDDEN   the model's sizes; the last three are this rank's share
-//   PACK                                 how many values one load fetches; it divides those sizes
+//   PACK                                 how many values one load fetches; it divides DIM and HEAD
 //   THREADS                              the size of every block
-//   LANES, ROWS                          LANES threads share ROWS rows of a matrix
 // `position` points to the number of tokens that are in the cache, so one graph serves every step.
 
 #include <cmath>
@@ -18,11 +17,13 @@ template <class T> struct alignas(PACK * sizeof(T) < 16 ? PACK * sizeof(T) : 16)
 
 template <class T> __device__ Pack<T> load(const T* from) { return *(const Pack<T>*)from; }
 
-__device__ float silu(float x) { return x / (1 + expf(-x)); }
+// A token's row of the first product of a layer has its queries, then its keys, and then its values.
+constexpr int QUERIES = HEADS * HEAD, KEYS = KV_HEADS * HEAD, PROJECTED = QUERIES + 2 * KEYS;
 
-__device__ float sum_of_lanes(float value) {
-    for (int step = LANES / 2; step > 0; step /= 2) value += __shfl_xor_sync(0xffffffff, value, step);
-    return value;
+// Comes before a kernel's first use of memory, since its launch may be a dependent one.
+__device__ void take_turn() {
+    polygpu_wait_for_previous();
+    polygpu_start_next();
 }
 
 // Combines one value from each thread of the block, and gives all threads the result.
@@ -42,31 +43,53 @@ template <class Combine> __device__ float across_block(float value, Combine comb
 
 extern "C" __global__ void embed(const bf16* table, const unsigned* tokens, const unsigned* position,
                                  float* x) {
+    take_turn();
     const bf16* row = table + size_t(tokens[*position + blockIdx.x]) * DIM;
     for (int i = threadIdx.x; i < DIM; i += THREADS) x[blockIdx.x * DIM + i] = float(row[i]);
 }
 
-// Rotary position embedding, in place. The cache has a row for every position, and not only these.
-extern "C" __global__ void rotate(bf16* rows, unsigned heads, bool is_cache, const float* frequencies,
-                                  const unsigned* position) {
-    unsigned pair = blockIdx.y * THREADS + threadIdx.x, head = pair / (HEAD / 2), i = pair % (HEAD / 2);
-    if (head >= heads) return;
-    unsigned at = *position + blockIdx.x;
-    bf16* values = rows + (size_t(is_cache ? at : blockIdx.x) * heads + head) * HEAD + i;
-    float a = float(values[0]), b = float(values[HEAD / 2]), sine, cosine;
-    sincosf(at * frequencies[i], &sine, &cosine);
-    values[0] = bf16(a * cosine - b * sine);
-    values[HEAD / 2] = bf16(b * cosine + a * sine);
+extern "C" __global__ void normalize(const float* x, const bf16* gains, float epsilon, bf16* out) {
+    constexpr int STEP = THREADS * PACK, ROUNDS = (DIM + STEP - 1) / STEP;
+    const int first = threadIdx.x * PACK;
+    Pack<float> values[ROUNDS];
+    float squares = 0;
+    take_turn();
+    for (int n = 0; n < ROUNDS && n * STEP + first < DIM; n++) {
+        auto gain = load(gains + n * STEP + first);
+        values[n] = load(x + blockIdx.x * DIM + n * STEP + first);
+        for (int i = 0; i < PACK; i++) squares += values[n][i] * values[n][i], values[n].at[i] *= gain[i];
+    }
+    float scale = rsqrtf(across_block(squares, [](float a, float b) { return a + b; }) / DIM + epsilon);
+    for (int n = 0; n < ROUNDS && n * STEP + first < DIM; n++)
+        for (int i = 0; i < PACK; i++) out[blockIdx.x * DIM + n * STEP + first + i] = bf16(values[n][i] * scale);
+}
+
+// Rotary position embedding of the queries and the keys. The queries stay where they are, and the keys
+// and the values go to the cache, which has a row for every position.
+extern "C" __global__ void rotate(bf16* projected, const float* frequencies, const unsigned* position,
+                                  bf16* keys, bf16* values) {
+    const int pair = blockIdx.y * THREADS + threadIdx.x, i = pair % (HEAD / 2), column = 2 * pair - i;
+    take_turn();
+    if (column >= PROJECTED) return;
+    const size_t at = *position + blockIdx.x;
+    bf16* from = projected + size_t(blockIdx.x) * PROJECTED + column;
+    const bool is_value = column >= QUERIES + KEYS;
+    bf16* to = column < QUERIES ? from : (is_value ? values : keys) + at * KEYS + (column - QUERIES) % KEYS;
+    float a = float(from[0]), b = float(from[HEAD / 2]), sine, cosine;
+    sincosf(is_value ? 0.0f : at * frequencies[i], &sine, &cosine);
+    to[0] = bf16(a * cosine - b * sine);
+    to[HEAD / 2] = bf16(b * cosine + a * sine);
 }
 
 // Causal attention for one token and head. It goes through the cache in tiles: each thread scores
 // one position, and then each slice of the block adds up some of the tile's values.
-extern "C" __global__ void attend(const bf16* queries, const bf16* keys, const bf16* values,
+extern "C" __global__ void attend(const bf16* projected, const bf16* keys, const bf16* values,
                                   const unsigned* position, bf16* mixed) {
-    constexpr int SLICES = THREADS / (HEAD / PACK), STRIDE = KV_HEADS * HEAD;
+    constexpr int SLICES = THREADS / (HEAD / PACK);
     __shared__ float weights[THREADS], sums[SLICES][HEAD], totals[SLICES];
     const int thread = threadIdx.x, slice = thread / (HEAD / PACK), column = thread % (HEAD / PACK) * PACK;
-    const int own = (blockIdx.x * HEADS + blockIdx.y) * HEAD, shared = blockIdx.y / (HEADS / KV_HEADS) * HEAD;
+    const int own = blockIdx.y * HEAD, shared = blockIdx.y / (HEADS / KV_HEADS) * HEAD;
+    take_turn();
     const int length = *position + blockIdx.x + 1;
 
     float highest = -INFINITY, total = 0, sum[PACK] = {};
@@ -77,15 +100,15 @@ extern "C" __global__ void attend(const bf16* queries, const bf16* keys, const b
 #pragma unroll
         for (int n = 0; n * SLICES < THREADS; n++)
             if (int at = n * SLICES + slice; at < count)
-                fetched[n] = load(values + size_t(start + at) * STRIDE + shared + column);
+                fetched[n] = load(values + size_t(start + at) * KEYS + shared + column);
 
         float score = -INFINITY;
         if (start + thread < length) {
             score = 0;
 #pragma unroll
             for (int at = 0; at < HEAD; at += PACK) {
-                auto query = load(queries + own + at);
-                auto key = load(keys + size_t(start + thread) * STRIDE + shared + at);
+                auto query = load(projected + size_t(blockIdx.x) * PROJECTED + own + at);
+                auto key = load(keys + size_t(start + thread) * KEYS + shared + at);
                 for (int i = 0; i < PACK; i++) score += query[i] * key[i];
             }
             score *= rsqrtf(HEAD);
@@ -113,98 +136,21 @@ extern "C" __global__ void attend(const bf16* queries, const bf16* keys, const b
     if (thread < HEAD) {
         float numerator = 0, denominator = 0;
         for (int i = 0; i < SLICES; i++) numerator += sums[i][thread], denominator += totals[i];
-        mixed[own + thread] = bf16(numerator / denominator);
+        mixed[blockIdx.x * QUERIES + own + thread] = bf16(numerator / denominator);
     }
 }
 
-// ---- Between the matrix products of the prompt ----
-
-extern "C" __global__ void normalize(const float* x, const bf16* gains, float epsilon, bf16* out) {
-    x += blockIdx.x * DIM, out += blockIdx.x * DIM;
-    float squares = 0;
-    for (int i = threadIdx.x; i < DIM; i += THREADS) squares += x[i] * x[i];
-    float scale = rsqrtf(across_block(squares, [](float a, float b) { return a + b; }) / DIM + epsilon);
-    for (int i = threadIdx.x; i < DIM; i += THREADS) out[i] = bf16(x[i] * scale * float(gains[i]));
+// A token's row of `both` has the gate's results, and then those that it scales.
+extern "C" __global__ void swiglu(const bf16* both, bf16* hidden) {
+    const int i = blockIdx.y * THREADS + threadIdx.x;
+    take_turn();
+    if (i >= HIDDEN) return;
+    const bf16* row = both + size_t(blockIdx.x) * 2 * HIDDEN;
+    const float gate = float(row[i]);
+    hidden[size_t(blockIdx.x) * HIDDEN + i] = bf16(gate / (1 + expf(-gate)) * float(row[HIDDEN + i]));
 }
 
-extern "C" __global__ void swiglu(const bf16* gate, bf16* up) {
-    for (int i = blockIdx.x * HIDDEN + threadIdx.x; i < (blockIdx.x + 1) * HIDDEN; i += THREADS)
-        up[i] = bf16(silu(float(gate[i])) * float(up[i]));
-}
-
-// ---- For one token: products of a matrix and a vector, which read each weight once ----
-
-// `input(column)` gives a pack of the vector, and `finish()` a factor once all have been asked for.
-// One thread calls `store(row, product)` for each row.
-template <int COLUMNS, class Input, class Finish, class Store>
-__device__ void multiply(const bf16* matrix, unsigned rows, Input input, Finish finish, Store store) {
-    const unsigned first = (blockIdx.x * THREADS + threadIdx.x) / LANES * ROWS, lane = threadIdx.x % LANES;
-    float sums[ROWS] = {};
-#pragma unroll 4
-    for (int start = 0; start < COLUMNS; start += LANES * PACK) {
-        const int column = start + lane * PACK;
-        if (COLUMNS % (LANES * PACK) != 0 && column >= COLUMNS) continue;
-        Pack<float> vector = input(column);
-        for (int row = 0; row < ROWS; row++) {
-            auto weights = load(matrix + size_t(min(first + row, rows - 1)) * COLUMNS + column);
-            for (int i = 0; i < PACK; i++) sums[row] += weights[i] * vector[i];
-        }
-    }
-    const float factor = finish();
-    for (int row = 0; row < ROWS; row++) {
-        float sum = sum_of_lanes(sums[row]);
-        if (lane == 0 && first + row < rows) store(first + row, sum * factor);
-    }
-}
-
-// The product with the RMS norm of `x`, whose scale is found on the way and applied at the end.
-template <class Store>
-__device__ void multiply_normed(const bf16* matrix, unsigned rows, const float* x, const bf16* gains,
-                                float epsilon, Store store) {
-    float squares = 0;
-    auto input = [&](int column) {
-        auto vector = load(x + column);
-        auto gain = load(gains + column);
-        for (int i = 0; i < PACK; i++) squares += vector[i] * vector[i], vector.at[i] *= gain[i];
-        return vector;
-    };
-    multiply<DIM>(matrix, rows, input, [&] { return rsqrtf(sum_of_lanes(squares) / DIM + epsilon); }, store);
-}
-
-// With a `position`, the result is that row of `out`.
-extern "C" __global__ void project(const bf16* matrix, unsigned rows, const float* x, const bf16* gains,
-                                   float epsilon, bool is_gate, const unsigned* position, bf16* out) {
-    if (position) out += size_t(*position) * rows;
-    multiply_normed(matrix, rows, x, gains, epsilon,
-                    [&](unsigned row, float sum) { out[row] = bf16(is_gate ? silu(sum) : sum); });
-}
-
-extern "C" __global__ void score(const bf16* matrix, unsigned rows, const float* x, const bf16* gains,
-                                 float epsilon, float* logits) {
-    multiply_normed(matrix, rows, x, gains, epsilon, [&](unsigned row, float sum) { logits[row] = sum; });
-}
-
-// x = keep * x + matrix * (a * b)
-template <int COLUMNS, bool HAS_B>
-__device__ void accumulate(const bf16* matrix, const bf16* a, const bf16* b, float keep, float* x) {
-    auto input = [&](int column) {
-        Pack<bf16> first = load(a + column), second = HAS_B ? load(b + column) : first;
-        Pack<float> vector;
-        for (int i = 0; i < PACK; i++) vector.at[i] = HAS_B ? first[i] * second[i] : first[i];
-        return vector;
-    };
-    multiply<COLUMNS>(matrix, DIM, input, [] { return 1.0f; },
-                      [&](unsigned row, float sum) { x[row] = keep * x[row] + sum; });
-}
-
-extern "C" __global__ void add_attention(const bf16* matrix, const bf16* mixed, float keep, float* x) {
-    accumulate<HEADS * HEAD, false>(matrix, mixed, nullptr, keep, x);
-}
-
-extern "C" __global__ void add_hidden(const bf16* matrix, const bf16* gate, const bf16* up, float keep,
-                                      float* x) {
-    accumulate<HIDDEN, true>(matrix, gate, up, keep, x);
-}
+// ---- For one token ----
 
 // Appends the likeliest token to `tokens`, copies it to `picked`, and moves on by one position.
 // If a logit is NaN or infinitely high, `picked` is `count` instead, which is no token.
@@ -212,6 +158,7 @@ extern "C" __global__ void add_hidden(const bf16* matrix, const bf16* gate, cons
 extern "C" __global__ void pick(const float* logits, unsigned count, unsigned* tokens, unsigned* position,
                                 unsigned* picked) {
     float best = -INFINITY, id = 0;
+    take_turn();
 #pragma unroll 32
     for (unsigned i = threadIdx.x; i < count; i += THREADS) {
         float logit = fminf(logits[i], INFINITY);  // NaN becomes infinity

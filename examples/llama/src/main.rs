@@ -4,8 +4,11 @@
 
 mod checkpoint;
 mod config;
+#[cfg(feature = "hub")]
+mod hub;
 mod kernels;
 mod model;
+mod text;
 mod weights;
 
 use std::fs::File;
@@ -23,8 +26,9 @@ use clap::Parser;
 use model::Model;
 use polygpu::{Backend, Buffer, Context, HostBuffer, Pod, Stream};
 use polygpu_collective::{Communicator, Options};
+use text::Speller;
 
-/// Continues a prompt greedily. The text goes to standard output, and rates to standard error.
+/// Continues a prompt greedily. The text goes to standard output, and progress and rates to standard error.
 #[derive(Parser)]
 struct Arguments {
     /// A checkpoint's folder, or its name on the Hugging Face hub
@@ -39,7 +43,7 @@ struct Arguments {
     /// Split the model over this many GPUs, or on the CPU over this many threads
     #[arg(long, default_value = "1")]
     ranks: NonZero<usize>,
-    /// Decode with a chain of launches in place of inferred edges, to compare the two
+    /// Use a plain chain of launches in place of dependent ones, to compare the two
     #[arg(long)]
     chain: bool,
     /// Write the logits of each new token to this file, as native f32
@@ -127,7 +131,7 @@ impl Job {
             arguments.logits.as_ref().filter(|_| is_first).map(create).transpose()?;
 
         let (stream, start) = (context.stream()?, Instant::now());
-        let mut model = Model::load(&stream, checkpoint, peers)?;
+        let mut model = Model::load(&stream, checkpoint, peers, !arguments.chain)?;
         stream.synchronize()?;
         let gigabytes = model.weights.bytes() as f64 / 1e9;
         let seconds = start.elapsed().as_secs_f64();
@@ -146,14 +150,9 @@ impl Job {
             start.elapsed().as_secs_f64()
         ));
 
-        // How a token is spelt depends on those before it, so the decoder sees the prompt too.
-        let mut decoder = checkpoint.tokenizer.decode_stream(true);
-        let mut spell = |token| {
-            decoder.step(token).map_err(|it| anyhow!("the tokens are not valid text: {it}"))
-        };
-        prompt.iter().try_for_each(|&token| spell(token).map(drop))?;
-
-        let step = model.capture(context, !arguments.chain)?;
+        report("capturing one step, which compiles its products' kernels the first time".into());
+        let step = model.capture(context)?;
+        let mut speller = Speller::after(&checkpoint.tokenizer, prompt);
         let room = checkpoint.config.context() + 1 - prompt.len();
         let wants_logits = logits_file.is_some();
         let mut steps = (0..arguments.tokens.min(room)).map(|_| -> Result<_> {
@@ -166,7 +165,6 @@ impl Job {
             // The device runs the next step while this thread prints. Reading waits for the copy alone.
             next = steps.next();
             let token = picked.read()?[0];
-            peers.map_or(Ok(()), Communicator::check)?;
             arrivals.push(Instant::now());
             if let (Some(file), Some(logits)) = (&mut logits_file, logits) {
                 file.write_all(bytemuck::cast_slice(&logits.read()?))
@@ -179,11 +177,11 @@ impl Job {
             if checkpoint.stops.contains(&token.into()) {
                 break;
             }
-            write!(text, "{}", spell(token)?.unwrap_or_default())?;
+            write!(text, "{}", speller.push(token)?)?;
             text.flush()?;
         }
         stream.synchronize()?;
-        writeln!(text)?;
+        writeln!(text, "{}", speller.finish()?)?;
 
         if arrivals.len() == room && room < arguments.tokens {
             report("stopped at the end of the model's context".into());

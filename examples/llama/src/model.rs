@@ -1,4 +1,4 @@
-//! One rank of the model: the prompt through BLAS, and then one graph for every further token.
+//! One rank of the model: the prompt in a few passes, and then one graph for every further token.
 //!
 //! The launches here are sound because of three invariants:
 //!
@@ -11,10 +11,8 @@
 
 use anyhow::{Result, ensure};
 use polygpu::graph::{CaptureOptions, Executable};
-use polygpu::{
-    AsViewMut, Buffer, Context, GrowOptions, GrowableBuffer, Launch, Stream, ViewMut, bf16,
-};
-use polygpu_blas::{Blas, Gemm};
+use polygpu::{Buffer, Context, GrowOptions, GrowableBuffer, Launch, Need, Stream, bf16};
+use polygpu_blas::{Blas, Gemm, Output};
 use polygpu_collective::{Communicator, Reduction};
 
 use crate::checkpoint::Checkpoint;
@@ -38,7 +36,6 @@ pub struct Model<'a> {
     /// What the latest step has found.
     pub logits: Buffer<f32>,
     pub picked: Buffer<u32>,
-    blas: Blas,
     rank: Rank<'a>,
 }
 
@@ -48,6 +45,9 @@ struct Rank<'a> {
     share: Share,
     peers: Option<&'a Communicator>,
     kernels: Kernels,
+    blas: Blas,
+    /// Whether a kernel may start while the one before it ends, where the device can do that.
+    overlaps: bool,
     frequencies: Buffer<f32>,
     position: Buffer<u32>,
 }
@@ -57,11 +57,15 @@ impl<'a> Model<'a> {
         stream: &Stream,
         from: &'a Checkpoint,
         peers: Option<&'a Communicator>,
+        overlaps: bool,
     ) -> Result<Self> {
         let (context, config) = (stream.context(), &from.config);
         let share =
             config.share(peers.map_or(0, |it| it.rank()), peers.map_or(1, |it| it.size()))?;
-        let kernels = Kernels::compile(context, config, &share)?;
+        let progress = |line| (peers.is_none_or(|it| it.rank() == 0)).then(|| crate::tell(line));
+        progress("compiling the kernels, unless they are in the cache");
+        let (kernels, blas) = (Kernels::compile(context, config, &share)?, Blas::new(context)?);
+        progress("loading the weights");
         let weights = Weights::load(stream, &kernels, from, &share)?;
         let cache =
             || context.alloc_growable(config.context() * share.keys.len(), &GrowOptions::new());
@@ -75,8 +79,7 @@ impl<'a> Model<'a> {
             tokens: stream.zeros(config.context() + 1)?,
             logits: stream.alloc(config.vocab_size)?,
             picked: stream.alloc(1)?,
-            blas: Blas::new(context)?,
-            rank: Rank { config, share, peers, kernels, frequencies, position },
+            rank: Rank { config, share, peers, kernels, blas, overlaps, frequencies, position },
         })
     }
 
@@ -88,11 +91,16 @@ impl<'a> Model<'a> {
         Ok(())
     }
 
-    fn embed(&self, stream: &Stream, count: usize) -> Result<Buffer<f32>> {
-        let mut x = stream.alloc(count * self.rank.config.hidden_size)?;
-        let arguments = (&self.weights.embeddings, &self.tokens, &self.rank.position, &mut x);
+    /// Puts the next `count` tokens through all layers.
+    fn pass(&mut self, stream: &Stream, count: usize) -> Result<Buffer<f32>> {
+        let (rank, weights) = (&self.rank, &self.weights);
+        let mut x = stream.alloc(count * rank.config.hidden_size)?;
+        let arguments = (&weights.embeddings, &self.tokens, &rank.position, &mut x);
         // SAFETY: by the invariants, and `x` has a row for each block.
-        unsafe { stream.launch(&self.rank.kernels.embed, Launch::new(count, THREADS), arguments) }?;
+        unsafe { stream.launch(&rank.kernels.embed, rank.launch(count, 1), arguments) }?;
+        for (layer, cache) in weights.layers.iter().zip(&mut self.caches) {
+            rank.layer(stream, layer, cache, &mut x)?;
+        }
         Ok(x)
     }
 
@@ -109,43 +117,28 @@ impl<'a> Model<'a> {
         while self.cached + 1 < prompt.len() {
             let count = PREFILL_TOKENS.min(prompt.len() - 1 - self.cached);
             self.grow(count)?;
-            let mut x = self.embed(stream, count)?;
-            for (layer, cache) in self.weights.layers.iter().zip(&mut self.caches) {
-                self.rank.prefill_layer(stream, &self.blas, layer, cache, &mut x)?;
-            }
+            self.pass(stream, count)?;
             stream.fill(&mut self.rank.position, self.cached as u32)?;
         }
         // A GPU library's first collective connects the ranks, which is best kept out of a capture.
         self.rank.sum(stream, &mut stream.zeros(self.rank.config.hidden_size)?)
     }
 
-    /// Records one step as straight-line code. With `infers_edges`, what is independent overlaps.
-    pub fn capture(&mut self, context: &Context, infers_edges: bool) -> Result<Executable> {
-        let options = CaptureOptions::new().infer_edges(infers_edges);
-        let (graph, ()) = context.capture_with(&options, |capture| -> Result<()> {
-            let mut x = self.embed(capture, 1)?;
-            for (layer, cache) in self.weights.layers.iter().zip(&mut self.caches) {
-                self.rank.decode_layer(capture, layer, cache, &mut x)?;
-            }
-            let (Rank { config, kernels, position, .. }, weights) = (&mut self.rank, &self.weights);
-            let (output, words) =
-                (weights.output.as_ref().unwrap_or(&weights.embeddings), config.vocab_size);
-            let score = (
-                output,
-                words as u32,
-                &x,
-                &weights.final_gains,
-                config.epsilon(),
-                &mut self.logits,
-            );
-            // SAFETY: by the invariants, and there is a logit for each word.
-            unsafe {
-                capture.launch(&kernels.score, kernels.over_rows(words), score)?;
+    /// Records one step.
+    pub fn capture(&mut self, context: &Context) -> Result<Executable> {
+        let (graph, ()) =
+            context.capture_with(&CaptureOptions::new(), |capture| -> Result<()> {
+                let x = self.pass(capture, 1)?;
+                let (rank, weights) = (&mut self.rank, &self.weights);
+                let normed = rank.normalize(capture, &x, &weights.final_gains)?;
+                let output = weights.output.as_ref().unwrap_or(&weights.embeddings);
+                rank.multiply(capture, (&normed, 1), output, 0.0, &mut self.logits)?;
+                let (words, launch) = (self.logits.len() as u32, rank.launch(1, 1));
                 let pick =
-                    (&self.logits, words as u32, &mut self.tokens, position, &mut self.picked);
-                Ok(capture.launch(&kernels.pick, Launch::new(1, THREADS), pick)?)
-            }
-        })?;
+                    (&self.logits, words, &mut self.tokens, &mut rank.position, &mut self.picked);
+                // SAFETY: by the invariants.
+                Ok(unsafe { capture.launch(&rank.kernels.pick, launch, pick) }?)
+            })?;
         Ok(graph.instantiate()?)
     }
 
@@ -158,129 +151,92 @@ impl<'a> Model<'a> {
 }
 
 impl Rank<'_> {
-    fn prefill_layer(
+    /// Adds one layer's attention and hidden values to `x`, which has a row for each token.
+    fn layer(
         &self,
         stream: &Stream,
-        blas: &Blas,
         layer: &Layer,
         cache: &mut Cache,
         x: &mut Buffer<f32>,
     ) -> Result<()> {
-        let (dim, kernels) = (self.config.hidden_size, &self.kernels);
+        let (dim, hidden) = (self.config.hidden_size, self.share.hidden.len());
         let count = x.len() / dim;
-        let each_token = Launch::new(count, THREADS);
-        let normalize = |x: &Buffer<f32>, gains| -> Result<Buffer<bf16>> {
-            let mut normed = stream.alloc(x.len())?;
-            let arguments = (x, gains, self.config.epsilon(), &mut normed);
-            // SAFETY: both have a row for each block.
-            unsafe { stream.launch(&kernels.normalize, each_token, arguments) }?;
-            Ok(normed)
+        let project = |x: &Buffer<f32>, gains, matrix: &Buffer<bf16>| -> Result<Buffer<bf16>> {
+            let normed = self.normalize(stream, x, gains)?;
+            let mut results = stream.alloc(count * (matrix.len() / dim))?;
+            self.multiply(stream, (&normed, count), matrix, 0.0, &mut results).map(|()| results)
         };
-        // The results are the last rows of `out`.
-        let project = |normed: &Buffer<bf16>, matrix: &Buffer<bf16>, mut out: ViewMut<bf16>| {
-            let rows = matrix.len() / dim;
-            let mut last = out.slice_mut(out.len() - count * rows..)?;
-            blas.gemm(
-                stream,
-                &Gemm::row_major(count, rows, dim).transpose_b(true),
-                normed,
-                matrix,
-                &mut last,
-            )
-        };
-        let add = |input: &Buffer<bf16>, matrix: &Buffer<bf16>, x: &mut Buffer<f32>| {
-            let product = Gemm::row_major(count, dim, matrix.len() / dim).transpose_b(true);
-            blas.gemm(stream, &product.beta(self.keep().into()), input, matrix, x)?;
+        let add = |input: &Buffer<bf16>, matrix, x: &mut Buffer<f32>| {
+            self.multiply(stream, (input, count), matrix, self.keep(), x)?;
             self.sum(stream, x)
         };
 
-        let normed = normalize(x, &layer.attention_gains)?;
-        let mut queries = stream.alloc(count * self.share.queries.len())?;
-        project(&normed, &layer.query, queries.as_view_mut())?;
-        project(&normed, &layer.key, cache[0].as_view_mut())?;
-        project(&normed, &layer.value, cache[1].as_view_mut())?;
-        add(&self.attend(stream, queries, cache)?, &layer.mix, x)?;
+        let projected = project(x, &layer.attention_gains, &layer.projection)?;
+        add(&self.attend(stream, (projected, count), cache)?, &layer.mix, x)?;
 
-        let (normed, hidden) =
-            (normalize(x, &layer.hidden_gains)?, count * self.share.hidden.len());
-        let (mut gate, mut up) = (stream.alloc(hidden)?, stream.alloc(hidden)?);
-        project(&normed, &layer.gate, gate.as_view_mut())?;
-        project(&normed, &layer.up, up.as_view_mut())?;
-        // SAFETY: both have a row for each block.
-        unsafe { stream.launch(&kernels.swiglu, each_token, (&gate, &mut up)) }?;
-        add(&up, &layer.down, x)
+        let expanded = project(x, &layer.hidden_gains, &layer.expansion)?;
+        let mut gated = stream.alloc(count * hidden)?;
+        let launch = self.launch(count, hidden.div_ceil(THREADS));
+        // SAFETY: both have a row for each token.
+        unsafe { stream.launch(&self.kernels.swiglu, launch, (&expanded, &mut gated)) }?;
+        add(&gated, &layer.down, x)
     }
 
-    fn decode_layer(
+    /// `blocks` for each of `count` tokens.
+    fn launch(&self, count: usize, blocks: usize) -> Launch {
+        let launch = Launch::new([count, blocks], THREADS);
+        if self.overlaps { launch.dependent(Need::Preferred) } else { launch }
+    }
+
+    /// `out = keep × out + input × matrixᵀ`, where `input` has `count` rows. For one token that is a
+    /// built-in kernel of `polygpu-blas`, and for a long prompt the vendor's.
+    fn multiply<C: Output<bf16>>(
         &self,
         stream: &Stream,
-        layer: &Layer,
-        cache: &mut Cache,
-        x: &mut Buffer<f32>,
+        (input, count): (&Buffer<bf16>, usize),
+        matrix: &Buffer<bf16>,
+        keep: f64,
+        out: &mut Buffer<C>,
     ) -> Result<()> {
-        let (dim, kernels) = (self.config.hidden_size, &self.kernels);
-        let project = |x: &Buffer<f32>,
-                       gains,
-                       matrix: &Buffer<bf16>,
-                       is_gate,
-                       position,
-                       out: ViewMut<bf16>| {
-            let rows = matrix.len() / dim;
-            let arguments =
-                (matrix, rows as u32, x, gains, self.config.epsilon(), is_gate, position, out);
-            // SAFETY: `out` is as long as the matrix has rows, or is a cache with a position.
-            unsafe { stream.launch(&kernels.project, kernels.over_rows(rows), arguments) }
-        };
-
-        let (gains, position) = (&layer.attention_gains, Some(&self.position));
-        let mut query = stream.alloc(self.share.queries.len())?;
-        project(x, gains, &layer.query, false, None, query.as_view_mut())?;
-        project(x, gains, &layer.key, false, position, cache[0].as_view_mut())?;
-        project(x, gains, &layer.value, false, position, cache[1].as_view_mut())?;
-        let mixed = self.attend(stream, query, cache)?;
-        let arguments = (&layer.mix, &mixed, self.keep(), &mut *x);
-        // SAFETY: by the invariants.
-        unsafe { stream.launch(&kernels.add_attention, kernels.over_rows(dim), arguments) }?;
-        self.sum(stream, x)?;
-
-        let (gains, hidden) = (&layer.hidden_gains, self.share.hidden.len());
-        let (mut gate, mut up) = (stream.alloc(hidden)?, stream.alloc(hidden)?);
-        project(x, gains, &layer.gate, true, None, gate.as_view_mut())?;
-        project(x, gains, &layer.up, false, None, up.as_view_mut())?;
-        let arguments = (&layer.down, &gate, &up, self.keep(), &mut *x);
-        // SAFETY: by the invariants.
-        unsafe { stream.launch(&kernels.add_hidden, kernels.over_rows(dim), arguments) }?;
-        self.sum(stream, x)
+        let gemm = Gemm::row_major(count, out.len() / count, input.len() / count);
+        let gemm = gemm.transpose_b(true).beta(keep).dependent_launch(self.overlaps);
+        Ok(self.blas.gemm(stream, &gemm, input, matrix, out)?)
     }
 
-    /// Attention for the tokens that have just had their keys and values put in the cache.
+    fn normalize(
+        &self,
+        stream: &Stream,
+        x: &Buffer<f32>,
+        gains: &Buffer<bf16>,
+    ) -> Result<Buffer<bf16>> {
+        let (mut normed, launch) = (stream.alloc(x.len())?, self.launch(x.len() / gains.len(), 1));
+        let arguments = (x, gains, self.config.epsilon(), &mut normed);
+        // SAFETY: both have a row for each block.
+        unsafe { stream.launch(&self.kernels.normalize, launch, arguments) }?;
+        Ok(normed)
+    }
+
+    /// Puts the keys and values of `count` tokens in the cache, and gives their attention.
     fn attend(
         &self,
         stream: &Stream,
-        mut queries: Buffer<bf16>,
-        cache: &mut Cache,
+        (mut projected, count): (Buffer<bf16>, usize),
+        [keys, values]: &mut Cache,
     ) -> Result<Buffer<bf16>> {
-        let (Share { queries: width, keys: key_width, .. }, [keys, values]) = (&self.share, cache);
-        let (count, head) = (queries.len() / width.len(), self.config.head());
-        let rotate = |rows: ViewMut<bf16>, width: usize, is_cache| {
-            let pairs = Launch::new([count, (width / 2).div_ceil(THREADS)], THREADS);
-            let arguments =
-                (rows, (width / head) as u32, is_cache, &self.frequencies, &self.position);
-            // SAFETY: by the invariants, and there is a row of queries for each token.
-            unsafe { stream.launch(&self.kernels.rotate, pairs, arguments) }
-        };
-        rotate(queries.as_view_mut(), width.len(), false)?;
-        rotate(keys.as_view_mut(), key_width.len(), true)?;
-        let mut mixed = stream.alloc(queries.len())?;
-        let heads = Launch::new([count, width.len() / head], THREADS);
-        let arguments = (&queries, &*keys, &*values, &self.position, &mut mixed);
-        // SAFETY: as above.
-        unsafe { stream.launch(&self.kernels.attend, heads, arguments) }?;
+        let (width, position) = (self.share.queries.len(), &self.position);
+        let pairs = self.launch(count, (projected.len() / count / 2).div_ceil(THREADS));
+        let arguments = (&mut projected, &self.frequencies, position, &mut *keys, &mut *values);
+        // SAFETY: by the invariants, and `projected` has a row for each token.
+        unsafe { stream.launch(&self.kernels.rotate, pairs, arguments) }?;
+        let (mut mixed, heads) = (stream.alloc(count * width)?, width / self.config.head());
+        let arguments = (&projected, &*keys, &*values, position, &mut mixed);
+        // SAFETY: as above, and so has `mixed`.
+        unsafe { stream.launch(&self.kernels.attend, self.launch(count, heads), arguments) }?;
         Ok(mixed)
     }
 
     /// The part of `x` that this rank carries past a layer.
-    fn keep(&self) -> f32 {
+    fn keep(&self) -> f64 {
         if self.peers.is_none_or(|peers| peers.rank() == 0) { 1.0 } else { 0.0 }
     }
 

@@ -24,13 +24,12 @@ pub struct Weights {
 /// Each matrix has a row for each of its results.
 pub struct Layer {
     pub attention_gains: Buffer<bf16>,
-    pub query: Buffer<bf16>,
-    pub key: Buffer<bf16>,
-    pub value: Buffer<bf16>,
+    /// The matrices of the queries, the keys and the values, one below the other.
+    pub projection: Buffer<bf16>,
     pub mix: Buffer<bf16>,
     pub hidden_gains: Buffer<bf16>,
-    pub gate: Buffer<bf16>,
-    pub up: Buffer<bf16>,
+    /// The gate's matrix, and below it the one whose results the gate scales.
+    pub expansion: Buffer<bf16>,
     pub down: Buffer<bf16>,
 }
 
@@ -62,7 +61,9 @@ impl Weights {
             ];
             let [attention_gains, query, key, value, mix, hidden_gains, gate, up, down] =
                 load(stream, kernels, from, &format!("model.layers.{index}."), parts)?;
-            Ok(Layer { attention_gains, query, key, value, mix, hidden_gains, gate, up, down })
+            let (projection, expansion) =
+                (stack(stream, &[query, key, value])?, stack(stream, &[gate, up])?);
+            Ok(Layer { attention_gains, projection, mix, hidden_gains, expansion, down })
         };
         let single = |part| load(stream, kernels, from, "", [part]).map(|[buffer]| buffer);
         let (table, rows, gains) = (&[words, dim], &(0..words), &[dim]);
@@ -84,9 +85,20 @@ impl Weights {
 
     /// What one step of decoding reads.
     pub fn bytes(&self) -> usize {
-        let layer = |it: &Layer| 2 * it.query.len() + 2 * it.key.len() + 3 * it.gate.len();
+        let layer =
+            |it: &Layer| it.projection.len() + it.mix.len() + it.expansion.len() + it.down.len();
         size_of::<bf16>() * (self.embeddings.len() + self.layers.iter().map(layer).sum::<usize>())
     }
+}
+
+/// Puts matrices that multiply the same input one below the other, so that one product serves them all.
+fn stack(stream: &Stream, matrices: &[Buffer<bf16>]) -> Result<Buffer<bf16>> {
+    let (mut all, mut start) = (stream.alloc(matrices.iter().map(|it| it.len()).sum())?, 0);
+    for matrix in matrices {
+        stream.copy(matrix, &mut all.slice_mut(start..start + matrix.len())?)?;
+        start += matrix.len();
+    }
+    Ok(all)
 }
 
 /// Reads the wanted rows of all `parts` as one batch. What is not yet in its final form is then

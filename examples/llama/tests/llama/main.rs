@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[cfg(feature = "hub")]
+mod hub;
 mod tiny;
 
 use std::fs;
@@ -10,7 +12,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use safetensors::Dtype;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 use tiny::{CONTEXT, Tiny, WORDS};
 use wait_timeout::ChildExt;
@@ -20,12 +22,17 @@ fn run(arguments: &[&str]) -> Result<String, String> {
     run_with(&[], arguments)
 }
 
-/// Runs it to its end, or kills it, with `errors` as its standard error.
+/// Runs it with `errors` as its standard error.
 fn output(variables: &[(&str, &str)], arguments: &[&str], errors: impl Into<Stdio>) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu-llama"));
     command.args(arguments).env("POLYGPU_BACKEND", "host").env_remove("POLYGPU_CACHE_BYTES");
     command.envs(variables.iter().copied());
-    let mut child = command.stdout(Stdio::piped()).stderr(errors).spawn().unwrap();
+    finish(command.stderr(errors))
+}
+
+/// Runs it to its end, or kills it.
+fn finish(command: &mut Command) -> Output {
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     if child.wait_timeout(Duration::from_secs(600)).unwrap().is_none() {
         child.kill().unwrap();
     }
@@ -100,6 +107,25 @@ fn so_do_shards_tied_embeddings_and_other_stored_types() {
         tiny.config["tie_word_embeddings"] = true.into();
         tiny.tensors.remove("lm_head.weight");
         assert_matches_the_formulas(&tiny, 9, &[]);
+    }
+}
+
+#[test]
+fn the_index_says_which_copy_of_a_tensor_counts() {
+    let (old, mut new) = (Tiny { shards: 2, ..Tiny::new() }, Tiny::new());
+    new.tensors.get_mut("lm_head.weight").unwrap().1.reverse();
+    let replaced = saved(&new);
+    let expected = continued(replaced.path(), &[1, 2], &["--tokens", "4"]).unwrap();
+    // Shards are read in the order of their names.
+    for name in ["a.safetensors", "z.safetensors"] {
+        let folder = saved(&old);
+        let (folder, index) = (folder.path(), folder.path().join("model.safetensors.index.json"));
+        assert_ne!(continued(folder, &[1, 2], &["--tokens", "4"]).unwrap(), expected);
+        fs::copy(replaced.path().join("model.safetensors"), folder.join(name)).unwrap();
+        let mut map: Value = serde_json::from_slice(&fs::read(&index).unwrap()).unwrap();
+        map["weight_map"]["lm_head.weight"] = name.into();
+        fs::write(index, map.to_string()).unwrap();
+        assert_eq!(continued(folder, &[1, 2], &["--tokens", "4"]).unwrap(), expected);
     }
 }
 
