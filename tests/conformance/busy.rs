@@ -11,6 +11,8 @@ use polygpu::{Capabilities, GrowOptions};
 use crate::harness::*;
 
 tests![
+    many_new_streams_wait_for_no_kernel,
+    the_first_use_of_a_loaded_kernel_waits_for_no_other,
     nothing_that_was_dropped_holds_up_a_request,
     new_memory_is_put_behind_no_other_stream,
     a_stream_reuses_its_own_busy_memory,
@@ -207,6 +209,37 @@ fn a_sleep_and_a_wake_wait_for_no_other_stream(fx: &Fixture) -> Outcome {
             fx.context.alloc_growable::<u8>(4 * MIB, &GrowOptions::new())?.resize(4 * MIB)?;
             assert!(fx.context.memory_cache_stats()?.releasing_bytes <= 8 * MIB);
         }
+        parked.release()
+    })
+}
+
+fn many_new_streams_wait_for_no_kernel(fx: &Fixture) -> Outcome {
+    fx.isolated(|| {
+        let mut streams = Vec::new();
+        for _ in 0..2 {
+            let parked = Parked::new(&fx.context)?;
+            for _ in 0..sized(60, 2) {
+                streams.push(fx.stream()?);
+            }
+            parked.release()?;
+            parked.stream.synchronize()?;
+        }
+        Ok(())
+    })
+}
+
+fn the_first_use_of_a_loaded_kernel_waits_for_no_other(fx: &Fixture) -> Outcome {
+    require_overlap()?;
+    fx.isolated(|| {
+        let module = fx.context.compile("__global__ void seven(int* to) { *to = 7; }")?;
+        let stream = fx.stream()?;
+        let mut value = stream.zeros(1)?;
+        assert_eq!(stream.download(&value)?, [0]);
+        let parked = Parked::new(&fx.context)?;
+        let seven = module.kernel::<(polygpu::InOut<i32>,)>("seven")?;
+        // SAFETY: the kernel writes one `int`.
+        unsafe { stream.launch(&seven, polygpu::Launch::new(1, 1), (&mut value,))? };
+        assert_eq!(stream.download(&value)?, [7]);
         parked.release()
     })
 }

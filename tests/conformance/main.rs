@@ -87,6 +87,7 @@ mod stress;
 mod tensors;
 mod transfers;
 mod unordered;
+mod variables;
 mod waits;
 mod warps;
 
@@ -155,6 +156,7 @@ fn main() -> std::process::ExitCode {
         owners::TESTS,
         parts::TESTS,
         waits::TESTS,
+        variables::TESTS,
         failed_work::TESTS,
         releases::TESTS,
         full_streams::TESTS,

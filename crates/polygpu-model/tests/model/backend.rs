@@ -11,7 +11,13 @@ pub type ContextHandle = ();
 pub type StreamHandle = usize;
 pub type EventHandle = usize;
 pub type Owner = Box<dyn Send + Sync>;
-pub struct Priority;
+
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Low,
+    Normal,
+    High,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum EventKind {
@@ -142,6 +148,14 @@ pub trait DriverContext: Send + Sync {
 
     fn create_stream(&self, _: Priority) -> Result<StreamHandle> {
         Ok(self.device().stream())
+    }
+
+    fn reuses_streams(&self) -> bool {
+        false
+    }
+
+    unsafe fn renew_stream(&self, _: StreamHandle) -> Result<()> {
+        Ok(())
     }
 
     unsafe fn destroy_stream(&self, _: StreamHandle) -> Result<()> {

@@ -159,7 +159,7 @@ impl Rig {
             Bursting { driver: driver.clone(), senders: senders.clone(), flushes_before_events };
         let native = Native::new(Box::new(backend));
         let _streams = StreamSet::new(native.clone());
-        let timelines = std::array::from_fn(|_| _streams.open(Priority).unwrap());
+        let timelines = std::array::from_fn(|_| _streams.open(Priority::Normal).unwrap());
         (0..2).for_each(|stream| senders.add_stream(stream));
         senders.summon(0);
         let trackers = std::array::from_fn(|_| Tracker::new(native.id()));

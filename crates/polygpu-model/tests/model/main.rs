@@ -61,7 +61,7 @@ impl Rig {
         let device = Device::default();
         let native = Native::new(Box::new(device.clone()));
         let streams = StreamSet::new(native.clone());
-        let timelines = std::array::from_fn(|_| streams.open(Priority).unwrap());
+        let timelines = std::array::from_fn(|_| streams.open(Priority::Normal).unwrap());
         let trackers = Arc::new(std::array::from_fn(|_| Tracker::new(native.id())));
         Self { device, streams, timelines, trackers }
     }

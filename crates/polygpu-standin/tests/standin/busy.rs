@@ -14,6 +14,9 @@ use polygpu_standin::scenarios;
 use crate::jobs::*;
 
 scenarios![
+    streams_that_take_turns_cost_one_event_and_one_wait_a_turn,
+    a_kernel_that_is_looked_up_again_costs_no_call,
+    cuda_makes_streams_and_loads_kernels_only_while_it_is_idle,
     nothing_is_freed_while_a_stream_is_busy,
     no_work_gets_in_between_the_check_for_idleness_and_a_free,
     a_large_upload_is_waited_for_whatever_was_seen_while_it_began,
@@ -204,5 +207,58 @@ fn futures_that_wait_for_one_stream_share_their_queries() -> Result<()> {
             assert!(count(&calls, "EventQuery") <= most_rounds, "{} calls", calls.len());
             Ok(())
         })
+    })
+}
+
+fn streams_that_take_turns_cost_one_event_and_one_wait_a_turn() -> Result<()> {
+    const TURNS: usize = 640;
+    each_with_stream(&VENDORS, |driver, stream| {
+        let other = stream.context().stream()?;
+        let (mut a, mut b) = (stream.upload(&[7u8])?, stream.zeros::<u8>(1)?);
+        let (outcome, calls) = driver.calls_during(|| {
+            (0..TURNS / 2).try_for_each(|_| stream.copy(&a, &mut b).and(other.copy(&b, &mut a)))
+        });
+        outcome?;
+        let [records, waits, queries] =
+            ["EventRecord", "WaitEvent", "Query"].map(|it| count(&calls, it));
+        assert!(
+            records <= TURNS && waits < TURNS && queries <= TURNS / 32,
+            "{records}, {waits}, {queries}"
+        );
+        assert_eq!(stream.download(&a)?, [7]);
+        Ok(())
+    })
+}
+
+fn a_kernel_that_is_looked_up_again_costs_no_call() -> Result<()> {
+    each_with_stream(&VENDORS, |driver, stream| {
+        let module = stream.context().compile(SOURCE)?;
+        module.kernel::<()>("trap")?;
+        let (outcome, calls) = driver.calls_during(|| module.kernel::<()>("trap"));
+        assert_eq!((outcome?.name(), calls), ("trap", vec![]));
+        refused(module.kernel::<(u32,)>("trap"), polygpu::ErrorKind::SignatureMismatch, &["trap"]);
+        Ok(())
+    })
+}
+
+fn cuda_makes_streams_and_loads_kernels_only_while_it_is_idle() -> Result<()> {
+    each_with_stream(&VENDORS[..1], |driver, stream| {
+        let (context, mut streams) = (stream.context(), Vec::new());
+        let (module, calls) = driver.calls_during(|| context.compile(SOURCE));
+        assert_eq!(count(&calls, "GetFunction"), module?.kernel_names().len());
+        for _ in 0..5 {
+            while_held(stream, || {
+                let (made, calls) = driver.calls_during(|| {
+                    (0..60).map(|_| context.stream()).collect::<Result<Vec<_>, _>>()
+                });
+                assert_eq!(count(&calls, "StreamCreate"), 0);
+                streams.push(made?);
+                Ok(())
+            })?;
+            stream.synchronize()?;
+        }
+        let (outcome, calls) = driver.calls_during(|| context.stream().map(drop));
+        assert_eq!((outcome?, count(&calls, "StreamDestroy")), ((), 0));
+        Ok(())
     })
 }

@@ -82,6 +82,14 @@ impl<
 pub(crate) trait Streams {
     /// A stream that does not synchronize with the vendor's default stream.
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle>;
+    /// Whether making a stream may wait for running kernels, so that it pays to keep spare ones.
+    fn reuses_streams(&self) -> bool {
+        false
+    }
+    /// Makes an idle stream as good as a new one.
+    unsafe fn renew_stream(&self, _: StreamHandle) -> Result<()> {
+        Ok(())
+    }
     /// The stream is idle, unless the context has faulted.
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
     unsafe fn stream_is_idle(&self, stream: StreamHandle) -> Result<bool>;

@@ -116,7 +116,7 @@ impl State {
             if is_kept(&access) {
                 self.kept.insert(Claim::from(access).root);
             }
-            if is_kept(&access) || access.allocation.root().0.is_variable {
+            if is_kept(&access) || access.allocation.is_variable {
                 hidden = Hidden::Anything;
             }
         }
@@ -303,6 +303,7 @@ impl Branch {
                 }
                 _ => Hidden::Nothing,
             };
+            state.uses.add(function.module.use_by_name(bound).into_iter());
             // SAFETY: as the caller promises. Nothing runs until a replay.
             let enqueue = |stream| unsafe { function.enqueue(driver, stream, shape, bound) };
             let position = state

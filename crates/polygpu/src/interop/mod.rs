@@ -107,7 +107,7 @@ pub unsafe fn borrow_stream(
     context.native().call(|driver| unsafe { driver.check_stream(handle) })?;
     // It may be one of polygpu's own.
     lend_for_good(context, Some(handle))?;
-    Ok(Stream::new(context, context.streams().add(handle, Some(Box::new(owner))), Priority::Normal))
+    Ok(Stream::new(context, context.streams().borrow(handle, Box::new(owner)), Priority::Normal))
 }
 
 /// The stream's handle, which is valid while `stream` and its capture, if any, live. Work that is queued through it is in

@@ -164,9 +164,9 @@ impl fmt::Debug for Argument<'_> {
         let Some(access) = self.access else { return write!(f, "bytes({:?})", self.as_bytes()) };
         let address: Address = bytemuck::pod_read_unaligned(self.as_bytes());
         let constructor = match access.usage {
-            Usage::Read => "reads",
-            Usage::Write => "writes",
             Usage::Keep => "unordered",
+            _ if access.effect == Effect::None => "reads",
+            _ => "writes",
         };
         write!(f, "{constructor}({address:#x})")
     }
@@ -181,7 +181,7 @@ impl<'a, B: AsView> From<&'a B> for View<'a, B::Element> {
 
 /// A launch's arguments, with the buffers that the kernel reaches some other way: through a
 /// [`DevicePtr`](crate::DevicePtr) in a struct or a table, a [`TensorMap`](crate::TensorMap), or a
-/// module's global. They are then ordered and kept alive like its pointer arguments.
+/// module's variable. They are then ordered and kept alive like its pointer arguments.
 ///
 /// ```
 /// use polygpu::{Context, DevicePtr, In, Indirect, Launch};
@@ -264,7 +264,7 @@ impl<'a> Bound<'a> {
         let direct = self.arguments.iter().enumerate().map(|(index, it)| (Some(index), it));
         let all = direct.chain(self.declared.iter().map(|it| (None, it)));
         let memory = all.filter_map(|(argument, it)| {
-            let (is_writable, [address, bytes]) = (it.access?.usage != Usage::Read, it.inline);
+            let (is_writable, [address, bytes]) = (it.access?.effect != Effect::None, it.inline);
             Some(DeclaredMemory { argument, address, bytes: bytes as usize, is_writable })
         });
         let types = self.arguments.iter().map(|argument| (argument.type_name)()).collect();

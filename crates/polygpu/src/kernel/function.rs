@@ -8,6 +8,7 @@ use super::{Module, Signature};
 use crate::alloc::{Need, Owners};
 use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
 use crate::order::Label;
+use crate::sync::lock;
 use crate::{Capabilities, Error, ErrorKind, Limits, Result};
 
 /// A kernel that takes the parameters `P`, from [`Module::kernel`]. It keeps its module loaded.
@@ -51,19 +52,24 @@ impl Module {
     /// for `(float, const float*, float*, unsigned)`. Images record only sizes, so an `i32`
     /// declared for a `float` goes unnoticed outside [checked mode](crate::HostOptions::checked).
     /// [`Dynamic`](crate::Dynamic) puts the check off until each launch.
+    ///
+    /// A name that has been looked up before costs no call of the driver's.
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
+        self.context().native().check()?;
+        let known = self.functions().and_then(|functions| lock(functions).get(name).cloned());
+        let function = known.map_or_else(|| self.look_up(name), Ok)?;
+        match P::SIZES {
+            Some(declared) if declared != function.argument_sizes => {
+                Err(signature_mismatch(&function, declared, &P::names()))
+            }
+            _ => Ok(Kernel { function, parameters: PhantomData }),
+        }
+    }
+
+    #[cold]
+    fn look_up(&self, name: &str) -> Result<Arc<Function>> {
         let module = self.home_of(name)?;
         let found = module.find(name)?;
-        let actual = found.argument_sizes();
-        if let Some(declared) = P::SIZES.filter(|&declared| declared != actual) {
-            let message = format!(
-                "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
-                actual.len(),
-                declared.len(),
-                P::names().join(", "),
-            );
-            return Err(Error::new(ErrorKind::SignatureMismatch, message));
-        }
         let (context, device) = (self.context(), self.context().device());
         let (handle, info) =
             context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
@@ -77,18 +83,34 @@ impl Module {
             true => context.native().call(|driver| unsafe { driver.own_cluster(handle) })?,
             false => None,
         };
-        let function = Function {
+        let function = Arc::new(Function {
             handle,
             info,
             cluster,
             limits: device.limits().clone(),
             name: name.into(),
             label: context.native().flights.label(format!("`{name}`")),
-            argument_sizes: actual.to_vec(),
-            module: module.clone(),
-        };
-        Ok(Kernel { function: Arc::new(function), parameters: PhantomData })
+            argument_sizes: found.argument_sizes().to_vec(),
+            module: module.without_functions(),
+        });
+        module.variables().note_kernel(function.label);
+        if let Some(functions) = self.functions() {
+            let _spare = lock(functions).insert(name.into(), function.clone());
+        }
+        Ok(function)
     }
+}
+
+#[cold]
+fn signature_mismatch(function: &Function, declared: &[usize], names: &[String]) -> Error {
+    let Function { name, argument_sizes: actual, .. } = function;
+    let message = format!(
+        "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
+        actual.len(),
+        declared.len(),
+        names.join(", "),
+    );
+    Error::new(ErrorKind::SignatureMismatch, message)
 }
 
 impl Function {

@@ -1,25 +1,73 @@
 //! A module's variables.
+//!
+//! Kernels use them by name, which no launch has to declare. So one token stands for all of a module's
+//! variables, and each variable is a part of it. A launch shares the whole token, and any other use
+//! has its variable to itself, even a read. That orders the two kinds, and no two launches.
 
 use std::any::type_name;
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::Pod;
 
-use super::Module;
+use super::{Bound, Module};
 use crate::alloc::{Need, Owners};
 use crate::backend::Address;
-use crate::memory::{Allocation, Buffer};
+use crate::memory::{Access, Buffer, Token};
+use crate::order::{Effect, Label, Usage};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// One allocation for each variable that was looked up, so that all its buffers are ordered as one.
-pub(super) type Globals = Mutex<HashMap<Address, Arc<Allocation>>>;
+#[derive(Default)]
+pub(super) struct Variables {
+    token: OnceLock<Token>,
+    /// Set by the first look-up of a variable. Until then, launches are spared the token.
+    are_in_use: OnceLock<()>,
+    /// Of the kernels that have been looked up, by which their earlier launches are found then.
+    kernels: Mutex<HashSet<Label>>,
+}
+
+impl Variables {
+    pub fn note_kernel(&self, label: Label) {
+        lock(&self.kernels).insert(label);
+    }
+}
 
 impl Module {
     /// Keeps the code loaded for a graph's executable, which may outlast the module's handles.
     pub(crate) fn code(&self) -> impl Send + 'static {
         self.keep_loaded()
+    }
+
+    fn token(&self) -> &Token {
+        let (context, token) = (self.context(), &self.variables().token);
+        let cost = context.allocator().upstream.freeing;
+        token.get_or_init(|| Token::of_object(context, cost, self.keep_loaded()))
+    }
+
+    /// Whether the program has a buffer over any of its variables, or has had.
+    #[inline(always)]
+    pub(crate) fn has_variables_in_use(&self) -> bool {
+        self.variables().are_in_use.get().is_some()
+    }
+
+    fn owns(&self, access: Access<'_>) -> bool {
+        access.allocation.is_variable
+            && Arc::ptr_eq(access.allocation.root().0, self.token().shared().allocation)
+    }
+
+    /// A launch's use of the variables by name, unless it takes their order upon itself.
+    pub(crate) fn use_by_name(&self, bound: Bound<'_>) -> Option<Access<'_>> {
+        let is_unordered = |access: Access<'_>| access.usage == Usage::Keep && self.owns(access);
+        (!bound.accesses().any(is_unordered)).then(|| self.token().shared())
+    }
+
+    /// `access`, as one of this module's own kernels makes it. Those may read a variable side by side.
+    pub(crate) fn own_use<'a>(&self, access: Access<'a>) -> Access<'a> {
+        match access.effect == Effect::None && self.owns(access) {
+            true => Access { usage: Usage::Read, ..access },
+            false => access,
+        }
     }
 
     /// The `__device__` or `__constant__` variable `name`, as a buffer of as many `T` as fill it.
@@ -28,9 +76,10 @@ impl Module {
     /// The name may have namespaces, as in `model::weights`. A `static` or `const` variable is not
     /// found on every backend.
     ///
-    /// Operations on the buffer are ordered as on any other. But polygpu cannot see a kernel use
-    /// the variable by name: launch it on the same stream, or declare the use with
-    /// [`Indirect`](crate::Indirect).
+    /// Any kernel of the module may use the variable by name. So work on the buffer is ordered with
+    /// all their launches, on any stream. To reach it while a kernel runs, declare it in that launch
+    /// with [`Indirect::unordered`](crate::Indirect::unordered). Two launches are ordered with each
+    /// other only if one declares that it [writes](crate::Indirect::writes) the variable.
     ///
     /// ```
     /// let context = polygpu::Context::gpu_or_host()?;
@@ -63,10 +112,11 @@ impl Module {
         } else if address % alignment as Address != 0 {
             format!("is not aligned to the {alignment} bytes that `{element}` needs")
         } else {
-            let mut globals = lock(self.globals());
-            let allocation = (globals.entry(address))
-                .or_insert_with(|| Allocation::variable(context, address, self.keep_loaded()));
-            return Ok(Buffer::new(allocation.clone(), bytes / size));
+            self.variables().are_in_use.get_or_init(|| {
+                let kernels = lock(&self.variables().kernels);
+                self.token().tracker().add_readers(context.native().flights.launches_of(&kernels));
+            });
+            return Ok(Buffer::new(self.token().variable(address, bytes), bytes / size));
         };
         Err(Error::new(ErrorKind::SignatureMismatch, format!("the variable `{name}` {problem}")))
     }

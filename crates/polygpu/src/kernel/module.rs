@@ -1,11 +1,13 @@
 //! Loaded code.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use polygpu_base::listed;
+use rustc_hash::FxHashMap;
 
-use super::global::Globals;
+use super::Function;
+use super::global::Variables;
 use super::parts::Parts;
 use crate::alloc::{Need, Owners};
 use crate::backend::ModuleHandle;
@@ -24,7 +26,14 @@ use crate::{Context, Error, ErrorKind, Image, JitOptions, KernelInfo, Result};
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Module(Arc<Shared>);
+pub struct Module(Arc<Shared>, Option<Arc<Functions>>);
+
+/// The kernels that have been looked up, by the name that was asked for. They hold the module, so
+/// it is only the user's handles that hold these.
+pub(super) type Functions = Mutex<FxHashMap<Box<str>, Arc<Function>>>;
+
+/// A module with more kernels is a library of which a program uses few, so each is loaded on demand.
+const MOST_KERNELS_LOADED_AT_ONCE: usize = 1024;
 
 struct Shared {
     /// Null if there are `parts`. Look-ups then go to the module of one of those.
@@ -33,7 +42,7 @@ struct Shared {
     kernels: Vec<KernelInfo>,
     log: String,
     symbols: Vec<(String, String)>,
-    globals: Globals,
+    variables: Variables,
     has_writable_variables: bool,
     warp_size: u32,
     /// Unloads the code when its last clone goes. Only a retired clone may be the last.
@@ -60,18 +69,38 @@ impl Module {
         // SAFETY: this is dropped only after the last use of the module's kernels and globals.
         let unload =
             OnDrop::new(context.native(), move |driver| unsafe { driver.unload_module(handle) });
-        Ok(Self(Arc::new(Shared {
+        let module = Self::new(Shared {
             handle,
             parts: None,
             kernels: image.kernels().to_vec(),
             log: [notes, image.log(), &jit_log].concat(),
             symbols: image.symbols().map(|(name, symbol)| (name.into(), symbol.into())).collect(),
-            globals: Globals::default(),
+            variables: Variables::default(),
             has_writable_variables: image.has_writable_variables(),
             warp_size: image.warp_size(),
             code: Some(Arc::new(unload)),
             context: context.clone(),
-        })))
+        });
+        if image.kernels().len() <= MOST_KERNELS_LOADED_AT_ONCE {
+            let symbols = Vec::from_iter(module.kernel_names());
+            // SAFETY: the module is loaded.
+            context.native().call(|driver| unsafe { driver.load_kernels(handle, &symbols) })?;
+        }
+        Ok(module)
+    }
+
+    fn new(shared: Shared) -> Self {
+        Self(Arc::new(shared), Some(Arc::default()))
+    }
+
+    /// A handle for one of its own kernels to keep.
+    pub(super) fn without_functions(&self) -> Self {
+        Self(self.0.clone(), None)
+    }
+
+    #[inline]
+    pub(super) fn functions(&self) -> Option<&Functions> {
+        self.1.as_deref()
     }
 
     /// One that has the kernels of all of `parts`, and no code of its own.
@@ -80,18 +109,18 @@ impl Module {
         kernels.sort_by(|a, b| a.name().cmp(b.name()));
         kernels.dedup_by(|a, b| a.name() == b.name());
         let symbols = parts.best_images().flat_map(Image::symbols);
-        Self(Arc::new(Shared {
+        Self::new(Shared {
             handle: ModuleHandle(std::ptr::null_mut()),
             kernels,
             log: String::new(),
             symbols: symbols.map(|(name, symbol)| (name.into(), symbol.into())).collect(),
             parts: Some(parts),
-            globals: Globals::default(),
+            variables: Variables::default(),
             has_writable_variables: false,
             warp_size: context.device().warp_size(),
             code: None,
             context: context.clone(),
-        }))
+        })
     }
 
     pub(super) fn parts(&self) -> Option<&Parts> {
@@ -140,8 +169,9 @@ impl Module {
         self.0.has_writable_variables.then(|| Arc::as_ptr(&self.0).addr())
     }
 
-    pub(super) fn globals(&self) -> &Globals {
-        &self.0.globals
+    #[inline]
+    pub(super) fn variables(&self) -> &Variables {
+        &self.0.variables
     }
 
     /// Keeps the code loaded, but not the context alive. Its holder must retire it.

@@ -78,7 +78,7 @@ pub(crate) struct Allocation {
     /// A part uses its root's instead.
     pub(super) tracker: Tracker,
     pub kind: MemoryKind,
-    /// It is a module's variable, which kernels use by name and without declaring it.
+    /// It is a module's variable or a part of one, which kernels use by name and without declaring it.
     pub is_variable: bool,
     /// Where kernels reach it.
     pub address: Address,
@@ -99,8 +99,9 @@ pub(crate) struct Access<'a> {
 impl<'a> Access<'a> {
     #[inline]
     pub fn new(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
-        let (usage, effect) =
-            if writes { (Usage::Write, Effect::Patches) } else { (Usage::Read, Effect::None) };
+        // Kernels may be writing a variable by name, which they declare as a read.
+        let usage = if writes || allocation.is_variable { Usage::Write } else { Usage::Read };
+        let effect = if writes { Effect::Patches } else { Effect::None };
         Self { allocation, usage, effect }
     }
 
@@ -246,13 +247,6 @@ impl Allocation {
         Self::retiring(context, address, context.allocator().upstream.freeing, retired)
     }
 
-    /// Like [`over`](Self::over), for a variable of the module that `keep` holds.
-    pub fn variable(context: &Context, address: Address, keep: impl Any + Send) -> Arc<Self> {
-        let mut variable = Self::over(context, address, 0, keep);
-        Arc::get_mut(&mut variable).expect("it is new").is_variable = true;
-        variable
-    }
-
     /// Like [`over`](Self::over), if `keep` holds only virtual memory or graphs.
     pub fn mapped(
         context: &Context,
@@ -321,7 +315,11 @@ impl Allocation {
         let root = self.root().0.clone();
         let addresses = (root.address + span.start as Address, root.host + span.start as Address);
         let backing = Backing::Part { root, span, lender };
-        Self::new(&self.context, self.kind, addresses, backing, Pending::default())
+        let mut part = Self::new(&self.context, self.kind, addresses, backing, Pending::default());
+        if self.is_variable {
+            Arc::get_mut(&mut part).expect("it is new").is_variable = true;
+        }
+        part
     }
 
     /// Whether `next` is a part of the same buffer that starts where this part ends.

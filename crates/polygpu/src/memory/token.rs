@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use super::allocation::Backing;
 use super::{Access, Allocation};
-use crate::backend::{MemoryKind, Owner};
-use crate::order::{Pending, Release, Retired, Tracker};
+use crate::backend::{Address, MemoryKind, Owner};
+use crate::order::{Pending, Release, Retired, Span, Tracker};
 use crate::runtime::Context;
 
 /// Stands for an object that queued work uses, such as a graph's executable or a library's handle.
@@ -62,6 +62,15 @@ impl Token {
     #[inline]
     pub fn exclusive(&self) -> Access<'_> {
         Access::new(&self.0, true)
+    }
+
+    /// A module's variable, as a part of this token that has the variable's addresses for its span.
+    pub fn variable(&self, address: Address, bytes: usize) -> Arc<Allocation> {
+        let span = Span { start: address as usize, end: address as usize + bytes };
+        // A hold of its own keeps it from being joined to the variable beside it.
+        let mut variable = self.0.lend(span, Some(Arc::new(())));
+        Arc::get_mut(&mut variable).expect("it is new").is_variable = true;
+        variable
     }
 
     pub fn downgrade(&self) -> WeakToken {

@@ -90,7 +90,7 @@ impl<'a> Region<'a> {
         let (own, other) = (self.access.allocation.root().0, next.access.allocation.root().0);
         let between = self.address + self.bytes as Address..next.address;
         let is_padding = match Arc::ptr_eq(own, other) {
-            true => between.start == between.end,
+            true => between.start == between.end && !self.access.allocation.is_variable,
             false => own.padding_before(other).as_ref() == Some(&between),
         };
         let bytes = next.address.checked_sub(between.start)? as usize;

@@ -7,11 +7,11 @@
 //! A launch pays one store for this, and takes no lock. A name is a small number, which also chooses
 //! its slot in the stream's table. Where two share a slot, only the later launch is remembered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use super::Progress;
+use super::{Pending, Point, Progress};
 use crate::sync::{Mutex, lock};
 
 const SLOTS: usize = 128;
@@ -21,7 +21,7 @@ const LABEL_BITS: u32 = 16;
 const MAX_LISTED: usize = 16;
 
 /// Stands for a name, within one context.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Label(u16);
 
 impl Label {
@@ -77,6 +77,17 @@ impl Flights {
         }
         streams.push(Arc::downgrade(&launches));
         launches
+    }
+
+    /// Operations that finish no earlier than all launches with these labels.
+    pub fn launches_of(&self, labels: &HashSet<Label>) -> Pending {
+        let streams: Vec<_> = lock(&self.streams).iter().filter_map(Weak::upgrade).collect();
+        let latest = |stream: &Arc<Launches>| {
+            let slots = labels.iter().map(|label| &stream.slots[usize::from(label.0) % SLOTS]);
+            let number = slots.map(|slot| slot.load(Relaxed) >> LABEL_BITS).max().unwrap_or(0);
+            Point { stream: stream.progress.clone(), number }
+        };
+        Pending::of_distinct(streams.iter().map(latest))
     }
 
     /// A line for each stream that has kernels in flight.

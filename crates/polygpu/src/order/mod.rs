@@ -46,6 +46,7 @@ mod pending;
 mod recurring;
 mod retired;
 mod spans;
+mod spare_streams;
 mod streams;
 mod timeline;
 mod tracker;

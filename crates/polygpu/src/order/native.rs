@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::flights::Flights;
 use super::pause::Pause;
+use super::spare_streams::SpareStreams;
 use super::{Cause, CauseKind};
 use crate::backend::{Address, ContextHandle, DriverContext, EventHandle, EventKind, StreamHandle};
 use crate::sync::{Mutex, lock};
@@ -41,6 +42,7 @@ pub(crate) struct Native {
     pub flights: Flights,
     pub(super) pause: Pause,
     waits_asleep: AtomicBool,
+    pub(super) spare_streams: SpareStreams,
     spare_events: Mutex<Vec<(EventKind, EventHandle)>>,
 }
 
@@ -51,6 +53,7 @@ impl Native {
     pub fn new(context: Box<dyn DriverContext>) -> Arc<Self> {
         Arc::new(Self {
             is_checked: context.checking().is_some(),
+            spare_streams: SpareStreams::new(context.reuses_streams()),
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
             flights: Flights::default(),
@@ -189,6 +192,7 @@ impl Drop for Native {
         if !process::is_live() {
             return;
         }
+        self.stop_reusing_streams();
         for (_, event) in lock(&self.spare_events).drain(..) {
             // SAFETY: a spare event has no other owner.
             self.release(|driver| unsafe { driver.destroy_event(event) });

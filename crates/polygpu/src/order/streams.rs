@@ -18,6 +18,8 @@ pub(crate) struct StreamSet {
     members: Mutex<Members>,
     /// Whether any stream has been dropped, so that a wait can skip the lock.
     has_dropped: AtomicBool,
+    /// The spare streams are to be topped up when the device is next idle.
+    wants_reserve: AtomicBool,
 }
 
 #[derive(Default)]
@@ -42,23 +44,55 @@ impl Drop for Busy {
 
 /// How many dropped streams a call looks at in passing.
 const FEW: usize = 4;
+/// A program that has this many streams may well come to need more than the driver has ready.
+const MANY: usize = 8;
 
 impl StreamSet {
     pub fn new(native: Arc<Native>) -> Arc<Self> {
-        Arc::new(Self { native, members: Mutex::default(), has_dropped: AtomicBool::new(false) })
+        let (has_dropped, wants_reserve) = Default::default();
+        Arc::new(Self { native, members: Mutex::default(), has_dropped, wants_reserve })
     }
 
     pub fn open(&self, priority: Priority) -> Result<Arc<Timeline>> {
-        let handle = self.native.call(|driver| driver.create_stream(priority))?;
-        Ok(self.add(handle, None))
+        let timeline = self.insert((self.native.open_stream(priority)?, priority), None);
+        if lock(&self.members).all.len() >= MANY && !self.wants_reserve.load(Relaxed) {
+            // The program has its stream, and a later one reports what is wrong.
+            let _ = self.reserve();
+        }
+        Ok(timeline)
     }
 
-    /// Takes a stream in. With an `owner`, that is dropped in place of destroying the stream.
-    pub fn add(&self, handle: StreamHandle, owner: Option<Owner>) -> Arc<Timeline> {
-        let timeline = Timeline::new(&self.native, handle, owner);
+    /// Takes another library's stream in. Its `owner` is dropped in place of destroying it.
+    pub fn borrow(&self, handle: StreamHandle, owner: Owner) -> Arc<Timeline> {
+        self.insert((handle, Priority::Normal), Some(owner))
+    }
+
+    fn insert(&self, stream: (StreamHandle, Priority), owner: Option<Owner>) -> Arc<Timeline> {
+        let timeline = Timeline::new(&self.native, stream, owner);
         lock(&self.members).all.insert(timeline.progress().id(), timeline.clone());
         self.close_a_few();
         timeline
+    }
+
+    /// Makes [spare streams](super::spare_streams) if there are few: now if the device is idle, and
+    /// else after a wait that leaves it so.
+    pub fn reserve(&self) -> Result<()> {
+        if !self.native.is_short_of_streams() {
+            return Ok(());
+        }
+        let in_use = lock(&self.members).all.len();
+        let outcome = self.while_idle(|| self.native.reserve_streams(in_use));
+        self.wants_reserve.store(outcome.is_none(), Relaxed);
+        outcome.unwrap_or(Ok(()))
+    }
+
+    /// Does what has been put off until some work had finished. It may drop the owners of streams.
+    #[inline]
+    pub fn tidy(&self) {
+        self.close_a_few();
+        if self.wants_reserve.load(Relaxed) && self.wants_reserve.swap(false, Relaxed) {
+            let _ = self.reserve();
+        }
     }
 
     fn timelines(&self) -> Vec<Arc<Timeline>> {
@@ -76,7 +110,7 @@ impl StreamSet {
 
     /// [`close_dropped`](Self::close_dropped), at a cost that does not grow with their number.
     #[inline]
-    pub fn close_a_few(&self) {
+    fn close_a_few(&self) {
         if self.has_dropped.load(Relaxed) {
             self.close_dropped(FEW);
         }
@@ -168,6 +202,7 @@ impl StreamSet {
 
     /// Waits for every stream, and lets go of it.
     pub fn close_all(&self) {
+        self.native.stop_reusing_streams();
         for timeline in self.timelines() {
             // There is nobody to tell of a failure, and the stream has to go either way.
             if !timeline.is_borrowed() {

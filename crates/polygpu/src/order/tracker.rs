@@ -7,7 +7,9 @@ use super::lease::{Granted, Leases, Purpose};
 use super::recurring::Link;
 use super::spans::SpanMap;
 use super::turns::{Turn, Waiters};
-use super::{Cause, CauseKind, ContextId, History, Patience, Pending, Progress, Span, Taints};
+use super::{
+    Cause, CauseKind, ContextId, History, Patience, Pending, Point, Progress, Span, Taints,
+};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
 use crate::{Error, Result};
 
@@ -247,6 +249,17 @@ impl Tracker {
         let mut state = self.state();
         state.kept.forget_finished();
         state.kept.merge(operations);
+    }
+
+    /// Counts operations as reads of all of it, although they never declared it. Nothing has written it.
+    pub fn add_readers(&self, operations: Pending) {
+        let mut state = self.state();
+        for Point { stream, number } in operations.into_points() {
+            let is_later = |(queue, known): (&Progress, u64)| *queue == stream && known > number;
+            if !state.history.conflicts(Span::WHOLE, true).any(is_later) {
+                state.history.enter(Span::WHOLE, false, (&stream, number), Progress::has_finished);
+            }
+        }
     }
 
     /// What makes its uses fail, from the next one on.

@@ -66,7 +66,7 @@ impl Context {
     /// What every wait and every poll ends with, once it has seen work finish.
     #[inline]
     pub(crate) fn after_wait(&self) {
-        self.streams().close_a_few();
+        self.streams().tidy();
         self.tidy(Effort::Idle);
     }
 

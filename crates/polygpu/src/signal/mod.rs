@@ -19,7 +19,7 @@ use crate::order::{Cause, CauseKind, HostWork, Pending, Point};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
-use crate::{Capabilities, Error, Result, process};
+use crate::{Capabilities, Error, ErrorKind, Result, process};
 
 /// The type of a signal: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + sealed::Sealed {}
@@ -107,6 +107,11 @@ impl Context {
     /// `len` signals for use within this process. It needs [`Capabilities::SIGNALS`].
     pub fn signals<T: Word>(&self, len: usize) -> Result<Signals<T>> {
         self.device().require(Capabilities::SIGNALS)?;
+        // Work is about to wait for the host, after which no new stream could be had without a wait.
+        match self.streams().reserve() {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
+            _ => {}
+        }
         let memory = Allocation::pinned(self, byte_size::<T>(len)?.max(size_of::<T>()))?;
         Ok(Signals::new(memory, len))
     }

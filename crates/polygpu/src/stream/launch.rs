@@ -52,6 +52,7 @@ impl Stream {
             && !self.may_wait_for_host(bound)
             && !context.native().is_checked()
             && context == function.module.context()
+            && !function.module.has_variables_in_use()
             && accesses.clone().all(|access| {
                 access.allocation.context == *context && access.allocation.temporary().is_none()
             })
@@ -86,7 +87,10 @@ impl Stream {
         if may_wait {
             self.fence_results()?;
         }
-        let number = self.submit(bound.accesses(), |driver, stream| {
+        let module = &function.module;
+        let by_name = module.has_variables_in_use().then(|| module.use_by_name(bound)).flatten();
+        let accesses = bound.accesses().map(|access| module.own_use(access)).chain(by_name);
+        let number = self.submit(accesses, |driver, stream| {
             // SAFETY: the shape is checked, the memory is tracked, and the module outlives queued work.
             unsafe {
                 match self.context().native().is_checked() {

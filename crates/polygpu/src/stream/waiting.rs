@@ -24,6 +24,7 @@ impl Context {
         self.native().check()?;
         self.streams().pending().wait(patience)?;
         self.streams().close_dropped(usize::MAX);
+        self.streams().tidy();
         self.allocator().tidy(Effort::Idle);
         self.allocator().upstream.retired.drop_owners(true);
         self.streams().report()

@@ -84,7 +84,7 @@ impl Stream {
 
 /// Whether a driver can copy between these two regions of device memory by itself.
 fn has_peer_copy(source: Region<'_>, target: Region<'_>) -> Result<bool> {
-    let [from, to] = [source, target].map(|region| region.access.allocation.root().0);
+    let [from, to] = [source, target].map(|region| region.access.allocation);
     let reaches_variables = || from.context.native().call(|it| Ok(it.peers_reach_variables()));
     Ok(from.context.device().runtime() == to.context.device().runtime()
         && (!from.is_variable && !to.is_variable || reaches_variables()?))

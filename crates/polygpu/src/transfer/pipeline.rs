@@ -61,7 +61,7 @@ struct PrivateStream(Arc<Native>, StreamHandle);
 impl Drop for PrivateStream {
     fn drop(&mut self) {
         // SAFETY: every job waits for its copies before it returns.
-        self.0.release(|driver| unsafe { driver.destroy_stream(self.1) });
+        unsafe { self.0.close_stream(self.1, Some(Priority::High)) };
     }
 }
 
@@ -169,7 +169,7 @@ impl Engine {
         let share = (options.staging_bytes / (2 * threads)).clamp(MIN_SLOT_BYTES, MAX_CHUNK_BYTES);
         // HIP spreads the streams of one priority over four hardware queues. At the usual priority
         // this one could land behind a stream that waits for a signal.
-        let handle = context.native().call(|driver| driver.create_stream(Priority::High))?;
+        let handle = context.native().open_stream(Priority::High)?;
         let stream = PrivateStream(context.native().clone(), handle);
         Ok(Self { workers: WorkerPool::new(threads), slot_bytes: 1 << share.ilog2(), stream })
     }

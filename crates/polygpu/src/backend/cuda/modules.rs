@@ -170,6 +170,27 @@ impl Modules for Context {
         Ok((ModuleHandle(module.map_err(|error| jit.explain(error))?.0), jit.log()))
     }
 
+    /// From CUDA 12.2 on, the driver loads each kernel only when it is first asked for.
+    unsafe fn load_kernels(&self, module: ModuleHandle, symbols: &[&str]) -> Result<()> {
+        self.await_bursts();
+        let (_current, mut function) = (self.enter()?, CUfunction::NULL);
+        let load = |&symbol: &&str| {
+            let (module, symbol) = (CUmodule(module.0), c_string(symbol)?);
+            // SAFETY: the module is live, and the output is a local.
+            unsafe { call!(self.api, cuModuleGetFunction(&mut function, module, symbol.as_ptr())) }
+        };
+        let is_the_kernels = |error: &Error| {
+            use ErrorKind::{InvalidImage, NotFound, OutOfMemory, Unsupported};
+            matches!(error.kind(), InvalidImage | NotFound | OutOfMemory | Unsupported)
+        };
+        symbols
+            .iter()
+            .map(load)
+            .filter_map(Result::err)
+            .find(|it| !is_the_kernels(it))
+            .map_or(Ok(()), Err)
+    }
+
     unsafe fn global(&self, module: ModuleHandle, symbol: &str) -> Result<(Address, usize)> {
         let (module, symbol, mut start, mut bytes) = (CUmodule(module.0), c_string(symbol)?, 0, 0);
         // SAFETY: the module is live, and the outputs are locals.

@@ -38,6 +38,16 @@ impl Streams for Context {
         Ok(StreamHandle(stream.0))
     }
 
+    fn reuses_streams(&self) -> bool {
+        true
+    }
+
+    unsafe fn renew_stream(&self, stream: StreamHandle) -> Result<()> {
+        self.end_bursts(stream);
+        self.allow_bursts(stream);
+        Ok(())
+    }
+
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
         self.end_bursts(stream);
         // SAFETY: the handle is live.

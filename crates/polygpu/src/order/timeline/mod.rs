@@ -28,7 +28,7 @@ use super::flights::{Label, Launches};
 use super::tracker::Obstacle;
 use super::turns::Turn;
 use super::{Cause, CauseKind, Native, Patience, Point, Progress, Taints, Use};
-use crate::backend::{DriverContext, Owner, StreamHandle};
+use crate::backend::{DriverContext, Owner, Priority, StreamHandle};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Mutex, MutexGuard, lock};
@@ -63,6 +63,7 @@ pub(crate) struct Timeline {
     has_taints: AtomicBool,
     /// Of another library's stream, which is then not ours to destroy.
     owner: Option<Owner>,
+    priority: Priority,
 }
 
 #[derive(Default)]
@@ -105,10 +106,10 @@ impl Queue {
 }
 
 impl Timeline {
-    /// Its last holder destroys the native stream, which must be idle or dead by then.
+    /// Its last holder closes the native stream, which must be idle or dead by then.
     pub(super) fn new(
         native: &Arc<Native>,
-        handle: StreamHandle,
+        (handle, priority): (StreamHandle, Priority),
         owner: Option<Owner>,
     ) -> Arc<Self> {
         let timeline = Arc::new_cyclic(|this| {
@@ -129,6 +130,7 @@ impl Timeline {
                 taints: Mutex::default(),
                 has_taints: AtomicBool::new(false),
                 owner,
+                priority,
             }
         });
         timeline.queue.lock().findings = native.findings_of(handle);
@@ -269,8 +271,6 @@ impl Timeline {
                 }
                 return Ok((queue, number, is_tainted));
             };
-            // Some trackers may have the number already.
-            self.submitted.store(number, Release);
             drop(queue);
             match obstacle {
                 Obstacle::Operations(earlier) => earlier.into_points().try_for_each(|point| {
@@ -346,8 +346,10 @@ impl Drop for Timeline {
         self.progress.note_finished(u64::MAX);
         lock(&self.fences).clear();
         if self.owner.is_none() {
+            // Another library may have set the stream up in some way, or remember it.
+            let priority = (!self.is_exposed.load(Relaxed)).then_some(self.priority);
             // SAFETY: the set of streams let go of it only once it was idle or had stopped.
-            self.native.release(|driver| unsafe { driver.destroy_stream(self.handle) });
+            unsafe { self.native.close_stream(self.handle, priority) };
         }
     }
 }
