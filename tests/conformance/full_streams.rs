@@ -58,7 +58,10 @@ fn isolated(fx: &Fixture, body: impl FnOnce() -> Outcome) -> Outcome {
 fn a_full_stream_can_be_asked_polled_and_waited_for_with_a_timeout(fx: &Fixture) -> Outcome {
     isolated(fx, || {
         let (stream, mut awaited) = (fx.stream()?, None);
+        let ready = stream.upload(&[7u8])?;
+        let mut download = pin!(stream.download_async(&ready));
         while_full(fx, &stream, || {
+            assert!(poll_once(download.as_mut()).is_none());
             assert!(!stream.is_idle()?);
             assert_error(stream.synchronize_timeout(BRIEF), ErrorKind::TimedOut, &[]);
             assert_error(fx.context.synchronize_timeout(BRIEF), ErrorKind::TimedOut, &[]);
@@ -66,6 +69,7 @@ fn a_full_stream_can_be_asked_polled_and_waited_for_with_a_timeout(fx: &Fixture)
             assert!(poll_once(pin!(future)).is_none());
             Ok(())
         })?;
+        assert_eq!(pollster::block_on(download)?, [7]);
         Ok(pollster::block_on(awaited.expect("it was made"))?)
     })
 }

@@ -55,6 +55,9 @@ impl Stream {
         region: Region<'_>,
         len: usize,
     ) -> Result<Vec<T>> {
+        if self.home().is_full() {
+            return self.download_leased(region, len).await;
+        }
         let (is_large, is_pinned) =
             (region.bytes >= LARGE_BYTES, matches!(region.place(), Place::Pinned(_)));
         // No copy within pinned memory can be queued, so that passes through the device too.
@@ -122,7 +125,8 @@ impl Stream {
         if source.bytes < LARGE_BYTES { take() } else { on_a_thread(take)?.await }
     }
 
-    /// With no room for a copy, a thread reads `source` itself. Its lease makes later writers wait.
+    /// With no room for a copy, in memory or in the stream, a thread reads `source` itself. Its lease
+    /// makes later writers wait.
     async fn download_leased<T: Pod + Send>(
         &self,
         source: Region<'_>,

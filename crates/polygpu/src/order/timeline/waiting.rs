@@ -1,5 +1,7 @@
 //! Asking how far a timeline has got, and waiting for it.
 
+use std::time::Duration;
+
 use super::{Fence, Queue, Timeline};
 use crate::Result;
 use crate::order::Patience;
@@ -13,6 +15,13 @@ impl Timeline {
         let blocking_calls = lock(&self.asking);
         let mut queue = self.queue.try_lock().filter(|_| *blocking_calls == 0)?;
         Some(ask(&mut queue))
+    }
+
+    /// Whether another thread seems blocked in adding to the stream, as the next one would be. It
+    /// takes a moment to tell that from an ordinary launch.
+    pub fn is_full(&self) -> bool {
+        let is_free = || Ok(self.while_unchanged(|_| ()).is_some());
+        Patience::of(Duration::from_micros(200)).poll(is_free).is_err()
     }
 
     /// Whether `fence`, which is one of this stream's, has fired.
