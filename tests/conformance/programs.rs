@@ -4,8 +4,12 @@ use std::sync::Mutex;
 use std::thread;
 
 use fastrand::Rng;
-use polygpu::{Backend, Buffer, Capabilities, Context, HostBuffer, HostOptions, Signals, Stream};
+use polygpu::{
+    AsView, Backend, Buffer, Capabilities, Context, ErrorKind, HostBuffer, HostOptions, Signals,
+    Stream,
+};
 
+use crate::failed_work::Link;
 use crate::harness::*;
 
 tests![
@@ -42,6 +46,8 @@ pub struct World<'a> {
     kept: Option<Mutex<Vec<Buffer<u32>>>>,
     /// A count that the host keeps raising, for streams to wait for.
     ticks: Option<&'a Signals<u32>>,
+    /// All threads overwrite it with one value, and download it in parallel, unless memory is tight.
+    long: Option<Buffer<u32>>,
 }
 
 /// One thread's part of a program.
@@ -107,12 +113,59 @@ fn regroup(generator: &mut Rng, slots: &mut Vec<Slot>, stream: &Stream) -> Outco
     Ok(())
 }
 
+/// Has an operation on `first` fail, before or after `second` is computed from it, and restores both.
+fn fail_and_recover(
+    generator: &mut Rng,
+    shared: &Stream,
+    first: &mut Slot,
+    second: &mut Slot,
+) -> Outcome {
+    // Streams of their own, or other threads' waits would be told.
+    let context = shared.context();
+    let (link, streams) = (Link::new(context)?, [context.stream()?, context.stream()?]);
+    let is_sure_to_fail = generator.bool();
+    is_sure_to_fail.then(|| link.fail());
+    link.receive(&streams[0], &first.buffer)?;
+    streams[1].copy(&first.buffer.slice(..SHORT)?, &mut second.buffer.slice_mut(..SHORT)?)?;
+    second.model[..SHORT].copy_from_slice(&first.model[..SHORT]);
+    link.fail();
+    for (slot, stream) in [second, first].into_iter().zip(&streams) {
+        match stream.download(&slot.buffer) {
+            Ok(values) => assert!(!is_sure_to_fail && values == slot.model, "a failure was lost"),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Io, "{error}"),
+        }
+        shared.upload_into(&slot.model, &mut slot.buffer)?;
+    }
+    Ok(())
+}
+
+/// Overwrites `long`, or checks that a download of it is of one writer's.
+fn copy_beside_writers(
+    generator: &mut Rng,
+    stream: &Stream,
+    long: &Buffer<u32>,
+    mismatches: &mut Vec<String>,
+) -> Outcome {
+    // SAFETY: it is an ordinary buffer, and is never the source of a copy to itself.
+    let (mut target, value) = (unsafe { long.as_view().assume_mut() }, generator.u32(..));
+    let values = match generator.u8(..4) {
+        0 => return Ok(stream.fill(&mut target, value)?),
+        1 => return Ok(stream.upload_into(&[value].repeat(long.len()), &mut target)?),
+        2 => stream.download(long)?,
+        _ => pollster::block_on(stream.download_async(long))?,
+    };
+    compare(mismatches, &values[1..], &values[..values.len() - 1]);
+    Ok(())
+}
+
 impl<'a> World<'a> {
     pub fn new(context: &Context, kernels: &'a Basic, seed: u64) -> Outcome<Self> {
         let streams = (0..STREAMS).map(|_| context.stream()).collect::<Result<Vec<_>, _>>()?;
         let model = words(seed, 200);
         let constant = Slot { buffer: streams[0].upload(&model)?, model };
-        Ok(Self { kernels, streams, constant, kept: None, ticks: None })
+        let has_room = context.device().total_memory() > 256 * MIB;
+        let long = has_room.then(|| streams[0].zeros(sized(MIB, MIB / 2) + 1)).transpose()?;
+        Ok(Self { kernels, streams, constant, kept: None, ticks: None, long })
     }
 }
 
@@ -150,7 +203,7 @@ impl Worker {
         }
         let [target, source, ..] = &mut slots[..] else { unreachable!("there are several slots") };
         let len = target.model.len().min(source.model.len());
-        match generator.u8(..16) {
+        match generator.u8(..21) {
             0..=2 => {
                 let owner = &world.streams[generator.usize(..STREAMS)];
                 let old = std::mem::replace(target, new_slot(generator, owner, stream)?);
@@ -217,6 +270,21 @@ impl Worker {
                 compare(mismatches, &pinned.buffer.read()?, &pinned.model);
                 pinned.model = data(generator, SHORT);
                 pinned.buffer.write()?.copy_from_slice(&pinned.model);
+            }
+            15 => {
+                let values = pollster::block_on(stream.download_async(&source.buffer))?;
+                compare(mismatches, &values, &source.model);
+            }
+            // The last two are for the whole context, which would report other threads' failures.
+            16 => WAITS[generator.usize(..WAITS.len() - 2)](stream)?,
+            17 => {
+                drop(poll_once(std::pin::pin!(stream.download_async(&source.buffer))).transpose()?)
+            }
+            18 if world.kept.is_none() => fail_and_recover(generator, stream, target, source)?,
+            19 => {
+                if let Some(long) = &world.long {
+                    copy_beside_writers(generator, stream, long, mismatches)?;
+                }
             }
             _ => compare(mismatches, &stream.download(&source.buffer)?, &source.model),
         }
