@@ -78,7 +78,9 @@ fn an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about() -> Result<()
         assert_eq!(count(&calls, "StreamDestroy"), 0, "{calls:?}");
         assert!(end.is_done()? && !end.elapsed_since(&start)?.is_zero());
         let ((), calls) = driver.calls_during(|| drop((start, end)));
-        assert_eq!(count(&calls, "StreamDestroy"), 1, "{calls:?}");
+        // CUDA's streams are kept for reuse.
+        let expected = usize::from(driver.spec().is_hip());
+        assert_eq!(count(&calls, "StreamDestroy"), expected, "{calls:?}");
         Ok(())
     })
 }
