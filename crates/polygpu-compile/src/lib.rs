@@ -40,9 +40,11 @@ mod mirror;
 mod options;
 mod pipeline;
 mod prelude;
+mod scratch;
 mod source;
 mod survey;
 mod text;
+mod toolchain;
 mod unit;
 
 pub use cache::{DiskCache, DiskCacheUsage};

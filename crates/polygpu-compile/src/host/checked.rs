@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::{NativeEndian, pod};
 
-use super::scratch::Scratch;
+use crate::scratch::Scratch;
 use super::{BUILD, LANGUAGE, tuning, unit};
 use crate::job::CompileJob;
 use crate::{Error, ErrorKind, Result};

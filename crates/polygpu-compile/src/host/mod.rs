@@ -3,18 +3,16 @@
 mod checked;
 mod object;
 mod rewrite;
-mod scratch;
-mod toolchain;
 mod unit;
 
 use std::path::{Path, PathBuf};
 
 use self::rewrite::KernelForm;
-use self::scratch::Scratch;
-use self::toolchain::{Outcome, Toolchain};
 use crate::compiler::{Compile, Compiler, Identity, system_include_dirs};
 use crate::format::host::{ARCHITECTURE, Image, abi, has_fma};
 use crate::job::{CompileJob, Compiled};
+use crate::scratch::Scratch;
+use crate::toolchain::{Outcome, Toolchain};
 use crate::{Backend, Error, ErrorKind, Result, Unit, prelude};
 
 const LANGUAGE: &[&str] = &[
@@ -117,7 +115,7 @@ pub(crate) fn lazy(checks: bool) -> Compiler {
         }
     };
     Compiler::new(Backend::Host, describe, move || {
-        Ok(Box::new(HostCompiler { toolchain: Toolchain::find()?, checks }))
+        Ok(Box::new(HostCompiler { toolchain: Toolchain::find("the host backend")?, checks }))
     })
 }
 

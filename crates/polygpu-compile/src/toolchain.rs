@@ -1,5 +1,7 @@
 //! Finding and running the system's C++ compiler.
 
+#![allow(dead_code, reason = "a build may have no host backend")]
+
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,7 @@ const ADVICE: &str = "install g++ or clang (`apt install g++`, `dnf install gcc-
                       to a C++17 compiler";
 
 /// A command that takes GCC's options.
-pub(super) struct Toolchain {
+pub(crate) struct Toolchain {
     program: PathBuf,
     /// The rest of a `CXX` such as `ccache g++`.
     arguments: Vec<String>,
@@ -23,7 +25,7 @@ pub(super) struct Toolchain {
 }
 
 /// How a run of the compiler went.
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     pub succeeded: bool,
     pub output: Vec<u8>,
     pub log: String,
@@ -40,6 +42,7 @@ fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
 }
 
 /// What to do, if `error` means that the system has no room for another process.
+#[cfg(unix)]
 fn exhausted(error: &io::Error) -> Option<&'static str> {
     Some(match error.raw_os_error()? {
         libc::EAGAIN => "no process is left: raise `ulimit -u`, or the container's limit on pids",
@@ -51,9 +54,14 @@ fn exhausted(error: &io::Error) -> Option<&'static str> {
     })
 }
 
+#[cfg(not(unix))]
+fn exhausted(_: &io::Error) -> Option<&'static str> {
+    None
+}
+
 impl Toolchain {
     /// What decides which compiler [`find`](Self::find) gives. It runs nothing.
-    pub(super) fn settings() -> Vec<OsString> {
+    pub(crate) fn settings() -> Vec<OsString> {
         let variables = ["CXX", "GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH"];
         let values = variables.map(|name| Variable::foreign(name).get().unwrap_or_default());
         let named = values[0].to_string_lossy().into_owned();
@@ -62,7 +70,7 @@ impl Toolchain {
     }
 
     /// Its programs: those of the command, and the compiler proper that a wrapper ends up in.
-    pub(super) fn files(&self) -> Vec<PathBuf> {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
         let proper = ["cc1plus", "clang"].into_iter().filter_map(|name| {
             let output = self.command().arg(format!("-print-prog-name={name}")).output().ok()?;
             Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim()))
@@ -72,7 +80,8 @@ impl Toolchain {
         command.chain(proper).collect()
     }
 
-    pub(super) fn find() -> Result<Self> {
+    /// `user` is what the error says needs it.
+    pub(crate) fn find(user: &str) -> Result<Self> {
         let reason = match Variable::foreign("CXX").get() {
             Some(command) => match Self::probe(command.clone())? {
                 Ok(found) => return Ok(found),
@@ -89,7 +98,7 @@ impl Toolchain {
                 format!("none of {} is on the PATH", USUAL_NAMES.join(", "))
             }
         };
-        let message = format!("the host backend needs a C++ compiler, and {reason}");
+        let message = format!("{user} needs a C++ compiler, and {reason}");
         Err(Error::new(ErrorKind::Unavailable, message).with_advice(ADVICE))
     }
 
@@ -130,7 +139,7 @@ impl Toolchain {
         command
     }
 
-    pub(super) fn run(&self, directory: &Path, arguments: &[&[&str]]) -> Result<Outcome> {
+    pub(crate) fn run(&self, directory: &Path, arguments: &[&[&str]]) -> Result<Outcome> {
         let action = || format!("run {}", self.program.display());
         let output = (self.command().current_dir(directory).args(arguments.concat()).output())
             .map_err(|error| self.did_not_start(error))?;

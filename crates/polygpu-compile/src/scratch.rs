@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::toolchain::{Outcome, Toolchain};
+use crate::toolchain::{Outcome, Toolchain};
 use crate::{Error, Result};
 
-pub(super) struct Scratch<'a> {
+pub(crate) struct Scratch<'a> {
     pub toolchain: &'a Toolchain,
     /// Where the compiler runs. It holds only the user's source, and the rest is in its parent.
     directory: PathBuf,
