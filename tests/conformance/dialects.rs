@@ -200,7 +200,13 @@ fn what_cannot_be_portable_is_named_with_its_line(fx: &Fixture) -> Outcome {
     }
     let nvidias = refused!["ptx", "ptx_without_operands", "matrix", "texture"];
     let nvidias = nvidias.into_iter().filter(|_| fx.backend != Backend::Cuda);
-    for source in nvidias.chain(refused!["host_launch", "host_library"]) {
+    for source in nvidias.chain(refused![
+        "host_cub",
+        "host_library",
+        "host_pytorch",
+        "host_texture",
+        "host_thrust"
+    ]) {
         let (before, after) = source.split_once("// error: ").expect("a line is marked");
         let place = format!("kernel.cu:{}: ", before.lines().count());
         let error = assert_error(fx.context.compile(source), ErrorKind::Compile, &[]);

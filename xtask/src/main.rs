@@ -22,13 +22,14 @@ use xtask::shell;
 
 /// The library's backends, each of which is also a cargo feature.
 const BACKENDS: [&str; 3] = ["cuda", "rocm", "host"];
-const PUBLISHED: [&str; 8] = [
+const PUBLISHED: [&str; 9] = [
     "polygpu-sys",
     "polygpu-base",
     "polygpu-compile",
     "polygpu",
     "polygpu-blas",
     "polygpu-collective",
+    "polygpu-cudart",
     "polygpu-monitor",
     "polygpu-cli",
 ];

@@ -16,6 +16,13 @@ pub struct PciAddress {
     function: u8,
 }
 
+impl PciAddress {
+    /// Its domain, bus, device and function.
+    pub fn parts(self) -> [u32; 4] {
+        [self.domain, self.bus.into(), self.device.into(), self.function.into()]
+    }
+}
+
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)

@@ -5,6 +5,7 @@ mod compile;
 mod info;
 mod inspect;
 mod monitor;
+mod run;
 mod selftest;
 
 use std::io::{self, Write};
@@ -17,6 +18,7 @@ Examples:
   polygpu info        which drivers and devices were found, and why others were not
   polygpu selftest    whether each capability works, as a report to paste
   polygpu compile kernels.cu --target sm_90,gfx942 -o kernels.bundle
+  polygpu run program.cu -- its arguments
 
 Exit status: 0 success, 1 failure, 2 wrong usage, 3 no device to test or watch";
 
@@ -47,6 +49,12 @@ enum Command {
         after_help = "Example:\n  polygpu compile kernels.cu -t sm_90,compute_80,gfx942 -D TILE=64 -o kernels.bundle"
     )]
     Compile(compile::Options),
+    /// Build a CUDA program, and run it on whichever device is there
+    #[command(
+        after_help = "Examples:\n  polygpu run main.cu util.cu -I include -D N=1024 -- --its-own-flag\n  \
+                      POLYGPU_BACKEND=host POLYGPU_HOST_CHECK=1 polygpu run main.cu\n\nThe status is the program's."
+    )]
+    Run(run::Options),
     /// Show the targets, kernels and argument sizes in a file of compiled code
     #[command(after_help = "Example:\n  polygpu inspect kernels.bundle --json")]
     Inspect(inspect::Options),
@@ -78,6 +86,7 @@ fn main() -> ExitCode {
         Command::Selftest(options) => selftest::run(&options, &mut out),
         Command::Monitor(options) => monitor::run(&options, &mut out),
         Command::Compile(options) => compile::run(&options),
+        Command::Run(options) => run::run(&options),
         Command::Inspect(options) => inspect::run(&options, &mut out),
         Command::Cache(options) => cache::run(&options, &mut out),
         Command::Completions { shell } => {

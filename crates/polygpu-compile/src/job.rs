@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::include::BuiltIns;
 use crate::includes::Includes;
+use crate::whole::Sources;
 use crate::{Backend, Error, ErrorKind, Result};
 
 /// How many lanes a warp has. In all else the language is CUDA as NVIDIA's compiler takes it.
@@ -81,6 +83,8 @@ pub(crate) struct CompileJob {
     pub line_info: bool,
     /// The output is for the linker, and may use what other units define.
     pub relocatable: bool,
+    /// The files that a program carries in place of `source`, of which only `instances` are wanted.
+    pub embedded: Option<Arc<Sources>>,
 }
 
 #[allow(dead_code, reason = "a build may have no backend")]

@@ -1,8 +1,10 @@
 //! What the caller can ask of a compiler.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::job::CompileJob;
+use crate::whole::Sources;
 use crate::{Backend, Dialect, Error, Result, Target, text};
 
 /// How source is compiled. Every option but [`flag`](Self::flag) serves all backends.
@@ -11,15 +13,16 @@ use crate::{Backend, Dialect, Error, Result, Target, text};
 pub struct CompileOptions {
     pub(super) name: String,
     dialect: Dialect,
-    defines: Vec<(String, String)>,
+    pub(super) defines: Vec<(String, String)>,
     pub(super) include_dirs: Vec<PathBuf>,
     headers: Vec<(String, String)>,
     instances: Vec<String>,
-    flags: Vec<(Backend, String)>,
-    fast_math: bool,
-    fused_multiply_add: bool,
-    line_info: bool,
+    pub(super) flags: Vec<(Backend, String)>,
+    pub(super) fast_math: bool,
+    pub(super) fused_multiply_add: bool,
+    pub(super) line_info: bool,
     pub(super) cache: bool,
+    pub(super) embedded: Option<Arc<Sources>>,
 }
 
 impl Default for CompileOptions {
@@ -36,6 +39,7 @@ impl Default for CompileOptions {
             fused_multiply_add: true,
             line_info: false,
             cache: true,
+            embedded: None,
         }
     }
 }
@@ -148,6 +152,7 @@ impl CompileOptions {
             fused_multiply_add: self.fused_multiply_add,
             line_info: self.line_info,
             relocatable: false,
+            embedded: self.embedded.clone(),
         })
     }
 
@@ -189,7 +194,7 @@ impl CompileOptions {
 }
 
 /// An include folder as the compilers take it, some of which run in another directory.
-fn absolute(folder: &Path) -> Result<String> {
+pub(crate) fn absolute(folder: &Path) -> Result<String> {
     let path = std::path::absolute(Path::new(".").join(folder))
         .map_err(|error| Error::io(format_args!("find the folder {}", folder.display()), error))?;
     path.to_str().filter(|text| !text.contains('\0')).map(String::from).ok_or_else(|| {

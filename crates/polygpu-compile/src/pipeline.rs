@@ -7,6 +7,7 @@ use crate::compiler::{Compile, stamp};
 use crate::includes::Includes;
 use crate::job::{CompileJob, Compiled, Input};
 use crate::mirror::Mirror;
+use crate::whole::DeviceHalf;
 use crate::{CompileOptions, Compiler, DiskCache, Image, Result, Target, Unit, include};
 
 impl Image {
@@ -59,7 +60,17 @@ impl Compiler {
         ::log::debug!("compiling {name} for {architecture}: {why}");
 
         let loaded = self.load()?;
-        let compiled = self.run(&*loaded.compiler, &job, &includes)?;
+        let compiled = match DeviceHalf::of(Input {
+            backend: self.backend,
+            job: &job,
+            includes: &includes,
+        })? {
+            None => self.run(&*loaded.compiler, &job, &includes)?,
+            Some(half) => {
+                let includes = Includes::of(&half.job, self.identity());
+                half.finish(self.run(&*loaded.compiler, &half.job, &includes))?
+            }
+        };
         // A header may have changed while the compiler ran.
         if let Some((cache, key)) = slot.filter(|(_, key)| self.key(&job, &scan()) == Some(*key))
             && let Some(bytes) = entry::encode(&key, &compiled, &loaded.files)

@@ -1,7 +1,7 @@
 //! The files of one compilation.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::toolchain::{Outcome, Toolchain};
 use crate::{Error, Result};
@@ -20,6 +20,10 @@ impl<'a> Scratch<'a> {
         let directory = parent.path().join("source");
         fs::create_dir(&directory).map_err(failed)?;
         Ok(Self { toolchain, directory, _parent: parent })
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {

@@ -122,10 +122,14 @@ fn compiles_cleanly(
 
 fn names_the_obstacle(build: Build) -> Result<()> {
     for path in fs::read_dir(suite_path("dialect/refused"))? {
-        let text = fs::read_to_string(path?.path())?;
+        let path = path?;
+        let (text, is_host_code) = (
+            fs::read_to_string(path.path())?,
+            path.file_name().to_string_lossy().starts_with("host_"),
+        );
         let (before, after) = text.split_once("// error: ").context("no line is marked")?;
         let cause = match after.lines().next().unwrap_or_default() {
-            cause if build.is_amd() || cause == "host code" => cause,
+            cause if build.is_amd() || is_host_code => cause,
             "matrix instructions" => "the CUDA toolkit's",
             _ => {
                 build.compile_with(&text, &named())?;

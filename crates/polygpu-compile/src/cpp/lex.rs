@@ -50,7 +50,7 @@ pub(crate) fn partners(tokens: &[Token<'_>]) -> Vec<usize> {
 }
 
 /// The lines of a file that have tokens, without comments. A final backslash continues a line.
-pub(super) struct Lines<'a> {
+pub(crate) struct Lines<'a> {
     rest: &'a str,
     file: u32,
     line: u32,

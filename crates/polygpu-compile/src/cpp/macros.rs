@@ -60,6 +60,11 @@ impl<'a> Macros<'a> {
         let mut output = Vec::with_capacity(tokens.len());
         let mut pending: Vec<_> = tokens.into_iter().rev().map(Pending::Token).collect();
         while let Some(token) = self.next(&mut pending) {
+            // Sources paste it to names, to make those unique.
+            if &token == "__LINE__" {
+                output.push(Token { text: token.line.to_string().into(), ..token });
+                continue;
+            }
             let may_expand = !token.is_spent && self.tokens_made < MAX_TOKENS;
             let found = self.defined.get(&token.text).filter(|_| may_expand).cloned();
             let Some(found) = found.filter(|it| it.parameters.is_none() || opens(&pending)) else {

@@ -31,7 +31,19 @@ pub(crate) trait Environment<'a> {
     fn find(&self, name: &str, is_quoted: bool, from: File<'a>) -> Header<'a>;
     /// Whether a macro that no file has defined may be one of the compiler's.
     fn may_predefine(&self, name: &str) -> bool;
+    /// What a condition is to take for a name whose value no file gives. `operand` is what follows
+    /// it in parentheses.
+    fn assume(&self, _name: &str, _operand: &[Token<'a>], _from: File<'a>) -> Value {
+        None
+    }
+    /// Whether each `#pragma` and `#error` stays in the code, as `DIRECTIVE(pragma …)`.
+    fn keeps_directives(&self) -> bool {
+        false
+    }
 }
+
+/// See [`Environment::keeps_directives`].
+pub(crate) const DIRECTIVE: &str = "__polygpu_directive";
 
 #[derive(Default)]
 pub(crate) struct Preprocessed<'a> {
@@ -139,7 +151,7 @@ impl<'a> Reader<'_, 'a> {
                     let is_reached = earlier.map_or(is_live, |it| it.goes_on);
                     let holds = match is_reached {
                         Truth::No => Truth::No,
-                        _ => self.condition(directive, rest, lines.peek()),
+                        _ => self.condition(directive, rest, lines.peek(), file),
                     };
                     let [is_live, goes_on] = [holds, holds.not()].map(|it| it.min(is_reached));
                     open.push(Conditional { is_live, goes_on });
@@ -151,6 +163,16 @@ impl<'a> Reader<'_, 'a> {
                 "pragma" if text_at(rest, 0) == "once" => {
                     self.state.read_once.insert(file.name);
                 }
+                "pragma" | "error" if self.environment.keeps_directives() => {
+                    let mark = |text: &'a str| Token { text: text.into(), ..line[0].clone() };
+                    let words = line[1..].iter().map(|it| Token {
+                        is_spent: directive == "error" || it == "unroll",
+                        ..it.clone()
+                    });
+                    let code = &mut self.state.unexpanded;
+                    code.extend([mark(DIRECTIVE), mark("(")].into_iter().chain(words));
+                    code.push(mark(")"));
+                }
                 _ => {}
             }
         }
@@ -161,6 +183,7 @@ impl<'a> Reader<'_, 'a> {
         directive: &str,
         rest: &[Token<'a>],
         next: Option<&Vec<Token<'a>>>,
+        file: File<'a>,
     ) -> Truth {
         let name = text_at(rest, 0);
         let is_guard = next.is_some_and(|it| (text_at(it, 1), text_at(it, 2)) == ("define", name));
@@ -171,7 +194,7 @@ impl<'a> Reader<'_, 'a> {
             "ifndef" if is_guard && self.state.macros.has(name) => Truth::No,
             "ifndef" if is_guard && self.is_defined(name).is_none() => Truth::Yes,
             "ifndef" => Truth::of(self.is_defined(name)).not(),
-            _ => Truth::of(self.value_of(rest)),
+            _ => Truth::of(self.value_of(rest, file)),
         }
     }
 
@@ -182,7 +205,7 @@ impl<'a> Reader<'_, 'a> {
         (!is_unknown && !doubtful.contains(name)).then_some(is_defined.into())
     }
 
-    fn value_of(&mut self, condition: &[Token<'a>]) -> Value {
+    fn value_of(&mut self, condition: &[Token<'a>], file: File<'a>) -> Value {
         let mut tokens = condition.to_vec();
         let mut is_operand = false;
         for token in tokens.iter_mut().filter(|it| is_word(&it.text)) {
@@ -201,13 +224,15 @@ impl<'a> Reader<'_, 'a> {
                 "(" => (text_at(rest, 1), parenthesized(rest).len() + 2),
                 next => (next, usize::from(token == "defined")),
             };
+            let within = if length > 1 { parenthesized(rest) } else { &[] };
             rest = rest.get(length..).unwrap_or_default();
             terms.push(Term::Value(match &*token.text {
                 "defined" => self.is_defined(operand),
                 "true" => Some(1),
                 name => {
                     self.state.output.mentioned.insert(token.text.clone());
-                    self.is_defined(name).filter(|&it| it == 0 && length == 0)
+                    let zero = self.is_defined(name).filter(|&it| it == 0 && length == 0);
+                    zero.or_else(|| self.environment.assume(name, within, file))
                 }
             }));
         }

@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::{NativeEndian, pod};
 
-use crate::scratch::Scratch;
 use super::{BUILD, LANGUAGE, tuning, unit};
 use crate::job::CompileJob;
+use crate::scratch::Scratch;
 use crate::{Error, ErrorKind, Result};
 
 /// The thread sanitizer, since it reports each load and each store. The address sanitizer leaves

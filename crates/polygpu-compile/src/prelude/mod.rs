@@ -47,7 +47,7 @@ pub(crate) const ROCM: Prelude = Prelude {
 /// For the system's C++ compiler, after the headers that supply CUDA's built-ins.
 #[cfg(all(feature = "host", target_os = "linux"))]
 pub(crate) const HOST: Prelude = Prelude {
-    text: headers!("common.h", "host.h", "grid.h"),
+    text: headers!("common.h", "host.h", "binary16.h", "grid.h"),
     for_64_lanes: headers!("mask.h"),
     end: "",
 };

@@ -72,6 +72,17 @@ impl AddressMap {
         self.entries.insert(start, Entry { allocation: Arc::downgrade(&buffer.allocation), end });
     }
 
+    /// Whether `buffer` has been entered.
+    pub fn contains<T: Pod>(&self, buffer: &Buffer<T>) -> bool {
+        let entry = self.entries.get(&buffer.device_ptr().address());
+        entry.is_some_and(|it| it.allocation.as_ptr() == Arc::as_ptr(&buffer.allocation))
+    }
+
+    /// All of each live buffer.
+    pub fn iter(&self) -> impl Iterator<Item = BufferTail> {
+        self.entries.keys().filter_map(|&start| self.find(start))
+    }
+
     /// The rest of the live buffer that holds the byte at `address`.
     pub fn find(&self, address: u64) -> Option<BufferTail> {
         let (_, entry) = self.entries.range(..=address).next_back()?;

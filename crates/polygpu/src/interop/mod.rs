@@ -38,7 +38,7 @@ pub use addresses::{AddressMap, BufferTail};
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 pub use library::LibrarySearch;
 pub use resource::{FailureReporter, Resource, ResourceWatch};
-pub use work::{enqueue, enqueue_kernels, enqueue_on_cpu, outside_captures, with_current};
+pub use work::{declare, enqueue, enqueue_kernels, enqueue_on_cpu, outside_captures, with_current};
 
 use bytemuck::Pod;
 

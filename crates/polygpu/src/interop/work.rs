@@ -63,6 +63,15 @@ pub fn enqueue<R>(
     ordered.map(|()| returned.expect("it has run"))
 }
 
+/// Orders the stream like a launch with the [reads](Argument::reads) and [writes](Argument::writes) in
+/// `uses`, and queues nothing.
+///
+/// It is for launches that reach buffers without declaring them. A call ahead of those puts them behind
+/// the buffers' other uses. A call after them keeps the buffers alive, and puts later uses behind them.
+pub fn declare(stream: &Stream, uses: &[Argument<'_>]) -> Result<()> {
+    stream.submit(uses.iter().filter_map(Argument::access), |_, _| Ok(())).map(drop)
+}
+
 /// Runs foreign code under no lock: between an empty operation that orders it, and one that stands for it.
 fn order_around<'a>(
     stream: &Stream,

@@ -73,6 +73,12 @@ impl Context {
         &self.0.device
     }
 
+    /// Whether it is in the host backend's [checked mode](crate::HostOptions::checked).
+    #[inline]
+    pub fn is_checked(&self) -> bool {
+        self.native().is_checked()
+    }
+
     /// The device's free memory, in bytes, as its driver counts it.
     pub fn free_memory(&self) -> Result<usize> {
         self.native().call(|driver| driver.free_memory())

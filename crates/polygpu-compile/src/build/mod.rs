@@ -14,6 +14,10 @@
 //! The program then loads
 //! `include_bytes!(concat!(env!("OUT_DIR"), "/kernels.bundle"))`, and finds the kernels of every
 //! file in the one module. `examples/build-script` is a whole project.
+//!
+//! Files whose own host code launches their kernels become a [`Library`] instead.
+
+mod library;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -21,6 +25,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+pub use library::Library;
 use polygpu_base::env::Variable;
 
 use crate::includes::Includes;
@@ -109,10 +114,7 @@ impl Kernels {
 
     /// [`compile`](Self::compile), but a failure is returned.
     pub fn try_compile(&self, name: impl AsRef<Path>) -> Result<PathBuf> {
-        let folder = Variable::foreign("OUT_DIR").path().ok_or_else(|| {
-            Error::invalid("OUT_DIR is not set, so this is not a build script")
-                .with_advice("elsewhere, use `Bundle::compile` and `Bundle::save`")
-        })?;
+        let folder = out_dir("`Bundle::compile` and `Bundle::save`")?;
         if self.files.is_empty() || self.targets.is_empty() {
             return Err(Error::invalid("a bundle needs at least one file and one target"));
         }
@@ -172,6 +174,14 @@ impl Kernels {
         }
         Ok((bundle, report))
     }
+}
+
+/// Where a build script writes. The error advises the calls that serve `elsewhere`.
+fn out_dir(elsewhere: &str) -> Result<PathBuf> {
+    Variable::foreign("OUT_DIR").path().ok_or_else(|| {
+        Error::invalid("OUT_DIR is not set, so this is not a build script")
+            .with_advice(format!("elsewhere, use {elsewhere}"))
+    })
 }
 
 /// What cargo is to be told.

@@ -1,0 +1,145 @@
+//! `polygpu run`, and through it the CUDA runtime. The programs are in `tests/programs`.
+
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use polygpu_base::child::{Child, Ended};
+
+const CHECKED: &[(&str, &str)] =
+    &[("POLYGPU_BACKEND", "host"), ("POLYGPU_HOST_CHECK", "1"), ("POLYGPU_HOST_WARP_SIZE", "64")];
+
+/// Runs it on the device that is there, unless `variables` name another.
+fn polygpu(folder: &Path, arguments: &[&str], variables: &[(&str, &str)]) -> (Option<i32>, Ended) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_polygpu"));
+    command.args(arguments).current_dir(folder).envs(variables.iter().copied());
+    let ended = Child::spawn(command).unwrap().wait(Duration::from_secs(600)).unwrap();
+    (ended.status.and_then(|it| it.code()), ended)
+}
+
+fn passes(program: &str, variables: &[(&str, &str)]) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/programs");
+    let (status, ended) = polygpu(&folder, &["run", program], variables);
+    assert_eq!((status, &*ended.stdout, &*ended.stderr), (Some(0), "ok\n", ""));
+}
+
+/// Writes `files`, and runs the command beside them.
+fn with_files(
+    files: &[(&str, &str)],
+    arguments: &[&str],
+    variables: &[(&str, &str)],
+) -> (Option<i32>, Ended) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+    }
+    polygpu(folder.path(), arguments, variables)
+}
+
+#[test]
+fn every_form_of_launch_reaches_its_kernel() {
+    passes("launches.cu", &[]);
+}
+
+#[test]
+fn memory_and_variables_behave_as_in_cuda() {
+    passes("memory.cu", &[]);
+}
+
+#[test]
+fn streams_events_and_graphs_keep_cudas_order() {
+    passes("streams.cu", &[]);
+}
+
+#[test]
+fn checked_mode_finds_nothing_in_a_right_program() {
+    passes("memory.cu", CHECKED);
+}
+
+#[test]
+fn a_program_of_several_files_gets_its_arguments_and_gives_its_status() {
+    let files = [
+        ("include/say.h", "__global__ void say(int);\nvoid finish();"),
+        (
+            "kernel.cu",
+            "#include <say.h>\n__global__ void say(int x) { printf(\"device %d\\n\", x * FACTOR); }",
+        ),
+        ("finish.cpp", "#include <cuda_runtime.h>\nvoid finish() { cudaDeviceSynchronize(); }"),
+        (
+            "main.cu",
+            "#include <say.h>\nint main(int n, char** all) { printf(\"host %s\\n\", all[2]); \
+             say<<<1, 1>>>(n); finish(); return 42; }",
+        ),
+    ];
+    let arguments = [
+        "run",
+        "main.cu",
+        "kernel.cu",
+        "finish.cpp",
+        "-I",
+        "include",
+        "-DFACTOR=5",
+        "--",
+        "-x",
+        "a b",
+    ];
+    let (status, ended) = with_files(&files, &arguments, &[]);
+    assert_eq!((status, &*ended.stdout), (Some(42), "host a b\ndevice 15\n"), "{}", ended.stderr);
+}
+
+#[test]
+fn checked_mode_fails_a_program_that_ignores_its_bug() {
+    let source = "__global__ void clear(int* x) {\n x[threadIdx.x] = 0; }\n\
+                  int main() { int* x; cudaMalloc(&x, 128); clear<<<1, 33>>>(x); }";
+    let (status, ended) = with_files(&[("bug.cu", source)], &["run", "bug.cu"], CHECKED);
+    assert_eq!(status, Some(1), "{ended:?}");
+    assert!(ended.stderr.contains("`clear`") && ended.stderr.contains("bug.cu:2"), "{ended:?}");
+}
+
+#[test]
+fn a_mistake_in_either_half_is_reported_with_its_line() {
+    for source in [
+        "__global__ void k() {}\nint main() {\n missing(); }",
+        "int main();\n__global__ void k() {\n missing(); }\nint main() { k<<<1, 1>>>(); return cudaGetLastError() != 0; }",
+    ] {
+        let (status, ended) = with_files(&[("wrong.cu", source)], &["run", "wrong.cu"], &[]);
+        let is_placed = ended.stderr.contains("wrong.cu:3") || ended.stderr.contains("wrong.cu(3)");
+        assert!(status == Some(1) && is_placed && ended.stderr.contains("missing"), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_vendors_header_is_an_obstacle_only_where_its_functions_are_called() {
+    let start = "#include <cublas_v2.h>\n#include <thrust/sort.h>\nstatic cublasHandle_t handle;\n\
+                 inline bool open() { return cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS; }\n";
+    let run =
+        |main: &str| with_files(&[("a.cu", &format!("{start}{main}"))], &["run", "a.cu"], &[]);
+    let (status, ended) = run("int main() { return 3; }");
+    assert_eq!(status, Some(3), "{ended:?}");
+    let (status, ended) = run("int main() { return open(); }");
+    assert!(
+        status == Some(1) && ended.stderr.contains("a.cu:4") && ended.stderr.contains("cuBLAS"),
+        "{ended:?}"
+    );
+}
+
+#[test]
+fn compiling_a_whole_file_gives_the_kernels_that_it_launches() {
+    let source = "#include <vector>\ntemplate <int N> __global__ void fill(int* x) { *x = N; }\n\
+                  static __global__ void plain(float) {}\n\
+                  template <int N> void go(std::vector<int*> all) { fill<2 * N><<<1, 1>>>(all[0]); }\n\
+                  void launch() { go<1>({}); go<4>({}); }";
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.cu"), source).unwrap();
+    let (status, ended) =
+        polygpu(folder.path(), &["compile", "a.cu", "-t", "host", "-o", "a.bundle"], &[]);
+    assert_eq!(status, Some(0), "{ended:?}");
+    let bundle = polygpu::Bundle::open(folder.path().join("a.bundle")).unwrap();
+    let image = &bundle.images()[0];
+    assert_eq!(Vec::from_iter(image.symbols().map(|it| it.0)), ["fill<2>", "fill<8>"]);
+    assert_eq!(image.kernels().len(), 3);
+}

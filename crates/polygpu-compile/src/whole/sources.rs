@@ -1,0 +1,153 @@
+//! A file with its headers, in memory, and preprocessing it for a device.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::code::token_like;
+use crate::cpp::expression::Value;
+use crate::cpp::lex::{Token, parenthesized, text_at};
+use crate::cpp::preprocess::{DIRECTIVE, Environment, File, Header, Preprocessed, preprocess};
+use crate::include;
+use crate::includes::Includes;
+use crate::job::CompileJob;
+use crate::survey::{Owner, without_dots};
+
+/// The release of nvcc and of the runtime that a whole file is told it has.
+pub(super) const TOOLKIT: [(&str, &str); 5] = [
+    ("__NVCC__", "1"),
+    ("__CUDACC_VER_MAJOR__", "12"),
+    ("__CUDACC_VER_MINOR__", "8"),
+    ("CUDART_VERSION", "12080"),
+    ("CUDA_VERSION", "12080"),
+];
+
+/// What nvcc's pass for the device has from the system and from its own keywords.
+const AS_NVCC: &str = "__linux__=1 __unix__=1 __GNUC__=12 __LP64__=1 __CUDACC_EXTENDED_LAMBDA__=1 \
+    __CUDACC_RELAXED_CONSTEXPR__=1 __host__ __device__ __global__ __shared__ __constant__ __managed__ \
+    __forceinline__ __align__ __launch_bounds__ __has_include POLYGPU_FULL_MASK";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Sources {
+    /// The file's name in messages.
+    pub name: String,
+    pub text: String,
+    /// Each header that it may include, by its absolute path, or by its name if it never was a file.
+    pub headers: BTreeMap<String, String>,
+    /// The include folders, but for the vendors'.
+    pub folders: Vec<String>,
+}
+
+impl Sources {
+    pub fn new(job: &CompileJob, includes: &Includes) -> Self {
+        let (own, vendors): (Vec<_>, Vec<_>) =
+            includes.folders.iter().partition(|it| Owner::of(it) == Owner::User);
+        let is_vendors = |path: &Path| {
+            let is_system =
+                path.starts_with("/usr/include") || path.starts_with("/usr/local/include");
+            (is_system || vendors.iter().any(|it| path.starts_with(it)))
+                && !own.iter().any(|it| {
+                    path.starts_with(it)
+                        && !vendors
+                            .iter()
+                            .any(|vendor| vendor.starts_with(it) && path.starts_with(vendor))
+                })
+        };
+        let plain = |path: &Path| without_dots(path).to_string_lossy().into_owned();
+        let files = includes.files.iter().filter(|(path, _)| !is_vendors(path));
+        Self {
+            name: job.name.clone(),
+            text: job.source.clone(),
+            headers: files
+                .map(|(path, text)| (plain(path), text.clone()))
+                .chain(job.headers.clone())
+                .collect(),
+            folders: own.iter().map(|it| plain(it)).collect(),
+        }
+    }
+
+    /// The macros that its pass for a device has, besides `predefined`.
+    pub fn macros(predefined: &str) -> String {
+        let named = AS_NVCC.split_whitespace().map(|it| it.split_once('=').unwrap_or((it, it)));
+        let lines = named
+            .chain(TOOLKIT)
+            .map(|(name, value)| format!("#ifndef {name}\n#define {name} {value}\n#endif\n"));
+        let machine = format!("#define __{}__ 1\n", std::env::consts::ARCH);
+        format!(
+            "{predefined}#undef __CUDACC_RTC__\n#undef POLYGPU_FULL_MASK\n{machine}{}",
+            String::from_iter(lines)
+        )
+    }
+
+    /// The code, with each `#pragma` and `#error` as one token.
+    pub(super) fn preprocess<'a>(&'a self, macros: &'a str) -> Preprocessed<'a> {
+        let files =
+            [File { name: "<defines>", text: macros }, File { name: &self.name, text: &self.text }];
+        let mut code = preprocess(files, &self);
+        let (all, mut at) = (std::mem::take(&mut code.tokens), 0);
+        while let Some(token) = all.get(at) {
+            let is_directive =
+                matches!(&*token.text, DIRECTIVE | "_Pragma") && text_at(&all, at + 1) == "(";
+            let words = if is_directive { parenthesized(&all[at + 1..]) } else { &[] };
+            let text = || Vec::from_iter(words.iter().map(|it| &*it.text)).join(" ");
+            code.tokens.push(match &*token.text {
+                _ if !is_directive => token.clone(),
+                DIRECTIVE => token_like(token, format!("#{}", text())),
+                _ => token_like(
+                    token,
+                    format!("#pragma {}", text().trim_matches('"').replace("\\\"", "\"")),
+                ),
+            });
+            at += if is_directive { words.len() + 3 } else { 1 };
+        }
+        code
+    }
+
+    fn header(&self, name: &str, is_quoted: bool, from: File<'_>) -> Option<File<'_>> {
+        let get = |path: &Path| self.headers.get_key_value(without_dots(path).to_str()?);
+        let beside = Path::new(from.name).parent().filter(|_| is_quoted);
+        // A header that was reached through a link has its neighbours under their real paths.
+        let by_its_end =
+            || self.headers.iter().find(|it| is_quoted && Path::new(it.0).ends_with(name));
+        let found = (self.headers.get_key_value(name))
+            .or_else(|| get(&beside?.join(name)))
+            .or_else(|| self.folders.iter().find_map(|folder| get(&Path::new(folder).join(name))))
+            .or_else(by_its_end);
+        found.map(|(name, text)| File { name, text })
+    }
+}
+
+/// The compiler never sees these conditions, so each is decided here.
+impl<'a> Environment<'a> for &'a Sources {
+    fn find(&self, name: &str, is_quoted: bool, from: File<'a>) -> Header<'a> {
+        let library =
+            || Header::Library(include::macros_in(&include::reached_from([name])).collect());
+        self.header(name, is_quoted, from).map_or_else(library, Header::Own)
+    }
+
+    fn may_predefine(&self, _: &str) -> bool {
+        false
+    }
+
+    fn assume(&self, name: &str, operand: &[Token<'a>], from: File<'a>) -> Value {
+        let spelt: String = operand.iter().map(|it| &*it.text).collect();
+        let header = spelt.trim_matches(['"', '<', '>']);
+        Some(match name {
+            "__has_include" => {
+                let is_built_in = include::public().any(|it| it.0 == header);
+                (is_built_in || self.header(header, spelt.starts_with('"'), from).is_some()).into()
+            }
+            "CHAR_BIT" => 8,
+            "INT_MAX" | "INT32_MAX" => i32::MAX.into(),
+            "UINT_MAX" | "UINT32_MAX" => u32::MAX.into(),
+            "LONG_MAX" | "LLONG_MAX" | "INT64_MAX" | "INTPTR_MAX" => i64::MAX.into(),
+            "ULONG_MAX" | "ULLONG_MAX" | "UINT64_MAX" | "UINTPTR_MAX" | "SIZE_MAX" => {
+                u64::MAX.into()
+            }
+            _ => 0,
+        })
+    }
+
+    fn keeps_directives(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,133 @@
+// Every way to name and launch a kernel.
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "check.h"
+using namespace std;
+
+// Host code whose names device code also has.
+vector<int> out;
+const string value = "host";
+static map<string, int> scale() { return {}; }
+
+struct Affine {
+    int factor, offset;
+    Affine(const vector<int>& both) : factor(both[0]), offset(both[1]) {}
+    string describe() const { return to_string(factor); }
+    __device__ int operator()(int x) const;
+};
+__device__ int Affine::operator()(int x) const { return x * factor + offset; }
+
+struct Negate { template <class T> __device__ auto operator()(T x) const { return -x; } };
+
+__host__ __device__ inline int side() {
+#ifdef __CUDA_ARCH__
+    return __CUDA_ARCH__;
+#else
+    return 0;
+#endif
+}
+
+__global__ void set(int* out, int value = 7);
+__global__ void set(int* out, int value) { *out = value; }
+__global__ void set(int* out, float scale, int) { *out = scale * 2; }
+static __global__ void __launch_bounds__(64) architecture(int* __restrict__ out) { *out = side(); }
+
+namespace ops {
+enum class Mode { add, subtract };
+namespace { struct Twice { __device__ int operator()(int x) const { return 2 * x; } }; }
+template <class F> __global__ void apply(int* out, F function) { *out = function(*out); }
+
+template <typename T, Mode How, int Count = 1, typename = enable_if_t<(Count > 0)>>
+__global__ void combine(T* out, T step) {
+#pragma unroll
+    for (int i = 0; i < Count; i++) *out = How == Mode::add ? T(*out + step) : T(*out - step);
+}
+}
+
+template <class T> struct Tag;
+template <> struct Tag<int64_t> { static constexpr int value = 64; };
+template <> struct Tag<string> { static constexpr int value = 0; };
+template <class T> __global__ void tag(int* out) { *out = Tag<T>::value; }
+template <> __global__ void tag<half>(int* out) { *out = 16; }
+template <class... Terms> __global__ void sum(int* out, Terms... terms) { *out = (terms + ...); }
+
+#define DEFINE(name, number)                                                                  \
+    __global__ void name##_kernel(int* out) { *out = number; }                                \
+    extern "C" void name(int* out) { name##_kernel<<<1, 1>>>(out); }
+DEFINE(eleven, 11)
+
+template <class T, int Bias> void add_with_a_lambda(int* to, const T* from, T factor) {
+    using Wide = double;
+    constexpr int extra = Bias + 1;
+    for (int round = 1; round < 2; round++) {
+        T* unused = nullptr;
+        ops::apply<<<1, 1>>>(to, [=] __device__(int x) { return int(x + Wide(*from) * factor + extra + round); });
+    }
+}
+
+int main() {
+    int* x = device_array<int>(1);
+    ::set<<<1, 1>>>(x);
+    EXPECT(fetch(x) == 7);
+    if (x) ::set<<<dim3(1, 1), 1, 0, 0>>>(x, 1.5f, 0); else ::set<<<1, 1>>>(x);
+    EXPECT(fetch(x) == 3);
+    eleven(x);
+    EXPECT(fetch(x) == 11);
+
+    cudaDeviceProp device;
+    OK(cudaGetDeviceProperties(&device, 0));
+    architecture<<<1, 64>>>(x);
+    EXPECT(fetch(x) == device.major * 100 + device.minor * 10 && side() == 0);
+
+    void (*table[])(int*) = {tag<int64_t>, tag<half>};
+    table[0]<<<1, 1>>>(x);
+    EXPECT(fetch(x) == 64);
+    (*table[1])<<<1, 1>>>(x);
+    EXPECT(fetch(x) == 16);
+    sum<<<1, 1>>>(x, 1, 2L, 'a');
+    EXPECT(fetch(x) == 100);
+
+    ops::apply<<<1, 1>>>(x, Affine({2, 1}));
+    ops::apply<<<1, 1>>>(x, ops::Twice());
+    ops::apply<<<1, 1>>>(x, Negate());
+    EXPECT(fetch(x) == -402);
+
+    half* h = device_array<half>(1);
+    ops::combine<half, ops::Mode::subtract, 3><<<1, 1>>>(h, __float2half(0.5f));
+    EXPECT(__half2float(fetch(h)) == -1.5f);
+
+    int five = 5;
+    void* arguments[] = {&x, &five};
+    OK(cudaLaunchKernel((void*)ops::combine<int, ops::Mode::add>, 1, 1, arguments));
+    EXPECT(fetch(x) == -397);
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    cudaLaunchConfig_t config = {1, 1, 0, 0, &early, 1};
+    OK(cudaLaunchKernelEx(&config, ops::combine<int, ops::Mode::add>, x, 397.9));
+    EXPECT(fetch(x) == 0);
+
+    float* factor = device_array<float>(1);
+    ops::combine<float, ops::Mode::add><<<1, 1>>>(factor, 2.5f);
+    add_with_a_lambda<float, 10>(x, factor, 4);
+    EXPECT(fetch(x) == 22);
+
+    cudaFuncAttributes attributes;
+    int blocks, grid, block;
+    OK(cudaFuncGetAttributes(&attributes, architecture));
+    OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, architecture, 64, 0));
+    OK(cudaOccupancyMaxPotentialBlockSize(&grid, &block, architecture));
+    EXPECT(attributes.maxThreadsPerBlock == 64 && blocks > 0 && grid > 0 && block > 0 && block <= 64);
+    OK(cudaFuncSetAttribute(architecture, cudaFuncAttributeMaxDynamicSharedMemorySize, 1024));
+    FAILS(cudaErrorInvalidValue, cudaFuncSetAttribute(architecture, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 30));
+
+    architecture<<<0, 1>>>(x);
+    EXPECT(cudaPeekAtLastError() != cudaSuccess && cudaGetLastError() != cudaSuccess);
+    architecture<<<1, 4096>>>(x);
+    EXPECT(cudaGetLastError() != cudaSuccess && fetch(x) == 22);
+    cout << "ok" << endl;
+}
