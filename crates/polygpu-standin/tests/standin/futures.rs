@@ -79,7 +79,7 @@ fn an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about() -> Result<()
         assert!(end.is_done()? && !end.elapsed_since(&start)?.is_zero());
         let ((), calls) = driver.calls_during(|| drop((start, end)));
         // CUDA's streams are kept for reuse.
-        let expected = usize::from(driver.spec().is_hip());
+        let expected = driver.spec().by_vendor(0, 1);
         assert_eq!(count(&calls, "StreamDestroy"), expected, "{calls:?}");
         Ok(())
     })
