@@ -198,9 +198,10 @@ fn what_cannot_be_portable_is_named_with_its_line(fx: &Fixture) -> Outcome {
     macro_rules! refused {
         ($($name:literal),*) => { [$(include_str!(concat!("../dialect/refused/", $name, ".cu"))),*] };
     }
-    let nvidias = refused!["ptx", "ptx_without_operands", "matrix", "texture"];
+    let nvidias = refused!["ptx", "ptx_in_a_macro", "hopper", "texture", "device_wide_cub"];
     let nvidias = nvidias.into_iter().filter(|_| fx.backend != Backend::Cuda);
     for source in nvidias.chain(refused![
+        "cublas",
         "host_cub",
         "host_library",
         "host_pytorch",

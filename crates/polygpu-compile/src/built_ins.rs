@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::cpp::lex::{Token, parenthesized, text_at};
+use crate::cpp::lex::{Token, text_at};
 use crate::cpp::names::{Kind, Names};
 use crate::cpp::preprocess::Preprocessed;
 use crate::include::{self, BuiltIns, PARTS, Part};
@@ -18,14 +18,17 @@ use crate::{Backend, Result, lockstep};
 
 impl Input<'_> {
     /// What the source needs. It is an error if it is known to give a wrong result here.
-    pub fn built_ins(self) -> Result<BuiltIns> {
-        let survey = Survey::new(self);
-        let code = survey.code();
+    pub fn built_ins(
+        self,
+        survey: &Survey<'_>,
+        code: &Preprocessed<'_>,
+        for_ptx: &[&'static str],
+    ) -> Result<BuiltIns> {
         if self.backend == Backend::Rocm {
-            lockstep::check(&code)?;
+            lockstep::check(code)?;
         }
         let names = Names::of(&code.tokens);
-        let ahead = self.ahead(&code, &names);
+        let ahead = [&self.ahead(code, &names), for_ptx].concat();
         let given: BTreeSet<_> = include::macros_of(&survey.predefined).map(|it| it.0).collect();
         let defined = code.macros.iter().map(|it| &**it).filter(|it| !given.contains(it));
         let switches =
@@ -38,7 +41,7 @@ impl Input<'_> {
             names.declared.iter().copied().filter(|it| !it.starts_with('_') && !given.contains(it));
         let own = defined.filter(|name| !survey.may_predefine(name)).chain(declared);
         Ok(BuiltIns {
-            headers: self.headers(&survey, &ahead),
+            headers: self.headers(survey, &ahead),
             switches: switches.map(String::from).collect(),
             renamed: renamed(&names).filter(|_| !ahead.is_empty()).map(String::from).collect(),
             freed: own.filter(may_be_macro).map(String::from).collect(),
@@ -73,7 +76,6 @@ impl Input<'_> {
             true => names.used.contains_key("std"),
             false => names.used_from_std.iter().any(|it| !names.declared_in_std.contains_key(it)),
         };
-        let has_ptx = self.backend == Backend::Rocm && has_nvidias_operands(&code.tokens);
         let promotions =
             (uses_std && self.backend == Backend::Cuda).then_some("polygpu/promotions.h");
         // nvcc's 64-bit integers are `long`, so a source may declare them as that, even after this.
@@ -83,7 +85,6 @@ impl Input<'_> {
             .chain(promotions)
             .chain(loops_over_a_list(&code.tokens).then_some("polygpu/std/utility.h"))
             .chain(uses_std.then_some("polygpu/std/implicit.h"))
-            .chain(has_ptx.then_some("polygpu/unused_ptx.h"))
             .collect()
     }
 
@@ -163,18 +164,4 @@ fn loops_over_a_list(tokens: &[Token<'_>]) -> bool {
             tokens[at + 1..].iter().skip_while(|&it| it != ":" && it != ";" && it != "for");
         heading.next().is_some_and(|it| it == ":") && heading.next().is_some_and(|it| it == "{")
     })
-}
-
-/// Whether there is inline assembly with a kind of register that only PTX has.
-fn has_nvidias_operands(tokens: &[Token<'_>]) -> bool {
-    let is_nvidias = |pair: &[Token<'_>]| {
-        let kind = pair[0].text.strip_prefix('"').map(|it| it.trim_matches(['"', '=', '+', '&']));
-        matches!(kind, Some("f" | "d" | "h" | "l")) && &pair[1] == "("
-    };
-    (0..tokens.len()).filter(|&at| matches!(text_at(tokens, at), "asm" | "__asm" | "__asm__")).any(
-        |at| {
-            let open = at + 1 + usize::from(text_at(tokens, at + 1) != "(");
-            parenthesized(tokens.get(open..).unwrap_or_default()).windows(2).any(is_nvidias)
-        },
-    )
 }

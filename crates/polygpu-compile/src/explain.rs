@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::log::{self, Place};
 use crate::job::Input;
-use crate::{Backend, Error, ErrorKind};
+use crate::{Backend, Error, ErrorKind, ptx};
 
 /// Something that source for nvcc may hold, and that does not compile everywhere.
 struct Obstacle {
@@ -19,22 +19,50 @@ struct Obstacle {
 }
 
 const GUARD_IT: &str = "put it under `#if POLYGPU_CUDA`, with portable code after `#else`";
-const TOOLKIT_HEADERS: &[&str] = &["mma.h", "cub/", "thrust/", "<cuda/", "cuda_pipeline", "curand"];
+const TOOLKIT_HEADERS: &[&str] = &["cub/", "thrust/", "<cuda/", "curand", "cutlass/", "cute/"];
 
 /// The first that fits a line counts.
 const OBSTACLES: &[Obstacle] = &[
     Obstacle {
-        code: &["mma.h", "wmma", "nvcuda", "mma.sync", "wgmma", "ldmatrix", "stmatrix"],
+        code: &["cub::Device", "cub/device/", "thrust::", "thrust/"],
         messages: &[],
         on_nvidia: Some(false),
-        problem: "matrix instructions exist only on NVIDIA's cards",
+        problem: "device-wide CUB and thrust are NVIDIA's libraries, and run only on its cards",
+        advice: "write a kernel with the block-wide primitives, or put this under `#if POLYGPU_CUDA`",
+    },
+    Obstacle {
+        code: &["cublas", "cudnn", "cufft", "cusparse", "cusolver", "curandCreate", "nccl"],
+        messages: &[],
+        on_nvidia: None,
+        problem: "NVIDIA's libraries cannot be called from C++ here",
+        advice: "call polygpu-blas or polygpu-collective from Rust, or write a kernel",
+    },
+    Obstacle {
+        code: &["rocblas", "hipblas", "miopen", "rocfft", "hipfft", "rocsparse", "hipsparse"],
+        messages: &[],
+        on_nvidia: None,
+        problem: "AMD's libraries cannot be called from C++ here",
+        advice: "call polygpu-blas or polygpu-collective from Rust, or write a kernel",
+    },
+    Obstacle {
+        code: &["__cluster_dims__", "cuda::ptx", "<cuda/ptx>", "cuTensorMap", "map_shared_rank"],
+        messages: &[],
+        on_nvidia: Some(false),
+        problem: "clusters and tensor maps exist only on NVIDIA's Hopper and later cards",
         advice: GUARD_IT,
+    },
+    Obstacle {
+        code: &["wmma::experimental", "experimental::precision", "bmma_sync"],
+        messages: &[],
+        on_nvidia: None,
+        problem: "the built-in <mma.h> has no fragments of less than a byte",
+        advice: "use `mma.sync` in inline PTX",
     },
     Obstacle {
         code: &["asm(", "asm (", "asm volatile", "__asm"],
         messages: &["inline assembly", "in asm", "invalid instruction"],
         on_nvidia: Some(false),
-        problem: "inline PTX runs only on NVIDIA's cards",
+        problem: "this inline assembly is not translated, and is not this device's own",
         advice: GUARD_IT,
     },
     Obstacle {
@@ -99,6 +127,11 @@ impl Input<'_> {
         let Some(log) = error.log().filter(|_| error.kind() == ErrorKind::Compile) else {
             return error;
         };
+        let [open, close] = ptx::REFUSAL;
+        if let Some((problem, _)) = log.split_once(open).and_then(|it| it.1.split_once(close)) {
+            let problem = problem.to_owned();
+            return error.with_advice(GUARD_IT).context(problem);
+        }
         let Some((obstacle, Place { file, line, .. })) =
             log::places(log).find_map(|place| Some((self.obstacle_at(&place)?, place)))
         else {

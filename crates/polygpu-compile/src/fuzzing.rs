@@ -26,6 +26,7 @@ pub fn parse(bytes: &[u8]) {
     let code = preprocess_alone(&text);
     Names::of(&code.tokens);
     let _ = lockstep::check(&code);
+    crate::ptx::Translation::of_code(&code, &|file| file.name.into());
     #[cfg(all(feature = "host", target_os = "linux"))]
     crate::host::rewrite_each_way(&text);
     if let Ok(target) = text.parse::<Target>() {

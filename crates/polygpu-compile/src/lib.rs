@@ -17,6 +17,7 @@
 //!   C++ compiler. It is loaded only if the [`DiskCache`] lacks the result.
 //! - A prelude and built-in headers make the three take the same [language](Dialect). The source is
 //!   read beforehand to choose those headers, so the compiler runs once.
+//! - Off NVIDIA, inline PTX is first translated into C++.
 //! - An [`Image`] is code for one [`Target`], a [`Bundle`] holds several, and a [`Unit`] is input
 //!   for a linker. Every file is checked before a driver sees it.
 
@@ -41,6 +42,7 @@ mod nvcc_flags;
 mod options;
 mod pipeline;
 mod prelude;
+mod ptx;
 mod scratch;
 mod source;
 mod survey;

@@ -1,6 +1,7 @@
 //! Clean copies of included files. NVRTC refuses a byte order mark and misses a line end of CR
-//! alone, and no compiler reads UTF-16.
+//! alone, and no compiler reads UTF-16. A file whose inline PTX is translated needs a copy too.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -10,28 +11,54 @@ use super::includes::Includes;
 use crate::job::CompileJob;
 use crate::{Error, Result};
 
+pub(super) type Texts = BTreeMap<PathBuf, String>;
+
 /// A temporary folder that has each included file at its own absolute path, so that they still
 /// find each other.
 pub(super) struct Mirror(TempDir);
 
 impl Mirror {
-    /// If a file needs cleaning, points `job` at a mirror, which has to outlive the compilation.
-    pub fn apply(job: &mut CompileJob, includes: &Includes) -> Result<Option<Self>> {
-        let mirror = includes.needs_cleaning.then(|| Self::new(job, includes));
-        mirror
-            .transpose()
-            .map_err(|error| Error::io("make UTF-8 copies of the included files", error))
+    /// If a file needs cleaning or is `edited`, points `job` at a mirror, which has to outlive the
+    /// compilation.
+    pub fn apply(
+        job: &mut CompileJob,
+        includes: &Includes,
+        edited: &Texts,
+    ) -> Result<Option<Self>> {
+        let is_needed = includes.needs_cleaning || !edited.is_empty();
+        let mirror = is_needed.then(|| Self::new(job, includes, edited));
+        mirror.transpose().map_err(|error| Error::io("make copies of the included files", error))
     }
 
-    fn new(job: &mut CompileJob, includes: &Includes) -> io::Result<Self> {
+    fn new(job: &mut CompileJob, includes: &Includes, edited: &Texts) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let mirror = Self(builder.prefix("polygpu-").tempdir()?);
-        for (path, text) in &includes.files {
+        // No include folder leads to a file that is named by its absolute path.
+        let files = || includes.files.iter().chain(edited);
+        let mut moved = Vec::new();
+        for path in files().map(|it| it.0) {
+            let name = path.to_string_lossy();
+            if let Some((folder, file)) = path.parent().zip(path.file_name())
+                && (includes.names.contains(&*name) || !includes.files.contains_key(path))
+            {
+                let copy = mirror.folder_for(folder)?.join(file);
+                moved.push((
+                    format!("include \"{name}\""),
+                    format!("include \"{}\"", copy.display()),
+                ));
+            }
+        }
+        let redirect = |text: &mut String| {
+            moved.iter().for_each(|(from, to)| *text = text.replace(from, to));
+        };
+        job.headers.iter_mut().map(|it| &mut it.1).chain([&mut job.source]).for_each(redirect);
+        for (path, text) in files() {
             let (Some(folder), Some(file)) = (path.parent(), path.file_name()) else { continue };
             let name = path.to_string_lossy().replace('\\', "/").replace(['"', '\n'], "_");
-            let text = format!("#line 1 \"{name}\"\n{text}");
+            let mut text = format!("#line 1 \"{name}\"\n{text}");
+            redirect(&mut text);
             fs::write(mirror.folder_for(folder)?.join(file), text)?;
         }
         let folders = job.include_dirs.iter().map(Path::new).filter(|folder| folder.is_dir());

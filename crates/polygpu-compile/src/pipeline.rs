@@ -4,17 +4,37 @@ use std::sync::LazyLock;
 
 use crate::cache::entry::{self, Key};
 use crate::compiler::{Compile, stamp};
+use crate::cpp::preprocess::Doubts;
 use crate::includes::Includes;
 use crate::job::{CompileJob, Compiled, Input};
 use crate::mirror::Mirror;
+use crate::ptx::{self, Translation};
+use crate::survey::Survey;
 use crate::whole::DeviceHalf;
-use crate::{CompileOptions, Compiler, DiskCache, Image, Result, Target, Unit, include};
+use crate::{Backend, CompileOptions, Compiler, DiskCache, Image, Result, Target, Unit, include};
 
 impl Image {
     /// Compiles `source` as `Context::compile` would for such a device. It needs the target's
     /// compiler, but no driver.
     pub fn compile(source: &str, target: &Target, options: &CompileOptions) -> Result<Self> {
         Ok(Compiler::of(target.backend())?.compile(source, target, options)?.named(target))
+    }
+}
+
+impl Input<'_> {
+    /// The job as its compiler gets it, and the folder that it may need.
+    fn prepare(self) -> Result<(CompileJob, Option<Mirror>)> {
+        let survey = Survey::new(self);
+        let code = survey.code(Doubts::Guess);
+        let translation = match self.backend {
+            Backend::Cuda => Translation::default(),
+            _ => Translation::of(&survey, &code),
+        };
+        let built_ins = self.built_ins(&survey, &code, &translation.ahead)?;
+        let mut job = CompileJob { built_ins, ..self.job.clone() };
+        let on_disk = translation.apply(&mut job);
+        let mirror = Mirror::apply(&mut job, self.includes, &on_disk)?;
+        Ok((job, mirror))
     }
 }
 
@@ -83,8 +103,7 @@ impl Compiler {
     fn run(&self, with: &dyn Compile, job: &CompileJob, includes: &Includes) -> Result<Compiled> {
         let backend = self.backend;
         let input = Input { backend, job, includes };
-        let mut complete = CompileJob { built_ins: input.built_ins()?, ..job.clone() };
-        let _mirror = Mirror::apply(&mut complete, includes)?;
+        let (complete, _mirror) = input.prepare()?;
         let mut compiled = with.compile(&complete).map_err(|error| input.explain(error))?;
         // A unit may well hold only functions for others.
         if !job.relocatable && Image::from_compiled(compiled.clone())?.kernels().is_empty() {
@@ -96,7 +115,7 @@ impl Compiler {
     /// `None` if the output depends on something that cannot be known beforehand.
     fn key(&self, job: &CompileJob, includes: &Includes) -> Option<Key> {
         static HEADERS: LazyLock<Key> =
-            LazyLock::new(|| Key::of(&(include::FILES, include::PUBLIC)));
+            LazyLock::new(|| Key::of(&(include::FILES, include::PUBLIC, ptx::INSTRUCTIONS)));
         includes.is_complete.then(|| {
             let release = (env!("CARGO_PKG_VERSION"), self.backend, HEADERS.0);
             // A path's own hash leaves out its separators.

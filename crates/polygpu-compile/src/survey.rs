@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::cpp::preprocess::{Environment, File, Header, Preprocessed, preprocess};
+use crate::cpp::preprocess::{Doubts, Environment, File, Header, Preprocessed, preprocess};
 use crate::job::Input;
 use crate::{Backend, Dialect, include};
 
@@ -45,10 +45,10 @@ impl<'a> Survey<'a> {
     }
 
     /// The source, and after it the templates to instantiate.
-    pub fn code(&self) -> Preprocessed<'_> {
+    pub fn code(&self, doubts: Doubts) -> Preprocessed<'_> {
         let job = self.input.job;
         let files = [("", &self.predefined), (&job.name, &job.source), ("", &self.instances)];
-        preprocess(files.map(|(name, text)| File { name, text }), self)
+        preprocess(files.map(|(name, text)| File { name, text }), self, doubts)
     }
 
     /// Whether a macro that nothing here defines may be the compiler's or a library's.
@@ -100,6 +100,16 @@ impl<'a> Environment<'a> for Survey<'a> {
     fn may_predefine(&self, name: &str) -> bool {
         self.may_predefine(name)
     }
+
+    fn definition_of(&self, name: &str) -> Option<&'static str> {
+        (name == "CUDA_VERSION" && self.input.backend != Backend::Cuda).then_some("CUDART_VERSION")
+    }
+
+    fn identity(&self, file: File<'a>) -> String {
+        let path = Some(Path::new(file.name)).filter(|it| it.is_absolute());
+        let real = path.and_then(|it| it.canonicalize().ok());
+        real.map_or_else(|| file.name.into(), |it| it.to_string_lossy().into())
+    }
 }
 
 pub(crate) fn without_dots(path: &Path) -> PathBuf {
@@ -122,7 +132,10 @@ fn predefined(Input { backend, job, .. }: Input<'_>) -> String {
         (Backend::Rocm, _) => format!("POLYGPU_ROCM=1 {OFF_NVIDIA}"),
         _ => format!("POLYGPU_HOST=1 {OFF_NVIDIA}"),
     };
-    let sizes = format!("POLYGPU_WARP_SIZE={} POLYGPU_WAVE_SIZE={}", job.lanes(), job.wave_size);
+    let (warp, wave) = (job.lanes(), job.wave_size);
+    let mask = if warp == 64 { "~0ull" } else { "~0u" };
+    let sizes =
+        format!("POLYGPU_WARP_SIZE={warp} POLYGPU_WAVE_SIZE={wave} POLYGPU_FULL_MASK={mask}");
     let settings = [EVERYWHERE, &particular, &sizes].into_iter().flat_map(str::split_whitespace);
     let flags = job
         .flags
@@ -133,7 +146,7 @@ fn predefined(Input { backend, job, .. }: Input<'_>) -> String {
     pairs.chain(given).map(|(name, value)| format!("#define {name} {value}\n\n")).collect()
 }
 
-const EVERYWHERE: &str =
-    "__cplusplus=201703 __CUDACC__ __CUDACC_RTC__ POLYGPU_FULL_MASK=~0 assert=assert";
-const OFF_NVIDIA: &str = "__CUDA_ARCH__=900 CUDART_VERSION=12080";
+const EVERYWHERE: &str = "__cplusplus=201703 __CUDACC__ __CUDACC_RTC__ assert=assert";
+const OFF_NVIDIA: &str = "__CUDA_ARCH__=900 CUDART_VERSION=12080 __CUDACC_VER_MAJOR__=12 \
+                          __CUDACC_VER_MINOR__=8 __CUDACC_VER_BUILD__=0";
 const HIP: &str = "__HIP__ __HIPCC__ __HIPCC_RTC__ __HIP_DEVICE_COMPILE__ __HIP_PLATFORM_AMD__";

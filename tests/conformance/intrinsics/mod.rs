@@ -28,6 +28,10 @@ tests![
     integer_intrinsics_give_nvidias_results,
     directed_rounding_gives_nvidias_results,
     warps_groups_and_atomics_give_nvidias_results,
+    ptx_on_integers_gives_nvidias_results,
+    ptx_on_floats_gives_nvidias_results,
+    ptx_on_memory_and_warps_gives_nvidias_results,
+    matrix_instructions_give_nvidias_results,
     the_rust_float8_types_give_nvidias_results,
 ];
 
@@ -95,6 +99,34 @@ fn warps_groups_and_atomics_give_nvidias_results(fx: &Fixture) -> Outcome {
     suite!("threads").check(fx, &kernels)
 }
 
+fn ptx_on_integers_gives_nvidias_results(fx: &Fixture) -> Outcome {
+    let kernels = ["arithmetic", "fields", "statements"].map(|name| (name, inputs::integers()));
+    suite!("ptx_integers").check(fx, &kernels)
+}
+
+fn ptx_on_floats_gives_nvidias_results(fx: &Fixture) -> Outcome {
+    let kernels = [
+        ("floats", FLOAT.values()),
+        ("doubles", DOUBLE.values()),
+        ("halves", HALF.pairs()),
+        ("bfloats", BFLOAT16.pairs()),
+    ];
+    suite!("ptx_floats").check(fx, &kernels)
+}
+
+fn ptx_on_memory_and_warps_gives_nvidias_results(fx: &Fixture) -> Outcome {
+    suite!("ptx_threads").check(fx, &["memory", "warps"].map(|name| (name, seeded_blocks(8))))
+}
+
+fn matrix_instructions_give_nvidias_results(fx: &Fixture) -> Outcome {
+    let kernels = ["products", "tiles", "fragments"].map(|name| (name, seeded_blocks(1)));
+    suite!("ptx_matrices").check(fx, &kernels)
+}
+
+fn seeded_blocks(count: usize) -> Inputs {
+    inputs::integers().into_iter().rev().take(count * BLOCK).collect()
+}
+
 fn the_rust_float8_types_give_nvidias_results(_: &Fixture) -> Outcome {
     let stored = suite!("float8").stored;
     let check = |expression: &str, inputs: &Inputs, convert: &dyn Fn([u64; 3]) -> u64| {
@@ -128,9 +160,11 @@ impl Suite {
     fn check(&self, fx: &Fixture, kernels: &[(&str, Inputs)]) -> Outcome {
         let architecture = fx.device().architecture().trim_start_matches("sm_");
         let is_old = fx.backend == Backend::Cuda && architecture.parse().is_ok_and(|n: u32| n < 90);
-        require(!is_old || self.name != "threads", "it uses the atomics of sm_90")?;
+        let is_recent = self.name == "threads" || self.name.starts_with("ptx");
+        require(!is_old || !is_recent, "it uses the atomics or instructions of sm_90")?;
         let options = (CompileOptions::new().name(self.name))
             .header("cases.h", include_str!("../../intrinsics/cases.h"))
+            .header("ptx.h", include_str!("../../intrinsics/ptx.h"))
             .header("float16.h", include_str!("../../intrinsics/float16.h"));
         let folder = env::var_os("POLYGPU_TEST_RESULTS").map(PathBuf::from);
         let file = |extension| Some(folder.as_ref()?.join(self.name).with_extension(extension));

@@ -10,9 +10,33 @@ pub(crate) struct Token<'a> {
     pub file: u32,
     /// For a token that a macro has made, the line on which the macro is used.
     pub line: u32,
+    /// Its bytes in that file. For a token that a macro has made, those of the macro's whole use.
+    pub span: Span,
     pub follows_space: bool,
     /// It named a macro while that was being expanded, so it never expands.
     pub(super) is_spent: bool,
+}
+
+/// A range of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    /// From the first byte of either to the last.
+    pub fn join(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    pub fn of(tokens: &[Token<'_>]) -> Option<Self> {
+        tokens.iter().map(|token| token.span).reduce(Self::join)
+    }
+
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
 }
 
 impl PartialEq<str> for Token<'_> {
@@ -54,16 +78,18 @@ pub(crate) struct Lines<'a> {
     rest: &'a str,
     file: u32,
     line: u32,
+    offset: u32,
 }
 
 impl<'a> Lines<'a> {
     pub fn of(text: &'a str, file: u32) -> Self {
-        Self { rest: text, file, line: 1 }
+        Self { rest: text, file, line: 1, offset: 0 }
     }
 
     fn take(&mut self, length: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(length);
         self.line += taken.matches('\n').count() as u32;
+        self.offset = self.offset.saturating_add(length as u32);
         self.rest = rest;
         taken
     }
@@ -80,8 +106,9 @@ impl<'a> Iterator for Lines<'a> {
                 self.take(gap);
             } else {
                 let length = operator_length(self.rest).unwrap_or_else(|| token_length(self.rest));
-                let text = self.take(length).into();
-                tokens.push(Token { text, file, line, follows_space, is_spent: false });
+                let (start, text) = (self.offset, self.take(length).into());
+                let span = Span { start, end: self.offset };
+                tokens.push(Token { text, file, line, span, follows_space, is_spent: false });
             }
             follows_space = gap > 0;
         }
@@ -118,6 +145,30 @@ fn operator_length(source: &str) -> Option<usize> {
 /// Whether a token is a name or a keyword.
 pub(crate) fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| is_word_char(c) && !c.is_ascii_digit()) && !text.ends_with('"')
+}
+
+/// Whether a token starts inline assembly.
+pub(crate) fn is_asm(text: &str) -> bool {
+    matches!(text, "asm" | "__asm" | "__asm__")
+}
+
+/// What a string literal stands for. Of the escapes, it knows those of one character.
+pub(crate) fn string_value(literal: &str) -> Option<String> {
+    if let Some(raw) = literal.strip_prefix("R\"") {
+        return Some(raw.get(raw.find('(')? + 1..raw.rfind(')')?)?.into());
+    }
+    let mut chars = literal.strip_prefix('"')?.strip_suffix('"')?.chars();
+    let mut value = String::new();
+    while let Some(c) = chars.next() {
+        match (c == '\\').then(|| chars.next()).flatten() {
+            None => value.push(c),
+            Some('\n') => {}
+            Some('n') => value.push('\n'),
+            Some('t' | 'r' | 'f' | 'v') => value.push(' '),
+            Some(other) => value.push(other),
+        }
+    }
+    Some(value)
 }
 
 fn is_word_char(c: char) -> bool {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::lex::{Token, parenthesized, text_at};
+use super::lex::{Span, Token, parenthesized, text_at};
 
 /// Expansion can be exponential, so it stops after making this many tokens.
 const MAX_TOKENS: usize = 1 << 23;
@@ -71,11 +71,13 @@ impl<'a> Macros<'a> {
                 output.push(token);
                 continue;
             };
-            let arguments = self.arguments(&found, &mut pending);
+            let mut span = token.span;
+            let arguments = self.arguments(&found, &mut pending, &mut span);
             let mut replacement = self.substitute(&found, &found.body, &arguments, &token);
             if let Some(first) = replacement.first_mut() {
                 first.follows_space = token.follows_space;
             }
+            replacement.iter_mut().for_each(|made| made.span = span);
             self.tokens_made += replacement.len() + 1;
             self.active.insert(token.text.clone());
             pending.push(Pending::EndOfMacro(token.text));
@@ -96,12 +98,21 @@ impl<'a> Macros<'a> {
         }
     }
 
-    /// Takes a call's parentheses from `pending`, if the macro has any.
-    fn arguments(&mut self, of: &Macro<'a>, pending: &mut Vec<Pending<'a>>) -> Vec<Vec<Token<'a>>> {
+    /// Takes a call's parentheses from `pending`, if the macro has any. `span` grows to hold them.
+    fn arguments(
+        &mut self,
+        of: &Macro<'a>,
+        pending: &mut Vec<Pending<'a>>,
+        span: &mut Span,
+    ) -> Vec<Vec<Token<'a>>> {
         let Some(parameters) = &of.parameters else { return Vec::new() };
         let (mut arguments, mut current, mut depth) = (Vec::new(), Vec::new(), 0);
         self.next(pending);
-        while let Some(token) = self.next(pending).filter(|it| depth > 0 || it != ")") {
+        while let Some(token) = self.next(pending) {
+            *span = span.join(token.span);
+            if depth == 0 && &token == ")" {
+                break;
+            }
             depth += i32::from(&token == "(") - i32::from(&token == ")");
             let takes_the_rest = of.is_variadic && arguments.len() + 1 == parameters.len();
             if &token == "," && depth == 0 && !takes_the_rest {

@@ -1,10 +1,10 @@
 //! The preprocessor: conditions, includes and macros.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::expression::{Term, Value, evaluate};
-use super::lex::{Lines, Token, is_word, parenthesized, text_at};
+use super::lex::{Lines, Span, Token, is_asm, is_word, parenthesized, string_value, text_at};
 use super::macros::Macros;
 
 /// Headers that include each other without guards are followed this deep, and this often.
@@ -40,6 +40,31 @@ pub(crate) trait Environment<'a> {
     fn keeps_directives(&self) -> bool {
         false
     }
+    /// What a library's macro stands for, if that is known.
+    fn definition_of(&self, _name: &str) -> Option<&'static str> {
+        None
+    }
+    /// A name that is the same by whichever path the file is included.
+    fn identity(&self, file: File<'a>) -> String {
+        file.name.into()
+    }
+}
+
+/// What becomes of a macro that is defined in a branch which may not be live.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Doubts {
+    /// It stands for its last definition.
+    Guess,
+    /// It stays for the compiler to expand, unless it may be a part of inline assembly.
+    Leave,
+}
+
+/// The `#include` that brought a file.
+pub(crate) struct Inclusion {
+    pub by: u32,
+    /// The name, with its quotes or angle brackets, and where it or its macro stands.
+    pub operand: String,
+    pub span: Span,
 }
 
 /// See [`Environment::keeps_directives`].
@@ -49,7 +74,12 @@ pub(crate) const DIRECTIVE: &str = "__polygpu_directive";
 pub(crate) struct Preprocessed<'a> {
     /// The code, with its macros expanded.
     pub tokens: Vec<Token<'a>>,
+    /// A file is here once for each time that it is read.
     pub files: Vec<File<'a>>,
+    /// For each of `files`.
+    pub inclusions: Vec<Option<Inclusion>>,
+    /// For the file and line of each `#line`, the name and number that it gives to the next line.
+    renumbered: BTreeMap<(u32, u32), (String, u32)>,
     /// The name of each library header that is included, after the number of tokens before it.
     pub libraries: Vec<(usize, String)>,
     /// The macros that it defines.
@@ -58,14 +88,37 @@ pub(crate) struct Preprocessed<'a> {
     pub mentioned: HashSet<Cow<'a, str>>,
 }
 
+impl Preprocessed<'_> {
+    /// `file:line`, as the compiler would write it.
+    pub fn place(&self, token: &Token<'_>) -> String {
+        let (name, line) = self.presumed(token.file, token.line);
+        format!("{name}:{line}")
+    }
+
+    fn presumed(&self, file: u32, line: u32) -> (&str, u32) {
+        match self.renumbered.range((file, 0)..(file, line)).next_back() {
+            Some(((_, at), (name, first))) => (name, first.saturating_add(line - at - 1)),
+            None => (self.files[file as usize].name, line),
+        }
+    }
+
+    fn renumber(&mut self, operands: &[Token<'_>]) {
+        let Some(Token { text, file, line, .. }) = operands.first() else { return };
+        let Ok(first) = text.parse() else { return };
+        let name = string_value(text_at(operands, 1));
+        let name = name.unwrap_or_else(|| self.presumed(*file, *line).0.into());
+        self.renumbered.insert((*file, *line), (name, first));
+    }
+}
+
 /// Reads `files`, one after the other.
 pub(crate) fn preprocess<'a>(
     files: impl IntoIterator<Item = File<'a>>,
     environment: &dyn Environment<'a>,
+    doubts: Doubts,
 ) -> Preprocessed<'a> {
-    let mut reader = Reader { environment, state: State::default() };
-    files.into_iter().for_each(|file| reader.read(file, 0, Truth::Yes));
-    reader.state.flush();
+    let mut reader = Reader { environment, doubts, state: State::default() };
+    files.into_iter().for_each(|file| reader.read(file, None, 0, Truth::Yes));
     reader.state.output
 }
 
@@ -109,7 +162,7 @@ struct State<'a> {
     /// The macros of library headers. They are defined, with unknown values.
     of_libraries: HashSet<&'static str>,
     /// The files that say `#pragma once`.
-    read_once: HashSet<&'a str>,
+    read_once: HashSet<String>,
 }
 
 impl State<'_> {
@@ -121,20 +174,22 @@ impl State<'_> {
 
 struct Reader<'e, 'a> {
     environment: &'e dyn Environment<'a>,
+    doubts: Doubts,
     state: State<'a>,
 }
 
 impl<'a> Reader<'_, 'a> {
-    fn read(&mut self, file: File<'a>, depth: usize, is_included: Truth) {
-        let files = &mut self.state.output.files;
+    fn read(&mut self, file: File<'a>, by: Option<Inclusion>, depth: usize, is_included: Truth) {
+        let Preprocessed { files, inclusions, .. } = &mut self.state.output;
         if depth > MAX_DEPTH
             || files.len() > MAX_INCLUDES
-            || self.state.read_once.contains(file.name)
+            || self.state.read_once.contains(&self.environment.identity(file))
         {
             return;
         }
         let mut lines = Lines::of(file.text, files.len() as u32).peekable();
         files.push(file);
+        inclusions.push(by);
         let mut open = Vec::<Conditional>::new();
         while let Some(mut line) = lines.next() {
             let is_live = open.last().map_or(is_included, |it| it.is_live);
@@ -161,7 +216,7 @@ impl<'a> Reader<'_, 'a> {
                 "define" | "undef" => self.change_macro(directive, rest, is_live),
                 "include" => self.include(rest, file, depth, is_live),
                 "pragma" if text_at(rest, 0) == "once" => {
-                    self.state.read_once.insert(file.name);
+                    self.state.read_once.insert(self.environment.identity(file));
                 }
                 "pragma" | "error" if self.environment.keeps_directives() => {
                     let mark = |text: &'a str| Token { text: text.into(), ..line[0].clone() };
@@ -173,9 +228,12 @@ impl<'a> Reader<'_, 'a> {
                     code.extend([mark(DIRECTIVE), mark("(")].into_iter().chain(words));
                     code.push(mark(")"));
                 }
-                _ => {}
+                "line" => self.state.output.renumber(rest),
+                // A preprocessor writes the number directly after the `#`.
+                _ => self.state.output.renumber(&line[1..]),
             }
         }
+        self.state.flush();
     }
 
     fn condition(
@@ -243,7 +301,13 @@ impl<'a> Reader<'_, 'a> {
         let Some((Token { text: name, .. }, rest)) = rest.split_first() else { return };
         let state = &mut self.state;
         state.flush();
-        if directive == "define" {
+        let is_plain = |it: &Token<'_>| {
+            !it.text.ends_with('"') && !is_asm(&it.text) && !state.macros.has(&it.text)
+        };
+        let is_left = (self.doubts, is_live) == (Doubts::Leave, Truth::Maybe)
+            && rest.first().is_some_and(|it| it.follows_space)
+            && rest.iter().all(is_plain);
+        if directive == "define" && !is_left {
             state.macros.define(name.clone(), rest);
             state.output.macros.insert(name.clone());
         } else {
@@ -261,14 +325,26 @@ impl<'a> Reader<'_, 'a> {
 
     fn include(&mut self, operand: &[Token<'a>], from: File<'a>, depth: usize, is_live: Truth) {
         self.state.flush();
+        let Some((by, span)) = operand.first().map(|it| it.file).zip(Span::of(operand)) else {
+            return;
+        };
         let is_computed = is_word(text_at(operand, 0));
         let operand =
             if is_computed { self.state.macros.expand(operand.into()) } else { operand.into() };
         let spelt: String = operand.iter().map(|it| &*it.text).collect();
         let Some(name) = spelt.split(['"', '<', '>']).nth(1) else { return };
         match self.environment.find(name, spelt.starts_with('"'), from) {
-            Header::Own(file) => self.read(file, depth + 1, is_live),
+            Header::Own(file) => {
+                self.read(file, Some(Inclusion { by, operand: spelt, span }), depth + 1, is_live);
+            }
             Header::Library(macros) => {
+                for &name in macros.iter().filter(|_| is_live == Truth::Yes) {
+                    let value = self.environment.definition_of(name);
+                    if let Some(value) = value.filter(|_| !self.state.macros.has(name)) {
+                        let body = Lines::of(value, by).next().unwrap_or_default();
+                        self.state.macros.define(name.into(), &body);
+                    }
+                }
                 self.state.of_libraries.extend(macros);
                 let output = &mut self.state.output;
                 output.libraries.push((output.tokens.len(), name.into()));
@@ -291,7 +367,7 @@ pub(crate) fn preprocess_alone(text: &str) -> Preprocessed<'_> {
             name.starts_with("__")
         }
     }
-    preprocess([File { name: "", text }], &Plain)
+    preprocess([File { name: "", text }], &Plain, Doubts::Guess)
 }
 
 #[cfg(test)]

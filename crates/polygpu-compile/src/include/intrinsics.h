@@ -8,11 +8,40 @@ POLYGPU_YIELDING int __uni_sync(polygpu_mask_t mask, int vote) {
     return __all_sync(mask, vote) | !__any_sync(mask, vote);
 }
 
-// Source has these beside its inline PTX. Here, all memory has one kind of address.
+// Source has these beside its inline PTX, where an address of shared memory has 32 bits.
+#if POLYGPU_ROCM
+POLYGPU_YIELDING size_t __cvta_generic_to_shared(const void* pointer) {
+    return (unsigned)(size_t)(const __attribute__((address_space(3))) void*)pointer;
+}
+POLYGPU_YIELDING void* __cvta_shared_to_generic(size_t address) {
+    return (void*)(__attribute__((address_space(3))) void*)(size_t)(unsigned)address;
+}
+#else
+// Dynamic shared memory has the addresses below `static_shared`, and `__shared__` variables those
+// above. They lie around `threadIdx`, among the thread-locals. An address is aligned as its pointer is.
+namespace polygpu {
+constexpr unsigned static_shared = 1 << 24;
+POLYGPU_INLINE size_t shared_origin(bool is_static) {
+    if (is_static) return ((size_t)&threadIdx & ~size_t(4095)) - (1 << 30);
+    return (size_t)&__polygpu::DynamicShared().operator char&() - (1 << 20);
+}
+}
+POLYGPU_YIELDING size_t __cvta_generic_to_shared(const void* pointer) {
+    size_t address = (size_t)pointer - polygpu::shared_origin(false);
+    return unsigned(address < polygpu::static_shared ? address : (size_t)pointer - polygpu::shared_origin(true));
+}
+POLYGPU_YIELDING void* __cvta_shared_to_generic(size_t address) {
+    // As on a GPU, a whole pointer serves too.
+    return (void*)(address >> 32 ? address : address + polygpu::shared_origin(address >= polygpu::static_shared));
+}
+#endif
+POLYGPU_YIELDING unsigned __nvvm_get_smem_pointer(void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// All other memory has one kind of address.
 #define POLYGPU_SPACE(name)                                                                   \
     POLYGPU_YIELDING size_t __cvta_generic_to_##name(const void* pointer) { return (size_t)pointer; } \
     POLYGPU_YIELDING void* __cvta_##name##_to_generic(size_t address) { return (void*)address; }
-POLYGPU_SPACE(global) POLYGPU_SPACE(shared) POLYGPU_SPACE(constant) POLYGPU_SPACE(local)
+POLYGPU_SPACE(global) POLYGPU_SPACE(constant) POLYGPU_SPACE(local)
 #undef POLYGPU_SPACE
 
 // As on NVIDIA's cards, each element is atomic alone.

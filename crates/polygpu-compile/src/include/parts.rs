@@ -64,7 +64,8 @@ pub(crate) const PARTS: &[Part] = &[
         "polygpu/intrinsics.h",
         Backend::ALL,
         "__reduce_*_sync __ldg __ldc* __ldlu __stwb __stc* __stwt atomicAdd atomicCAS atomic*_block \
-         atomic*_system __fns __uni_sync __nanosleep __tanhf __brkpt __cvta_*",
+         atomic*_system __fns __uni_sync __nanosleep __tanhf __brkpt __cvta_* \
+         __nvvm_get_smem_pointer",
     ),
     part("polygpu/maskless.h", ""),
     Part {

@@ -1,5 +1,14 @@
-// What CUDA source tests to learn where it runs. `__CUDACC_VER_MAJOR__` stays undefined, since
-// sources take it as leave to use inline PTX.
+// What CUDA source tests to learn where it runs. Without a compiler's version, sources take their
+// path for one too old for matrix instructions, which often only traps.
+#ifndef __CUDACC_VER_MAJOR__
+#define __CUDACC_VER_MAJOR__ 12
+#endif
+#ifndef __CUDACC_VER_MINOR__
+#define __CUDACC_VER_MINOR__ 8
+#endif
+#ifndef __CUDACC_VER_BUILD__
+#define __CUDACC_VER_BUILD__ 0
+#endif
 #ifndef __CUDA_ARCH__
 #define __CUDA_ARCH__ 900
 #endif

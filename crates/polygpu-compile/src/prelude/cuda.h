@@ -1,5 +1,7 @@
 #define POLYGPU_BACKEND "cuda"
-// nvcc takes this keyword of GCC's, which only silences warnings.
+// nvcc takes these keywords of GCC's. The last only silences warnings.
+#define __asm__ asm
+#define __volatile__ volatile
 #define __extension__
 
 POLYGPU_INLINE unsigned polygpu_lane_id() {

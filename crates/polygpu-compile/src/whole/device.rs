@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::code::{Code, Edits, print, words_of};
 use super::declarations::{Declaration, Kind, Outline, UNNAMED};
 use super::{HostHalf, Sources, lambdas, launches, managed, vendors};
+use crate::cpp::preprocess::Doubts;
 use crate::includes::Includes;
 use crate::job::{CompileJob, Compiled, Input};
 use crate::survey::{SWITCHES, Survey};
@@ -213,7 +214,7 @@ fn has_host_code(input: Input<'_>) -> bool {
         return false;
     }
     let survey = Survey::new(input);
-    let preprocessed = survey.code();
+    let preprocessed = survey.code(Doubts::Guess);
     let code = Code::new(preprocessed.tokens);
     let outline = Outline::of(&code);
     let own: HashSet<_> =

@@ -6,7 +6,9 @@ use std::path::Path;
 use super::code::token_like;
 use crate::cpp::expression::Value;
 use crate::cpp::lex::{Token, parenthesized, text_at};
-use crate::cpp::preprocess::{DIRECTIVE, Environment, File, Header, Preprocessed, preprocess};
+use crate::cpp::preprocess::{
+    DIRECTIVE, Doubts, Environment, File, Header, Preprocessed, preprocess,
+};
 use crate::include;
 use crate::includes::Includes;
 use crate::job::CompileJob;
@@ -82,7 +84,7 @@ impl Sources {
     pub(super) fn preprocess<'a>(&'a self, macros: &'a str) -> Preprocessed<'a> {
         let files =
             [File { name: "<defines>", text: macros }, File { name: &self.name, text: &self.text }];
-        let mut code = preprocess(files, &self);
+        let mut code = preprocess(files, &self, Doubts::Guess);
         let (all, mut at) = (std::mem::take(&mut code.tokens), 0);
         while let Some(token) = all.get(at) {
             let is_directive =

@@ -1,3 +1,0 @@
-extern "C" __global__ void k() {
-    asm volatile("membar.gl;");  // error: inline PTX
-}
