@@ -65,6 +65,28 @@ KERNEL(sum_read_too_early) {
     if (threadIdx.x == 0) out[blockIdx.x] = total;  // sum_read_too_early
 }
 
+KERNEL(maximum_read_too_early) {
+    __shared__ int most;
+    if (threadIdx.x == 0) most = 0;
+    __syncthreads();
+    if (bug || most < (int)threadIdx.x) atomicMax(&most, threadIdx.x);  // maximum_read_too_early
+    if (!bug) __syncthreads();
+    out[blockIdx.x * 64 + threadIdx.x] = most;  // maximum_read_too_early
+}
+
+// The upper lanes of the first warp read the second's cells. Only the bug uses what they get.
+KERNEL(reduction_that_reads_past_its_warp) {
+    __shared__ float cells[80];
+    float sum = cells[threadIdx.x] = 1;  // reduction_that_reads_past_its_warp
+    for (int step = 16; step; step /= 2) {
+        __syncwarp();
+        sum += cells[threadIdx.x + step];  // reduction_that_reads_past_its_warp
+        __syncwarp();
+        cells[threadIdx.x] = sum;  // reduction_that_reads_past_its_warp
+    }
+    if (threadIdx.x == bug || threadIdx.x == 32) atomicAdd(out, sum);
+}
+
 KERNEL(flag_read_too_early) {
     __shared__ int found;
     if (threadIdx.x == 0) found = 0;

@@ -87,6 +87,8 @@ fn a_race_within_a_block_is_found(fx: &Fixture) -> Outcome {
     planted(fx, "two_writers", &["thread (40, 0, 0)", "it wrote", "had written"])?;
     planted(fx, "no_barrier_for_device_memory", &["thread (0, 0, 0)", "thread (50, 0, 0)"])?;
     planted(fx, "sum_read_too_early", &["`total`", "an atomic"])?;
+    planted(fx, "maximum_read_too_early", &["`most`", "an atomic"])?;
+    planted(fx, "reduction_that_reads_past_its_warp", &["data race", "`cells`"])?;
     planted(fx, "flag_read_too_early", &["`found`"])?;
     planted(fx, "volatile_sum", &["data race"])
 }
@@ -127,6 +129,7 @@ fn what_only_looks_like_a_race_passes(fx: &Fixture) -> Outcome {
         assert_eq!(passed("same_value_from_each_warp", 100)?[..2], [3.0; 2]);
         assert_eq!(passed("sum_and_flag_in_one_word", 100)?[100].to_bits(), 100);
         assert_eq!(passed("reduction_with_syncwarp", 100)?[..100], [2016.0; 100]);
+        assert_eq!(passed("reduction_that_reads_past_its_warp", 100)?[0], 6400.0);
         assert_eq!(passed("two_locks", 20)?[0], 1280.0);
     }
     Ok(())

@@ -47,6 +47,11 @@ KERNEL(past_local_array) {
     out[blockIdx.x * 64 + threadIdx.x] = own[threadIdx.x % 4];
 }
 
+KERNEL(before_local_array) {
+    float own[4] = {1, 2, 3, 4};
+    out[blockIdx.x * 64 + threadIdx.x] = own[(int)threadIdx.x % 4 - bug];  // before_local_array
+}
+
 __device__ float total(const float* values, int count) {
     float sum = 0;
     for (int i = 0; i < count; i++) sum += values[i];  // past_local_array_in_a_function

@@ -94,6 +94,7 @@ fn any_writer_makes_device_memory_written(fx: &Fixture) -> Outcome {
 fn an_index_outside_its_array_is_found(fx: &Fixture) -> Outcome {
     let place = "offset 16 of a local variable (`own`), which has 16 bytes";
     planted(fx, "past_local_array", &["out of bounds", place])?;
+    planted(fx, "before_local_array", &["offset -4 of a local variable (`own`)"])?;
     planted(fx, "past_local_array_in_a_function", &[place])?;
     planted(fx, "past_constant_table", &["outside the array"])
 }

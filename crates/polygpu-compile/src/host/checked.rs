@@ -31,6 +31,7 @@ pub(super) const INSTRUMENT: &[&str] = &[
 pub(super) const INSTRUMENT_WITH_GCC: &[&str] = &[
     // It would warn that its own library does not follow fences.
     "-Wno-tsan",
+    "-fsanitize=bounds",
     "--param=tsan-distinguish-volatile=1",
     // It would move a store to shared memory past the checker's calls.
     "-fno-ipa-reference",
@@ -49,6 +50,8 @@ pub(super) const INSTRUMENT_WITH_GCC: &[&str] = &[
 ];
 
 pub(super) const INSTRUMENT_WITH_CLANG: &[&str] = &[
+    // The rest of its `bounds` ends the process.
+    "-fsanitize=array-bounds",
     "-mllvm",
     "-tsan-distinguish-volatile",
     // It would load what the source does not, which would look like a race.

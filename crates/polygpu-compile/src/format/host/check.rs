@@ -65,7 +65,7 @@ pub const OVERFLOWS: usize = 1 << 18;
 pub const OVERFLOW_BYTES: usize = 64;
 /// Room for what the checker keeps for a thread that runs blocks, and for a launch.
 pub const CHECKER_BYTES: usize = 6 << 20;
-pub const GRID_BYTES: usize = 20 << 10;
+pub const GRID_BYTES: usize = 24 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
@@ -151,7 +151,7 @@ pub struct Check {
     pub seed: u64,
     /// No warp or lane keeps its place in the shuffled order.
     pub moves_all: bool,
-    /// The call is to try whether reads of unwritten memory matter, and runs no new blocks.
+    /// The call is to try whether suspect reads matter, and runs no new blocks.
     pub runs_trials: bool,
     /// The checker sets it if the launch needs such a call at its end.
     pub needs_trials: bool,

@@ -13,7 +13,7 @@
 // hooks.h      the functions that the compiler calls
 // threads.h    running a block, and the rules of barriers and warp operations
 // atomics.h    the functions for atomics, fences and `volatile`
-// trials.h     running a block again, to see whether an unwritten value changes its results
+// trials.h     running a block again, to see whether a suspect read changes its results
 // entry.h      what the library calls
 
 namespace __polygpu {

@@ -40,6 +40,14 @@ inline void publish_unfenced(const void* site) {
     stored.address = nullptr;
 }
 
+// Whether a thread has read the shared word plainly since the last barrier.
+inline bool has_plain_reader(const char* address) {
+    const Cell& cell = cell_of(address);
+    for (unsigned at = 0; cell.is_current() && at < cell.slots_in_use(); at++)
+        if (cell.slots[at] >= checker->block.last_barrier && use_of(cell.slots[at]) == Use::Read) return true;
+    return false;
+}
+
 // All that comes before an atomic. It `combines` unless it replaces the word whatever that holds.
 POLYGPU_APART void before_atomic(char* address, size_t size, Use use, bool combines, int order, const void* site) {
     if ((size_t)address % size) report(Kind::Misaligned, site, address, size);
@@ -50,6 +58,8 @@ POLYGPU_APART void before_atomic(char* address, size_t size, Use use, bool combi
     else if (const Region* region = region_at(address, size, false)) is_unset = !checker->trial && is_unwritten(*region, address, size);
     if (writes(use) && order >= __ATOMIC_RELEASE) fence(InGrid);
     if (writes(use) && !is_shared(address)) publish_unfenced(site);
+    // The built-in minimum and maximum load first. If no plain read came before, none is a look ahead.
+    if (use == Use::Exchange && address == checker->loaded && is_shared(address) && !has_plain_reader(address)) use = Use::Accumulate;
     use_slowly(address, size, use, site);
     // No trial could tell, since the result does not pass through the thread.
     if (combines && is_unset && (unsigned char)*address == poison) report(Kind::Unwritten, site, address, size);

@@ -22,7 +22,7 @@ __attribute__((noinline)) static void run_shuffled(Word count) {
         begin_block(check.block);
         run_threads();
         end_block();
-        if (checker->suspected.count) file_case();
+        if (checker->suspected.count || checker->suspected.contested_count) file_case();
         check.position++;
         check.block += check.step - (check.block >= check.blocks - check.step ? check.blocks : 0);
     }
@@ -43,7 +43,8 @@ static void set_up(Check& check, const Kernel* kernel) {
     checker->dynamic_shared = {(char*)launch->dynamic_shared, check.dynamic_bytes};
     checker->static_cells = check.static_cells, checker->dynamic_cells = check.dynamic_cells;
     checker->until_poll = Checker::accesses_between_polls;
-    checker->rank = 0;
+    checker->rank = checker->suspected.contested_count = 0;
+    checker->block.first_used = nullptr;
     for (auto& row : checker->recent)
         for (Recent& known : row) known = {~size_t(0), Recent::max_size};
 

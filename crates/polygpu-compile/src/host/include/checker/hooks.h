@@ -27,7 +27,29 @@ POLYGPU_HOT void announce_store(const void* address, size_t size) {
     store(checker->storing, (const char*)address), store(checker->storing_end, (const char*)address + size);
 }
 
+[[noreturn]] inline void report_overrun(const void* address, Finding::Local local, const void* site) {
+    Finding finding = describe(Kind::Overrun, site, address, 0);
+    finding.local = local;
+    report(finding);
+}
+
+// An index may leave its row and stay in the array, or only go into an address. It is a bug if an
+// access follows that is so many elements from the start of an array, and outside it.
+POLYGPU_APART void judge_index(const void* address, size_t size, const void* site) {
+    const char* start = (const char*)address - checker->stray_index * ptrdiff_t(size);
+    checker->stray_index = 0;
+    Finding::Local local = local_near(start);
+    if (local.start == start && local.bytes > size && !Span{(char*)start, local.bytes}.holds(address, size))
+        report_overrun(address, local, site);
+}
+
+POLYGPU_HOT void use_stack(const void* address, size_t size, bool is_write, const void* site) {
+    if (__builtin_expect(checker->stray_index, 0)) return judge_index(address, size, site);
+    if (!is_write) read_local(address, size, site);
+}
+
 POLYGPU_APART void use_shared(char* address, size_t size, Use use, const void* site) {
+    take_back_value();
     bool is_memory = true;
     if (checker->static_shared.holds(address, 1)) {
         const Variable* variable = variable_at(address, size);
@@ -41,13 +63,14 @@ POLYGPU_APART void use_shared(char* address, size_t size, Use use, const void* s
     each_word(address, size, [&](char* word, unsigned bytes) {
         Cell& cell = cell_of(word);
         if (!cell.is_current() || !is_memory) {
-            cell.state = is_memory ? checker->serial << 8 : checker->usual_state;
+            cell.state = checker->serial << 8 | (is_memory ? 0 : bytes_mask);
             cell.slots[0] = cell.slots[1] = cell.slots[2] = 0;
         }
         is_written &= !(bytes & ~cell.state);
         if (is_memory) note_shared(cell, word, stamp_for(use, bytes), site);
     });
     if (!is_written && !writes(use)) read_unwritten_shared(address, size, site);
+    if (checker->trial && checker->trial->is_for_races && !writes(use)) lend_value(address, size);
 }
 
 inline void use_global(const Region& region, char* address, size_t size, Use use, const void* site) {
@@ -62,7 +85,7 @@ inline void use_global(const Region& region, char* address, size_t size, Use use
 POLYGPU_APART void use_slowly(const void* address, size_t size, Use use, const void* site) {
     if (!checker->until_poll || !--checker->until_poll) poll();
     if (!size) return;
-    if (is_on_stack(address)) return writes(use) ? void() : read_local(address, size, site);
+    if (is_on_stack(address)) return use_stack(address, size, writes(use), site);
     if (writes(use)) judge_suspect();
     if (checker->static_shared.holds(address, 1) || checker->dynamic_shared.holds(address, size))
         return use_shared((char*)address, size, use, site);
@@ -113,7 +136,7 @@ template <bool Writes, size_t Size> POLYGPU_HOT void use(const void* address, si
     } else if (checker->dynamic_shared.holds(address, size)) {
         return use_cells<Writes, Size>(address, size, site, checker->dynamic_cells, (char*)address - checker->dynamic_shared.start);
     } else if (is_on_stack(address)) {
-        return Writes ? void() : read_local(address, size, site);
+        return use_stack(address, size, Writes, site);
     }
     use_slowly(address, size, Writes ? Use::Write : Use::Read, site);
 }
@@ -192,6 +215,7 @@ void __polygpu_free(void* address) {
 }
 
 int __polygpu_vdprintf(int file, const char* format, __builtin_va_list arguments) {
+    checker->suspected.prints = true;
     return checker->trial ? 0 : libc::vdprintf(file, format, arguments);
 }
 
@@ -216,11 +240,11 @@ void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
     }
     // An access to no known memory is put into better words when it is made.
     bool is_known = is_shared(address) ? variable_at((char*)address, 1) != nullptr : region_at(address, 1, false) != nullptr;
-    if (!is_local && !is_known) return;
-    Finding finding = describe(Kind::Overrun, POLYGPU_CALLER, address, 0);
-    if (is_local) finding.local = local_near(address);
-    report(finding);
+    if (is_local || is_known) report_overrun(address, is_local ? local_near(address) : Finding::Local{}, POLYGPU_CALLER);
 }
+
+// The check above lets a negative index pass, and in clang any that is not a constant.
+void __ubsan_handle_out_of_bounds(void*, void* index) { checker->stray_index = int((size_t)index); }
 
 void __ubsan_handle_shift_out_of_bounds(void*, void*, void*) {
     report_arithmetic("a shift is by a negative count, or by the width of its type or more. NVIDIA's cards shift all "

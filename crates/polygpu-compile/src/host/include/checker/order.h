@@ -218,6 +218,7 @@ POLYGPU_HOT void share_knowledge(bool is_barrier) {
 
 inline void settle_block() {
     Word now = checker->block.last_barrier = tick();
+    checker->block.barriers++;
     if (!checker->block.uses_flags) return;
     merge(flags().known, flags().next_known);
     for (int scope = InBlock; scope <= InGrid; scope++) {

@@ -6,7 +6,10 @@
 // - A store that leaves the bytes as they were, as when threads set one flag. The compiler calls the
 //   checker before the store, so such a store is a `suspect` until it has been made.
 // - A plain read beside a compare-and-swap, an exchange, a minimum or the like. CUDA's own guide
-//   starts its loops of `atomicCAS` with one. Beside a sum, it is a missing barrier.
+//   starts its loops of `atomicCAS` with one. Beside a sum, it is a missing barrier. So it is after
+//   a minimum or a maximum in shared memory that no such read came before.
+// - A read of shared memory that another warp writes, if its value is thrown away. The upper lanes of
+//   a warp's reduction read the next warp's cells like that. trials.h decides.
 // - A plain store that resets a flag or a counter which the thread has read.
 // - Atomics and `volatile` accesses among themselves, unless the `volatile` ones carry data.
 //
@@ -94,6 +97,8 @@ POLYGPU_APART bool races(Word earlier, Word access, const char* word) {
     return theirs == Use::VolatileRead && is_unfenced(ours) && carries_data(earlier, access, word);
 }
 
+inline bool is_of_other_warp(Word stamp) { return rank_of(stamp) / warpSize != own_warp(); }
+
 // Adds `access` to the `count` slots of `word`. It gives a stamp that races with it, or zero.
 POLYGPU_HOT Word note(Word* slots, unsigned& count, Word access, const char* word) {
     Use use = use_of(access);
@@ -114,7 +119,7 @@ POLYGPU_HOT Word note(Word* slots, unsigned& count, Word access, const char* wor
             else if (use == Use::Read && other == Use::Write && covers && !((slot ^ access) >> rank_shift))
                 is_needed = false;
         } else if (may_race(use, other) && races(slot, access, word)) {
-            if (!raced || writes(other)) raced = slot;
+            if (!raced || writes(other) || (!writes(use_of(raced)) && !is_of_other_warp(slot))) raced = slot;
             if (writes(use) && writes(other)) slot &= ~bytes, access |= repeats, replaces = true;
         } else if (use == other && covers && is_needed) {
             if (is_unfenced(use)) slot &= ~bytes, replaces = true;
@@ -129,11 +134,35 @@ POLYGPU_HOT Word note(Word* slots, unsigned& count, Word access, const char* wor
     return raced;
 }
 
-[[noreturn]] inline void report_race(Word other, Use use, const void* address, const void* site) {
+// The place of the shared `word` in `table`, for the time since the last barrier. It may be free.
+inline Contested& find_contested(Contested* table, const char* word, Word& key) {
+    bool is_static = checker->static_shared.holds(word, 1);
+    size_t offset = word - (is_static ? checker->static_shared : checker->dynamic_shared).start;
+    key = hash(hash(offset / 4 * 2 + is_static) + checker->block.barriers) | 1;
+    for (size_t at = key >> 32;; at++)
+        if (Contested& it = table[at % Case::contested_capacity]; !it.key || it.key == key) return it;
+}
+
+// Leaves it to the trials whether the read of a race matters. False if it has no room.
+inline bool defer(const Finding& race, unsigned writing_warp) {
+    Case& suspected = checker->suspected;
+    if (checker->trial) return true;
+    if (suspected.contested_count == Case::contested_capacity / 2) return false;
+    if (!suspected.contested_count) suspected.race = race, __builtin_memset(checker->contested, 0, sizeof checker->contested);
+    Word key;
+    Contested& place = find_contested(checker->contested, (const char*)race.address, key);
+    if (place.key) return place.writing_warp == writing_warp;
+    place = {key, writing_warp};
+    suspected.contested_count++, suspected.key += key;
+    return true;
+}
+
+inline void report_race(Word other, Use use, const void* address, const void* site) {
     Finding finding = describe(Kind::Race, site, address, 0);
     finding.other_rank = rank_of(other), finding.other_block = block_of(other);
     finding.use = use, finding.other_use = use_of(other);
-    report(finding);
+    bool may_be_idle = writes(use) != writes(use_of(other)) && is_shared(address) && is_of_other_warp(other);
+    if (!may_be_idle || !defer(finding, writes(use) ? own_warp() : rank_of(other) / warpSize)) report(finding);
 }
 
 POLYGPU_APART void judge_store() {
@@ -155,7 +184,7 @@ POLYGPU_HOT void judge_suspect() {
 POLYGPU_APART void note_race(Word other, Word access, char* word, const void* site) {
     Use use = use_of(access);
     unsigned bytes = other & access & bytes_mask;
-    if (!writes(use) || is_atomic(use)) report_race(other, use, word + __builtin_ctz(bytes), site);
+    if (!writes(use) || is_atomic(use)) return report_race(other, use, word + __builtin_ctz(bytes), site);
     // The store has been judged, and has only changed its kind.
     if (use == Use::Published) return;
     if (writes(use_of(other)) && is_of_own_block(other))

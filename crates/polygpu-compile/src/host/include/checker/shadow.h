@@ -24,13 +24,13 @@ POLYGPU_HOT bool is_aligned(const void* address, size_t size) {
 }
 
 struct Cell {
-    // The `Checker::serial` of its block, the `count`, and a bit for each byte that is written.
+    // The `Checker::serial` of its block, the count of its slots, and a bit for each byte that is written.
     Word state;
     // If the count is zero, they are a plain store, a plain read, and the read that is furthest from
     // that one. Any of those may be zero.
     Word slots[slot_count];
 
-    unsigned count() const { return state >> 4 & 15; }
+    unsigned slots_in_use() const { return state >> 4 & 15 ? state >> 4 & 15 : 3; }
     bool is_current() const { return state >> 8 == checker->serial; }
 };
 
@@ -67,7 +67,7 @@ template <bool Writes> POLYGPU_HOT bool use_shared_quickly(Cell* cells, size_t o
 POLYGPU_HOT void note_shared(Cell& cell, char* word, Word access, const void* site) {
     Word* slots = cell.slots;
     unsigned count = 0;
-    for (unsigned at = 0, end = cell.count() ? cell.count() : 3; at < end; at++)
+    for (unsigned at = 0, end = cell.slots_in_use(); at < end; at++)
         if (slots[at] >= checker->block.last_barrier) slots[count++] = slots[at];
     Word raced = note(slots, count, access, word);
 

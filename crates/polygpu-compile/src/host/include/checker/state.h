@@ -77,6 +77,13 @@ struct Event {
     Word before, after;
 };
 
+// A word of shared memory that one warp wrote and another read, between the same two barriers.
+struct Contested {
+    // Its `Cell`'s place and that of the barrier before, or zero.
+    Word key;
+    unsigned writing_warp;
+};
+
 // What a block is suspected of, and what it takes to run it again.
 struct Case {
     static constexpr unsigned capacity = 8;
@@ -86,6 +93,13 @@ struct Case {
     bool is_repeatable;
     unsigned count;
     Suspicion suspicions[capacity];
+    // The first race of a read in shared memory, if `contested_count` is not zero.
+    Finding race;
+    unsigned contested_count;
+    // A hash table.
+    static constexpr unsigned contested_capacity = 1 << 12;
+    Contested* contested;
+    bool prints;
     Event* journal;
     size_t events;
 };
@@ -107,7 +121,7 @@ struct Grid {
 // What the checker knows of the running block. It starts as zeros.
 struct BlockState {
     // order.h
-    Word start, last_barrier, clock;
+    Word start, last_barrier, clock, barriers;
     // Fences, atomics or `volatile` have been used.
     bool uses_flags;
     // Some thread has seen a release.
@@ -166,6 +180,8 @@ struct Checker {
     const char* polled;
     // The word of its last atomic, if that was a load.
     const void* loaded;
+    // The last index that was outside its dimension of an array, until the next access to the stack.
+    ptrdiff_t stray_index;
     // The store to global memory that it may not have made yet. Other checkers read these.
     const char *storing, *storing_end;
     // A store that races unless it leaves the bytes that `raced` has a bit for as they were.
@@ -193,6 +209,8 @@ struct Checker {
     const struct Trial* trial;
     unsigned trial_yields;
     const Event* replayed;
+    // What a trial has changed for one read.
+    struct { char* address; size_t bytes; char before[16]; } lent;
 
     // For loads and for stores.
     Recent recent[2][recent_count];
@@ -205,6 +223,7 @@ struct Checker {
     // For each thread and each lane of its warp, the time up to which meetings of only some lanes have
     // put that lane's work before the thread's, directly or through others.
     Word heard[POLYGPU_MAX_THREADS][max_lanes];
+    Contested contested[Case::contested_capacity];
     Event journal[journal_capacity];
 };
 
@@ -238,7 +257,8 @@ inline Finding describe(Kind kind, const void* site, const void* address, size_t
 }
 
 [[noreturn]] __attribute__((cold)) POLYGPU_APART void report(const Finding& finding) {
-    checker->check->finding = finding;
+    // A race that has not been judged yet is the likely cause.
+    checker->check->finding = checker->suspected.contested_count ? checker->suspected.race : finding;
     abandon();
 }
 

@@ -61,6 +61,7 @@ POLYGPU_HOT Word path_to(const void* site, const void* frame) {
 
 // The running thread stops, for now or for good.
 POLYGPU_HOT void leave_thread() {
+    take_back_value();
     judge_suspect();
     store(checker->storing_end, (const char*)nullptr);
 }
@@ -69,7 +70,7 @@ POLYGPU_HOT void enter_thread(unsigned rank, char* stack_top) {
     checker->rank = rank;
     checker->stack_top = stack_top;
     checker->has_returned = false;
-    checker->looks = 0;
+    checker->looks = checker->stray_index = 0;
     checker->polled = nullptr;
     restamp();
 }
@@ -146,13 +147,17 @@ static void begin_block(Word index) {
     blockIdx = block_at(index);
     checker->check->block = index;
     checker->usual_state = ++checker->serial << 8 | bytes_mask;
+    // A trial for races has to see each access.
+    if (checker->trial && checker->trial->is_for_races) checker->usual_state = ~Word(0);
     checker->block = {};
     store(checker->block.start, index * checker->block_span);
     checker->block.clock = checker->block.start;
     settle_block();
     checker->suspect.raced = 0;
     checker->loaded = nullptr;
-    checker->suspected.count = checker->suspected.key = 0;
+    checker->lent.bytes = 0;
+    checker->suspected.count = checker->suspected.contested_count = checker->suspected.key = 0;
+    checker->suspected.prints = false;
     checker->suspected.is_repeatable = true;
     __builtin_memset(checker->dynamic_shared.start, poison, checker->dynamic_shared.bytes);
 }

@@ -1,7 +1,7 @@
-// Whether a read of unwritten memory changes a block's results.
+// Whether a read of unwritten memory, or one that races, changes a block's results.
 //
 // Once the launch has ended, a suspected block's stores are undone, and the block runs again: as it
-// was, and then with other values in the unwritten memory. If it stores something else, the read is a
+// was, and then with other values for that read. If it stores something else, the read is a
 // finding. These trials print nothing and make no atomics, and all their stores are undone too. So
 // memory ends as the launch left it.
 
@@ -9,6 +9,12 @@ namespace __polygpu {
 
 // With the poison, these give each answer to a test for zero, a minimum and a maximum.
 constexpr unsigned char trial_values[] = {0x00, 0x7b, 0xfb};
+
+// A copy that lasts as long as the launch, or null.
+template <class T> T* kept(const T* items, size_t count) {
+    T* copy = try_take<T>(count + 1);
+    return copy ? (T*)__builtin_memcpy(copy, items, count * sizeof(T)) : nullptr;
+}
 
 // Keeps what the block that has just ended is suspected of. Of alike blocks, the earliest stands for all.
 POLYGPU_APART void file_case() {
@@ -22,8 +28,9 @@ POLYGPU_APART void file_case() {
     while (place < grid.cases + grid.case_count && place->key != suspected.key) place++;
     bool is_new = place == grid.cases + grid.case_count;
     bool is_wanted = is_new ? grid.case_count < Grid::case_capacity : suspected.position < place->position;
-    if (is_wanted && (suspected.journal = try_take<Event>(suspected.events + 1))) {
-        __builtin_memcpy(suspected.journal, checker->journal, suspected.events * sizeof(Event));
+    size_t table = suspected.contested_count ? Case::contested_capacity : 0;
+    if (is_wanted && (suspected.journal = kept(checker->journal, suspected.events)) &&
+        (suspected.contested = kept(checker->contested, table))) {
         *place = suspected;
         grid.case_count += is_new;
     }
@@ -95,19 +102,22 @@ inline bool differs(const Results& usual, const Trial& trial, bool excuses_copie
     return false;
 }
 
-// Nothing shows whether the value is used. A read of device memory is then taken for a bug.
-inline const Suspicion* presume(const Case& tried) {
+// Nothing shows whether the value is used. A race or a read of device memory is then taken for a bug.
+inline const Finding* presume(const Case& tried) {
+    if (tried.contested_count) return &tried.race;
     for (const Suspicion* it = tried.suspicions; it < tried.suspicions + tried.count; it++)
-        if (it->is_global && it->is_whole) return it;
+        if (it->is_global && it->is_whole) return &it->finding;
     return nullptr;
 }
 
 // The read that changes the block's results, or null. The block's stores have been undone.
-inline const Suspicion* find_culprit(const Case& tried) {
+inline const Finding* find_culprit(const Case& tried) {
     Results usual = run_trial({&tried});
-    Event* kept = try_take<Event>(usual.count + 1);
-    if (!usual.has_ended || !kept) return presume(tried);
-    usual.events = (Event*)__builtin_memcpy(kept, usual.events, usual.count * sizeof(Event));
+    if (!usual.has_ended || !(usual.events = kept(usual.events, usual.count))) return presume(tried);
+
+    for (unsigned char value : trial_values)
+        if (tried.contested_count && (tried.prints || differs(usual, {&tried, true, value, nullptr, true}, false))) return &tried.race;
+    if (!tried.count) return nullptr;
 
     const Suspicion *end = tried.suspicions + tried.count, *whole = tried.suspicions;
     while (whole < end && !whole->is_whole) whole++;
@@ -116,25 +126,25 @@ inline const Suspicion* find_culprit(const Case& tried) {
         // It may have read the clock.
         if (differs(usual, {&tried}, false)) return presume(tried);
         for (const Suspicion* it = tried.suspicions; it < end; it++)
-            if (differs(usual, {&tried, true, value, it->finding.return_address}, !it->is_whole)) return it;
+            if (differs(usual, {&tried, true, value, it->finding.return_address}, !it->is_whole)) return &it->finding;
         // Several reads may matter only together. Or else it was padding that made the difference.
-        if (differs(usual, {&tried, true, value}, true)) return whole < end ? whole : tried.suspicions;
+        if (differs(usual, {&tried, true, value}, true)) return &(whole < end ? whole : tried.suspicions)->finding;
     }
     return nullptr;
 }
 
 inline void run_trials() {
     Grid& grid = *checker->check->grid;
-    const Suspicion* earliest = nullptr;
+    const Finding* earliest = nullptr;
     Word position = ~Word(0);
     for (Case* tried = grid.cases; tried < grid.cases + grid.case_count; tried++) {
         if (tried->position > position) continue;
         undo(tried->journal, tried->events);
-        const Suspicion* culprit = tried->is_repeatable ? find_culprit(*tried) : presume(*tried);
+        const Finding* culprit = tried->is_repeatable ? find_culprit(*tried) : presume(*tried);
         redo(tried->journal, tried->events);
         if (culprit) earliest = culprit, position = tried->position;
     }
-    if (earliest) checker->check->finding = earliest->finding;
+    if (earliest) checker->check->finding = *earliest;
 }
 
 }  // namespace __polygpu

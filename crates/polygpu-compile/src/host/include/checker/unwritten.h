@@ -19,7 +19,10 @@ struct Trial {
     // Only the reads at this site get it. If it is null, all do.
     const void* site;
 
-    bool changes(const void* at) const { return has_value && (!site || site == at); }
+    // The reads that race get it, and unwritten memory does not.
+    bool is_for_races;
+
+    bool changes(const void* at) const { return has_value && !is_for_races && (!site || site == at); }
 };
 
 // The block cannot be run again, or its trial has gone another way.
@@ -87,6 +90,27 @@ POLYGPU_HOT void suspect_bytes(const void* address, size_t size, const void* sit
 
 inline void give_trial_value(char* start, size_t bytes, const void* site) {
     if (checker->trial && checker->trial->changes(site)) __builtin_memset(start, checker->trial->value, bytes);
+}
+
+POLYGPU_HOT void take_back_value() {
+    auto& lent = checker->lent;
+    if (__builtin_expect(lent.bytes, 0)) __builtin_memcpy(lent.address, lent.before, lent.bytes), lent.bytes = 0;
+}
+
+// In a trial for races, gives a read that races another value, until the thread next uses shared memory.
+inline void lend_value(char* address, size_t size) {
+    auto& lent = checker->lent;
+    each_word(address, size, [&](char* word, unsigned) {
+        Word key;
+        const Contested& contested = find_contested(checker->trial->tried->contested, word, key);
+        if (!contested.key || contested.writing_warp == own_warp()) return;
+        if (!lent.bytes) {
+            size_t rest = address + size - (lent.address = word > address ? word : address);
+            __builtin_memcpy(lent.before, lent.address, lent.bytes = rest < sizeof lent.before ? rest : sizeof lent.before);
+        }
+        for (char* at = word; at < word + 4; at++)
+            if (Span{lent.address, lent.bytes}.holds(at, 1)) *at = checker->trial->value;
+    });
 }
 
 // A function's result may be stored before the checker is told, so the value has a say too.
