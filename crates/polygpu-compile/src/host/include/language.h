@@ -35,7 +35,12 @@
 
 // A block stays on one operating system thread, and a thread runs one block at a time.
 POLYGPU_BUILT_IN(uint3) threadIdx, blockIdx;
+#if POLYGPU_CHECKED
+// GCC takes no `dim3` for a constant, since that has a constructor. The two convert to each other.
+POLYGPU_BUILT_IN(uint3) blockDim, gridDim;
+#else
 POLYGPU_BUILT_IN(dim3) blockDim, gridDim;
+#endif
 constexpr int warpSize = POLYGPU_WARP_SIZE;
 
 #if POLYGPU_CHECKED

@@ -131,6 +131,8 @@ template <bool Writes, size_t Size> POLYGPU_HOT void use(const void* address, si
         if (Size || checker->static_shared.holds(address, size))
             return use_cells<Writes, Size>(address, size, site, checker->static_cells, offset);
     } else if (const Recent& known = recent(Writes, site); size <= Recent::max_size && known.holds(address, size)) {
+        // The shuffled order of the warps hides from the CPU what the next block will use.
+        __builtin_prefetch((const char*)address + 4096, Writes);
         if (Writes || known.chunks || known.fresh) return use_region<Writes, Size>(address, size, site);
         if (__builtin_expect(--checker->until_poll, 1)) return;
     } else if (checker->dynamic_shared.holds(address, size)) {
