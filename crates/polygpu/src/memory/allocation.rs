@@ -235,8 +235,8 @@ impl Allocation {
         Ok(Self::new(context, kind, (address, address), backing, Pending::default()))
     }
 
-    /// Device memory at `address`, which `keep` holds until it is dropped, after the last use.
-    /// That drop may wait for the whole device.
+    /// Like [`mapped`](Self::mapped), if the drop of `keep` frees memory, and so may wait for the device.
+    #[cfg(feature = "share")]
     pub fn over(
         context: &Context,
         address: Address,
@@ -247,7 +247,7 @@ impl Allocation {
         Self::retiring(context, address, context.allocator().upstream.freeing, retired)
     }
 
-    /// Like [`over`](Self::over), if `keep` holds only virtual memory or graphs.
+    /// Virtual memory at `address`, which `keep` holds until it is dropped, after the last use.
     pub fn mapped(
         context: &Context,
         address: Address,
@@ -264,14 +264,14 @@ impl Allocation {
         Self::new(context, MemoryKind::Device, (address, address), backing, Pending::default())
     }
 
-    /// Like [`over`](Self::over), for memory of another library's.
+    /// Like [`mapped`](Self::mapped), for memory of another library's.
     pub fn borrowed(context: &Context, memory: Borrowed, owner: Owner) -> Arc<Self> {
         let Borrowed { kind, address, host, is_read_only } = memory;
         let backing = Backing::Borrowed { owner, is_read_only };
         Self::new(context, kind, (address, host), backing, Pending::default())
     }
 
-    /// A clone of what it was made [over](Self::over), if that is a `K`.
+    /// A clone of the resource that it holds, if that is a `K`.
     pub fn kept<K: Any + Clone>(&self) -> Option<K> {
         let Backing::Retired(_, retired) = &self.backing else { return None };
         crate::sync::lock(retired).resource.as_ref()?.downcast_ref().cloned()

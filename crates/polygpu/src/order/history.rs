@@ -20,6 +20,16 @@ struct Entry<Q> {
     last_write: u64,
 }
 
+impl<Q> Entry<Q> {
+    #[inline(always)]
+    fn renew(&mut self, writes: bool, number: u64) {
+        self.last_use = number;
+        if writes {
+            self.last_write = number;
+        }
+    }
+}
+
 /// The uses of bytes that all have the same past. Writers come first.
 #[derive(Clone)]
 struct Uses<Q>(SmallVec<[Entry<Q>; 2]>);
@@ -27,6 +37,18 @@ struct Uses<Q>(SmallVec<[Entry<Q>; 2]>);
 impl<Q: Clone + PartialEq> Uses<Q> {
     #[inline(always)]
     fn enter_again(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
+        let entries = &mut self.0[..];
+        if let [own] = entries
+            && own.queue == *queue
+        {
+            own.renew(writes, number);
+            return true;
+        }
+        self.enter_among_others(writes, queue, number)
+    }
+
+    #[inline]
+    fn enter_among_others(&mut self, writes: bool, queue: &Q, number: u64) -> bool {
         let entries = &mut self.0[..];
         if writes && entries.len() > 1 {
             return false;
@@ -38,11 +60,14 @@ impl<Q: Clone + PartialEq> Uses<Q> {
             }
             return is_first;
         };
-        own.last_use = number;
-        if writes {
-            own.last_write = number;
-        }
+        own.renew(writes, number);
         true
+    }
+
+    #[inline]
+    fn conflicts(&self, writes: bool) -> impl Iterator<Item = (&Q, u64)> {
+        let number = move |entry: &Entry<Q>| if writes { entry.last_use } else { entry.last_write };
+        self.0.iter().map(move |entry| (&entry.queue, number(entry))).take_while(|it| it.1 > 0)
     }
 
     #[inline(always)]
@@ -82,25 +107,27 @@ impl<Q: Clone + PartialEq> History<Q> {
     /// The operations that a read or a write of `span` has to follow.
     pub fn conflicts(&self, span: Span, writes: bool) -> impl Iterator<Item = (&Q, u64)> {
         let all = (!span.is_empty()).then(|| self.0.within(span)).into_iter().flatten();
-        all.flat_map(move |uses| {
-            let number =
-                move |entry: &Entry<Q>| if writes { entry.last_use } else { entry.last_write };
-            uses.0.iter().map(move |entry| (&entry.queue, number(entry))).take_while(|it| it.1 > 0)
-        })
+        all.flat_map(move |uses| uses.conflicts(writes))
+    }
+
+    /// Calls `visit` for each of the [conflicts](Self::conflicts), of which there are then only few.
+    #[inline]
+    pub fn visit_conflicts(&mut self, span: Span, writes: bool, mut visit: impl FnMut(&Q, u64)) {
+        if span.is_empty() {
+            return;
+        }
+        if let Some(uses) = self.0.only() {
+            return uses.conflicts(writes).for_each(|(queue, number)| visit(queue, number));
+        }
+        // Its queues need not be behind each other's writes. The last byte keeps a past of its
+        // own, so that `enter_again` is never taken in by that.
+        self.compact(Span { end: span.end.min(Span::WHOLE.end - 1), ..span });
+        self.conflicts(span, writes).for_each(|(queue, number)| visit(queue, number));
     }
 
     /// Gives all of `span` one past, the latest of each queue, if it has many. That is what parts
     /// leave that have been joined, and each read would have to go through them all.
-    #[inline]
-    pub fn compact(&mut self, span: Span) {
-        if !span.is_empty() && self.0.only().is_none() {
-            // Its queues need not be behind each other's writes. The last byte keeps a past of its
-            // own, so that `enter_again` is never taken in by that.
-            self.compact_pieces(Span { end: span.end.min(Span::WHOLE.end - 1), ..span });
-        }
-    }
-
-    fn compact_pieces(&mut self, span: Span) {
+    fn compact(&mut self, span: Span) {
         if self.0.within(span).nth(MAX_PASTS).is_none() {
             return;
         }
@@ -153,8 +180,10 @@ impl<Q: Clone + PartialEq> History<Q> {
         });
     }
 
-    fn change(&mut self, span: Span, writes: bool, change: impl FnMut(&mut Uses<Q>)) {
-        if !span.is_empty() {
+    fn change(&mut self, span: Span, writes: bool, mut change: impl FnMut(&mut Uses<Q>)) {
+        if let Some(uses) = self.0.only().filter(|_| span == Span::WHOLE) {
+            change(uses);
+        } else if !span.is_empty() {
             self.0.within_mut(span).for_each(change);
             if writes {
                 self.0.unify(span);

@@ -147,13 +147,12 @@ impl State {
 
     /// The unfinished operations that conflict with `usage`, if they `matter`.
     fn conflicts(&mut self, usage: Use<'_>, matter: impl Fn(&Progress, u64) -> bool) -> Pending {
-        self.history.compact(usage.span);
         let mut earlier = Pending::default();
-        for (stream, number) in self.history.conflicts(usage.span, usage.usage != Usage::Read) {
+        self.history.visit_conflicts(usage.span, usage.usage != Usage::Read, |stream, number| {
             if !stream.has_finished(number) && matter(stream, number) {
-                earlier.add(stream.clone(), number);
+                earlier.add_even_if_finished(stream.clone(), number);
             }
-        }
+        });
         earlier
     }
 

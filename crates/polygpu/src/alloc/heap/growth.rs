@@ -109,6 +109,7 @@ impl Heap {
         let (gained, lost) = pages.as_mut()?.finish(&mut large.free, growth);
         let found = mapped.map(|()| (extent, large.free.carve(extent)));
         state.held_bytes = state.held_bytes + gained - lost;
+        self.note_more_free();
         state.stats.misses += u64::from(found.is_ok());
         let (loan, held) = (found.map(|found| state.lend(found, bytes)), state.held_bytes);
         drop(state);
@@ -163,6 +164,7 @@ impl Heap {
         let mut state = lock(&self.state);
         let whole = state.segments.add(memory, class);
         state.held_bytes += size;
+        self.note_more_free();
         state.stats.misses += 1;
         state.bin(class).free.insert(whole.last(size - bytes), Pending::default());
         let (loan, held) =

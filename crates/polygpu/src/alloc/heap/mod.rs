@@ -5,6 +5,7 @@ mod recent;
 mod release;
 mod state;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use self::state::State;
@@ -35,6 +36,8 @@ pub(crate) struct Heap {
     /// The size of a page, once it is known that there are pages.
     page_bytes: OnceLock<Option<usize>>,
     state: Mutex<State>,
+    /// Its free memory may be beyond the cap. Every wait asks, and this spares most of them the lock.
+    may_have_surplus: AtomicBool,
 }
 
 impl Heap {
@@ -44,7 +47,14 @@ impl Heap {
             _ => upstream.total_bytes / DEVICE_BUDGET_DIVISOR,
         };
         let state = Mutex::new(State::new(limit_bytes, budget));
-        Self { kind, upstream: upstream.clone(), page_bytes: OnceLock::new(), state }
+        let may_have_surplus = AtomicBool::new(false);
+        Self {
+            kind,
+            upstream: upstream.clone(),
+            page_bytes: OnceLock::new(),
+            state,
+            may_have_surplus,
+        }
     }
 
     /// An extent of `bytes` or a little more that was dropped a moment ago.
@@ -81,6 +91,7 @@ impl Heap {
         let bytes = bytes.next_multiple_of(ALIGNMENT).min(extent.bytes);
         let mut state = lock(&self.state);
         state.stats.used_bytes -= bytes;
+        self.note_more_free();
         match extent.segment.class {
             Class::Exact => self.retire_exact(state, extent, pending),
             _ => state.put_recent(extent, bytes, pending),
@@ -124,7 +135,15 @@ impl Heap {
     }
 
     pub fn set_limit(&self, bytes: usize) {
-        lock(&self.state).stats.limit_bytes = bytes;
+        let mut state = lock(&self.state);
+        state.stats.limit_bytes = bytes;
+        self.note_more_free();
+    }
+
+    /// The caller holds the lock.
+    #[inline(always)]
+    fn note_more_free(&self) {
+        self.may_have_surplus.store(true, Relaxed);
     }
 
     /// The unbroken run of this heap's pages that has `address` in it.

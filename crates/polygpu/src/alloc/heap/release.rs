@@ -1,5 +1,7 @@
 //! Giving free memory back to the driver.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Heap;
 use super::state::{Bin, State};
 use crate::alloc::Extent;
@@ -35,10 +37,15 @@ impl Heap {
     }
 
     /// How much of that is beyond the cap.
+    #[inline]
     pub(in crate::alloc) fn surplus(&self) -> usize {
+        if !self.may_have_surplus.load(Relaxed) {
+            return 0;
+        }
         let mut state = lock(&self.state);
         let limit = state.stats.limit_bytes;
         if state.held_bytes - state.stats.used_bytes <= limit {
+            self.may_have_surplus.store(false, Relaxed);
             return 0;
         }
         state.returnable().saturating_sub(limit)

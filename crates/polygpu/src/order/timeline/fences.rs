@@ -46,12 +46,15 @@ impl Timeline {
         let is_due = queue.unasked_fences >= FENCES_BETWEEN_QUESTIONS;
         // If that one has fired, twice as many go as have come since the last question.
         let asked = fences.get(2 * FENCES_BETWEEN_QUESTIONS).filter(|_| is_due).cloned();
+        let has_fired_ones = self.progress.has_finished(fences[0].number);
         drop(fences);
         if let Some(asked) = asked {
             queue.unasked_fences = 0;
             self.has_fired(&asked)?;
         }
-        self.oldest_fence();
+        if has_fired_ones {
+            self.oldest_fence();
+        }
         Ok(())
     }
 
@@ -72,7 +75,15 @@ impl Timeline {
     /// Sees to it that a fence follows the latest operation.
     pub fn fence_latest(&self) -> Result<()> {
         self.native.check()?;
-        self.fence_after_locked(&mut *self.lock_queue()?, self.submitted()).map(drop)
+        self.fence_latest_locked(&mut *self.lock_queue()?)
+    }
+
+    pub(super) fn fence_latest_locked(&self, queue: &mut Queue) -> Result<()> {
+        let latest = self.submitted();
+        if queue.fenced < latest && !self.progress.has_finished(latest) {
+            self.record_locked(queue, EventKind::Ordering)?;
+        }
+        Ok(())
     }
 
     /// Sees to it that a fence follows `number` before anything more is queued. It never blocks.
@@ -82,6 +93,8 @@ impl Timeline {
 
     pub(super) fn known_fence_after(&self, number: u64) -> Option<Arc<Fence>> {
         let fences = lock(&self.fences);
+        // Mostly there is none yet, which needs no search.
+        fences.back().filter(|newest| newest.number >= number)?;
         fences.get(fences.partition_point(|fence| fence.number < number)).cloned()
     }
 

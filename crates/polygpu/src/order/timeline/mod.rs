@@ -19,7 +19,7 @@ mod failures;
 mod fences;
 mod waiting;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub(crate) use self::fences::Fence;
@@ -73,7 +73,7 @@ struct Queue {
     /// How many fences have been recorded since the driver was asked about one.
     unasked_fences: usize,
     /// The latest operation of each other stream that this one has waited for.
-    waited: HashMap<usize, Point>,
+    waited: BTreeMap<usize, Point>,
     /// At this many entries, those that have finished are dropped.
     prune_at: usize,
     /// Of the signals and events that it has waited for. All later work depends on those.
@@ -235,9 +235,11 @@ impl Timeline {
         let mut queue = self.lock_queue()?;
         let (mut number, mut is_tainted) = (self.next_number(&mut queue), false);
         let context = self.native.id();
-        if queue.taints_all()
-            || !uses.clone().all(|usage| usage.enter_again(context, &self.progress, number))
-        {
+        let mut is_entered = !queue.taints_all();
+        for usage in uses.clone() {
+            is_entered = is_entered && usage.enter_again(context, &self.progress, number);
+        }
+        if !is_entered {
             (queue, number, is_tainted) = self.enter_all(queue, uses)?;
         }
         let outcome = self.native.call(|driver| enqueue(driver, self.handle, number, is_tainted));
@@ -295,7 +297,7 @@ impl Timeline {
         self.native.check()?;
         let mut queue = self.lock_queue()?;
         if waits.is_some() {
-            self.fence_after_locked(&mut queue, self.submitted())?;
+            self.fence_latest_locked(&mut queue)?;
         }
         let number = self.next_number(&mut queue);
         waits.inspect(|causes| self.note_fallible_wait(&mut queue, number, causes));
@@ -329,7 +331,7 @@ impl Timeline {
     /// Makes later operations wait for `fence`, which is one of `other`'s.
     pub fn follow_fence(&self, other: &Timeline, fence: &Fence) -> Result<()> {
         let mut queue = self.lock_queue()?;
-        self.fence_after_locked(&mut queue, self.submitted())?;
+        self.fence_latest_locked(&mut queue)?;
         // SAFETY: both streams are live, and the fence owns its event.
         self.native.call(|driver| unsafe { driver.wait_event(self.handle, fence.event.handle) })?;
         queue.note_wait(&other.progress, fence.number);
