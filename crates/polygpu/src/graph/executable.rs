@@ -63,7 +63,7 @@ impl Graph {
         let turn = Token::of_object(context, cost, (destroy, graph.clone(), code));
         Ok(Executable {
             handle,
-            label: context.native().flights.label(describe(&self.recording)),
+            label: context.native().launch_log.label(describe(&self.recording)),
             turn,
             uses: self.uses.clone(),
             replays: Recurring::default(),

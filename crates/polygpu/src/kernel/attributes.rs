@@ -18,13 +18,13 @@ pub enum Need {
 const MAX_CLUSTER_BLOCKS: i32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Wishes {
+pub(super) struct RequestedAttributes {
     pub cooperative: bool,
     pub dependent: Option<Need>,
     cluster: Option<([i8; 3], Need)>,
 }
 
-impl Wishes {
+impl RequestedAttributes {
     pub const NONE: Self = Self { cooperative: false, dependent: None, cluster: None };
 
     #[inline]

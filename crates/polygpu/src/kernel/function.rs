@@ -89,7 +89,7 @@ impl Module {
             cluster,
             limits: device.limits().clone(),
             name: name.into(),
-            label: context.native().flights.label(format!("`{name}`")),
+            label: context.native().launch_log.label(format!("`{name}`")),
             argument_sizes: found.argument_sizes().to_vec(),
             module: module.without_functions(),
         });

@@ -114,7 +114,9 @@ impl Module {
         } else {
             self.variables().are_in_use.get_or_init(|| {
                 let kernels = lock(&self.variables().kernels);
-                self.token().tracker().add_readers(context.native().flights.launches_of(&kernels));
+                self.token()
+                    .tracker()
+                    .add_readers(context.native().launch_log.launches_of(&kernels));
             });
             return Ok(Buffer::new(self.token().variable(address, bytes), bytes / size));
         };

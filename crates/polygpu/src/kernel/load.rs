@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Module;
-use super::parts::Parts;
+use super::submodules::Submodules;
 use crate::{Bundle, Context, ErrorKind, Image, JitOptions, Result};
 
 impl Context {
@@ -52,7 +52,7 @@ impl Context {
             several => {
                 let without_code = bundle.parts().len() - several.len();
                 // SAFETY: as above.
-                Ok(Module::of_parts(self, unsafe { Parts::new(several, without_code, jit) }))
+                Ok(Module::of_parts(self, unsafe { Submodules::new(several, without_code, jit) }))
             }
         }
     }

@@ -11,8 +11,8 @@ mod load;
 mod module;
 mod occupancy;
 mod parameters;
-mod parts;
 mod shape;
+mod submodules;
 mod tensor_map;
 
 pub(crate) use argument::Bound;

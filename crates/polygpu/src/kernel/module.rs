@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Function;
 use super::global::Variables;
-use super::parts::Parts;
+use super::submodules::Submodules;
 use crate::alloc::{Need, Owners};
 use crate::backend::ModuleHandle;
 use crate::order::OnDrop;
@@ -38,7 +38,7 @@ const MOST_KERNELS_LOADED_AT_ONCE: usize = 1024;
 struct Shared {
     /// Null if there are `parts`. Look-ups then go to the module of one of those.
     handle: ModuleHandle,
-    parts: Option<Parts>,
+    parts: Option<Submodules>,
     kernels: Vec<KernelInfo>,
     log: String,
     symbols: Vec<(String, String)>,
@@ -104,7 +104,7 @@ impl Module {
     }
 
     /// One that has the kernels of all of `parts`, and no code of its own.
-    pub(super) fn of_parts(context: &Context, parts: Parts) -> Self {
+    pub(super) fn of_parts(context: &Context, parts: Submodules) -> Self {
         let mut kernels: Vec<_> = parts.best_images().flat_map(Image::kernels).cloned().collect();
         kernels.sort_by(|a, b| a.name().cmp(b.name()));
         kernels.dedup_by(|a, b| a.name() == b.name());
@@ -123,7 +123,7 @@ impl Module {
         })
     }
 
-    pub(super) fn parts(&self) -> Option<&Parts> {
+    pub(super) fn parts(&self) -> Option<&Submodules> {
         self.0.parts.as_ref()
     }
 

@@ -1,6 +1,6 @@
 //! The dimensions of a launch, and their check against the limits.
 
-use super::attributes::{Need, Wishes};
+use super::attributes::{Need, RequestedAttributes};
 use super::function::Function;
 use crate::backend::{Attributes, LaunchShape};
 use crate::{Error, ErrorKind, Result};
@@ -51,7 +51,7 @@ dim3_from!(u32, usize, i32);
 pub struct Launch {
     extent: Extent,
     shared_bytes: usize,
-    wishes: Wishes,
+    requested: RequestedAttributes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Launch {
         Self {
             extent: Extent::Blocks { grid: grid.into(), block: block.into() },
             shared_bytes: 0,
-            wishes: Wishes::NONE,
+            requested: RequestedAttributes::NONE,
         }
     }
 
@@ -78,7 +78,11 @@ impl Launch {
     /// kernel with [a cluster of its own](crate::Kernel::cluster), so may the last cluster.
     #[inline]
     pub fn linear(threads: usize) -> Self {
-        Self { extent: Extent::Linear(threads), shared_bytes: 0, wishes: Wishes::NONE }
+        Self {
+            extent: Extent::Linear(threads),
+            shared_bytes: 0,
+            requested: RequestedAttributes::NONE,
+        }
     }
 
     /// Gives each block this much `extern __shared__` memory, up to the device's
@@ -95,7 +99,7 @@ impl Launch {
     /// [`Capabilities::COOPERATIVE_LAUNCH`](crate::Capabilities::COOPERATIVE_LAUNCH).
     #[inline]
     pub fn cooperative(mut self) -> Self {
-        self.wishes.cooperative = true;
+        self.requested.cooperative = true;
         self
     }
 
@@ -105,7 +109,7 @@ impl Launch {
     /// A kernel with `__cluster_dims__` needs no such call, and takes no other size.
     #[inline]
     pub fn cluster(mut self, blocks: impl Into<Dim3>, need: Need) -> Self {
-        self.wishes.set_cluster(blocks.into(), need);
+        self.requested.set_cluster(blocks.into(), need);
         self
     }
 
@@ -117,7 +121,7 @@ impl Launch {
     /// [`Capabilities::DEPENDENT_LAUNCH`](crate::Capabilities::DEPENDENT_LAUNCH), a preferred one starts as usual.
     #[inline]
     pub fn dependent(mut self, need: Need) -> Self {
-        self.wishes.dependent = Some(need);
+        self.requested.dependent = Some(need);
         self
     }
 
@@ -158,13 +162,15 @@ impl Launch {
 
     #[inline(always)]
     fn is_plain(&self, function: &Function) -> bool {
-        !self.wishes.any() && function.cluster.is_none()
+        !self.requested.any() && function.cluster.is_none()
     }
 
     /// The shape to give the driver, or `None` for an empty grid.
     pub(crate) fn resolve(&self, function: &Function) -> Result<Option<LaunchShape>> {
         match self.dimensions(function)? {
-            Some(shape) if !self.is_plain(function) => self.wishes.grant(function, shape).map(Some),
+            Some(shape) if !self.is_plain(function) => {
+                self.requested.grant(function, shape).map(Some)
+            }
             plain => Ok(plain),
         }
     }

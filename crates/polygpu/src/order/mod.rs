@@ -31,13 +31,13 @@
 //! # Locks
 //!
 //! They are taken in this order: a timeline's queue, then a tracker, a timeline's taints or the set of
-//! streams, and then one of the leaves (a cause, a timeline's fences, the spare events, the flights,
+//! streams, and then one of the leaves (a cause, a timeline's fences, the spare events, the launch log,
 //! the pause, the retired list). A thread that only asks about a timeline never waits for its queue.
 
 mod failure;
 mod fair_lock;
-mod flights;
 mod history;
+mod launch_log;
 mod lease;
 mod native;
 mod patience;
@@ -53,8 +53,8 @@ mod tracker;
 mod turns;
 
 pub(crate) use failure::{Cause, CauseKind, Taints};
-pub(crate) use flights::Label;
 pub(crate) use history::History;
+pub(crate) use launch_log::Label;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};
 pub(crate) use native::{ContextId, Native, OnDrop, PooledEvent, locked_callback};
 pub(crate) use patience::{Patience, pause_after};

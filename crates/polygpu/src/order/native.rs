@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::flights::Flights;
+use super::launch_log::LaunchLog;
 use super::pause::Pause;
 use super::spare_streams::SpareStreams;
 use super::{Cause, CauseKind};
@@ -39,7 +39,7 @@ pub(crate) struct Native {
     context: ManuallyDrop<Box<dyn DriverContext>>,
     fault: OnceLock<Error>,
     is_checked: bool,
-    pub flights: Flights,
+    pub launch_log: LaunchLog,
     pub(super) pause: Pause,
     waits_asleep: AtomicBool,
     pub(super) spare_streams: SpareStreams,
@@ -56,7 +56,7 @@ impl Native {
             spare_streams: SpareStreams::new(context.reuses_streams()),
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
-            flights: Flights::default(),
+            launch_log: LaunchLog::default(),
             pause: Pause::default(),
             waits_asleep: AtomicBool::new(false),
             spare_events: Mutex::default(),
@@ -164,7 +164,7 @@ impl Native {
     pub fn note(&self, mut error: Error) -> Error {
         if error.kind() == ErrorKind::DeviceFault {
             if error.log().is_none() {
-                error = error.with_log(self.flights.report());
+                error = error.with_log(self.launch_log.report());
             }
             self.context.stop_all(self.fault.get_or_init(|| error.clone()));
         }

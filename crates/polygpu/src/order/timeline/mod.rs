@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 pub(crate) use self::fences::Fence;
 use super::fair_lock::FairLock;
-use super::flights::{Label, Launches};
+use super::launch_log::{Label, Launches};
 use super::tracker::Obstacle;
 use super::turns::Turn;
 use super::{Cause, CauseKind, Native, Patience, Point, Progress, Taints, Use};
@@ -117,7 +117,7 @@ impl Timeline {
             Self {
                 native: native.clone(),
                 handle,
-                launches: native.flights.add_stream(progress.clone()),
+                launches: native.launch_log.add_stream(progress.clone()),
                 progress,
                 queue: FairLock::default(),
                 asking: Mutex::default(),

@@ -55,12 +55,12 @@ impl Launches {
 
 /// The names and the streams of one context.
 #[derive(Default)]
-pub(crate) struct Flights {
+pub(crate) struct LaunchLog {
     labels: Mutex<HashMap<String, u16>>,
     streams: Mutex<Vec<Weak<Launches>>>,
 }
 
-impl Flights {
+impl LaunchLog {
     pub fn label(&self, name: String) -> Label {
         let mut labels = lock(&self.labels);
         match u16::try_from(labels.len()) {

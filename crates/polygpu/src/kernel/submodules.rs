@@ -11,8 +11,8 @@ use polygpu_base::listed;
 use super::Module;
 use crate::{Buffer, BundlePart, Context, Error, ErrorKind, Image, JitOptions, Pod, Result};
 
-pub(super) struct Parts {
-    parts: Vec<Part>,
+pub(super) struct Submodules {
+    parts: Vec<Submodule>,
     /// The parts that have each kernel.
     homes: HashMap<String, Vec<usize>>,
     jit: JitOptions,
@@ -20,7 +20,7 @@ pub(super) struct Parts {
     pub without_code: usize,
 }
 
-struct Part {
+struct Submodule {
     /// What a message calls it.
     label: String,
     /// Those that suit the device, the best first. There is at least one.
@@ -28,7 +28,7 @@ struct Part {
     loaded: OnceLock<Module>,
 }
 
-impl Parts {
+impl Submodules {
     /// # Safety
     /// The images' code is trusted, since safe calls load it later.
     pub unsafe fn new(
@@ -42,7 +42,7 @@ impl Parts {
                 homes.entry(kernel.name().to_owned()).or_default().push(index);
             }
         }
-        let parts = suited.iter().map(|(part, images)| Part {
+        let parts = suited.iter().map(|(part, images)| Submodule {
             label: part.to_string(),
             images: images.iter().copied().cloned().collect(),
             loaded: OnceLock::new(),
@@ -77,7 +77,7 @@ impl Parts {
         only(homes, "variable", name).and_then(|_| first.expect("a part has it"))
     }
 
-    fn load<'a>(&self, context: &Context, part: &'a Part) -> Result<&'a Module> {
+    fn load<'a>(&self, context: &Context, part: &'a Submodule) -> Result<&'a Module> {
         if let Some(module) = part.loaded.get() {
             return Ok(module);
         }
@@ -92,8 +92,8 @@ impl Parts {
 }
 
 /// The one part that has a kernel or a variable. Exact copies of it are no other choice.
-fn only<'a>(homes: Vec<&'a Part>, what: &str, name: &str) -> Result<&'a Part> {
-    let code = |part: &'a Part| part.images[0].as_bytes();
+fn only<'a>(homes: Vec<&'a Submodule>, what: &str, name: &str) -> Result<&'a Submodule> {
+    let code = |part: &'a Submodule| part.images[0].as_bytes();
     let absent = |message| Error::new(ErrorKind::NotFound, message);
     match homes[..] {
         [] => Err(absent(format!("no part of the module has a {what} named `{name}`"))),
