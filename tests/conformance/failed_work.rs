@@ -167,7 +167,8 @@ fn a_buffer_is_good_again_once_it_is_written_anew(fx: &Fixture) -> Outcome {
     isolated(fx, || {
         let (kernels, stream) = (fx.basic()?, fx.stream()?);
         let (ones, fives) = (stream.upload(&[1; 2])?, stream.upload(&[5; 2])?);
-        let replacements: [&dyn Fn(&mut Buffer<u32>) -> polygpu::Result<()>; 3] = [
+        type Replace<'a> = &'a dyn Fn(&mut Buffer<u32>) -> polygpu::Result<()>;
+        let replacements: [Replace<'_>; 3] = [
             &|buffer| stream.fill(buffer, 5),
             &|buffer| stream.upload_into(&[5; 2], &mut buffer.slice_mut(..)?),
             &|buffer| stream.copy(&fives, buffer),
