@@ -13,6 +13,7 @@ tests![
     what_is_computed_from_a_failed_result_fails_too,
     work_that_had_finished_and_unrelated_buffers_are_unharmed,
     a_buffer_is_good_again_once_it_is_written_anew,
+    a_replay_passes_a_failed_result_on,
     each_replay_of_a_failed_resource_fails,
     a_failure_on_a_dropped_stream_reaches_the_context,
     a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach,
@@ -190,6 +191,23 @@ fn a_buffer_is_good_again_once_it_is_written_anew(fx: &Fixture) -> Outcome {
 }
 
 fn each_replay_of_a_failed_resource_fails(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, link) = (fx.stream()?, Link::new(&fx.context)?);
+        let mut received = stream.zeros(1)?;
+        let capture = fx.context.begin_capture(&Default::default())?;
+        capture.fill(&mut received, 7)?;
+        link.receive(&capture, &received)?;
+        let graph = capture.end()?.instantiate()?;
+        // SAFETY: the graph has no kernel.
+        let replay = || unsafe { stream.replay(&graph) }.and_then(|()| stream.download(&received));
+        assert_eq!(replay()?, [7]);
+        link.fail();
+        (0..2).for_each(|_| assert_failed(replay()));
+        Ok(())
+    })
+}
+
+fn a_replay_passes_a_failed_result_on(fx: &Fixture) -> Outcome {
     isolated(fx, || {
         let (stream, link) = (fx.stream()?, Link::new(&fx.context)?);
         // So many that a replay is not entered in each one's tracker.

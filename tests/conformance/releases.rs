@@ -46,7 +46,7 @@ const INDIRECT_WAITS: [Wait; 3] = [
 fn every_kind_of_wait_drops_the_owners_of_finished_work(fx: &Fixture) -> Outcome {
     fx.require(Capabilities::SIGNALS)?;
     fx.isolated(|| {
-        let (stream, kernels, owners) = (fx.stream()?, fx.basic()?, Arc::new(()));
+        let (stream, kernels, owners) = (fx.stream()?, fx.basic()?.hurried(20), Arc::new(()));
         let (theirs, mut ours) = (stream.zeros::<u32>(4)?, stream.zeros::<u32>(4)?);
         for (index, wait) in WAITS.iter().chain(&INDIRECT_WAITS).enumerate() {
             kernels.delay(&stream)?;

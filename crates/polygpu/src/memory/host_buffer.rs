@@ -128,6 +128,8 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// Waits for the queued work that writes it, and gives the elements.
+    ///
+    /// Like all guards, it fails while they are a result of [failed work](crate::interop::FailureReporter).
     pub fn read(&self) -> Result<HostRead<'_, T>> {
         HostRead::new(self.as_view().region(false), self.len(), Patience::Endless)
     }

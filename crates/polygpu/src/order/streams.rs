@@ -77,6 +77,7 @@ impl StreamSet {
     /// Makes [spare streams](super::spare_streams) if there are few: now if the device is idle, and
     /// else after a wait that leaves it so.
     pub fn reserve(&self) -> Result<()> {
+        self.native.check()?;
         if !self.native.is_short_of_streams() {
             return Ok(());
         }

@@ -33,6 +33,9 @@ impl Context {
 
 impl Stream {
     /// Waits for the work queued so far.
+    ///
+    /// Like any wait, poll or await, it gives the error of [work that has failed](crate::interop::FailureReporter)
+    /// since the stream's last one, and releases what was dropped while that work was in flight.
     pub fn synchronize(&self) -> Result<()> {
         self.synchronize_within(Patience::Endless)
     }
@@ -63,7 +66,7 @@ impl Stream {
 }
 
 impl Event {
-    /// Waits until the stream has reached it.
+    /// Waits until the stream has reached it. It fails if work before it has.
     pub fn synchronize(&self) -> Result<()> {
         self.synchronize_within(Patience::Endless)
     }

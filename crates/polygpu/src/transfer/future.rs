@@ -55,6 +55,7 @@ impl Stream {
         region: Region<'_>,
         len: usize,
     ) -> Result<Vec<T>> {
+        self.context().native().check()?;
         if self.home().is_full() {
             return self.download_leased(region, len).await;
         }

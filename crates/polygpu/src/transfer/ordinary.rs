@@ -192,7 +192,11 @@ impl Stream {
             return Ok(());
         }
         let downloaded = self.download_admitted(source, target);
-        self.conclude_wait().and(downloaded)
+        // A download of a failed result tells the stream's failure too, unless the context is gone.
+        match self.context().native().check() {
+            Ok(()) => self.conclude_wait().and(downloaded),
+            refusal => downloaded.and(refusal),
+        }
     }
 
     pub(super) fn download_admitted(
