@@ -137,9 +137,16 @@ fn no_new_reader_gets_ahead_of_a_writer_that_waits(fx: &Fixture) -> Outcome {
     thread::scope(|scope| {
         scope.spawn(move || interop::enqueue(reader, uses, |_| (inside.wait(), may_leave.recv())));
         inside.wait();
-        // SAFETY: the buffer has one element.
-        let write =
-            scope.spawn(|| unsafe { writer.launch(&increment, Launch::new(1, 1), (&pinned, 1)) });
+        let write = scope.spawn(|| {
+            loop {
+                // SAFETY: the buffer has one element.
+                match unsafe { writer.launch(&increment, Launch::new(1, 1), (&pinned, 1)) } {
+                    // It came while the guard below was out.
+                    Err(error) if error.state_reason() == Some(StateReason::HostIsReading) => {}
+                    outcome => break outcome,
+                }
+            }
+        });
         eventually("readers wait", || pinned.try_read().is_ok_and(|guard| guard.is_none()));
         drop(leave);
         assert_eq!(pinned.read()?[0], 1);

@@ -180,7 +180,7 @@ impl<'a, B: AsView> From<&'a B> for View<'a, B::Element> {
 }
 
 /// A launch's arguments, with the buffers that the kernel reaches some other way: through a
-/// [`DevicePtr`](crate::DevicePtr) in a struct or a table, a [`TensorMap`](crate::TensorMap), or a
+/// [`DevicePtr`] in a struct or a table, a [`TensorMap`](crate::TensorMap), or a
 /// module's variable. They are then ordered and kept alive like its pointer arguments.
 ///
 /// ```
