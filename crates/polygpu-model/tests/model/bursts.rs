@@ -152,7 +152,8 @@ fn check(flushes_before_events: bool, jobs: &'static [fn(&Rig)]) {
 
 impl Rig {
     fn new(flushes_before_events: bool) -> Self {
-        let (driver, senders) = (Driver::default(), Arc::new(Senders::new(true)));
+        let is_forced = shuttle::rand::thread_rng().gen_bool(0.7);
+        let (driver, senders) = (Driver::default(), Arc::new(Senders::new(is_forced)));
         let (taken, busy_on) = Default::default();
         senders.install(vec![Chains { driver: driver.clone(), taken, busy_on }]);
         let backend =

@@ -196,8 +196,11 @@ fn launches_are_sent_with_no_further_call_and_then_the_sender_sleeps() -> Result
 fn lone_launches_are_not_deferred() -> Result<()> {
     with_bursts(|mut job| {
         job.send_a_chain()?;
-        for _ in 0..50 {
-            job.stream.synchronize()?;
+        for turn in 0..100 {
+            match turn {
+                ..50 => job.stream.synchronize()?,
+                _ => while !job.stream.is_idle()? {},
+            }
             let (launched, calls) = job.driver.calls_during(|| job.launch());
             assert_eq!((launched?, count(&calls, "cuLaunchKernel")), ((), 1));
         }

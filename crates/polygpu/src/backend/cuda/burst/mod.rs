@@ -148,7 +148,9 @@ impl Context {
 
     /// Whether the driver has all the stream's launches. It never blocks.
     pub(super) fn is_flushed(&self, stream: StreamHandle) -> Result<bool> {
-        self.bursts.as_ref().map_or(Ok(true), |bursts| bursts.senders.is_flushed(stream.0.addr()))
+        let Some(bursts) = &self.bursts else { return Ok(true) };
+        caller::note_other_call();
+        bursts.senders.is_flushed(stream.0.addr())
     }
 
     /// Comes before a call in which the driver may wait for running kernels. It would block the

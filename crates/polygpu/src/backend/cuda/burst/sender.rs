@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 use super::system::{JoinHandle, now, pause, spawn};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};
-use crate::sync::{Condvar, Mutex, lock, try_lock, wait_timeout};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock, try_lock, wait_timeout};
 use crate::{Error, Result};
 
 /// A launch waits at most this many nanoseconds for others to join it.
@@ -31,6 +31,8 @@ const QUIET: u64 = 8_000;
 const LINGER: u64 = 200_000;
 /// A thread that has not looked at its queue for so long has lost its core.
 const ABSENT: u64 = 50_000;
+/// After so many lone launches in a row, only one in 65 is deferred.
+const MOST_LONE: u32 = 8;
 /// A launch that is still unsent after so long is on a stream that the driver blocks.
 const PATIENCE: u64 = 1_000_000_000;
 
@@ -86,6 +88,10 @@ struct Queue<Launch> {
     stream: Option<(Stream, Loans)>,
     thread: Thread,
     joiner: Option<JoinHandle<()>>,
+    /// How many launches in a row have waited in vain for another, and how many are refused for that.
+    /// Their caller may be waiting for each one's result, in a way that polygpu cannot see.
+    lone: u32,
+    to_refuse: u32,
 }
 
 struct Sender<O: Outlet> {
@@ -102,7 +108,7 @@ struct Sender<O: Outlet> {
     due: AtomicU64,
     /// When the latest launch was deferred.
     latest: AtomicU64,
-    /// When the thread last looked for launches.
+    /// When the thread last found no launch to send.
     looked: AtomicU64,
     failure: Arc<OnceLock<Error>>,
 }
@@ -115,7 +121,8 @@ pub(super) struct Senders<O: Outlet> {
     loans: Loans,
     /// Why a deferred launch never ran.
     failure: Arc<OnceLock<Error>>,
-    /// Launches are deferred even while a thread is waiting for a core.
+    /// Launches are deferred even where that makes them late: while a thread is waiting for a
+    /// core, and when each comes alone.
     is_forced: bool,
 }
 
@@ -175,12 +182,16 @@ impl<O: Outlet> Senders<O> {
     #[inline]
     pub fn defer(&self, stream: Stream, time: u64, launch: impl FnOnce() -> O::Launch) -> bool {
         let Some(sender) = self.of(stream) else { return false };
-        let mut queue = lock(&sender.queue);
+        let mut queue = sender.spin_for_queue();
         let is_open = queue.thread == Thread::Watching
             && (queue.stream.as_ref()).is_some_and(|it| it.0 == stream && it.1.load(Relaxed) == 0)
             && !self.is_lent()
             && self.failure.get().is_none();
         if !is_open {
+            return false;
+        }
+        if queue.to_refuse > 0 && !self.is_forced {
+            queue.to_refuse -= 1;
             return false;
         }
         let (deferred, sent) = (sender.deferred.load(Relaxed), sender.sent.load(Acquire));
@@ -288,7 +299,14 @@ impl<O: Outlet> Sender<O> {
 
     fn new(outlet: O, failure: Arc<OnceLock<Error>>) -> Self {
         let launches = VecDeque::with_capacity(Self::BACKLOG + 1);
-        let queue = Queue { launches, stream: None, thread: Thread::Asleep, joiner: None };
+        let queue = Queue {
+            launches,
+            stream: None,
+            thread: Thread::Asleep,
+            joiner: None,
+            lone: 0,
+            to_refuse: 0,
+        };
         let (summoned, deferred, sent, due, latest, looked) = Default::default();
         let owner = AtomicUsize::new(NOBODY);
         let (outlet, queue) = (Mutex::new(Some(outlet)), Mutex::new(queue));
@@ -306,6 +324,18 @@ impl<O: Outlet> Sender<O> {
         // The stream is looked at again after the count, which may otherwise be the next stream's.
         let count = self.serves(stream).then(|| self.deferred.load(Acquire))?;
         (self.sent.load(Acquire) < count && self.serves(stream)).then_some(count)
+    }
+
+    /// The lock is held for microseconds, and a thread that has slept on it takes tens to wake.
+    #[inline]
+    fn spin_for_queue(&self) -> MutexGuard<'_, Queue<O::Launch>> {
+        let mut start = None;
+        loop {
+            match try_lock(&self.queue) {
+                Some(queue) => return queue,
+                None => pause_since(&mut start),
+            }
+        }
     }
 
     /// Makes the queue's launches due now, and gives `deferred` and `latest`.
@@ -350,16 +380,13 @@ impl<O: Outlet> Sender<O> {
             match try_lock(&self.outlet) {
                 Some(_) if self.sent.load(Acquire) >= count => break,
                 Some(mut outlet) => self.send_some(&mut outlet, is_last),
-                None => {
-                    let start = *start.get_or_insert_with(now);
-                    pause(now() - start);
-                }
+                None => pause_since(&mut start),
             }
         }
     }
 
     fn send_some(&self, outlet: &mut Option<O>, is_last: bool) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.spin_for_queue();
         let (Some(outlet), Some((stream, _)), waiting @ 1..) =
             (outlet, &queue.stream, queue.launches.len())
         else {
@@ -368,6 +395,8 @@ impl<O: Outlet> Sender<O> {
         let stream = *stream;
         outlet.take(&mut queue.launches, is_last);
         let taken = waiting - queue.launches.len();
+        queue.lone = if waiting == 1 { (queue.lone + 1).min(MOST_LONE) } else { 0 };
+        queue.to_refuse = 1 << queue.lone >> 2;
         queue.launches.front().inspect(|(time, _)| self.due.store(time + DELAY, Relaxed));
         drop(queue);
         if let Err(error) = outlet.send(stream) {
@@ -403,9 +432,11 @@ impl<O: Outlet> Sender<O> {
             let (sent, deferred) = (self.sent.load(Acquire), self.deferred.load(Acquire));
             let (unsent, time) = (deferred - sent, now());
             let quiet = time.saturating_sub(self.latest.load(Relaxed).max(start));
-            self.looked.store(time, Relaxed);
-            if unsent == 0 && quiet > LINGER {
-                return;
+            if unsent == 0 {
+                self.looked.store(time, Relaxed);
+                if quiet > LINGER {
+                    return;
+                }
             }
             let is_time = unsent >= O::LONGEST as u64
                 || unsent > 0 && (quiet > QUIET || time >= self.due.load(Relaxed));
@@ -415,4 +446,10 @@ impl<O: Outlet> Sender<O> {
             }
         }
     }
+}
+
+/// Pauses in a wait that began at `start`, or begins now.
+fn pause_since(start: &mut Option<u64>) {
+    let start = *start.get_or_insert_with(now);
+    pause(now() - start);
 }
