@@ -3,7 +3,7 @@
 //! On an H200 a node costs the host 0.3 µs if only its arguments change, and 1.7 µs if its kernel or
 //! its dimensions do. So launches go to a chain that last held the same kernels, if there is one,
 //! and else to the chain that has gone unused for longest. The chains differ in length. So the cuts
-//! in a recurring sequence soon fall where they have fallen before, and from then on every chain fits.
+//! in a recurring sequence soon fall where they have fallen before, and from then on the chains fit.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;

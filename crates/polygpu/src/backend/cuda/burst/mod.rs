@@ -33,6 +33,8 @@ mod chains;
 mod sender;
 mod setting;
 mod system;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use std::ffi::c_void;

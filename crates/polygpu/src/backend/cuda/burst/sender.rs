@@ -293,9 +293,9 @@ impl<O: Outlet> Senders<O> {
 }
 
 impl<O: Outlet> Sender<O> {
-    /// A caller waits while more launches than this are unsent. A longer backlog would gain
-    /// nothing, and make its last launch late.
-    const BACKLOG: usize = O::LONGEST + O::LONGEST / 2;
+    /// A caller waits while more launches than this are unsent. That leaves enough to fill any
+    /// chain after a send. A longer backlog would only make its last launch late.
+    const BACKLOG: usize = 2 * O::LONGEST;
 
     fn new(outlet: O, failure: Arc<OnceLock<Error>>) -> Self {
         let launches = VecDeque::with_capacity(Self::BACKLOG + 1);
@@ -326,7 +326,7 @@ impl<O: Outlet> Sender<O> {
         (self.sent.load(Acquire) < count && self.serves(stream)).then_some(count)
     }
 
-    /// The lock is held for microseconds, and a thread that has slept on it takes tens to wake.
+    /// The lock is held for a microsecond or two, and a thread that has slept on it takes tens to wake.
     #[inline]
     fn spin_for_queue(&self) -> MutexGuard<'_, Queue<O::Launch>> {
         let mut start = None;
@@ -426,7 +426,8 @@ impl<O: Outlet> Sender<O> {
 
     /// Sends launches as they fill a chain or fall due, until none has come for a while.
     fn watch(&self) {
-        let start = now();
+        // A caller that waits for room is not quiet, so the time of a send does not count.
+        let mut start = now();
         loop {
             // In this order, since `sent` never passes `deferred`.
             let (sent, deferred) = (self.sent.load(Acquire), self.deferred.load(Acquire));
@@ -441,7 +442,10 @@ impl<O: Outlet> Sender<O> {
             let is_time = unsent >= O::LONGEST as u64
                 || unsent > 0 && (quiet > QUIET || time >= self.due.load(Relaxed));
             match is_time.then(|| try_lock(&self.outlet)).flatten() {
-                Some(mut outlet) => self.send_some(&mut outlet, quiet > QUIET),
+                Some(mut outlet) => {
+                    self.send_some(&mut outlet, quiet > QUIET);
+                    start = now();
+                }
                 None => pause(quiet),
             }
         }
