@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::shell::{self, cargo};
 use crate::{BACKENDS, candle, llama, test};
@@ -57,10 +57,5 @@ fn tests() -> Result<()> {
 
 /// Runs `cargo xtask TASK` at a lower priority, and prints its output in one piece at its end.
 fn in_background(task: &str) -> Result<()> {
-    let output =
-        Command::new("nice").args(["-n", "5"]).arg(env::current_exe()?).arg(task).output()?;
-    let text = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-    eprint!("\n$ cargo xtask {task}\n{text}");
-    ensure!(output.status.success(), "`cargo xtask {task}` failed ({})", output.status);
-    Ok(())
+    shell::run_aside(Command::new("nice").args(["-n", "5"]).arg(env::current_exe()?).arg(task))
 }

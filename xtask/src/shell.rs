@@ -24,6 +24,15 @@ pub fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
 }
 
+/// As [`run`], for a command that runs beside others: its output is printed in one piece at its end.
+pub fn run_aside(command: &mut Command) -> Result<()> {
+    let text = describe(command);
+    let output = command.output().with_context(|| format!("could not start `{text}`"))?;
+    eprint!("\n$ {text}\n{}", String::from_utf8_lossy(&[output.stderr, output.stdout].concat()));
+    ensure!(output.status.success(), "`{text}` failed ({})", output.status);
+    Ok(())
+}
+
 /// Runs `command` and returns its standard output. A failing status is an error.
 pub fn output(command: &mut Command) -> Result<String> {
     let text = describe(command);
