@@ -98,6 +98,7 @@ impl Unusual {
 
 impl State {
     /// A constant is copied whole, where a new value would be put together piece by piece.
+    #[allow(clippy::declare_interior_mutable_const, reason = "each use is to be a new one")]
     const UNUSED: Self =
         Self { history: History::new(), kept: Pending::new(), unusual: None, link: None };
 
