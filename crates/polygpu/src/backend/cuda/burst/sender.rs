@@ -426,12 +426,15 @@ impl<O: Outlet> Sender<O> {
 
     /// Sends launches as they fill a chain or fall due, until none has come for a while.
     fn watch(&self) {
-        // A caller that waits for room is not quiet, so the time of a send does not count.
-        let mut start = now();
+        let (mut start, mut sent_before) = (now(), self.sent.load(Acquire));
         loop {
             // In this order, since `sent` never passes `deferred`.
             let (sent, deferred) = (self.sent.load(Acquire), self.deferred.load(Acquire));
             let (unsent, time) = (deferred - sent, now());
+            // The caller may have been waiting for room, so the time of a send is not quiet.
+            if sent != sent_before {
+                (start, sent_before) = (time, sent);
+            }
             let quiet = time.saturating_sub(self.latest.load(Relaxed).max(start));
             if unsent == 0 {
                 self.looked.store(time, Relaxed);
@@ -442,10 +445,7 @@ impl<O: Outlet> Sender<O> {
             let is_time = unsent >= O::LONGEST as u64
                 || unsent > 0 && (quiet > QUIET || time >= self.due.load(Relaxed));
             match is_time.then(|| try_lock(&self.outlet)).flatten() {
-                Some(mut outlet) => {
-                    self.send_some(&mut outlet, quiet > QUIET);
-                    start = now();
-                }
+                Some(mut outlet) => self.send_some(&mut outlet, quiet > QUIET),
                 None => pause(quiet),
             }
         }
