@@ -1,4 +1,4 @@
-//! A shared buffer's descriptor is untrusted input. The offsets are those of `docs/virtual-memory.md`.
+//! A shared buffer's descriptor is untrusted input. The offsets are those in `SharedDescriptor`'s docs.
 
 use std::fs::File;
 use std::io::Write;

@@ -38,6 +38,12 @@ pub enum ErrorKind {
     /// A kernel faulted. The context is dead, and later calls name this fault.
     ///
     /// In the host backend's checked mode, only the stream is spoilt.
+    ///
+    /// The error's log lists the kernels in flight, with a line for each stream. A kernel is in flight
+    /// from its launch until polygpu has seen its stream get past it. Each name comes once, in the order
+    /// of its latest launch. A line has at most 16 names, and a graph is named by its first 16 kernels.
+    /// A stream remembers 128 names, so in a context with more than that, a later launch can displace an
+    /// earlier one.
     DeviceFault,
     /// The operating system or the driver denied access.
     PermissionDenied,

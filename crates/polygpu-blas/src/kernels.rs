@@ -15,10 +15,12 @@ pub enum Kernels {
     /// The built-in kernels for those products of up to 8 rows or columns at which they are faster, and
     /// for types that the vendor's library refuses on this card. The vendor's for the rest. The choice
     /// depends on the card and on the product's shape and types alone.
+    /// It comes from measurements on NVIDIA, and AMD gets the same choice.
     #[default]
     Fastest,
     /// Those of cuBLAS or rocBLAS. On the host backend they are the `matrixmultiply` crate's, which
     /// are the fastest there.
+    /// A large product uses all cores there, unless `RAYON_NUM_THREADS` limits them.
     Vendor,
     /// polygpu's own, which need only the device's run-time compiler. Past 8 rows and columns they
     /// are far slower than the vendor's. The same inputs always give the same bits.

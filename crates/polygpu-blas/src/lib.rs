@@ -48,6 +48,22 @@ use problem::{Operand, Problem};
 ///
 /// Make one at the start and keep it: that loads a large library, and may wait for the device.
 /// It may be dropped while its products are queued or in graphs.
+///
+/// A call of a library has a workspace of 1 to 32 MiB, by the size of its result. It comes from
+/// polygpu's allocator, and in a capture it is a temporary of the graph.
+///
+/// rocBLAS ends the process if it is started during a capture or without free memory, so making a `Blas`
+/// is an error then. A rocBLAS handle can deadlock with work on two streams at once, and making one
+/// waits for the whole device. So a `Blas` makes five at the start. When all are busy, a product waits
+/// for an earlier one on another stream.
+///
+/// | Backend | Library | Variable that names its file | It is refused if |
+/// |---|---|---|---|
+/// | CUDA | `libcublas.so.13` or `.12` | `POLYGPU_CUBLAS_LIB` | It is of a later major version than the driver, or is 13 and all cards are older than Turing. |
+/// | ROCm | `librocblas.so.5` or `.4` | `POLYGPU_ROCBLAS_LIB` | It is linked to another HIP runtime than polygpu's, or has no kernels for the card. |
+///
+/// rocBLAS aborts the process in both of those cases, so polygpu checks before it makes any call. It
+/// looks for the kernels where rocBLAS does, which includes `ROCBLAS_TENSILE_LIBPATH`.
 #[derive(Clone)]
 pub struct Blas {
     router: Arc<Router>,
@@ -96,6 +112,9 @@ impl Blas {
     /// nothing is queued. The result has the type of the inputs, or is `f32` for the 16-bit types.
     ///
     /// The first product of each kind compiles or loads its kernel, which on a GPU may wait for the device.
+    ///
+    /// `c` must share no memory with `a` or `b`, which is checked too. With a `k` of zero, `c` is only
+    /// scaled by `beta`. A product that is too large for one call of a library is made in pieces.
     #[inline]
     pub fn gemm<T: Element, C: Output<T>>(
         &self,

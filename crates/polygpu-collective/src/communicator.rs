@@ -54,6 +54,16 @@ impl Options {
 ///
 /// Dropping it waits for nothing, and its queued operations and graphs still run. If its thread is
 /// panicking, the drop aborts it.
+///
+/// On a GPU each communicator has a thread that looks at its work every 50 ms, and aborts it on a
+/// failure. The library's abort waits for the whole device. A communicator that has not failed is
+/// destroyed when it has been dropped, no work or graph has it, and the device is idle. The call that
+/// finds it so, such as a `synchronize`, waits up to 3 s for that, since NCCL waits for the machine's
+/// other ranks.
+///
+/// An operation is captured on all ranks or on none, and a graph keeps its communicator alive. On the
+/// host backend a graph runs one node at a time, so one that holds the operations of two ranks waits
+/// until the timeout.
 pub struct Communicator {
     pub(crate) rank: usize,
     pub(crate) size: usize,

@@ -11,6 +11,8 @@ pub trait Element: Pod + sealed::Element {}
 ///
 /// Integers wrap, also in the sum of an average. `Min` and `Max` pass over NaN, as `f32::min` does.
 /// The order and precision in which floats are added depend on the backend.
+///
+/// The host backend reduces in the order of the ranks, and keeps 16-bit floats in `f32` until the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {

@@ -10,6 +10,8 @@ use crate::{Communicator, Operation, invalid};
 /// Use one where ranks both send and receive, since each would otherwise wait in its send for a
 /// receive that is queued behind the other's send. Also use one where a thread serves several ranks.
 ///
+/// Within a group, the operations of one communicator are on one stream.
+///
 /// ```
 /// use polygpu::{HostOptions, Runtime};
 /// use polygpu_collective::{Communicator, Group, Operation, Options};

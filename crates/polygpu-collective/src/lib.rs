@@ -32,6 +32,23 @@
 //! - **Anything may be dropped at any time.** Queued work and graphs keep their communicator.
 //! - **The ranks must agree** on each operation, its type and its length. Those of one machine
 //!   compare their calls, on a GPU only outside captures. The vendors' libraries trust their peers.
+//!
+//! # What it does about the libraries' faults
+//!
+//! | Release | Fault | What polygpu does |
+//! |---|---|---|
+//! | All | A captured operation registers its buffers by address, which goes wrong for mapped pages and after a sleep. | It adds `NCCL_GRAPH_REGISTER=0` to the process's environment, unless that is set. NCCL reads it once, so set it yourself if another library uses NCCL first. |
+//! | Before 2.23 | Ranks of one process write into each other's buffers, and cannot reach mapped pages. | It enables peer access between their contexts. |
+//! | Before 2.26 | A call's state stays in its thread's storage until the next call. | It makes a further call from that thread. |
+//! | From 2.26 | It reads the padding of an earlier release's settings as a traffic class. | It sets those bytes to "no class". |
+//! | Before 2.29.7 | An average over one rank leaves the last elements unwritten. | It asks for a sum. |
+//! | RCCL 2.27 | Joining cannot be aborted. | It joins on a thread. After a timeout, that thread and the library's memory stay until the missing rank comes. |
+//! | RCCL from 2.26 | On some firmware it refuses to start without `HSA_NO_SCRATCH_RECLAIM=1`. | The error says so. HIP reads the setting as it starts, so only the user can make it. |
+//!
+//! Communicators are in the library's non-blocking mode, which is what makes them safe to abort. With
+//! `NCCL_COMM_BLOCKING=1`, the first operation of each kind has no timeout while it connects. In the
+//! non-blocking mode NCCL starts a thread for each call, so capture a loop of many small operations in a
+//! graph.
 
 mod communicator;
 mod element;

@@ -15,6 +15,8 @@ const MAX_BYTES: u64 = 64 << 20;
 /// It may be UTF-8, Latin-1, or UTF-16 with a byte order mark, with any line ends, and of up to
 /// 64 MiB. The letters that Latin-1 has beyond ASCII are read as U+FFFD.
 ///
+/// PTX, and the headers in include folders, may have the same encodings.
+///
 /// ```no_run
 /// use polygpu_compile::{CompileOptions, Image, SourceFile};
 ///

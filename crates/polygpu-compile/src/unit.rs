@@ -12,6 +12,15 @@ use crate::{
 
 /// Relocatable code for `Context::link`: it may use the `__device__` functions and variables
 /// that other units define.
+///
+/// | Backend | Linker | A `Unit` is |
+/// |---|---|---|
+/// | CUDA | The driver's, or nvJitLink for units that are newer than the driver | PTX, or a cubin, fatbin, object file or static library of `nvcc -rdc=true` |
+/// | ROCm | hipRTC's, which needs a device and keeps no log | LLVM bitcode |
+/// | Host | The system's | An object file from `Unit::compile` |
+///
+/// Units are cached, and linking is not. nvJitLink is looked for beside NVRTC, where `pip install
+/// nvidia-nvjitlink` puts it. `POLYGPU_NVJITLINK_LIB` names a copy elsewhere.
 #[derive(Clone)]
 pub struct Unit {
     name: String,

@@ -56,6 +56,8 @@ impl Gpu {
     ///
     /// On AMD they are power levels in manual mode, and a GPU that is in that mode already is
     /// refused: the kernel does not tell what to restore.
+    ///
+    /// The core clock that an AMD GPU lists between its two levels is only a reading, and cannot be set.
     pub fn set_clocks(&self, clocks: Clocks) -> Result<ClockGuard> {
         let address = self.address;
         if clocks == Clocks::new() {

@@ -14,6 +14,8 @@
 //! }
 //! # Ok::<(), polygpu_monitor::Error>(())
 //! ```
+//!
+//! An APU's memory is what the firmware set aside and the system's memory that it may use, together.
 
 mod amd;
 mod clocks;

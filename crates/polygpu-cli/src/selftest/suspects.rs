@@ -1,4 +1,17 @@
 //! Checks for what is reported or suspected of some cards and runtimes, and only a card can show.
+//!
+//! Each stops starting new rounds after five seconds.
+//!
+//! | Check | What it does | What a failure suggests |
+//! |---|---|---|
+//! | `fresh_mappings` | Stores to memory straight after mapping it, 200 times | The first stores to a mapping vanish, as reported of gfx1201. |
+//! | `graph_updates` | Updates a launch and replays it, 2,000 times | Updated arguments are not flushed, as suspected of MI300X. |
+//! | `graph_memory` | Makes 250,000 updates to a graph of 500 launches | Updates leak device memory. It fails above 48 MiB, so run it on a card that is otherwise idle. |
+//! | `peer_signals` | Two GPUs take 200 turns on a shared buffer's signals | A timeout means that one GPU never saw the other's write. |
+//! | `ipc` | Orders a second process's reads of an IPC buffer by an event, 300 times | The event orders nothing, or IPC handles do not work. |
+//! | `managed_memory` | Runs a kernel on managed and on device memory | It fails only on a wrong result. A large ratio means that the memory does not migrate. |
+//! | `products` | Multiplies on six streams at once, with the vendor's library and with the built-in kernels | The library's handles deadlock or share partial sums, as reported of MI350. |
+//! | `collectives` | Runs all-reduces of six sizes on six streams, on every pair of devices. It keeps to loopback. | The library cannot reach a peer's memory, or its mapped pages. |
 
 use std::time::{Duration, Instant};
 

@@ -16,6 +16,14 @@
 //! file in the one module. `examples/build-script` is a whole project.
 //!
 //! Files whose own host code launches their kernels become a [`Library`] instead.
+//!
+//! - Files compile in parallel, and each becomes a part of the bundle.
+//! - If a macro names a header, cargo watches every file that a `#define` spells out, and the source's
+//!   folder and the include folders whole. So keep such a source out of the package's own folder, where
+//!   `target` is.
+//! - Cargo cannot see a missing compiler being installed later, so touch `build.rs` then.
+//! - The target `host` is for the machine that builds. When cross-compiling, its compiler counts as
+//!   missing.
 
 mod library;
 

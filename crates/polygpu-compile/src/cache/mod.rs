@@ -26,6 +26,16 @@ const DRAFT: &str = ".draft";
 /// It is `POLYGPU_CACHE_DIR`, or else `polygpu` in the user's cache folder. It holds up to
 /// `POLYGPU_CACHE_BYTES`, 1 GiB by default, and what has gone unused longest goes first.
 ///
+/// | Matter | Rule |
+/// |---|---|
+/// | Key | A SHA-256 of the source, options, target and polygpu's version; the contents of every file that an `#include` could reach; the variables that steer the search for the compiler |
+/// | The compiler | An entry records the size and time of the compiler's files, and is rebuilt when they change |
+/// | Never cached | Source with `#include MACRO`, `__DATE__`, `__TIME__` or `.incbin`, or a raw flag that may name a file, other than `-I/absolute/folder` |
+/// | Size | At most 10,000 entries. `POLYGPU_CACHE_BYTES=0` turns it off |
+/// | Races and kills | An entry appears by a rename, and has a checksum. A damaged one is rebuilt |
+/// | A read-only folder | Its entries are used, and the rest is compiled each time |
+/// | Trust | Entries are code. The folder and the file must be yours or root's, and writable by nobody else, or they are passed over |
+///
 /// ```
 /// if let Some(cache) = polygpu_compile::DiskCache::from_env()? {
 ///     println!("{} entries in {}", cache.usage()?.entries, cache.path().display());

@@ -24,6 +24,23 @@ use crate::{CompileOptions, Error, Result};
 /// Bundle::compile(&source, &targets, &CompileOptions::new())?.save("kernels.bundle")?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Format
+///
+/// It is [clang's offload bundle](https://clang.llvm.org/docs/ClangOffloadBundler.html), so
+/// `clang-offload-bundler --type=o --list` reads ours (to unbundle a target such as `compute_80`, use a
+/// recent one: 21 does, 19 does not). A bundle of several parts is one such file for each, end to end at
+/// multiples of 4,096 bytes.
+///
+/// | Entry | Contents |
+/// |---|---|
+/// | `hip-nvptx64-nvidia-cuda--TARGET` | A cubin or PTX |
+/// | `hipv4-amdgcn-amd-amdhsa--TARGET` | A code object |
+/// | `hip-CPU-unknown-linux--warpN` | A shared object of the host backend |
+/// | `host-x86_64-unknown-linux-gnu-` | Text: `polygpu notes`, then lines of `name PART`, `fnv1a64 ENTRY HEX` and `symbol ENTRY SYMBOL EXPRESSION`. A reader skips other lines |
+///
+/// A bundle of one release opens in every later one. `tests/released` has files that each release wrote
+/// itself, and holds us to that.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     images: Vec<Image>,
@@ -62,6 +79,28 @@ impl Bundle {
     ///
     /// The file is a single [`Image`], an offload bundle or a fatbin, several of those end to end,
     /// or an object file, archive or shared library from nvcc or hipcc.
+    ///
+    /// | File | Notes |
+    /// |---|---|
+    /// | PTX, a cubin, an AMD code object of version 3 to 6 | AMD's target comes from the ELF flags, so the notes need not name it. Up to seven final zeros may be missing, as one is from CuPy's cubins. |
+    /// | A fatbin | Plain, LZ4 or zstd |
+    /// | An offload bundle | Plain, zlib or zstd |
+    /// | Several of those end to end, except PTX | Zeros may lie between them. |
+    /// | An `.o`, `.a` or `.so` from nvcc or hipcc | Only the GPU code is read, and nothing of the file runs on the CPU. Windows' `.obj` and `.dll` are not read. |
+    ///
+    /// What cannot be loaded, such as bitcode or bytes of no known format after a container, is listed
+    /// by `inspect` and `Bundle::skipped` with the reason. Code from `nvcc -dc` is listed, but has to be
+    /// linked before it runs. As with cuobjdump, only the compilers' own sections are read, so kernels
+    /// that a library keeps as plain data, as cuFFT does, are not found.
+    ///
+    /// | Limit | | The most seen in a real library |
+    /// |---|---|---|
+    /// | A file, packed or unpacked | 32 GiB | 4.7 GB, unpacked from `libtorch_cuda.so` of PyTorch 2.11 |
+    /// | One image | 1 GiB | 160 MB, in NCCL 2.32 |
+    /// | Entries in a file | 1,048,576 | 4,284, in cuBLASLt 13.11 |
+    ///
+    /// The sizes that a file states are added up first, so one past a limit is refused without being
+    /// unpacked.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Self::read(bytes, None)
     }

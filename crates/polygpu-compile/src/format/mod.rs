@@ -1,4 +1,7 @@
 //! Compiled code, and reading the vendors' formats for it. All input here is untrusted.
+//!
+//! A kernel's argument sizes come from its image, and not from the driver: `cuFuncGetParamInfo` needs
+//! CUDA 12.4, HIP has no such call, and an image can be read without a GPU.
 
 #[cfg(feature = "rocm")]
 mod amdgpu;

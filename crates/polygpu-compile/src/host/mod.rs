@@ -1,4 +1,8 @@
 //! Source to shared object: preprocess, rewrite, compile, link.
+//!
+//! The compiler runs once after preprocessing. Each kernel's body moves into a local class, beside a
+//! static descriptor whose mangled name contains the kernel's. So overloads, namespaces and templates
+//! need no demangling.
 
 mod checked;
 mod object;

@@ -7,6 +7,11 @@
 //!
 //! The wheels come so early because PyTorch loads them by path, whatever is mapped already. If it
 //! started after us and we had chosen another copy, the process would have two.
+//!
+//! The names are `libcuda.so.1`, `libamdhip64.so.7` and `.6`, `libnvrtc.so.13` and `.12`, and
+//! `libhiprtc.so.7` and `.6`. hipRTC is first looked for beside the HIP runtime in use. On Windows, a
+//! folder is searched for hipRTC of any 7.x release, newest first. A minimal ROCm, from 7.14, is found
+//! in `core-X.Y/lib` under `ROCM_PATH` or `/opt/rocm`, newest first.
 
 mod folders;
 mod library;

@@ -1,4 +1,7 @@
 //! Recording a graph from the calls of a stream.
+//!
+//! A capture belongs to the context, and runs on private native streams in relaxed mode. So no fence of
+//! other work gets into it, and a failure spoils no stream of the user's.
 
 use std::fmt;
 use std::ops::Deref;
@@ -119,6 +122,9 @@ impl Capture {
     ///
     /// From there the two overlap, except where they touch the same buffer and one writes.
     /// The capture's end joins them all.
+    ///
+    /// Each new fork costs one edge for every branch that is open in its parent, so make a fork once and
+    /// use it again. On HIP, branches never overlap.
     pub fn fork(&self) -> Result<Capture> {
         self.branch.fork().map(|(stream, branch)| Self { stream, branch, session: None })
     }

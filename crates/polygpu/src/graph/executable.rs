@@ -21,6 +21,14 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// It keeps its buffers and modules alive, and may be dropped while a replay is in flight.
 ///
+/// Its replays run one after another, so instantiate twice for two that overlap. Queuing one on the same
+/// stream as the last takes time only for the buffers that other work has used in between.
+///
+/// HIP's destruction of an executable waits for all running kernels, so it is put off until the device
+/// is idle, or until `Context::trim`. Its buffers go back at once. Beside a stream that is never idle,
+/// update an executable instead of making new ones. After some thousands of updates on HIP, one replay
+/// also instantiates the graph again.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let stream = context.stream()?;
@@ -46,6 +54,10 @@ pub struct Executable {
 
 impl Graph {
     /// Prepares it for replay. Each executable starts as captured, and is changed on its own.
+    ///
+    /// CUDA waits for all running kernels here when its memory for graphs is used up: at once for 10,000
+    /// nodes, or at about the 33rd graph of 32. So make graphs at start-up, and not while a kernel waits
+    /// for the host.
     pub fn instantiate(&self) -> Result<Executable> {
         let (context, graph) = (self.context(), &self.recording.native);
         let handle = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {

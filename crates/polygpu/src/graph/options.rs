@@ -40,6 +40,9 @@ impl CaptureOptions {
     /// work, or that a [`barrier`](super::Capture::barrier) stands between them. It is a permission: HIP
     /// does not replay branches correctly, and keeps the chain.
     ///
+    /// Reusing a temporary's memory would add an edge. So the capture prefers new memory, until it holds
+    /// twice what it has had in use, or 4 MiB more if that is larger.
+    ///
     /// ```
     /// use polygpu::graph::CaptureOptions;
     ///
@@ -83,6 +86,8 @@ impl CaptureOptions {
 /// that were captured earlier may use that memory too. After a replay of one of those, using the
 /// result is refused until its own graph is replayed. Work that was queued before still sees it.
 /// The results of many graphs add up, unless each is copied into one buffer from outside instead.
+///
+/// A graph of another shape takes what is free, and adds to the pool what does not fit.
 ///
 /// ```
 /// use polygpu::graph::CaptureOptions;

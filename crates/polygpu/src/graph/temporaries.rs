@@ -3,6 +3,9 @@
 //! An arena is a list of chunks, which it splits and merges. It knows only which bytes the user has
 //! handles on. Whether the work recorded so far lets a capture reuse the rest is for that capture to
 //! say, and replays are ordered by the bytes that they use, like any other work.
+//!
+//! Temporaries are ordinary memory, and not the drivers' allocation nodes. So they behave alike on all
+//! backends, can be shared by a pool, and can be used outside their graph.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};

@@ -145,6 +145,8 @@ pub fn with_current<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R>
 ///
 /// It fails with [`InvalidState`](ErrorKind::InvalidState) while polygpu has a capture open on the
 /// device, or on HIP on any device. Other threads' new captures wait until `work` returns.
+///
+/// They wait for at most 30 s.
 pub fn outside_captures<R>(context: &Context, work: impl FnOnce() -> R) -> Result<R> {
     context.native().check()?;
     let _exclusion = context.device().captures().exclude().ok_or_else(|| {

@@ -17,6 +17,11 @@ impl Context {
     /// kernel has used it. The stack is set aside for every thread that the device can run at once,
     /// so each KiB costs about 270 MB on an H100. Other libraries in the context share the limits.
     ///
+    /// | | NVIDIA | AMD | CPU |
+    /// |---|---|---|---|
+    /// | `Stack` | 1 KiB at first, and at most 512 KiB. It is set aside for every thread that the device can run. | 1 KiB at first, and below 128 KiB | Fixed at 256 KiB |
+    /// | `Heap` | 8 MiB at first, and fixed once a kernel has used it | The size that it starts with | The process's own |
+    ///
     /// ```
     /// use polygpu::{Context, KernelLimit};
     ///

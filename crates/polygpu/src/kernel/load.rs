@@ -13,6 +13,8 @@ impl Context {
     /// It also takes an object file, archive or shared library from nvcc or hipcc, and runs none of
     /// the code for the CPU in that. The module has the kernels of all its [parts](crate::BundlePart).
     ///
+    /// It unpacks only the images for the device, where `Bundle::open` unpacks all.
+    ///
     /// # Safety
     /// The bytes are a trusted compiler's output. Their structure is checked, so that an empty,
     /// cut or other vendor's file is an error; but a driver believes the code and attributes

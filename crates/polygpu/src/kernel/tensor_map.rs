@@ -12,6 +12,8 @@ use crate::{Capabilities, Error, Result};
 ///
 /// Pass it by value to a `const __grid_constant__ polygpu_tensor_map_t` parameter. It owns nothing,
 /// so declare its buffer with [`Indirect`](crate::Indirect).
+///
+/// Only tiled maps are offered, without interleaving.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, align(64))]
 pub struct TensorMap([u64; 16]);

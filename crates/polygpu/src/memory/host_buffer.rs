@@ -23,6 +23,14 @@ use crate::{Capabilities, Error, ErrorKind, Rejected, Result, StateReason};
 /// [`Stream::copy`](crate::Stream::copy) between it and a device buffer returns at once, and runs
 /// at the link's full speed beside other work.
 ///
+/// | Guard | Waits for | While it is out, `InvalidState` for |
+/// |---|---|---|
+/// | `read()` | Queued writes | Writes |
+/// | `write()` | All queued uses | Any other use |
+///
+/// `try_read` and `try_write` give `None` instead of waiting, and `read_timeout` and `write_timeout`
+/// give up after a time. A guard that is passed to `mem::forget` stays out for good.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let stream = context.stream()?;

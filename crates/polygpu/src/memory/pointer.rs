@@ -68,6 +68,9 @@ impl<T> fmt::Debug for DevicePtr<T> {
 
 impl Context {
     /// What the driver knows of `address`, whoever allocated it. `None` for ordinary host memory.
+    ///
+    /// The range is the driver's allocation, which is usually longer than the buffer. For registered
+    /// memory on ROCm it is only the byte asked about, since HIP gives no start.
     pub fn pointer_info(&self, address: u64) -> Result<Option<PointerInfo>> {
         let info = self.native().call(|driver| driver.pointer_info(address))?;
         // The driver knows only the one page, and a buffer may span many.

@@ -15,6 +15,16 @@
 //! They note the time on the calling thread, and a profiler assigns to a range the work that was
 //! queued within it. Without a profiler each call is one branch, and its name is never formatted.
 //! The first call looks for a profiler, and that decides for the rest of the process.
+//!
+//! # Finding a profiler
+//!
+//! | Interface | Cargo feature | Where polygpu looks |
+//! |---|---|---|
+//! | NVTX | `cuda` | The library that `NVTX_INJECTION64_PATH` names. NVIDIA's tools set it. |
+//! | ROCTx | `rocm` | `POLYGPU_ROCTX_LIB` if that is set, and otherwise the process's global symbols, where `rocprofv3` preloads it. Then `librocprofiler-sdk-roctx.so.1` and `libroctx64.so.4`, but only if a tool has set `ROCP_TOOL_LIBRARIES`, `ROCP_TOOL_LIB` or `HSA_TOOLS_LIB`. |
+//!
+//! A logger may pass its lines on to `mark`. While it is told of a backend that is being loaded, a call
+//! that needs that backend fails with `InvalidState`.
 
 mod tools;
 

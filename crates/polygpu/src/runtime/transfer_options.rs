@@ -5,6 +5,12 @@ use crate::{Error, Result, env};
 /// What a context's large uploads and downloads may use, for
 /// [`Context::set_transfer_options`](crate::Context::set_transfer_options).
 ///
+/// In a parallel copy, several threads stage chunks through pinned memory. Threads and staging memory
+/// start on first need, and copies that run at the same time share the threads evenly. A download of up
+/// to 32 MiB is queued whole by the calling thread, so that it never waits for a thread that is slow to
+/// wake. The driver makes the copy instead if there is one thread, or if the slice is pinned already.
+/// The host backend's single copies use one thread by default.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// context.set_transfer_options(&polygpu::TransferOptions::new().threads(4))?;

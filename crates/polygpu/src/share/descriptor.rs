@@ -23,6 +23,30 @@ use crate::{Backend, Result};
 /// # }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Format
+///
+/// `SharedDescriptor` and `IpcHandle` are 160 bytes, with little-endian numbers. A file descriptor goes
+/// beside them, as `SCM_RIGHTS`.
+///
+/// | Offset | Bytes | Field |
+/// |---|---|---|
+/// | 0 | 8 | `polygpu\0` |
+/// | 8 | 1 | Version: 1 |
+/// | 9 | 1 | Kind: 1 shared by fd, 2 shared by fabric, 3 IPC memory, 4 IPC event |
+/// | 10 | 1 | Backend: 0 CUDA, 1 ROCm, 2 host |
+/// | 11 | 1 | Location: 0 device, 1 host. |
+/// | 12 | 4 | Zero |
+/// | 16 | 8 | Bytes in an element |
+/// | 24 | 8 | Elements, from the start of the memory |
+/// | 32 | 8 | Signals. They are packed from 8 times that many bytes before the memory's end. |
+/// | 40 | 8 | Bytes of memory |
+/// | 48 | 48 | The exporter's device as text, padded with zeros: its PCI address, or else its UUID |
+/// | 96 | 64 | The fabric or IPC handle; zero with a file descriptor. For an event on ROCm, `polygpu/event/2/`, and then 8 bytes each for the number of its shared memory and for a random stamp. |
+///
+/// A shared buffer's descriptor is checked as untrusted input. One that is cut short, is from another
+/// backend, has sizes that do not fit, or comes with a missing or foreign file descriptor is
+/// `InvalidArgument`. There is no checksum: damage that leaves a valid descriptor is not noticed.
 #[derive(Debug)]
 pub struct SharedDescriptor {
     pub(super) record: Record,

@@ -54,6 +54,11 @@ pub struct IpcBuffer<T> {
 
 /// An event that other processes open by its [`IpcHandle`]. Unlike an [`Event`](crate::Event), it
 /// is recorded again and again. Once dropped, it lasts until the work that was queued with it has finished.
+///
+/// On ROCm an IPC event is polygpu's own, since HIP's are right in no release: signal words in 4 KiB of
+/// System V shared memory, which goes with the last process that has it. Up to 255 records may be
+/// unfinished at once, and one more waits on the calling thread. Both processes must be of one user and
+/// one IPC namespace, and releasing it waits for every stream of the device.
 pub struct IpcEvent {
     event: EventHandle,
     /// No memory, but kept by all work with the event, which it destroys after the last.
@@ -86,6 +91,10 @@ impl Context {
     }
 
     /// Opens another process's [`IpcBuffer`]. `T` must have the size of its elements.
+    ///
+    /// A dropped one is closed some time later, so call `Context::trim` before telling the creator that
+    /// it may go. The host backend opens the handle through the creator's `/proc/PID/fd`, so both must
+    /// be the same user in the same PID namespace.
     ///
     /// # Safety
     /// The handle is unaltered, and its creator keeps the buffer until all work on this one has finished.

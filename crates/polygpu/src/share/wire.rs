@@ -1,5 +1,5 @@
 //! What crosses between processes: one record of fixed size, whose numbers are little-endian.
-//! `docs/virtual-memory.md` has the layout.
+//! The docs of `SharedDescriptor` have the layout.
 
 use crate::runtime::{Context, Device};
 use crate::{Backend, Error, Result};

@@ -41,6 +41,16 @@ mod sealed {
 /// work can bring, the wait is ended with an error. The stream's next wait gives that, and so does
 /// what its later work wrote. Signals that other processes share are left alone.
 ///
+/// A thread ends such a wait after 0.2 s, with `InvalidState`. If a process that shares the signals may
+/// have died, use `synchronize_timeout`, and then `store` the value yourself.
+///
+/// - Whoever sees a `write` also sees the stream's earlier work.
+/// - `wait_equal` may miss a value that passes quickly.
+/// - A kernel uses `device_ptr`, with volatile accesses and `__threadfence_system`.
+/// - `load` and `store` on a shared buffer's signals go through a stream of high priority, so other such
+///   streams that are waiting can hold them up.
+/// - A stream of the host backend polls the word, at least once a millisecond.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let (stream, flags) = (context.stream()?, context.signals::<u32>(2)?);
@@ -233,6 +243,8 @@ impl<T: Word> Signals<T> {
 impl Stream {
     /// Queues writes of and waits for [`Signals`]. Each takes effect after the one before it, and
     /// later work after them all. If one is refused, none is queued.
+    ///
+    /// If the driver fails instead, the earlier steps may be queued.
     pub fn signal(&self, operations: &[SignalOp<'_>]) -> Result<()> {
         let context = self.context();
         let step = |operation: &SignalOp<'_>| {

@@ -16,6 +16,8 @@ impl Stream {
     /// stream can use without waiting for another. Before the call reports
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), every context on the device gives back what it
     /// can spare, and memory that other streams are still using is taken too, in order behind them.
+    ///
+    /// The owners of dropped registered buffers, which may hold more, are dropped then too.
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;

@@ -31,6 +31,16 @@ pub struct Event {
 
 impl Stream {
     /// An event behind the work queued so far.
+    ///
+    /// To keep launches cheap, polygpu marks a stream's progress only where something may need to wait
+    /// for it. So a download, a host guard or another stream that waits for a write may also wait for
+    /// kernels that the writer's stream has queued since. This call straight after the write ends the
+    /// wait there.
+    ///
+    /// Such a wait never covers later work that the host could hold up, since a mark goes before all such
+    /// work: a wait for a signal, a replay, a closure on the CPU, and a launch that is given an
+    /// `Unordered` buffer or a plain address. Once a kernel may know a signal's address, a mark goes
+    /// before every launch.
     pub fn record(&self) -> Result<Event> {
         self.record_kind(EventKind::Ordering)
     }

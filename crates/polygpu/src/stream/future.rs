@@ -20,6 +20,9 @@ const EAGER: Duration = Duration::from_micros(100);
 /// It resolves when the device gets there, or with the error if the work fails.
 /// Dropping it changes nothing on the device.
 ///
+/// For its first 100 µs it asks to be polled again at once. After that a shared thread, which sleeps
+/// between queries, wakes it.
+///
 /// ```
 /// # async fn example(stream: polygpu::Stream) -> polygpu::Result<()> {
 /// let zeros = stream.zeros::<f32>(1 << 20)?;

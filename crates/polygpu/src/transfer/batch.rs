@@ -20,6 +20,9 @@ use crate::stream::Stream;
 /// tensors loads nearly as fast as a single one. Add the targets in the order that they were allocated:
 /// those that are neighbours in memory go to the device as one copy.
 ///
+/// Targets may be in a sleeping pool that is awake. Parts of a buffer that lie between them stay free
+/// for other work.
+///
 /// ```
 /// use polygpu::{DataFile, Uploads};
 ///

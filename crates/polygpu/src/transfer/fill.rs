@@ -38,6 +38,11 @@ impl Stream {
     }
 
     /// Queues a write of `value` to every element of `target`.
+    ///
+    /// It takes any element. The drivers themselves repeat 1, 2 or 4 bytes. A wider value is uploaded
+    /// once and doubled by copies, which move twice the bytes. On NVIDIA, outside captures, a built-in
+    /// kernel takes over for fills from 256 KiB on. It is loaded by a fill that finds the device idle,
+    /// once such fills add up to 256 MiB. That takes the driver up to 70 ms, once.
     pub fn fill<T: Pod>(&self, target: &mut impl AsViewMut<Element = T>, value: T) -> Result<()> {
         self.fill_bytes(target.as_view_mut().region(), bytemuck::bytes_of(&value))
     }

@@ -25,8 +25,9 @@ impl Stream {
     /// It does nothing until it is first polled. It gives the elements as they are at that point in
     /// the order of work, whatever is queued afterwards. Dropping it at any time is harmless.
     ///
-    /// Meanwhile it holds a copy of them: from 2 MiB on in device memory, if plenty is free, and
-    /// otherwise in pinned memory. With room in neither, calls that would write `source` wait for it.
+    /// Meanwhile it holds a copy of them: from 2 MiB on in device memory, if that takes at most a
+    /// quarter of what is free, and otherwise in pinned memory. With room in neither, or in the
+    /// stream's queue, calls that would write `source` wait for it.
     ///
     /// ```
     /// # async fn example(stream: polygpu::Stream) -> polygpu::Result<()> {

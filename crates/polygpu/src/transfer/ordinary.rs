@@ -81,6 +81,9 @@ impl Stream {
     }
 
     /// Like [`download`](Self::download), but over `target`, which has the same length.
+    ///
+    /// It always waits for the stream. Up to 256 KiB passes through a cached pinned block, and from 2
+    /// MiB on several threads copy.
     pub fn download_into<T: Pod>(
         &self,
         source: &impl AsView<Element = T>,

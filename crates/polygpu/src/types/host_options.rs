@@ -12,6 +12,47 @@ use crate::{Error, Result, env};
 /// assert_eq!(runtime.device(1)?.wave_size(), 64);
 /// # Ok::<(), polygpu::Error>(())
 /// ```
+///
+/// # How work runs
+///
+/// - A stream is a thread with a queue. A call that would queue a 1,025th unfinished operation waits.
+///   Priorities are accepted and have no effect.
+/// - A launch's blocks are spread over all cores that the process may use.
+/// - A block runs on one core, one thread after another. At the first barrier or warp operation its
+///   threads become fibers. The lanes of one warp then take turns, each running until it next has to
+///   wait, and the next warp runs when they are all at a barrier or have ended.
+/// - Each barrier or warp operation costs each thread a few nanoseconds. A kernel is fastest when its
+///   threads do much between them, as with 16-byte loads.
+/// - `__activemask()` gives the lanes that reach the same call, once the rest of the warp is waiting. A
+///   `__noinline__` function has one such call for all its callers.
+/// - Threads that have returned are left out of barriers and masks, as are the missing lanes of a
+///   partial warp. Shuffling from such a lane gives the caller's own value.
+///
+/// Stacks take address space, 320 KiB for each thread of a block, and only in a module that has a
+/// barrier or a warp operation. Under `ulimit -v`, blocks take turns on as many sets of stacks as fit,
+/// and a launch for which not even one fits is `OutOfMemory`.
+///
+/// Before Linux 6.13 each guard costs memory mappings, of which a process has few. There, stacks past
+/// the first 20,000 (about 19 cores running blocks of 1,024) have no guard.
+///
+/// Physical memory is a `memfd` with a granularity of 2 MiB, and holds a file descriptor if it can be
+/// exported. All devices are one process, so each may do to a mapping the most that any is granted.
+///
+/// # Details of the language
+///
+/// - 16-bit and 8-bit floats, and intrinsics with a rounding mode, are computed in software and rounded
+///   as NVIDIA's are. Widening a `bf16` is one shift, and an `f16` about ten instructions.
+/// - An x86-64 CPU without FMA instructions fuses nothing, and refuses an image that needs them.
+/// - `clock64()` counts nanoseconds, and `printf` writes to standard output at once.
+/// - `Kernel::static_shared_bytes` counts only the `__shared__` variables in the kernel's own body.
+/// - `__launch_bounds__` is read from the kernel's definition, not from an earlier declaration.
+/// - A kernel parameter named like a type in the same list, as in `(half* x, int half)`, is a compile
+///   error.
+/// - A header that is not built in is the system's. One that declares library functions clashes with the
+///   built-ins.
+/// - Images that an earlier release compiled still run, but a fault in one aborts the process. Units
+///   link only with those of their own release, since they share its scheduler. A mixture is an error
+///   that says to rebuild them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct HostOptions {
@@ -58,7 +99,7 @@ impl HostOptions {
     ///
     /// It finds races, reads of memory that nothing has written, accesses that are out of bounds,
     /// misaligned or undeclared, divergent barriers, wrong warp masks, and arguments of the wrong
-    /// type. `docs/testing-kernels.md` has the whole list, and says what it misses.
+    /// type. `docs/testing-kernels.md` has the whole list.
     ///
     /// A finding, a failed `assert` or a trap is a [`DeviceFault`](crate::ErrorKind::DeviceFault)
     /// from the next wait. It spoils only the kernel's stream: the context lives on.
@@ -77,6 +118,92 @@ impl HostOptions {
     /// assert!(error.to_string().contains("at offset 124 of argument 0"));
     /// # Ok::<(), polygpu::Error>(())
     /// ```
+    ///
+    /// # Races
+    ///
+    /// Two accesses race if different threads make them to the same byte, one of them writes, and
+    /// nothing puts them in order. That does not depend on which thread happened to run first. These put
+    /// them in order:
+    ///
+    /// - `__syncthreads()`, `polygpu_grid_sync()`, and a warp operation for the lanes of its mask;
+    /// - a fence and then an atomic or a `volatile` store, for a thread that reads that flag.
+    ///   `__threadfence_block()` counts only within the block. The reader needs no fence of its own.
+    ///
+    /// These are no findings:
+    ///
+    /// - A store that leaves the bytes as they were, as when many threads set one flag.
+    /// - A read of shared memory that another warp writes, if its value is thrown away.
+    /// - A plain read beside `atomicCAS`, `atomicMax` and the other atomics that are no sum, since code
+    ///   often looks before it swaps. In shared memory, a read after a minimum or a maximum is a race
+    ///   unless some thread has looked first.
+    /// - A plain store that resets a counter or a flag which the thread has read.
+    /// - `volatile` accesses and atomics among themselves, where they are flags. `volatile` data still
+    ///   needs its `__syncwarp()` or its `__threadfence()`.
+    ///
+    /// # Values that are thrown away
+    ///
+    /// The upper lanes of a reduction often read memory that nothing has written, or the cells of the
+    /// next warp, and nothing uses their results. So after such a read, checked mode runs the block
+    /// again with other values for it. If the block then stores something else, the read is a fault.
+    /// These runs leave no trace in memory or on standard output.
+    ///
+    /// An atomic on unwritten memory is a fault at once. A plain copy of a struct that is partly written
+    /// is none, since the rest may be padding.
+    ///
+    /// New device and shared memory has all its bits set, which is NaN or −1. So has a shuffle from an
+    /// absent lane.
+    ///
+    /// # After a fault
+    ///
+    /// The kernel stops, and the later kernels of its stream are skipped. Each wait for that stream then
+    /// fails: synchronizing, downloading, and awaiting it or its events. Until the fault has been
+    /// reported once, so does reading what the kernel wrote, on any stream, and `Context::synchronize`
+    /// on the thread that launched it.
+    ///
+    /// Unlike on a GPU, the context lives on. Tests that share it pass, also those that run at the same
+    /// time. A fault that nothing waited for is printed to standard error when the context goes.
+    ///
+    /// # What it cannot find
+    ///
+    /// - Kernels that were compiled ahead of time or linked from units run unchecked, and `Module::log`
+    ///   says so.
+    /// - An access that jumps far enough to land in another buffer of the same launch passes. So does
+    ///   one from a view into an adjacent view that is also declared.
+    /// - An overrun of a thread's own array is seen only where the compiler can trace the address to the
+    ///   array, so not in a `__noinline__` function or through a pointer that a loop advances. Such an
+    ///   overrun can crash the process, and so can a call through a bad function pointer.
+    /// - Races between two launches, and in memory from `malloc`, are not looked for.
+    /// - `volatile` data is told from a flag by how it is used. A single word that lacks its
+    ///   `__syncwarp()` passes, as does a sum that blocks add to through `volatile`, and all such data
+    ///   in a block where some thread spins.
+    /// - Any warp operation counts as a `__syncwarp()` of its mask, and one thread's fence before a
+    ///   barrier counts for all threads.
+    /// - A large launch can hide a rare race. The record of a word that several threads use gives way to
+    ///   that of another word about 1 MiB on. In a grid of over 1,024 blocks, two accesses within
+    ///   nanoseconds can miss each other.
+    /// - A barrier in a function of your own counts as one barrier, from wherever that function is
+    ///   called.
+    /// - Device memory counts as unwritten only if it is from `Stream::alloc` outside a capture or from
+    ///   `Context::alloc_uncached`, and only in its first 256 MiB. A copy of unwritten memory counts as
+    ///   written.
+    /// - A block cannot be run again if it uses `malloc` or a signal, or makes over 131,072 stores and
+    ///   atomics to device memory. Then each race and each read of unwritten device memory is a fault,
+    ///   and no read of unwritten shared or local memory is.
+    /// - The sign of an integer argument, the fields of a struct and the element type of a pointer are
+    ///   not compared.
+    /// - Code that the compiler removes is not checked, nor the strings that `printf` reads.
+    /// - clang finds less than GCC. It passes most overruns of a `const` table or of a thread's own
+    ///   array, a plain read beside an `atomicAdd` of floats in device memory, and a misaligned load of
+    ///   a vector whose fields are then used apart. Some of its faults have no line.
+    /// - A block that spins until an earlier one has run may hang, since that one may now come later.
+    /// - The GPU's own rounding, its weaker memory order, and code under `#if POLYGPU_CUDA` never run
+    ///   here.
+    ///
+    /// # Memory
+    ///
+    /// Its records take twice the memory that a launch uses of the buffers which it may write, and up to
+    /// 16 MiB more. The process keeps up to 64 MiB of that for later launches. Each buffer from a cache
+    /// takes 256 bytes more, as a gap before the next, and the statistics count that.
     pub fn checked(mut self, checked: bool) -> Self {
         self.checked = checked;
         self
@@ -86,6 +213,10 @@ impl HostOptions {
     /// threads and blocks. The default comes from `POLYGPU_HOST_SHUFFLE`.
     ///
     /// With a seed, a checked launch runs its blocks one after another, so that it replays exactly.
+    ///
+    /// Checked mode's default is 1, which never runs the first block or thread first. A grid of over
+    /// 1,024 blocks is not shuffled, and only starts at another block. In a shuffled graph, other
+    /// libraries' calls keep their order.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self

@@ -49,6 +49,8 @@ impl GrowOptions {
 
 /// A buffer whose address never changes, however it grows: a KV cache. Only its length takes memory.
 ///
+/// A graph that was given the buffer stays valid as it grows, and its kernels may use the new elements.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let stream = context.stream()?;

@@ -20,6 +20,13 @@
 //! assert_eq!(stream.download(&bytes.slice(page..=page)?)?, [7]);
 //! # Ok::<(), polygpu::Error>(())
 //! ```
+//!
+//! # On HIP
+//!
+//! Before 7.2.1, the addresses of a dropped reservation are kept for a later one, and take no memory.
+//! 7.2 may refuse a mapping of another size than the earlier ones in its reservation, unless all of
+//! those adjoin it and have the same access. Physical memory on the host is `Unsupported`, because HIP
+//! takes it from the device.
 
 pub(crate) mod growable;
 mod mapper;

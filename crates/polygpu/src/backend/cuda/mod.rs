@@ -1,4 +1,7 @@
 //! NVIDIA GPUs, through the CUDA driver API.
+//!
+//! On a thread with no current context, the primary one stays current after a call, so that the next
+//! launch only has to look. Any other context is restored.
 
 mod api;
 mod burst;

@@ -1,6 +1,46 @@
-//! AMD GPUs, through the HIP runtime. `docs/vendor-differences.md` lists where it is not CUDA.
+//! AMD GPUs, through the HIP runtime. `docs/vendor-differences.md` lists what programs can notice.
 //!
 //! What depends on HIP's version is in the table of `quirks`.
+//!
+//! # What the backend absorbs on every release
+//!
+//! | HIP's behaviour | What polygpu does |
+//! |---|---|
+//! | Context calls isolate nothing, and popping does not restore the device. | Sets the device around each call, and restores it. |
+//! | With another device current, a launch fails (7.2) and a function look-up aborts (6.4). | The same |
+//! | A failure, or "not ready" in 6.4, stays in `hipGetLastError` for another library to find. | Clears it. |
+//! | `hipGetDeviceProperties` fills the HIP 5 layout on every version. | Calls `hipGetDevicePropertiesR0600`. |
+//! | `SharedMemPerMultiprocessor` is the whole device's total in 6.4. | Reads `MaxSharedMemoryPerMultiprocessor`. |
+//! | Status 719 from a launch can mean only that launch bounds were exceeded. | Checks the bounds first, and takes 719 for a fault only from other calls. |
+//! | A cut-short code object crashes the load call. | Checks the ELF bounds first. |
+//! | hipRTC 6.3 crashes on a target that it does not know. | Asks comgr for its targets first. |
+//! | Allocating 0 bytes gives null or an error, depending on the call. | Never asks for 0 bytes. |
+//! | Fills accept a misaligned address. | Picks a pattern width that suits the address. |
+//! | The singular pointer query fails on ordinary memory, and the plural one on null. | Uses the plural one, and answers for null itself. |
+//! | Registered memory may have another address on the device than on the host. | Gives kernels and fills the device's address, and copies and `read` the host's. |
+//! | `hipCtxEnablePeerAccess` succeeds, and enables nothing. | Calls `hipDeviceEnablePeerAccess`. |
+//! | Enabling peer access again is an error, which stays in `hipGetLastError`. | Takes it for success, and clears it. |
+//! | A peer copy names devices, where CUDA's names contexts. | Passes the ordinals. |
+//! | A peer copy refuses a module's variable. | Copies through the host. |
+//! | `hipMemGetAddressRange` writes through a null output before 7.13. | Always passes both outputs. |
+//! | The granularity is reported as 4 KiB. | Uses at least 2 MiB. |
+//! | Unmapping half a mapping, or two at once, succeeds in 6.4 without doing it properly. | Keeps its own table, and unmaps exactly one mapping a call. |
+//! | `hipMemRetainAllocationHandle` adds no reference before 7.12. | Never calls it: the table has the handle. |
+//! | `hipMemMap` can report success after failing. | Sets access at once, and undoes the map if that fails. |
+//! | An imported handle has no size or location. | Sends both in the descriptor, and checks the size against the fd's. |
+//! | In a batch of stream operations, a write overtakes a wait in 6.4, and 7.2 refuses every batch. | Makes one call for each operation. |
+//! | A wait takes a mask. | Passes all ones. |
+//! | A wait for "at least" compares plainly, where CUDA's is cyclic. | Refuses a value with its top bit set. |
+//! | Querying or waiting for an event reads the stream that recorded it, even a destroyed one. | Takes the events of a destroyed stream for done, without asking. |
+//! | `hipEventSynchronize` holds the event's lock, so other threads' calls on that event block. | Polls the event instead. |
+//! | A 2D copy that spans mappings is refused in 6.4. | Copies it row by row. |
+//! | hipRTC crashes if its comgr does not load. | Loads the comgr beside it first, and reports why that failed. A comgr that is absent, or one of two there, is not checked. |
+//! | The search for the best block size ignores `__launch_bounds__`. | Searches by itself. |
+//! | A stream stays unusable after a failed capture, and a captured stream write runs at once. | Captures on streams of its own, and refuses signals there. |
+//! | Ending a capture recurses for ever if its forks have waited for each other. | Records all forks on one stream. |
+//! | The first stream of a process starts LLVM, whose teardown at exit crashes calls that other threads are making. | Has the exit wait for those calls first. An exit during that first creation, or during a compilation, can still crash. |
+//! | Any call may start the runtime's threads. | Never closes a HIP library, and tries HIP 5 last. |
+//! | Recording an IPC event never reaches the other process before 7.0. Later, a wait is refused before the first record, and from the 33rd. | Makes events of its own, in `shared_event`. |
 
 #![allow(non_upper_case_globals, reason = "HIP's own names, in patterns")]
 

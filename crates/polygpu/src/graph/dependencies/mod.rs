@@ -13,6 +13,10 @@
 //!
 //! In a layer that records `norm`, `q`, `k`, `v` and `attend`, the three products read only what
 //! `norm` wrote, so each follows `norm` alone. `attend` follows all three, and through them `norm`.
+//!
+//! A capture that is one chain does not start this engine, and on HIP every capture is one. An operation
+//! that conflicts with more than 32 others over one buffer counts as writing all of it, so that later
+//! ones follow it alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,6 +13,21 @@
 //! assert_eq!((tensor.shape(), stream.download(&tensor)?), (&[2, 3][..], vec![1.0; 6]));
 //! # Ok::<(), polygpu::Error>(())
 //! ```
+//!
+//! # Memory
+//!
+//! | DLPack's device | Exported for | Imported by |
+//! |---|---|---|
+//! | `kDLCUDA`, `kDLROCM` | Device memory, and managed memory on AMD | A stream of that device |
+//! | `kDLCUDAHost`, `kDLROCMHost` | Pinned and registered memory | Any device of that vendor, and the host backend |
+//! | `kDLCUDAManaged` | Managed memory on NVIDIA | Any NVIDIA device |
+//! | `kDLCPU` | All memory of the host backend; pinned and managed memory with `Layout::on_cpu` | The host backend, and a GPU whose driver has pinned it |
+//!
+//! # Layout
+//!
+//! An import keeps its strides, and its view runs from the first element to the last, gaps included. A
+//! negative stride is refused, unless its axis has one element. A tensor has at most 64 axes. A
+//! read-only import gives no writable buffer.
 
 mod data_type;
 mod export;

@@ -32,6 +32,19 @@ const MAX_SLAB_PAGES: usize = 64;
 /// discards the contents of the rest. Using a buffer while it is asleep is
 /// [`ErrorKind::InvalidState`].
 ///
+/// Saved buffers take their own size in pinned host memory. That is freed on waking, unless
+/// `set_keep_host_copies(true)` keeps it for a faster next sleep. Sleeping or waking twice is harmless.
+/// A tag that the pool has never had is `NotFound`. `discard` drops the contents of some tags and
+/// returns their memory, while the other buffers stay awake. Both also return the memory of dropped
+/// buffers with those tags.
+///
+/// While `sleep` or `discard` waits for work, other threads can use the pool. Only another of these two
+/// calls for the same buffers waits its turn. A buffer that is allocated meanwhile stays awake.
+///
+/// From HIP 7.2.1, a sleep frees the pool's addresses and reserves them again at once, since only that
+/// makes HIP return the memory. If something takes them in between, sleep and wake give `InvalidState`
+/// until they are free, and no saved byte is lost.
+///
 /// ```
 /// let context = polygpu::Context::gpu_or_host()?;
 /// let (stream, pool) = (context.stream()?, context.sleeping_pool()?);
@@ -195,6 +208,8 @@ impl SleepingPool {
     /// Small buffers of one tag are packed together. A dropped one makes room for another, and their
     /// memory goes back when all that share it are gone. A large one has a multiple of the
     /// [granularity](Context::granularity) to itself.
+    ///
+    /// If the others of its tag are asleep, it starts a new range.
     pub fn alloc<T: Pod>(&self, tag: &str, len: usize) -> Result<Buffer<T>> {
         let (bytes, page) = (byte_size::<T>(len)?, self.context().granularity(Location::Device)?);
         let is_small = bytes < MAX_PACKED_PAGES * page && !bytes.is_multiple_of(page);

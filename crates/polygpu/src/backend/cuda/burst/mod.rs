@@ -27,6 +27,28 @@
 //!    behind its earlier launches, which would otherwise order two streams.
 //! 7. All chains are made at once, and none later. Loading a module waits for every running kernel
 //!    and blocks other threads' launches meanwhile, and instantiating does so now and then.
+//!
+//! # What ends a burst
+//!
+//! | Between two launches | The burst |
+//! |---|---|
+//! | Allocating and dropping | Goes on |
+//! | A fill, or a copy within the device, of up to 4 MiB | Goes on. The limit is a quarter of that where addresses and size are multiples of only 4 bytes, and less below. |
+//! | An upload of up to 4 KiB, or a copy to or from pinned memory of up to 16 KiB, likewise | Goes on |
+//! | Any other call on the stream, such as an event or a product of cuBLAS | Ends, and the next launch starts another |
+//! | A launch with attributes, with `__cluster_dims__`, or with over 4 KiB of arguments | Ends, likewise |
+//! | A thread's first launch of a kernel with that block, or with more shared memory than before | Ends, so that the driver can refuse the launch |
+//! | A launch that the host could hold up, such as one with an `Unordered` argument | Ends, since an event goes before it |
+//!
+//! Another library sees only the work that the driver has, so launches go one at a time while it could
+//! look:
+//!
+//! | After | There are no bursts |
+//! |---|---|
+//! | `interop::stream_handle`, `borrow_stream` | On that stream, for good |
+//! | `interop::context_handle`, `borrow_context` | In that context, for good |
+//! | `interop::borrow_memory`, a DLPack import or export | In that context, until the memory is given back |
+//! | `interop::enqueue`, `with_current` | On that stream or in that context, until the call returns. A library that keeps the stream's handle for later needs `stream_handle`. |
 
 mod caller;
 mod chains;
