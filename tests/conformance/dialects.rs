@@ -25,6 +25,7 @@ tests![
     the_users_headers_come_before_the_built_in_ones,
     the_toolkits_libraries_compile_and_run,
     a_grid_group_synchronizes_a_cooperative_launch,
+    inline_ptx_runs_from_macros_and_headers,
     what_cannot_be_portable_is_named_with_its_line,
     a_compile_that_yields_no_kernel_warns,
     instructions_of_the_cards_own_architecture_compile,
@@ -49,7 +50,7 @@ fn check_with(fx: &Fixture, source: &str, options: &CompileOptions) -> Outcome {
     let (kernel, stream) = (module.kernel::<(InOut<i32>,)>("check")?, fx.stream()?);
     let mut failed = stream.zeros(2)?;
     // SAFETY: each of those kernels uses two elements.
-    unsafe { stream.launch(&kernel, Launch::new(1, 128), (&mut failed,))? };
+    unsafe { stream.launch(&kernel, Launch::new(1, 128).shared_bytes(512), (&mut failed,))? };
     assert_eq!(stream.download(&failed)?[0], 0, "the check on this line failed, with {options:?}");
     Ok(())
 }
@@ -192,6 +193,27 @@ fn a_grid_group_synchronizes_a_cooperative_launch(fx: &Fixture) -> Outcome {
     unsafe { stream.launch(&kernel, Launch::new(blocks, 64).cooperative(), (&mut counts,))? };
     assert_eq!(stream.download(&counts)?, [64 * blocks; 2]);
     Ok(())
+}
+
+fn inline_ptx_runs_from_macros_and_headers(fx: &Fixture) -> Outcome {
+    let source = include_str!("../dialect/ptx/kernel.cu");
+    let headers = [
+        ("helpers.cuh", include_str!("../dialect/ptx/helpers.cuh")),
+        ("operations.def", include_str!("../dialect/ptx/operations.def")),
+    ];
+    let root = tempfile::tempdir()?;
+    let (folder, mut in_memory) = (root.path().join("ptx"), CompileOptions::new());
+    fs::create_dir(&folder)?;
+    for (name, text) in headers {
+        fs::write(folder.join(name), text)?;
+        in_memory = in_memory.header(name, text);
+    }
+    let on_disk = CompileOptions::new().include_dir(&folder);
+    check_with(fx, source, &on_disk)?;
+    let absolute = format!("include \"{}/operations.def", folder.display());
+    let by_path = source.replace("include \"operations.def", &absolute);
+    check_with(fx, &by_path, &on_disk.dialect(Dialect::Portable))?;
+    check_with(fx, &source.replace("../ptx/", ""), &in_memory)
 }
 
 fn what_cannot_be_portable_is_named_with_its_line(fx: &Fixture) -> Outcome {

@@ -14,8 +14,15 @@ struct Random {
     __device__ unsigned floats() { return __float_as_uint(small()); }
     // The last bits of a tf32's register do not count.
     __device__ unsigned tf32s() { unsigned whole = __float_as_uint(small() | 1); return whole | word() >> 19; }
-    // From 0.5 to 4 in size, in both formats.
+    // From 0.5 to 2 in size, in both formats.
     __device__ unsigned float8s() { return (word() & 0x87878787) | 0x38383838; }
+    __device__ unsigned whole_float8s() { return (word() & 0x84848484) | 0x40404040; }
+    // Eight times two places among four, in rising order.
+    __device__ __noinline__ unsigned places() {
+        unsigned all = 0;
+        for (int i = 0; i < 8; i++) all = all << 4 | (0x489cde >> word() % 6 * 4 & 15);
+        return all;
+    }
     __device__ Word doubles() { return __double_as_longlong(small()); }
 };
 
@@ -51,11 +58,21 @@ KERNEL(products) {
     WORDS(LOW, "m8n8k16.row.col.s32.s8.s8.s32", word, word) WORDS(LONG, "m16n8k64.row.col.s32.s4.u4.s32", word, word)
     WORDS(SHORT, "m16n8k32.row.col.s32.s4.s4.s32", word, word) WORDS(LOW, "m8n8k32.row.col.s32.u4.s4.s32", word, word)
     WORDS(LONG, "m16n8k32.row.col.f32.e4m3.e5m2.f32", float8s, floats)
+    WORDS(PRODUCT, "m16n8k32.row.col.f16.e4m3.e4m3.f16", whole_float8s, halves, 2, 4, 2, D2 ", {%2,%3,%4,%5}, {%6,%7}, " D2)
     LOW(Word, "l", "m8n8k4.row.col.f64.f64.f64.f64", doubles, doubles) SHORT(Word, "l", "m16n8k4.row.col.f64.f64.f64.f64", doubles, doubles)
     LONG(Word, "l", "m16n8k8.row.col.f64.f64.f64.f64", doubles, doubles)
     PRODUCT(Word, "l", "m16n8k16.row.col.f64.f64.f64.f64", doubles, doubles, 4, 8, 4, D4 ", {%4,%5,%6,%7,%8,%9,%10,%11}, {%12,%13,%14,%15}, " D4)
     WORDS(PRODUCT, "m8n8k4.row.col.f32.f16.f16.f32", halves, floats, 8, 2, 2, D8 ", {%8,%9}, {%10,%11}, " D8)
     WORDS(PRODUCT, "m8n8k4.col.row.f16.f16.f16.f16", halves, halves, 4, 2, 2, D4 ", {%4,%5}, {%6,%7}, " D4)
+#define SPARSE(name, factor, sum, nd, n, operands)                                            \
+    { unsigned x[n], y[n], d[nd], places = random.places(); Word all = 0;                     \
+      for (auto& each : x) each = random.factor(); for (auto& each : y) each = random.factor(); for (auto& each : d) each = random.sum(); \
+      asm volatile("mma.sp" name " " operands ";" : LIST_##nd("+r", d) : LIST_##n("r", x), LIST_##n("r", y), "r"(places)); \
+      for (auto each : d) all = both(all, each);                                              \
+      recorder.record(all, 0, "sp" name); }
+    SPARSE("::ordered_metadata.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32", halves, floats, 4, 4, D4 ", {%4,%5,%6,%7}, {%8,%9,%10,%11}, " D4 ", %12, 0x0")
+    SPARSE("::ordered_metadata.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", bfloats, floats, 4, 2, D4 ", {%4,%5}, {%6,%7}, " D4 ", %8, 0x3")
+    SPARSE("::ordered_metadata.sync.aligned.m16n8k32.row.col.f16.f16.f16.f16", halves, halves, 2, 4, D2 ", {%2,%3,%4,%5}, {%6,%7,%8,%9}, " D2 ", %10, 0x1")
 
     // One warp of a wave multiplies, and the other keeps its values.
     unsigned x[4] = {random.halves(), random.halves(), random.halves(), random.halves()}, d[4] = {1, 2, 3, 4};

@@ -74,6 +74,23 @@ KERNEL(warps) {
     VOTE("match.any.sync.b32 %0, %1, -1;") VOTE("selp.u32 %0, 1, 0, p; match.all.sync.b32 %0|q, %0, -1; @q sub.u32 %0, %0, 1;")
     VOTE("bar.warp.sync -1; activemask.b32 %0;") VOTE("elect.sync %0|q, -1; @q add.u32 %0, %0, 100;")
     VOTE("bar.sync 0; barrier.sync.aligned 1, 128; bar.red.popc.u32 %0, 0, p;") VOTE("bar.red.or.pred q, 0, p; bar.red.and.pred q, 0, q; selp.u32 %0, 1, 0, q;")
+    VOTE("barrier.red.or.pred q, 2, 128, p; selp.u32 %0, 1, 0, q;")
+    ANY(R, "{ .reg .pred p; setp.eq.u32 p, %1, 1; bar.red.or.pred p, %2, 32, p; selp.u32 %0, 1, 0, p; }", IN_R(a % 29), IN_R(5 + threadIdx.x / 32))
     ANY(R, "redux.sync.add.s32 %0, %1, -1;", IN_R(a)) ANY(R, "redux.sync.min.s32 %0, %1, -1;", IN_R(a)) ANY(R, "redux.sync.xor.b32 %0, %1, -1;", IN_R(a))
     ANY(R, "bar.sync %2, 32; mov.b32 %0, %1;", IN_R(a), IN_R(1 + threadIdx.x / 32))
+
+    // In each phase of the barrier, every thread leaves a value for another warp.
+    __shared__ Word barrier, passed[3][128];
+    unsigned at = (unsigned)__cvta_generic_to_shared(&barrier), from = (threadIdx.x + 96) % 128;
+    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(at), "r"(128) : "memory");
+    __syncthreads();
+#define PHASE(number, arrive, wait)                                                           \
+    passed[number][threadIdx.x] = a + number;                                                 \
+    asm volatile("{ .reg .b64 state; .reg .pred p; " arrive "; again: " wait "; @!p bra again; }" :: "r"(at), "l"(&barrier) : "memory"); \
+    CASE(passed[number][from])
+    PHASE(0, "mbarrier.arrive.shared.b64 state, [%0]", "mbarrier.test_wait.shared.b64 p, [%0], state")
+    PHASE(1, "cp.async.mbarrier.arrive.b64 [%1]; mbarrier.arrive.b64 _, [%1], 1", "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], 1")
+    PHASE(2, "fence.acq_rel.cta; cp.async.mbarrier.arrive.noinc.shared.b64 [%0]", "mbarrier.test_wait.parity.b64 p, [%1], 0")
+    __syncthreads();
+    if (threadIdx.x == 0) asm volatile("mbarrier.inval.shared.b64 [%0];" :: "r"(at) : "memory");
 }

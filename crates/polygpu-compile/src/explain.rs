@@ -31,6 +31,13 @@ const OBSTACLES: &[Obstacle] = &[
         advice: "write a kernel with the block-wide primitives, or put this under `#if POLYGPU_CUDA`",
     },
     Obstacle {
+        code: &["cub::", "cub/"],
+        messages: &[],
+        on_nvidia: Some(false),
+        problem: "of CUB, only reductions, scans, loads and stores of a warp or a block are built in",
+        advice: GUARD_IT,
+    },
+    Obstacle {
         code: &["cublas", "cudnn", "cufft", "cusparse", "cusolver", "curandCreate", "nccl"],
         messages: &[],
         on_nvidia: None,

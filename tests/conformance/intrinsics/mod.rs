@@ -32,6 +32,7 @@ tests![
     ptx_on_floats_gives_nvidias_results,
     ptx_on_memory_and_warps_gives_nvidias_results,
     matrix_instructions_give_nvidias_results,
+    cubs_primitives_give_nvidias_results,
     the_rust_float8_types_give_nvidias_results,
 ];
 
@@ -121,6 +122,10 @@ fn ptx_on_memory_and_warps_gives_nvidias_results(fx: &Fixture) -> Outcome {
 fn matrix_instructions_give_nvidias_results(fx: &Fixture) -> Outcome {
     let kernels = ["products", "tiles", "fragments"].map(|name| (name, seeded_blocks(1)));
     suite!("ptx_matrices").check(fx, &kernels)
+}
+
+fn cubs_primitives_give_nvidias_results(fx: &Fixture) -> Outcome {
+    suite!("cub").check(fx, &[("primitives", seeded_blocks(8))])
 }
 
 fn seeded_blocks(count: usize) -> Inputs {

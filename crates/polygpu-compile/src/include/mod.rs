@@ -28,6 +28,9 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "bfloat16.h",
     "complex.h",
     "constants.h",
+    "cub/basics.h",
+    "cub/block.h",
+    "cub/warp.h",
     "directed.h",
     "driver.h",
     "float16_formats.h",
@@ -58,6 +61,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "ptx/float8.h",
     "ptx/integer.h",
     "ptx/matrix.h",
+    "ptx/mbarrier.h",
     "ptx/memory.h",
     "ptx/real.h",
     "ptx/registers.h",
@@ -119,6 +123,10 @@ pub(crate) const PUBLIC: &[(&str, &[&str])] = &[
     (HOST_LIBRARIES, &["cublas.h", "cublas_v2.h", "cublas_api.h", "cublasLt.h", "cudnn.h"]),
     (HOST_LIBRARIES, &["cusparse.h", "cusparse_v2.h", "cusolverDn.h", "cufft.h", "curand.h"]),
     (HOST_LIBRARIES, &["nccl.h", "nvrtc.h", "nvToolsExt.h", "nvtx3/nvToolsExt.h"]),
+    (CUB, &["cub/cub.cuh", "cub/block/block_reduce.cuh", "cub/block/block_scan.cuh"]),
+    (CUB, &["cub/block/block_load.cuh", "cub/block/block_store.cuh"]),
+    (CUB, &["cub/warp/warp_reduce.cuh", "cub/warp/warp_scan.cuh"]),
+    (CUB, &["cub/util_type.cuh", "cub/thread/thread_operators.cuh"]),
     ("mma.h", &["mma.h"]),
     ("pipeline.h", &["cuda_pipeline.h", "cuda_pipeline_primitives.h"]),
     ("complex.h", &["cuComplex.h"]),
@@ -141,6 +149,9 @@ pub(crate) const PUBLIC: &[(&str, &[&str])] = &[
 
 /// It stands for the headers of libraries that only host code can call.
 pub(crate) const HOST_LIBRARIES: &str = "host_libraries.h";
+
+/// It has the primitives of CUB that a warp or a block runs.
+pub(crate) const CUB: &str = "cub/block.h";
 
 /// Every public name, with its file.
 pub(crate) fn public() -> impl Iterator<Item = (&'static str, &'static str)> {

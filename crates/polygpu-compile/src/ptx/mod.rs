@@ -117,3 +117,42 @@ fn refusal(message: &str, number: usize) -> String {
     let ([open, close], message) = (REFUSAL, message.replace(is_awkward, "_"));
     format!("POLYGPU_REFUSED(polygpu_refused_{number}, \"{open}{message}{close}\")\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Translation;
+    use crate::cpp::preprocess::preprocess_alone;
+
+    fn translated(text: &str) -> Translation {
+        Translation::of_code(&preprocess_alone(text), &|file| file.name.into())
+    }
+
+    #[test]
+    fn assembly_that_is_not_ptx_is_left_alone() {
+        let source = r#"int f() asm("name"); void g(int x) { asm volatile("" ::: "memory");
+            asm("v_mov_b32 %0, 1" : "=v"(x)); asm("again: s_nop 0"); }"#;
+        assert!(translated(source).files.is_empty());
+    }
+
+    #[test]
+    fn a_refusal_names_the_line_that_the_compiler_would() {
+        let generated =
+            translated("#line 40 \"a\\\"b.cu\"\n\nvoid f() { asm(\"exit;\"); }").generated;
+        assert!(generated.contains("a_b.cu:41: the inline PTX `exit`"), "{generated}");
+    }
+
+    #[test]
+    fn a_statement_with_any_part_missing_keeps_its_lines() {
+        let source = "asm volatile(\"{ .reg .b32 t<2>; l: @!p ld.v2.b32 {t0, _}, [%1 + 0x4]; /* é */\"\n\
+                      \"setp.lt.f32 p|q, 1.5e-3, %%tid.x; bra l; }\"\n: \"+r\"(a[0]) : \"l\"(b) : \"memory\");";
+        let starts = Vec::from_iter(source.char_indices().map(|it| it.0));
+        for (index, &start) in starts.iter().enumerate() {
+            for &end in starts[index..].iter().take(12) {
+                let damaged = [&source[..start], &source[end..]].concat();
+                for (_, file) in translated(&damaged).files {
+                    assert_eq!(file.text.matches('\n').count(), damaged.matches('\n').count());
+                }
+            }
+        }
+    }
+}

@@ -242,10 +242,10 @@ fn is_needed(header: &str, words: &HashSet<&str>) -> bool {
     let starts = |start: &str| words.iter().any(|it| it.starts_with(start));
     match header.split(['/', '.']).next().unwrap_or_default() {
         "mma" => words.contains("nvcuda"),
+        "cub" => words.contains("cub"),
         _ if include::public().any(|it| it.0 == header) => true,
-        space @ ("cub" | "thrust" | "cuda" | "cooperative_groups") => words.contains(space),
+        space @ ("thrust" | "cuda" | "cooperative_groups") => words.contains(space),
         "curand_kernel" => starts("curand"),
-        "cuda_pipeline" | "cuda_pipeline_primitives" => starts("__pipeline"),
         _ => false,
     }
 }

@@ -55,11 +55,14 @@ pub(super) fn write(scratch: &Scratch<'_>, includes: &Includes) -> Result<()> {
             (_, Some(file)) if SHARED.contains(&file) => {
                 format!("{runtime}#include \"polygpu/{file}\"\n")
             }
+            (_, Some(include::CUB)) => {
+                format!("{libraries}#include \"polygpu/{}\"\n", include::CUB)
+            }
             (_, Some("runtime.h" | "driver.h")) => runtime.into(),
             (_, Some(include::HOST_LIBRARIES)) => {
                 format!("{libraries}#include \"polygpu/{}\"\n", include::HOST_LIBRARIES)
             }
-            _ if file.is_some() || name == "mma.h" || is_nvidias_header(name) => libraries.clone(),
+            _ if file.is_some() || is_nvidias_header(name) => libraries.clone(),
             _ => continue,
         };
         write(name, &text)?;

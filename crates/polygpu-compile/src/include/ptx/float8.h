@@ -15,8 +15,8 @@ template <class Type> POLYGPU_INLINE f16x2 from_float8s(u16 pair) {
 }
 
 // Half holds each of their values, and the order of a sum's terms is free.
-template <class Sum, class First, class Second>
-POLYGPU_INLINE Vector<Sum, 4> multiply_float8s(Vector<u32, 4> a, Vector<u32, 2> b, Vector<Sum, 4> c) {
+template <class First, class Second, class Sum, int Count>
+POLYGPU_INLINE Vector<Sum, Count> multiply_float8s(Vector<u32, 4> a, Vector<u32, 2> b, Vector<Sum, Count> c) {
     Vector<u32, 8> rows;
     Vector<u32, 4> columns;
     for (int i = 0; i < 8; i++) rows.each[i] = from_float8s<First>(a.each[i % 4] >> i / 4 * 16).bits;

@@ -2,6 +2,7 @@
 #pragma once
 #include "polygpu/intrinsics.h"
 #include "polygpu/ptx/registers.h"
+#include "polygpu/simd.h"
 
 namespace polygpu::ptx {
 
@@ -62,7 +63,10 @@ template <int count, class First, class Second> POLYGPU_INLINE u32 dot(First a, 
     for (int i = 0; i < count; i++) sum += Resized<First, 4 / count>(a >> 32 / count * i) * Resized<Second, 1>(b >> 8 * i);
     return sum;
 }
-template <class First, class Second> POLYGPU_INLINE u32 dot4(First a, Second b, u32 sum) { return dot<4>(a, b, sum); }
+template <class First, class Second> POLYGPU_INLINE u32 dot4(First a, Second b, u32 sum) {
+    if constexpr (same<First, Second>) return __dp4a(a, b, First(sum));
+    else return dot<4>(a, b, sum);
+}
 template <class First, class Second> POLYGPU_INLINE u32 dot2(First a, Second b, u32 sum) { return dot<2>(a, b, sum); }
 
 template <class Type> POLYGPU_INLINE u32 leading_zeros(Type a) { return sizeof a == 4 ? __clz(a) : __clzll(a); }

@@ -5,9 +5,10 @@
 // has one or two tiles down (halves), and both have the same number along the sum (chunks). A lane
 // gets the columns `2 * (lane % 4)` and the next of its row, in each half.
 #pragma once
+#include "polygpu/ptx/amd_products.h"
 #include "polygpu/ptx/memory.h"
 #include "polygpu/ptx/warp.h"
-#include "polygpu/ptx/amd_products.h"
+#include "polygpu/simd.h"
 
 namespace polygpu::ptx {
 
@@ -96,6 +97,16 @@ template <class Sum, int Count> POLYGPU_INLINE void add_products(Sum& sum, const
     for (int i = 0; i < Count; i++) sum += a.each[i] * b.each[i];
 }
 
+#if POLYGPU_ROCM
+// Bytes of one signedness stay in their register, since one instruction multiplies all four.
+template <class Type, class Other, class Register> POLYGPU_INLINE auto factors_beside(Register bits) {
+    if constexpr (same<Type, Other> && (same<Type, s8> || same<Type, u8>)) return Choose<has_sign<Type>, s32, u32>(bits);
+    else return factors<Type>(bits);
+}
+POLYGPU_INLINE void add_products(s32& sum, s32 a, s32 b) { sum = __dp4a(a, b, sum); }
+POLYGPU_INLINE void add_products(s32& sum, u32 a, u32 b) { sum = __dp4a(a, b, u32(sum)); }
+#endif
+
 // A times B, with no matrix unit.
 template <class Sum, class First, class Second, int Halves, int Chunks, class Register>
 POLYGPU_MATRIX Vector<Sum, 2 * Halves> exchanged_product(Vector<Register, Halves * Chunks> a, Vector<Register, Chunks> b) {
@@ -105,13 +116,13 @@ POLYGPU_MATRIX Vector<Sum, 2 * Halves> exchanged_product(Vector<Register, Halves
     Vector<Register, count + Chunks> own;
     for (int i = 0; i < count + Chunks; i++) own.each[i] = i < count ? a.each[i] : b.each[i - count];
     Exchange<Register, count + Chunks> all(own);
-#define POLYGPU_FACTORS(Type, ...) factors<Type>(all.from(__VA_ARGS__))
+#define POLYGPU_FACTORS(Type, Other, ...) factors_beside<Type, Other>(all.from(__VA_ARGS__))
 #else
     typedef decltype(factors<First>(Register())) Factors;
     Vector<Factors, count + Chunks> own;
     for (int i = 0; i < count + Chunks; i++) own.each[i] = i < count ? factors<First>(a.each[i]) : factors<Second>(b.each[i - count]);
     Exchange<Factors, count + Chunks> all(own);
-#define POLYGPU_FACTORS(Type, ...) all.from(__VA_ARGS__)
+#define POLYGPU_FACTORS(Type, Other, ...) all.from(__VA_ARGS__)
 #endif
     Vector<Sum, 2 * Halves> sums = {};
     u32 row = lane() / 4, column = lane() % 4 * 2;
@@ -124,11 +135,11 @@ POLYGPU_MATRIX Vector<Sum, 2 * Halves> exchanged_product(Vector<Register, Halves
     for (int part = 0; part < 4; part++) {
 #pragma unroll
         for (int chunk = 0; chunk < Chunks; chunk++) {
-            auto left = POLYGPU_FACTORS(Second, 4 * column + part, count + chunk);
-            auto right = POLYGPU_FACTORS(Second, 4 * column + 4 + part, count + chunk);
+            auto left = POLYGPU_FACTORS(Second, First, 4 * column + part, count + chunk);
+            auto right = POLYGPU_FACTORS(Second, First, 4 * column + 4 + part, count + chunk);
 #pragma unroll
             for (int half = 0; half < Halves; half++) {
-                auto across = POLYGPU_FACTORS(First, 4 * row + part, chunk * Halves + half);
+                auto across = POLYGPU_FACTORS(First, Second, 4 * row + part, chunk * Halves + half);
                 add_products(sums.each[2 * half], across, left);
                 add_products(sums.each[2 * half + 1], across, right);
             }
@@ -163,6 +174,24 @@ template <Mode mode, class Type, class First, class Second, class Register, int 
 POLYGPU_INLINE Vector<Type, Count> multiply_add(Vector<Register, Tiles> a, Vector<Register, Chunks> b, Vector<Type, Count> c) {
     typedef Choose<is_small<Type>, f32, Type> Sum;
     return accumulate<mode>(c, matrix_product<Sum, First, Second, Tiles / Chunks, Chunks>(a, b));
+}
+
+// A sparse A has two of each four values in a row. For each chunk, one lane of the row has their places,
+// in two bits each. `selector` says which lanes those are.
+template <int Count> POLYGPU_MATRIX Vector<u32, 2 * Count> dense(Vector<u32, Count> a, u32 places, u32 selector) {
+    Vector<u32, Count + 1> own;
+    for (int i = 0; i <= Count; i++) own.each[i] = i < Count ? a.each[i] : places;
+    Exchange<u32, Count + 1> all(own);
+    Vector<u32, 2 * Count> whole;
+    u32 first = lane() / 4 * 4, wanted = lane() % 2 * 2;
+#pragma unroll
+    for (int i = 0; i < 2 * Count; i++) {
+        u32 chunk = i / 4, half = i % 2, group = (i & 2) + lane() % 4 / 2, pair = all.from(first + group, 2 * chunk + half);
+        u32 where = all.from(first + selector * Count / 2 + chunk, Count) >> (16 * half + 4 * group);
+        auto at = [&](u32 place) -> u16 { return where % 4 == place ? low(pair) : where / 4 % 4 == place ? high(pair) : 0; };
+        whole.each[i] = join(at(wanted), at(wanted + 1));
+    }
+    return whole;
 }
 
 constexpr bool by_row = true, by_col = false;

@@ -118,8 +118,8 @@ POLYGPU_INLINE u32 thread_rank() { return (threadIdx.z * blockDim.y + threadIdx.
 // To PTX a warp has 32 lanes, whatever the dialect.
 POLYGPU_INLINE u32 lane() { return polygpu_lane_id() % 32; }
 
-// A register that one statement leaves for the next. Where both are inlined, AMD's compiler needs no
-// memory for it.
+// A register that one statement leaves for the next. Where both are inlined, AMD's compiler passes it
+// on directly, and stores only its last value.
 template <class Register, int Number> POLYGPU_INLINE Register& kept() {
     static __shared__ Register each[1024];
     return each[thread_rank()];

@@ -22,6 +22,9 @@ enum layout_t { mem_row_major, mem_col_major };
 template <class Use, int Rows, int Columns, int Depth, class Type, class Layout = void> class fragment;
 }
 
+// Host code may ask for the size of CUB's storage, so it reads the built-in header, which names these.
+unsigned polygpu_lane_id();
+unsigned __shfl_sync(unsigned, unsigned, int, int), __shfl_up_sync(unsigned, unsigned, int, int), __shfl_down_sync(unsigned, unsigned, int, int);
 namespace cub {}
 namespace thrust {}
 
