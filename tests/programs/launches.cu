@@ -44,7 +44,7 @@ namespace { struct Twice { __device__ int operator()(int x) const { return 2 * x
 template <class F> __global__ void apply(int* out, F function) { *out = function(*out); }
 
 template <typename T, Mode How, int Count = 1, typename = enable_if_t<(Count > 0)>>
-__global__ void combine(T* out, T step) {
+__global__ void combine(T* __restrict__ out, T step) {
 #pragma unroll
     for (int i = 0; i < Count; i++) *out = How == Mode::add ? T(*out + step) : T(*out - step);
 }

@@ -1,4 +1,6 @@
 // Memory of each kind, copies, fills and variables.
+#include <thrust/scan.h>
+
 #include <numeric>
 #include <vector>
 
@@ -93,7 +95,28 @@ void rectangles() {
     FAILS(cudaErrorInvalidValue, cudaMemset(grid + 1, 0, size_t(1) << 30));
 }
 
+__global__ void create(int** slot) { *slot = new int[2]{4, 5}; }
+__global__ void destroy(int** slot, int* out) { *out = (*slot)[1], delete[] *slot; }
+
+void heap() {
+    int **slot = device_array<int*>(1), *x = device_array<int>(1);
+    create<<<1, 1>>>(slot);
+    destroy<<<1, 1>>>(slot, x);
+    EXPECT(fetch(x) == 5);
+}
+
+void prefix_sums() {
+    int* x = device_array<int>(4);
+    add<<<1, 4>>>(x, 2);
+    thrust::inclusive_scan(thrust::cuda::par.on(0), x, x + 4, x);
+    thrust::device_ptr<int> start(x);
+    thrust::exclusive_scan(start, start + 4, start, 100);
+    EXPECT(fetch(x) == 100 && fetch(x + 3) == 112);
+}
+
 int main() {
+    heap();
+    prefix_sums();
     variables();
     kinds();
     rectangles();

@@ -10,6 +10,10 @@ pub(crate) const PLAIN_SHARED_BYTES: usize = 48 << 10;
 
 /// The attribute with this number of `cudaDeviceAttr`, in the terms of NVIDIA's cards.
 fn attribute(device: &Device, number: i32) -> Option<u64> {
+    #[cfg(feature = "cuda")]
+    if let Some(value) = from_the_driver(device, number) {
+        return Some(value);
+    }
     let (limits, (major, minor)) = (device.limits(), device.compute_capability());
     let has = |capability| device.capabilities().contains(capability).into();
     let [domain, bus, slot, _] = device.pci_address().map_or([0; 4], |it| it.parts());
@@ -23,6 +27,8 @@ fn attribute(device: &Device, number: i32) -> Option<u64> {
         10 => device.warp_size().into(),
         // The largest pitch.
         11 => i32::MAX as u64,
+        // The host backend's `clock64` counts nanoseconds.
+        13 if device.backend() == Backend::Host => 1_000_000,
         // Alignments.
         14 | 30 => 512,
         51 => 32,
@@ -55,6 +61,34 @@ fn attribute(device: &Device, number: i32) -> Option<u64> {
         13..=140 => 0,
         _ => return None,
     })
+}
+
+/// What only describes the card, such as its clocks and caches. NVIDIA's driver numbers these alike.
+#[cfg(feature = "cuda")]
+fn from_the_driver(device: &Device, number: i32) -> Option<u64> {
+    use std::sync::LazyLock;
+
+    use polygpu_sys::cuda::{CUdevice_attribute, Functions};
+    use polygpu_sys::search::Library;
+
+    static DRIVER: LazyLock<Option<(Functions, Library)>> = LazyLock::new(|| {
+        // SAFETY: polygpu has it open already.
+        let library = unsafe {
+            Library::open_file(polygpu::Probe::of(Backend::Cuda).ok()?.library()?.path())
+        }
+        .ok()?;
+        Some((Functions::load(&library), library))
+    });
+    let is_descriptive = matches!(number, 12 | 13 | 17 | 18 | 20 | 32 | 36..=38 | 40 | 82 | 84..=87 | 106 | 108 | 109 | 111);
+    let (driver, _) =
+        (is_descriptive && device.backend() == Backend::Cuda).then(|| DRIVER.as_ref())??;
+    let (mut handle, mut value) = (Default::default(), 0);
+    // SAFETY: the outputs are locals, and a failure leaves the value 0.
+    unsafe {
+        driver.cuDeviceGet?(&mut handle, device.ordinal() as i32);
+        driver.cuDeviceGetAttribute?(&mut value, CUdevice_attribute(number as _), handle);
+    }
+    value.try_into().ok()
 }
 
 #[unsafe(no_mangle)]

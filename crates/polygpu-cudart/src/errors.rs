@@ -56,6 +56,7 @@ impl Code {
             (ErrorKind::WrongContext, _) => Self::INVALID_HANDLE,
             (ErrorKind::InvalidState, _) => Self::ILLEGAL_STATE,
             (ErrorKind::NotFound, _) => Self(500),
+            (ErrorKind::DeviceFault, _) if error.summary().contains("assertion `") => Self(710),
             // The driver numbers its faults as the runtime does.
             (ErrorKind::DeviceFault, _) => {
                 Self(error.native_code().filter(|it| (700..720).contains(it)).unwrap_or(719))

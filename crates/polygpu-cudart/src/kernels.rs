@@ -1,12 +1,13 @@
 //! Kernels: finding one by its stub, compiling it when it is first needed, and its attributes.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::slice;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, RwLock};
 
-use polygpu::{CachePreference, Dynamic, Error, ErrorKind, Kernel};
+use polygpu::{Backend, CachePreference, Dynamic, Error, ErrorKind, Kernel};
 use rustc_hash::FxHashMap;
 
 use crate::attributes::PLAIN_SHARED_BYTES;
@@ -150,6 +151,19 @@ impl Function {
         Ok(kernel)
     }
 
+    /// The dynamic shared memory that a launch gets which asks for `bytes`.
+    #[inline]
+    pub fn shared_bytes(&self, kernel: &Kernel<Dynamic>, bytes: usize) -> usize {
+        let granted = self.dynamic_shared_bytes.load(Relaxed).max(0) as usize;
+        let is_nominal =
+            || granted > self.device.context.device().limits().max_shared_bytes_per_block;
+        if bytes <= granted && is_nominal() {
+            bytes.min(kernel.max_dynamic_shared_bytes())
+        } else {
+            bytes
+        }
+    }
+
     fn prefer_cache(&self, kernel: &Kernel<Dynamic>) -> Outcome {
         Ok(kernel.set_cache_preference(match self.carveout.load(Relaxed) {
             ..0 => CachePreference::Automatic,
@@ -213,12 +227,22 @@ const CARVEOUT: i32 = 9;
 const LARGE_CLUSTERS: i32 = 14;
 const CLUSTER_POLICY: i32 = 15;
 
+thread_local!(static KNOWS_SHARED_LIMIT: Cell<bool> = const { Cell::new(false) });
+
+/// Notes that code on this thread has asked how much shared memory a block can have.
+#[unsafe(no_mangle)]
+extern "C" fn polygpu_cudart_note_shared_limit_known() {
+    KNOWS_SHARED_LIMIT.set(true);
+}
+
 /// It compiles nothing, since launchers set attributes of kernels that they then pass over.
 #[unsafe(no_mangle)]
 extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, value: i32) -> Code {
-    call(|| {
+    let mut status = Code::SUCCESS;
+    let outcome = call(|| {
         let function = Function::current(stub)?;
-        let most = function.device.context.device().limits().max_shared_bytes_per_block;
+        let device = function.device.context.device();
+        let most = device.limits().max_shared_bytes_per_block;
         match attribute {
             DYNAMIC_SHARED_BYTES if (0..=most as i32).contains(&value) => {
                 function.dynamic_shared_bytes.store(value, Relaxed)
@@ -230,6 +254,15 @@ extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, v
                     function.prefer_cache(kernel)?;
                 }
             }
+            // Marlin and its like choose a kernel that fits the device, and then ask for a fixed 96 KiB,
+            // which no NVIDIA card that they run on refuses. A launcher that looks at the status stops
+            // here. One that goes on gets all there is.
+            DYNAMIC_SHARED_BYTES
+                if value > 0 && KNOWS_SHARED_LIMIT.get() && device.backend() != Backend::Cuda =>
+            {
+                function.dynamic_shared_bytes.store(value, Relaxed);
+                status = Code::INVALID_VALUE;
+            }
             LARGE_CLUSTERS | CLUSTER_POLICY => {}
             _ => {
                 return Err(Code::INVALID_VALUE
@@ -237,7 +270,8 @@ extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, v
             }
         }
         Ok(())
-    })
+    });
+    if outcome == Code::SUCCESS { status } else { outcome }
 }
 
 /// How many such blocks a multiprocessor runs at once. That is 0 for one that could not be launched.

@@ -35,7 +35,7 @@ impl Shape {
                 Code::INVALID_CONFIGURATION.because(format!("the grid {:?} is empty", self.grid))
             );
         }
-        let mut launch = Launch::new(self.grid, self.block).shared_bytes(self.shared_bytes);
+        let mut launch = Launch::new(self.grid, self.block);
         if self.is_cooperative {
             launch = launch.cooperative();
         }
@@ -87,6 +87,7 @@ unsafe extern "C" fn polygpu_cudart_launch(
         let queue = Queue::of(shape.stream)?;
         let (device, function) = (queue.device, Function::of(queue.device, description));
         let kernel = function.kernel()?;
+        let launch = launch.shared_bytes(function.shared_bytes(kernel, shape.shared_bytes));
         let parameters = description.parameters().iter().zip(kernel.argument_sizes()).enumerate();
         // SAFETY: C++ passes a pointer to each argument, and the device's sizes are at most the host's.
         let value = |(index, (parameter, &size)): (usize, (&crate::kernels::Parameter, &usize))| unsafe {

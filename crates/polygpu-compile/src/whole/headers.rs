@@ -13,7 +13,7 @@ macro_rules! files {
     };
 }
 
-const FILES: [(&str, &str); 15] = files![
+const FILES: [(&str, &str); 16] = files![
     "include" / "abi.h",
     "include" / "devices.h",
     "include" / "errors.h",
@@ -22,6 +22,7 @@ const FILES: [(&str, &str); 15] = files![
     "include" / "libraries.h",
     "include" / "memory.h",
     "include" / "runtime.h",
+    "include" / "scans.h",
     "include" / "streams.h",
     "include" / "stubs.h",
     "include" / "types.h",
@@ -59,8 +60,20 @@ pub(super) fn write(scratch: &Scratch<'_>, includes: &Includes) -> Result<()> {
                 format!("{libraries}#include \"polygpu/{}\"\n", include::CUB)
             }
             (_, Some("runtime.h" | "driver.h")) => runtime.into(),
-            (_, Some(include::HOST_LIBRARIES)) => {
-                format!("{libraries}#include \"polygpu/{}\"\n", include::HOST_LIBRARIES)
+            _ if name.starts_with("thrust/") => format!(
+                "{libraries}#include \"polygpu/runtime/scans.h\"
+"
+            ),
+            // These bring the small floats with them.
+            _ if file == Some(include::HOST_LIBRARIES)
+                || name == "mma.h"
+                || name.starts_with("cub/") =>
+            {
+                format!(
+                    "{libraries}#include \"polygpu/{}\"
+",
+                    include::HOST_LIBRARIES
+                )
             }
             _ if file.is_some() || is_nvidias_header(name) => libraries.clone(),
             _ => continue,

@@ -33,6 +33,19 @@ pub(super) fn rewrite(edits: &mut Edits<'_, '_>, outline: &Outline) -> Vec<Stub>
             *counts.entry(code.at(function.name)).or_default() += 1;
         }
     }
+    // GCC would keep this in the type of a template's parameter, and then find no function of that type.
+    for function in outline
+        .declarations
+        .iter()
+        .filter(|it| it.is_kernel(code))
+        .filter_map(Declaration::function)
+    {
+        for at in code.inside(function.parameters) {
+            if matches!(code.at(at), "__restrict__" | "__restrict") && code.at(at + 1) != "*" {
+                edits.erase(at..at + 1);
+            }
+        }
+    }
     let mut stubs = Vec::new();
     for (declaration, function) in kernels {
         let given = code.text(function.name + 1..function.parameters);

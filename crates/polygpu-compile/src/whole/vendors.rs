@@ -25,6 +25,16 @@ const DRIVER: &str =
 /// How the runtime's names for textures, surfaces and their arrays start.
 const TEXTURES: &str = "cudaCreateTexture cudaCreateSurface cudaBindTexture cudaMallocArray cudaMalloc3DArray \
                         cudaCreateChannelDesc cudaTextureObject_t cudaSurfaceObject_t cudaResourceDesc";
+/// What `include/scans.h` has of thrust.
+const SCANS: [&str; 7] = [
+    "inclusive_scan",
+    "exclusive_scan",
+    "device_ptr",
+    "device_pointer_cast",
+    "raw_pointer_cast",
+    "device",
+    "cuda",
+];
 const PYTORCH: [&str; 4] = ["torch/", "ATen/", "c10/", "THC/"];
 
 fn starts_with_any(word: &str, list: &str) -> bool {
@@ -95,9 +105,13 @@ pub(super) fn refuse_calls(code: &Code<'_>, outline: &Outline, files: &[&str]) -
                         "call polygpu-blas or polygpu-collective from Rust, or write a kernel",
                     )
                 }
-                _ if word == "thrust" && next == "::" => {
-                    ("thrust is not portable".into(), "use the runtime's memory and a kernel")
-                }
+                _ if word == "thrust" && next == "::" && !SCANS.contains(&code.at(at + 2)) => (
+                    format!(
+                        "thrust::{} is not portable, like all of thrust but its prefix sums",
+                        code.at(at + 2)
+                    ),
+                    "use the runtime's memory and a kernel",
+                ),
                 _ if word == "cub" && code.at(at + 2).starts_with("Device") => (
                     format!(
                         "cub::{} is not portable, like all of device-wide CUB",

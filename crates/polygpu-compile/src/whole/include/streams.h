@@ -22,6 +22,9 @@ POLYGPU_API cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 POLYGPU_API cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) { return polygpu_cudart_stream_info(POLYGPU_STREAM, flags, nullptr, nullptr); }
 POLYGPU_API cudaStreamGetPriority(cudaStream_t stream, int* priority) { return polygpu_cudart_stream_info(POLYGPU_STREAM, nullptr, priority, nullptr); }
 
+// A hint, which changes no result.
+POLYGPU_API cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*) { return cudaSuccess; }
+
 POLYGPU_API cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
     if (least) *least = 0;
     if (greatest) *greatest = -1;
