@@ -35,7 +35,7 @@ fn quick_checks() -> Result<()> {
             "--package polygpu --all-targets --no-default-features --features {feature}"
         ))?;
         clippy(&format!(
-            "--package polygpu-blas --package polygpu-collective --no-default-features --features {feature}"
+            "--package polygpu-blas --package polygpu-collective --package polygpu-cudart --no-default-features --features {feature}"
         ))?;
     }
     shell::run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;

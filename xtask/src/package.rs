@@ -61,6 +61,18 @@ pub const CANDLE: Package = Package {
     source: Source::Crate { name: "candle-kernels", version: "0.11.1" },
 };
 
+/// mistral.rs's kernels for quantized weights, which are in `kernels`.
+pub const MISTRAL_QUANT: Package = Package {
+    folder: "mistralrs-quant",
+    source: Source::Crate { name: "mistralrs-quant", version: "0.8.1" },
+};
+
+/// mistral.rs's kernels for attention, which are in `src/cuda`.
+pub const MISTRAL_ATTENTION: Package = Package {
+    folder: "mistralrs-paged-attn",
+    source: Source::Crate { name: "mistralrs-paged-attn", version: "0.8.1" },
+};
+
 impl Package {
     /// Where `file` is, once the package is fetched.
     pub fn path(&self, file: &str) -> PathBuf {

@@ -5,6 +5,7 @@ mod instructions;
 mod linking;
 mod options;
 mod projects;
+mod whole_files;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -152,6 +153,7 @@ pub fn checks() -> Result<Vec<Check>> {
     checks.extend(instructions::checks());
     checks.push(linking::check());
     checks.extend(projects::checks());
+    checks.extend(whole_files::checks());
     checks.extend(sources::all()?.into_iter().map(same_everywhere));
     Ok(checks)
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use polygpu_sys::{
     Abi, comgr, cublas, cuda, hip, hiprtc, nccl, nvjitlink, nvrtc, nvtx, rocblas, roctx,
 };
-use xtask::package::{CANDLE, Package, Source, debian_mirror};
+use xtask::package::{CANDLE, MISTRAL_ATTENTION, MISTRAL_QUANT, Package, Source, debian_mirror};
 
 const fn wheel(
     folder: &'static str,
@@ -226,7 +226,7 @@ pub fn fetch() -> Result<()> {
         .filter(|release| release.absence().is_none())
         .map(|release| release.package)
         .chain(TOOLKITS.iter().flat_map(|toolkit| &toolkit.parts).map(|(package, _)| package))
-        .chain([&CANDLE, &DFDX, &CUPY, &CLANG])
+        .chain([&CANDLE, &MISTRAL_QUANT, &MISTRAL_ATTENTION, &DFDX, &CUPY, &CLANG])
         .partition(|package| matches!(package.source, Source::Conda { .. }));
     let fetch_all = |packages: Vec<&Package>| packages.into_iter().try_for_each(Package::fetch);
     let conda = thread::spawn(move || fetch_all(environments));

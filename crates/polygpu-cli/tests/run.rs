@@ -97,7 +97,10 @@ fn checked_mode_fails_a_program_that_ignores_its_bug() {
                   int main() { int* x; cudaMalloc(&x, 128); clear<<<1, 33>>>(x); }";
     let (status, ended) = with_files(&[("bug.cu", source)], &["run", "bug.cu"], CHECKED);
     assert_eq!(status, Some(1), "{ended:?}");
-    assert!(ended.stderr.contains("`clear`") && ended.stderr.contains("bug.cu:2"), "{ended:?}");
+    assert!(
+        ended.stderr.contains("out of bounds") && ended.stderr.contains("bug.cu:2"),
+        "{ended:?}"
+    );
 }
 
 #[test]
@@ -142,4 +145,48 @@ fn compiling_a_whole_file_gives_the_kernels_that_it_launches() {
     let image = &bundle.images()[0];
     assert_eq!(Vec::from_iter(image.symbols().map(|it| it.0)), ["fill<2>", "fill<8>"]);
     assert_eq!(image.kernels().len(), 3);
+}
+
+/// Builds `tests/programs/projects/PROGRAM` with `files` of the folder that `variable` names.
+fn with_launchers(program: &str, variable: &str, files: &[&str]) {
+    let project = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
+    let program = format!("{}/../../tests/programs/projects/{program}", env!("CARGO_MANIFEST_DIR"));
+    let arguments = [&["run", &program, "-DENABLE_FP8", "--nvcc=-O0", "--nvcc=-w"], files].concat();
+    let (status, ended) = polygpu(project.as_ref(), &arguments, &[]);
+    assert_eq!((status, &*ended.stdout), (Some(0), "ok\n"), "{}", ended.stderr);
+}
+
+mod projects {
+    use super::with_launchers;
+
+    #[test]
+    #[ignore = "`cargo xtask candle` fetches its files, and runs it"]
+    fn mistrals_paged_attention_is_right() {
+        let files = ["reshape_and_cache_kernel.cu", "pagedattention_v1_f16.cu"];
+        with_launchers("paged_attention.cu", "POLYGPU_TEST_MISTRAL_ATTENTION", &files);
+    }
+
+    #[test]
+    #[ignore = "`cargo xtask candle` fetches its files, and runs it"]
+    fn mistrals_marlin_product_is_right() {
+        let files = ["marlin/marlin_repack.cu", "marlin/marlin_matmul_f16.cu"];
+        with_launchers("marlin.cu", "POLYGPU_TEST_MISTRAL_QUANT", &files);
+    }
+
+    #[test]
+    #[ignore = "`cargo xtask candle` fetches its files, and runs it"]
+    fn candles_quantized_product_is_right() {
+        let files = ["mmq_gguf/mmq_quantize.cu", "mmq_gguf/mmq_instance_q8_0.cu"];
+        with_launchers("quantized.cu", "POLYGPU_TEST_CANDLE", &files);
+    }
+
+    #[test]
+    #[ignore = "`cargo xtask candle` fetches its files, and runs it"]
+    fn candles_mixture_of_experts_is_right() {
+        with_launchers(
+            "experts.cu",
+            "POLYGPU_TEST_CANDLE",
+            &["moe/moe_wmma.cu", "moe/moe_gguf.cu"],
+        );
+    }
 }

@@ -14,6 +14,7 @@ mod headers;
 mod host;
 mod large_graph;
 mod launch;
+mod launcher;
 mod level;
 mod load;
 mod overlap;
@@ -42,6 +43,8 @@ pub const ALL: &[(&str, Case)] = &[
     ("launch_burst_transfers", burst::with_transfers),
     ("launch_start", burst::start),
     ("launch_latency", turns::latency),
+    ("launcher_call", launcher::call),
+    ("launcher_kernel", launcher::kernel),
     ("ping_pong", turns::ping_pong),
     ("kernel_lookup", calls::kernel_lookup),
     ("call", calls::others),
