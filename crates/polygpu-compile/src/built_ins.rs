@@ -83,6 +83,7 @@ impl Input<'_> {
         (has_own_integers.then_some("polygpu/std/stdint.h").into_iter())
             .chain(parts.map(|part| part.header))
             .chain(promotions)
+            .chain((self.backend != Backend::Cuda && allocates(&code.tokens)).then_some("polygpu/heap.h"))
             .chain(loops_over_a_list(&code.tokens).then_some("polygpu/std/utility.h"))
             .chain(uses_std.then_some("polygpu/std/implicit.h"))
             .collect()
@@ -155,6 +156,13 @@ fn renamed<'a>(names: &Names<'a>) -> impl Iterator<Item = &'a str> {
     let global = names.global.iter().filter(move |(name, _)| tests.iter().any(|has| has(name)));
     let types = global.chain(&names.declared_in_std).filter(|(_, kind)| **kind == Kind::Other);
     types.map(|(name, _)| *name).filter(move |name| !macros.contains(name))
+}
+
+/// Whether it uses `new` or `delete`, and has no such operator of its own.
+fn allocates(tokens: &[Token<'_>]) -> bool {
+    let places = (0..tokens.len()).filter(|&at| matches!(text_at(tokens, at), "new" | "delete"));
+    places.clone().any(|at| text_at(tokens, at + 1) != ";")
+        && places.into_iter().all(|at| text_at(tokens, at.wrapping_sub(1)) != "operator")
 }
 
 /// Whether it has a `for (… : {…})`, which needs `std::initializer_list`.

@@ -1,4 +1,6 @@
-// candle: each token goes to two of four experts, whose weights are halves or quantized.
+// candle: each token goes to two of four experts, whose weights are 16-bit floats or quantized.
+#include <cuda_bf16.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -21,22 +23,23 @@ int main() {
     std::sort(experts.begin(), experts.end());
 
     auto x = random_values<float>(m / top * k);
-    auto halves = random_values<half>(count * n * k);
+    auto floats = random_values<nv_bfloat16>(count * n * k);
     auto quantized = random_q8(count * n * k);
-    std::vector<double> with_halves(m * n), with_quantized(m * n);
+    std::vector<double> with_floats(m * n), with_quantized(m * n);
     for (int i = 0; i < m * n; i++) {
         for (int j = 0; j < k; j++) {
             const int weight = (chosen[i / n] * n + i % n) * k + j;
-            with_halves[i] += x[i / n / top * k + j] * float(halves[weight]);
+            with_floats[i] += x[i / n / top * k + j] * float(floats[weight]);
             with_quantized[i] += x[i / n / top * k + j] * value_at(quantized, weight);
         }
     }
 
+    // Not with `half`: candle's kernel converts that result's bits as if they were an integer.
     for (bool is_prefill : {true, false}) {
-        half* out = device_array<half>(m * n);
-        moe_gemm_wmma(upload(std::vector<half>(x.begin(), x.end())), upload(halves), upload(pairs), upload(experts), nullptr, out,
-                      device_array<int32_t>(count), device_array<int32_t>(count + 1), count, top, m, n, k, 0, is_prefill, 0);
-        expect_close(out, with_halves, 2e-3);
+        nv_bfloat16* out = device_array<nv_bfloat16>(m * n);
+        moe_gemm_wmma(upload(std::vector<nv_bfloat16>(x.begin(), x.end())), upload(floats), upload(pairs), upload(experts), nullptr, out,
+                      device_array<int32_t>(count), device_array<int32_t>(count + 1), count, top, m, n, k, 1, is_prefill, 0);
+        expect_close(out, with_floats, 5e-3);
     }
     float* out = device_array<float>(m * n);
     moe_gemm_gguf(upload(x), upload(quantized), upload(pairs), upload(experts), nullptr, out, count, top, m, n, k, 0, 0);

@@ -41,6 +41,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "float8.h",
     "groups.h",
     "half.h",
+    "heap.h",
     "hip_bf16.h",
     "hip_bfloat16.h",
     "hip_fp8.h",

@@ -106,16 +106,3 @@ POLYGPU_STORE(__stwb) POLYGPU_STORE(__stcg) POLYGPU_STORE(__stcs) POLYGPU_STORE(
 #undef POLYGPU_SCOPES
 #undef POLYGPU_LOAD
 #undef POLYGPU_STORE
-
-// `new` and `delete` use the kernels' heap. Being inline, they cost only the sources that have them.
-#pragma GCC diagnostic push
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Winline-new-delete"
-#endif
-inline void* operator new(size_t bytes) { return malloc(bytes); }
-inline void* operator new[](size_t bytes) { return malloc(bytes); }
-inline void operator delete(void* start) noexcept { free(start); }
-inline void operator delete[](void* start) noexcept { free(start); }
-inline void operator delete(void* start, size_t) noexcept { free(start); }
-inline void operator delete[](void* start, size_t) noexcept { free(start); }
-#pragma GCC diagnostic pop
