@@ -1,4 +1,6 @@
 // Memory of each kind, copies, fills and variables.
+#include <thrust/device_ptr.h>
+#include <thrust/execution_policy.h>
 #include <thrust/scan.h>
 
 #include <numeric>

@@ -83,7 +83,10 @@ impl Input<'_> {
         (has_own_integers.then_some("polygpu/std/stdint.h").into_iter())
             .chain(parts.map(|part| part.header))
             .chain(promotions)
-            .chain((self.backend != Backend::Cuda && allocates(&code.tokens)).then_some("polygpu/heap.h"))
+            .chain(
+                (self.backend != Backend::Cuda && allocates(&code.tokens))
+                    .then_some("polygpu/heap.h"),
+            )
             .chain(loops_over_a_list(&code.tokens).then_some("polygpu/std/utility.h"))
             .chain(uses_std.then_some("polygpu/std/implicit.h"))
             .collect()

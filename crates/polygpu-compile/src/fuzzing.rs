@@ -23,6 +23,7 @@ pub fn parse(bytes: &[u8]) {
     let _ = entry::decode(&key, &entry::seal(&key, bytes));
     let Ok(text) = text::decode("", bytes) else { return };
     includes::scan(&text);
+    crate::whole::split_both_ways(&text);
     let code = preprocess_alone(&text);
     Names::of(&code.tokens);
     let _ = lockstep::check(&code);

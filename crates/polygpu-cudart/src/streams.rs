@@ -26,8 +26,8 @@ const NON_BLOCKING: u32 = 1;
 /// A [`Stream`] as the `cudaStream_t` that a launcher takes.
 ///
 /// The launcher's work goes through that very stream, so it is in order with the rest, joins its
-/// bursts, and can be captured. The stream does not wait for stream 0, as if it had been created with
-/// `cudaStreamNonBlocking`.
+/// bursts, and can be captured. It stands to stream 0 like one from `cudaStreamCreate`: what C++
+/// queues on either waits for what it has queued on the other.
 pub struct StreamHandle {
     handle: Handle,
     device: &'static Device,
@@ -37,7 +37,13 @@ impl StreamHandle {
     /// One for `stream`, which it keeps alive. Keep it for as long as launchers may use the pointer.
     pub fn new(stream: &Stream) -> Self {
         let device = Device::of(stream.context());
-        Self { handle: QUEUES.insert(Queue::new(device, stream.clone(), Role::Apart)), device }
+        // A capture's work runs later, and can wait for no stream now.
+        let role = if interop::stream_id(stream).is_ok_and(|it| it.is_some()) {
+            Role::Blocking
+        } else {
+            Role::Apart
+        };
+        Self { handle: QUEUES.insert(Queue::new(device, stream.clone(), role)), device }
     }
 
     /// The `cudaStream_t`. This also makes the stream's context the calling thread's current device,
@@ -58,8 +64,8 @@ impl StreamHandle {
 
 impl Drop for StreamHandle {
     fn drop(&mut self) {
-        // C++ may have destroyed it.
-        let _ = QUEUES.remove(self.handle);
+        // C++ may have destroyed it, and there is nobody to tell of a failure.
+        let _ = QUEUES.remove(self.handle).and_then(|queue| queue.retire());
     }
 }
 

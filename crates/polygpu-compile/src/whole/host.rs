@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::code::{Code, Edits, print, token_like};
 use super::declarations::{Declaration, Function, Outline};
-use super::sources::TOOLKIT;
+use super::sources::{TOOLKIT, is_for_libraries};
 use super::stubs::{self, Stub};
 use super::{Sources, headers, lambdas, launches, managed, vendors};
 use crate::cpp::lex::{Lines, Token};
@@ -78,8 +78,7 @@ impl HostHalf {
             .filter(|it| it.0 != "__CUDA_ARCH__");
         let macros = keywords.chain([("__CUDACC__", "1"), ("POLYGPU_FILE", symbol)]);
         // The user's macros follow the runtime's header, so that one named `T` or `N` cannot break it.
-        let (early, late): (Vec<_>, Vec<_>) = own
-            .partition(|it| it.0.starts_with('_') || it.0.starts_with("CUDA_") || it.0 == "NDEBUG");
+        let (early, late): (Vec<_>, Vec<_>) = own.partition(|it| is_for_libraries(it.0));
         let define = |(name, value)| format!("#undef {name}\n#define {name} {value}\n\n");
         let (early, late) = (
             String::from_iter(macros.chain(early).map(define)),
@@ -120,7 +119,7 @@ impl HostHalf {
 }
 
 /// Plain C++ for the preprocessor's `output`, its kernels, and whether they share variables.
-fn rewrite(output: &str) -> Result<(String, Vec<Stub>, bool)> {
+pub(super) fn rewrite(output: &str) -> Result<(String, Vec<Stub>, bool)> {
     let (tokens, files) = lex(output);
     let code = lambdas::lift(Code::new(tokens));
     let (outline, mut edits) = (Outline::of(&code), Edits::new(&code));

@@ -13,6 +13,7 @@
 
 mod code;
 mod declarations;
+mod detect;
 mod device;
 mod embedded;
 mod headers;
@@ -21,6 +22,7 @@ mod lambdas;
 mod launches;
 mod managed;
 mod sources;
+mod split;
 mod stubs;
 mod vendors;
 
@@ -28,3 +30,40 @@ pub(crate) use device::DeviceHalf;
 pub use embedded::EmbeddedFile;
 pub(crate) use host::{HostHalf, compiler};
 pub(crate) use sources::Sources;
+
+/// Makes both halves of `text`, and compiles neither.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn split_both_ways(text: &str) {
+    let _ = host::rewrite(&format!("# 1 \"a.cu\"\n{text}"));
+    let mut options = crate::CompileOptions::new().instantiate("apply<int>");
+    options.embedded = Some(Sources { text: text.into(), ..Sources::default() }.into());
+    let job = options.job("", &"sm_90".parse().unwrap()).unwrap();
+    let _ = DeviceHalf::of(crate::job::Input {
+        backend: crate::Backend::Cuda,
+        job: &job,
+        includes: &Default::default(),
+    });
+}
+
+#[test]
+fn seeded_damage_to_real_programs_panics_neither_half() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for name in ["launches", "memory"] {
+        let path = format!("{}/../../tests/programs/{name}.cu", env!("CARGO_MANIFEST_DIR"));
+        let text = std::fs::read_to_string(path).unwrap();
+        let tokens = Vec::from_iter(
+            crate::cpp::lex::Lines::of(&text, 0).filter(|it| &it[0] != "#").flatten(),
+        );
+        for _ in 0..1000 {
+            let start = random.usize(..tokens.len());
+            let mut words = Vec::from_iter(
+                tokens[start..].iter().take(random.usize(1..200)).map(|it| &*it.text),
+            );
+            for _ in 0..random.usize(..6) {
+                let at = random.usize(..words.len());
+                words[at] = &tokens[random.usize(..tokens.len())].text;
+            }
+            split_both_ways(&words.join(" "));
+        }
+    }
+}

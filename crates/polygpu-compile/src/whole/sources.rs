@@ -28,6 +28,11 @@ const AS_NVCC: &str = "__linux__=1 __unix__=1 __GNUC__=12 __LP64__=1 __CUDACC_EX
     __CUDACC_RELAXED_CONSTEXPR__=1 __host__ __device__ __global__ __shared__ __constant__ __managed__ \
     __forceinline__ __align__ __launch_bounds__ __has_include POLYGPU_FULL_MASK";
 
+/// Whether a macro of this name may be meant for the toolkit's or the system's headers.
+pub(super) fn is_for_libraries(name: &str) -> bool {
+    ["_", "CUDA_", "CUB_", "CCCL_", "HIP_", "NDEBUG"].iter().any(|start| name.starts_with(start))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Sources {
     /// The file's name in messages.
