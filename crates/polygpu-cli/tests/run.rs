@@ -92,6 +92,22 @@ fn a_program_of_several_files_gets_its_arguments_and_gives_its_status() {
 }
 
 #[test]
+fn a_header_behind_a_link_finds_its_neighbours() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name| folder.path().join(name);
+    fs::create_dir_all(at("real/inner")).unwrap();
+    std::os::unix::fs::symlink(at("real/inner"), at("link")).unwrap();
+    fs::write(at("real/value.h"), "#pragma once\nconstexpr int value = 6;").unwrap();
+    fs::write(at("real/inner/a.h"), "#include \"../value.h\"").unwrap();
+    let source = "#include \"link/a.h\"\n#include <real/value.h>\n__managed__ int x;\n\
+                  __global__ void k() { x = value; }\n\
+                  int main() { k<<<1, 1>>>(); cudaDeviceSynchronize(); return x; }";
+    fs::write(at("a.cu"), source).unwrap();
+    let (status, ended) = polygpu(folder.path(), &["run", "a.cu"], &[]);
+    assert_eq!(status, Some(6), "{ended:?}");
+}
+
+#[test]
 fn checked_mode_fails_a_program_that_ignores_its_bug() {
     let source = "__global__ void clear(int* x) {\n x[threadIdx.x] = 0; }\n\
                   int main() { int* x; cudaMalloc(&x, 128); clear<<<1, 33>>>(x); }";

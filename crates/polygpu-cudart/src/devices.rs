@@ -77,11 +77,10 @@ pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Outcome<T>) -> 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn polygpu_cudart_device_count(count: Out<'_, i32>) -> Code {
-    let count = count.map(|it| {
-        it.write(0);
-        it
-    });
+extern "C" fn polygpu_cudart_device_count(mut count: Out<'_, i32>) -> Code {
+    if let Some(count) = &mut count {
+        count.write(0);
+    }
     give(count, || Ok(Device::current()?.context.device().runtime().devices().len() as i32))
 }
 

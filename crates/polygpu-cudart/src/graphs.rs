@@ -32,7 +32,8 @@ impl Branch {
             _ if queue.is_default() => Err(not_the_default_stream()),
             slot => {
                 *slot = Some(self.fork()?);
-                Ok(lock(&self.joined).push(Arc::downgrade(queue)))
+                lock(&self.joined).push(Arc::downgrade(queue));
+                Ok(())
             }
         }
     }

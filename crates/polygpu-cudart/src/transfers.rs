@@ -240,9 +240,11 @@ unsafe extern "C" fn polygpu_cudart_copy(
             // SAFETY: C++ owes that of a copy's arguments.
             unsafe { copy(stream, &to, &from, size) }?;
             let host_sees = |side: &Side| side.kind().is_some_and(|it| it != MemoryKind::Device);
-            Ok(if waits && (host_sees(&to) || host_sees(&from)) {
-                stream.synchronize()?
-            })
+            if waits && (host_sees(&to) || host_sees(&from)) {
+                Ok(stream.synchronize()?)
+            } else {
+                Ok(())
+            }
         })
     })
 }
@@ -276,9 +278,11 @@ unsafe extern "C" fn polygpu_cudart_fill(
                 stream.fill(&mut packed, value as u8)?;
                 Ok(stream.copy_2d(&packed, &mut target, size.between(width, to.rows.pitch))?)
             })?;
-            Ok(if waits && to.kind() != Some(MemoryKind::Device) {
-                stream.synchronize()?
-            })
+            if waits && to.kind() != Some(MemoryKind::Device) {
+                Ok(stream.synchronize()?)
+            } else {
+                Ok(())
+            }
         })
     })
 }

@@ -83,8 +83,8 @@ impl Case {
         let (handle, size, mut race) =
             (StreamHandle::new(stream), self.size as i32, Race::default());
         stream.synchronize()?;
-        // SAFETY: each launcher takes three arrays of that size.
         let launch = || {
+            // SAFETY: each launcher takes three arrays of that size.
             succeeded(handle.call(|raw| unsafe {
                 self.launcher.1(address(&a), address(&b), address(&ours), size, raw)
             })?)

@@ -217,9 +217,6 @@ fn build_file(
 ) -> Result<(String, Report)> {
     let file = SourceFile::read(path)?;
     let mut options = file.options(&flags.options);
-    for folder in &mut options.include_dirs {
-        *folder = Path::new(".").join(&folder).canonicalize().unwrap_or_else(|_| folder.clone());
-    }
     let text = if flags.includes.is_empty() {
         file.text().into()
     } else {

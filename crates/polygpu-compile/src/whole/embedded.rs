@@ -56,6 +56,7 @@ impl<'a> EmbeddedFile<'a> {
         };
         write(MAGIC, &sources.name, sources.text.as_bytes());
         sources.headers.iter().for_each(|(name, text)| write("header", name, text.as_bytes()));
+        sources.paths.iter().for_each(|(path, real)| write("path", path, real.as_bytes()));
         sources.folders.iter().for_each(|name| write("folder", name, &[]));
         options.include_dirs.iter().for_each(|it| write("toolkit", &it.to_string_lossy(), &[]));
         options.defines.iter().for_each(|(name, value)| write("define", name, value.as_bytes()));
@@ -100,6 +101,7 @@ impl<'a> EmbeddedFile<'a> {
         loop {
             match (field()?, text(field()?)?, field()?) {
                 (b"header", name, value) => _ = sources.headers.insert(name, text(value)?),
+                (b"path", path, real) => _ = sources.paths.insert(path, text(real)?),
                 (b"folder", name, _) => sources.folders.push(name),
                 (b"toolkit", name, _) => options = options.include_dir(name),
                 (b"define", name, value) => options = options.define(name, text(value)?),

@@ -1,7 +1,7 @@
 //! A file with its headers, in memory, and preprocessing it for a device.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::code::token_like;
 use crate::cpp::expression::Value;
@@ -38,8 +38,10 @@ pub(crate) struct Sources {
     /// The file's name in messages.
     pub name: String,
     pub text: String,
-    /// Each header that it may include, by its absolute path, or by its name if it never was a file.
+    /// Each header that it may include, by its real path, or by its name if it never was a file.
     pub headers: BTreeMap<String, String>,
+    /// The real path for each by which a header is reached, which may lead through links.
+    pub paths: BTreeMap<String, String>,
     /// The include folders, but for the vendors'.
     pub folders: Vec<String>,
 }
@@ -48,28 +50,34 @@ impl Sources {
     pub fn new(job: &CompileJob, includes: &Includes) -> Self {
         let (own, vendors): (Vec<_>, Vec<_>) =
             includes.folders.iter().partition(|it| Owner::of(it) == Owner::User);
-        let is_vendors = |path: &Path| {
+        // The innermost folder that has a file tells whose it is.
+        let is_own = |path: &Path| {
+            let depth = |folders: &[&PathBuf]| {
+                folders
+                    .iter()
+                    .filter(|it| path.starts_with(it))
+                    .map(|it| it.components().count())
+                    .max()
+            };
             let is_system =
                 path.starts_with("/usr/include") || path.starts_with("/usr/local/include");
-            (is_system || vendors.iter().any(|it| path.starts_with(it)))
-                && !own.iter().any(|it| {
-                    path.starts_with(it)
-                        && !vendors
-                            .iter()
-                            .any(|vendor| vendor.starts_with(it) && path.starts_with(vendor))
-                })
+            depth(&own)
+                .map_or(!is_system && depth(&vendors).is_none(), |own| Some(own) > depth(&vendors))
         };
         let plain = |path: &Path| without_dots(path).to_string_lossy().into_owned();
-        let files = includes.files.iter().filter(|(path, _)| !is_vendors(path));
-        Self {
-            name: job.name.clone(),
-            text: job.source.clone(),
-            headers: files
-                .map(|(path, text)| (plain(path), text.clone()))
-                .chain(job.headers.clone())
-                .collect(),
-            folders: own.iter().map(|it| plain(it)).collect(),
+        let (mut headers, mut paths) = (BTreeMap::from_iter(job.headers.clone()), BTreeMap::new());
+        for (path, text) in includes.files.iter().filter(|it| is_own(it.0)) {
+            let folder = path.parent().and_then(|it| it.canonicalize().ok());
+            let real = plain(
+                &folder
+                    .zip(path.file_name())
+                    .map_or(path.clone(), |(folder, name)| folder.join(name)),
+            );
+            headers.insert(real.clone(), text.clone());
+            paths.insert(plain(path), real);
         }
+        let folders = own.iter().map(|it| plain(it)).collect();
+        Self { name: job.name.clone(), text: job.source.clone(), headers, paths, folders }
     }
 
     /// The macros that its pass for a device has, besides `predefined`.
@@ -110,15 +118,14 @@ impl Sources {
     }
 
     fn header(&self, name: &str, is_quoted: bool, from: File<'_>) -> Option<File<'_>> {
-        let get = |path: &Path| self.headers.get_key_value(without_dots(path).to_str()?);
+        let get = |path: &Path| {
+            let path = without_dots(path).to_string_lossy().into_owned();
+            self.headers.get_key_value(self.paths.get(&path).unwrap_or(&path))
+        };
         let beside = Path::new(from.name).parent().filter(|_| is_quoted);
-        // A header that was reached through a link has its neighbours under their real paths.
-        let by_its_end =
-            || self.headers.iter().find(|it| is_quoted && Path::new(it.0).ends_with(name));
-        let found = (self.headers.get_key_value(name))
+        let found = (get(name.as_ref()))
             .or_else(|| get(&beside?.join(name)))
-            .or_else(|| self.folders.iter().find_map(|folder| get(&Path::new(folder).join(name))))
-            .or_else(by_its_end);
+            .or_else(|| self.folders.iter().find_map(|folder| get(&Path::new(folder).join(name))));
         found.map(|(name, text)| File { name, text })
     }
 }
