@@ -55,6 +55,9 @@ template <> struct Tag<int64_t> { static constexpr int value = 64; };
 template <> struct Tag<string> { static constexpr int value = 0; };
 template <class T> __global__ void tag(int* out) { *out = Tag<T>::value; }
 template <> __global__ void tag<half>(int* out) { *out = 16; }
+// nvcc needs no `template` ahead of `times`.
+template <class T> struct Scale { template <int By> __device__ static T times(T x) { return x * By; } };
+template <class T> __global__ void triple(T* out) { *out = Scale<T>::times<3>(*out); }
 template <class... Terms> __global__ void sum(int* out, Terms... terms) { *out = (terms + ...); }
 
 #define DEFINE(name, number)                                                                  \
@@ -90,6 +93,8 @@ int main() {
     EXPECT(fetch(x) == 64);
     (*table[1])<<<1, 1>>>(x);
     EXPECT(fetch(x) == 16);
+    triple<<<1, 1>>>(x);
+    EXPECT(fetch(x) == 48);
     sum<<<1, 1>>>(x, 1, 2L, 'a');
     EXPECT(fetch(x) == 100);
 

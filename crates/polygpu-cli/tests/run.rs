@@ -120,6 +120,15 @@ fn checked_mode_fails_a_program_that_ignores_its_bug() {
 }
 
 #[test]
+fn a_fault_stays_in_checked_mode_as_on_a_gpu() {
+    let source = "__global__ void k(int* x) { if (x) *x = 0; }\n\
+                  int main() { int x; k<<<1, 1>>>(&x); cudaDeviceSynchronize(); cudaGetLastError(); \
+                  k<<<1, 1>>>(0); printf(\"%d\", cudaGetLastError()); printf(\" %d\", cudaDeviceSynchronize()); }";
+    let (status, ended) = with_files(&[("bug.cu", source)], &["run", "bug.cu"], CHECKED);
+    assert_eq!((status, &*ended.stdout), (Some(1), "719 719"), "{ended:?}");
+}
+
+#[test]
 fn a_mistake_in_either_half_is_reported_with_its_line() {
     for source in [
         "__global__ void k() {}\nint main() {\n missing(); }",

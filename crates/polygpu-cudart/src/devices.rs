@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, OnceLock};
 
-use polygpu::{Context, KernelLimit};
+use polygpu::{Context, ErrorKind, KernelLimit};
 
-use crate::errors::{Code, Out, Outcome, call, give, release};
+use crate::errors::{Code, Failure, Out, Outcome, call, give, release};
 use crate::files::Modules;
 use crate::kernels::Kernels;
 use crate::streams::DefaultStream;
@@ -21,6 +21,7 @@ pub(crate) struct Device {
     pub kernels: Kernels,
     /// The ordinals of the peers that it has been given access to.
     pub peers: Mutex<BTreeSet<usize>>,
+    fault: OnceLock<Failure>,
 }
 
 thread_local!(static CURRENT: Cell<Option<&'static Device>> = const { Cell::new(None) });
@@ -38,6 +39,7 @@ impl Device {
                 modules,
                 kernels,
                 peers,
+                fault: OnceLock::new(),
             }));
             all.push(device);
             device
@@ -61,7 +63,17 @@ impl Device {
 
     /// Waits for all of its work.
     pub fn synchronize(&self) -> Outcome {
-        Ok(self.context.synchronize()?)
+        self.unless_faulted(|| Ok(self.context.synchronize()?))
+    }
+
+    /// After a kernel's fault, CUDA fails all of a device's work. In checked mode polygpu would go on.
+    #[inline]
+    pub fn unless_faulted<R>(&self, work: impl FnOnce() -> Outcome<R>) -> Outcome<R> {
+        self.fault.get().cloned().map_or_else(work, Err).inspect_err(|failure| {
+            if failure.error.kind() == ErrorKind::DeviceFault {
+                self.fault.get_or_init(|| failure.clone());
+            }
+        })
     }
 }
 

@@ -169,6 +169,11 @@ impl Queue {
     /// Has `work` queue something, behind all that CUDA's rules put it behind.
     #[inline]
     pub fn submit<R>(&self, work: impl FnOnce(&Stream) -> Outcome<R>) -> Outcome<R> {
+        self.device.unless_faulted(|| self.submit_in_order(work))
+    }
+
+    #[inline]
+    fn submit_in_order<R>(&self, work: impl FnOnce(&Stream) -> Outcome<R>) -> Outcome<R> {
         if let Some(branch) = &*read(&self.capture) {
             return work(&branch.capture);
         }
@@ -270,10 +275,10 @@ extern "C" fn polygpu_cudart_stream_finish(handle: Handle, waits: bool) -> Code 
         if queue.is_default() {
             queue.follow_blocking()?;
         }
-        match waits {
+        queue.device.unless_faulted(|| match waits {
             true => Ok(queue.stream.synchronize()?),
             false if queue.stream.is_idle()? => Ok(()),
             false => Err(Code::NOT_READY.because("")),
-        }
+        })
     })
 }

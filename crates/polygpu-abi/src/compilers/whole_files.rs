@@ -46,9 +46,17 @@ const FILES: [(&Package, &str, &str); 3] = [
 
 /// It calls device-wide CUB.
 const REFUSED: &str = "ops/ops";
-/// These have dozens of large instances, which take minutes for each target. The sample leaves them
-/// out, and `cargo xtask candle` runs one of each family.
-const SLOW: [&str; 4] = ["mmq_instance", "marlin_matmul", "pagedattention", "flash"];
+/// These have dozens of large kernels, which take up to minutes for each target, so the sample leaves
+/// them out. `cargo xtask candle` runs a kernel of each of the first three families.
+const SLOW: [&str; 7] = [
+    "mmq_instance",
+    "marlin_matmul",
+    "pagedattention",
+    "flash",
+    "mmvq_gguf",
+    "moe_wmma_gguf",
+    "q_gemm",
+];
 const SAMPLE: usize = 6;
 const SEED: u64 = 1;
 const FLAGS: [&str; 4] = ["-std=c++17", "--use_fast_math", "-DENABLE_FP8", "-w"];

@@ -6,7 +6,7 @@ use super::code::{Code, Edits, print, token_like};
 use super::declarations::{Declaration, Function, Outline};
 use super::sources::{TOOLKIT, is_for_libraries};
 use super::stubs::{self, Stub};
-use super::{Sources, headers, lambdas, launches, managed, vendors};
+use super::{Sources, dependent, headers, lambdas, launches, managed, vendors};
 use crate::cpp::lex::{Lines, Token};
 use crate::includes::Includes;
 use crate::scratch::Scratch;
@@ -129,6 +129,7 @@ pub(super) fn rewrite(output: &str) -> Result<(String, Vec<Stub>, bool)> {
     let has_variables = register_variables(&mut edits, &outline);
     managed::on_host(&mut edits, &outline);
     launches::rewrite(&mut edits);
+    dependent::mark_templates(&mut edits, &outline);
     for at in 0..code.tokens.len() {
         if KEYWORDS.contains(&code.at(at))
             || code.at(at) == "__noinline__" && code.before(at) != "("

@@ -13,6 +13,7 @@
 
 mod code;
 mod declarations;
+mod dependent;
 mod detect;
 mod device;
 mod embedded;

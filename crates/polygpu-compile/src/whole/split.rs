@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use super::code::{Code, Edits, words_of};
 use super::declarations::{Declaration, Kind, Outline, UNNAMED};
 use super::detect::{HOST_CALLS, HOST_HEADERS, HOST_TYPES, is_in};
-use super::managed;
+use super::{dependent, managed};
 use crate::job::CompileJob;
 
 /// The choice of what the device gets.
@@ -201,6 +201,7 @@ impl<'c, 'a> Split<'c, 'a> {
                 );
             }
         }
+        dependent::mark_templates(&mut edits, &self.outline);
         if self.job.embedded.is_some() {
             managed::on_device(&mut edits, &self.outline);
         }
