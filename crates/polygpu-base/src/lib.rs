@@ -1,6 +1,9 @@
 //! What the crates of [polygpu](https://docs.rs/polygpu) share. Programs get these names from
 //! `polygpu` or `polygpu-compile`; the modules are for those crates, and for bindings built on them.
 
+// docs.rs shows which feature each item needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod attempt;
 mod backend;
 #[cfg(feature = "child")]

@@ -21,6 +21,9 @@
 //! - An [`Image`] is code for one [`Target`], a [`Bundle`] holds several, and a [`Unit`] is input
 //!   for a linker. Every file is checked before a driver sees it.
 
+// docs.rs shows which feature each item needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod build;
 mod built_ins;
 mod cache;

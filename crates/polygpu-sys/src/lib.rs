@@ -9,6 +9,8 @@
 //! - Status codes and C enums are integer newtypes: a newer driver may return any value.
 //! - [`search`] finds and opens the libraries. Nothing is linked at build time.
 
+// docs.rs shows which feature each item needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 #[cfg(any(feature = "cuda", feature = "rocm"))]

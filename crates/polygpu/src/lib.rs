@@ -38,6 +38,9 @@
 //! - **Errors explain.** An [`Error`] has a portable [kind](ErrorKind), the vendor call that
 //!   failed, and advice. A missing capability is an error, never a silent downgrade.
 
+// docs.rs shows which feature each item needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod alloc;
 mod backend;
 pub mod graph;
