@@ -1,4 +1,4 @@
-//! `docs/testing.md` has the command.
+//! `CONTRIBUTING.md` has the command.
 
 #![no_main]
 

@@ -10,7 +10,18 @@
 //! | `POLYGPU_TEST_NO_FAULTS=1` | Skips the tests that make a kernel fault, for a sanitizer. |
 //! | `POLYGPU_TEST_SERIAL=1` | Skips the tests that run a kernel while another stream waits. |
 //! | `POLYGPU_TEST_MAY_SKIP` | Reasons to skip, separated by `\|`, beyond those in `harness/skips.rs`. |
-//! | `POLYGPU_TEST_STRESS_SECONDS` | How long the stress test goes on. |
+//! | `POLYGPU_HOST_WARP_SIZE` | 32 or 64 lanes on the host backend |
+//! | `POLYGPU_HOST_CHECK=1` | Checked mode on the host backend. It skips the tests that hide a buffer from a launch on purpose, or that count a heap's bytes exactly. |
+//! | `POLYGPU_TEST_STRESS_SECONDS` | Keeps the stress test going that long, and prints what the process holds after each round. |
+//! | `POLYGPU_TEST_CANDLE` | Names the `src` folder of candle-kernels 0.11.1. Without it, the tests of those kernels are skipped. |
+//! | `POLYGPU_TEST_MISTRAL_QUANT`, `POLYGPU_TEST_MISTRAL_ATTENTION` | Name `kernels` of mistralrs-quant 0.8.1 and `src/cuda` of mistralrs-paged-attn 0.8.1, for the tests of their launchers. |
+//! | `POLYGPU_TEST_RESULTS` | Names a folder. On an NVIDIA card with the toolkit, the tests of intrinsics write there what belongs in `tests/intrinsics/results`. |
+//! | `CARGO_TARGET_<TRIPLE>_RUNNER` | Also wraps the suite's child processes. A runner in cargo's config file wraps only the suite itself. |
+//!
+//! `cargo xtask test` starts with an empty disk cache, and `run.sh test` turns it off, so that the
+//! compilers run. On a GPU, collectives run as two processes on one card, over loopback only. `run.sh
+//! sanitize` uses small sizes, and leaves out the tests that fault on purpose or need kernels to
+//! overlap. Each test that starts NCCL spends over half a minute there while its kernels load.
 
 #[macro_use]
 mod harness;

@@ -1,4 +1,15 @@
 //! `polygpu info`: the result of probing.
+//!
+//! It exits with 0 even if nothing is installed. With `--json` it prints the following, where `broken`
+//! means that `gpu_or_host` fails instead of falling back.
+//!
+//! ```text
+//! {"backends": [{"name", "available", "broken", "reason", "advice", "library", "version",
+//!                "tried":   [{"path", "origin", "version", "reason", "advice"}],
+//!                "devices": [{"ordinal", "name", "architecture", "pci_address", "uuid", "memory_bytes",
+//!                             "warp_size", "wave_size", "multiprocessors", "max_threads_per_block", "max_block",
+//!                             "max_grid", "max_shared_bytes_per_block", "capabilities"}]}]}
+//! ```
 
 use std::io::Write;
 

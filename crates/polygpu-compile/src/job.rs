@@ -11,6 +11,52 @@ use crate::whole::Sources;
 use crate::{Backend, Error, ErrorKind, Result};
 
 /// How many lanes a warp has. In all else the language is CUDA as NVIDIA's compiler takes it.
+///
+/// # Built-in headers
+///
+/// | Include | What you get |
+/// |---|---|
+/// | `<cstdint>`, `<cstddef>`, `<climits>`, `<cfloat>`, `<cmath>`, `<cassert>`, `<cstdio>`, `<cstdlib>`, `<cstring>`, and their C names | What device code can use of them |
+/// | `<limits>`, `<type_traits>`, `<utility>`, `<array>`, `<algorithm>`, `<functional>`, `<iterator>`, `<numeric>`, `<tuple>` | Their common parts. These and the row above also exist as `<cuda/std/…>`. |
+/// | `<cuda.h>`, `<cuda_runtime.h>`, `<math_constants.h>`, `<cuComplex.h>` | The device API: vector types, packed SIMD and dot products, byte permutes, cached loads and stores, scoped atomics, warp match and reduce, and directed rounding |
+/// | `<cuda_fp16.h>`, `<cuda_bf16.h>`, `<cuda_fp8.h>`, `<cuda_fp6.h>`, `<cuda_fp4.h>` | CUDA's conversions, arithmetic, comparisons, maths functions, shuffles and atomics |
+/// | `<cooperative_groups.h>`, with its `reduce.h`, `scan.h` and `memcpy_async.h` | The grid, the cluster, the block, and tiles within one warp |
+/// | `<mma.h>`, `<cuda_pipeline.h>` | Matrix products and asynchronous copies |
+/// | `<cub/cub.cuh>`, and its headers for these | `WarpReduce`, `WarpScan`, `BlockReduce`, `BlockScan`, `BlockLoad` and `BlockStore`, with CUB's operators. Each has one algorithm, so sums of floats may be in another order than CUB's. |
+/// | `<hip/hip_runtime.h>`, `hip_fp16.h`, `hip_bf16.h`, `hip_bfloat16.h`, `hip_fp8.h`, `hip_cooperative_groups.h` | HIP's names for the same, and its arithmetic on vectors, so that HIP source also runs on NVIDIA and the CPU |
+/// | `<cublas_v2.h>`, `<cudnn.h>`, `<nccl.h>` and their like | Only the headers that they bring with them |
+///
+/// - Integer types, constants, intrinsics and 16-bit floats, such as `uint32_t`, `INFINITY`, `__dp4a`
+///   and `half`, need no include. polygpu reads the source first, and adds the headers for the names
+///   that it uses.
+/// - A source that defines such a name itself keeps its own, unless it also includes that header.
+/// - A macro of yours, even a `max`, does not disturb the headers, unless it has two different
+///   definitions.
+/// - The headers obey CUDA's switches, such as `CUDA_NO_HALF`. The 8-bit floats are the Open Compute
+///   Project's formats on every device, and not gfx942's own. Floats of 6 and 4 bits are `u8` in Rust.
+///
+/// # Details of the language
+///
+/// - Off NVIDIA, the compiler's version is 12.8.
+/// - `__managed__`, `__isGlobal` and its like, and AMD's `fnuz` floats are not portable.
+/// - Outside whole files, `int64_t` is `long long`, so that atomics take it. Write `std::min<int64_t>(n,
+///   1L)` where nvcc on Linux lets you leave the type out.
+/// - As with nvcc, which of several products is fused with a sum is the compiler's choice.
+/// - A source that yields no kernel compiles with a warning in the module's log. The usual cause is a
+///   template that is not instantiated.
+/// - With 64 lanes, a `__popc` or `__ffs` of a 64-bit value is a compile error.
+///
+/// # polygpu's own names
+///
+/// | Name | Meaning |
+/// |---|---|
+/// | `POLYGPU_BACKEND` | `"cuda"`, `"rocm"` or `"host"` |
+/// | `POLYGPU_CUDA`, `POLYGPU_ROCM`, `POLYGPU_HOST` | One is defined as 1, for `#if`. |
+/// | `polygpu_mask_t`, `POLYGPU_FULL_MASK` | An unsigned integer with a bit for each lane, and all its bits |
+/// | `polygpu_lane_id()`, `polygpu_mask_count(mask)` | The thread's lane, and the number of lanes in a mask |
+/// | `POLYGPU_WARP_SIZE`, `POLYGPU_WAVE_SIZE` | The lanes of the kernel's warps, and of the hardware's waves |
+///
+/// The namespace `polygpu` and names that start with `polygpu_` or `POLYGPU_` are reserved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Dialect {

@@ -9,7 +9,7 @@
 //! 4. The [parts](super::include::Part) that the source uses without including them.
 //! 5. The source, with its own line numbers.
 //!
-//! `docs/kernels.md` lists what kernels may rely on.
+//! The docs of `Dialect` list what kernels may rely on.
 
 #![allow(dead_code, reason = "a build may have no backend")]
 

@@ -56,8 +56,8 @@ impl Graph {
     /// Prepares it for replay. Each executable starts as captured, and is changed on its own.
     ///
     /// CUDA waits for all running kernels here when its memory for graphs is used up: at once for 10,000
-    /// nodes, or at about the 33rd graph of 32. So make graphs at start-up, and not while a kernel waits
-    /// for the host.
+    /// nodes, or at about the 33rd graph of 32 nodes. So make graphs at start-up, and not while a kernel
+    /// waits for the host.
     pub fn instantiate(&self) -> Result<Executable> {
         let (context, graph) = (self.context(), &self.recording.native);
         let handle = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {

@@ -92,8 +92,8 @@ impl Context {
 
     /// Opens another process's [`IpcBuffer`]. `T` must have the size of its elements.
     ///
-    /// A dropped one is closed some time later, so call `Context::trim` before telling the creator that
-    /// it may go. The host backend opens the handle through the creator's `/proc/PID/fd`, so both must
+    /// The result is closed some time after its drop, so call `Context::trim` before telling the creator
+    /// that it may go. The host backend opens the handle through the creator's `/proc/PID/fd`, so both must
     /// be the same user in the same PID namespace.
     ///
     /// # Safety

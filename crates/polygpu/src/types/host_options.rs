@@ -4,6 +4,10 @@ use crate::{Error, Result, env};
 
 /// The devices that the host backend presents, for [`Runtime::host`](crate::Runtime::host).
 ///
+/// Large buffers take RAM only as they are touched, so the system can run out before a device does. A
+/// grid has at most (2³¹ − 1) × 65,535 × 65,535 blocks, and with 64 lanes under 2³² threads on each
+/// axis.
+///
 /// ```
 /// use polygpu::{HostOptions, Runtime};
 ///
@@ -32,8 +36,9 @@ use crate::{Error, Result, env};
 /// barrier or a warp operation. Under `ulimit -v`, blocks take turns on as many sets of stacks as fit,
 /// and a launch for which not even one fits is `OutOfMemory`.
 ///
-/// Before Linux 6.13 each guard costs memory mappings, of which a process has few. There, stacks past
-/// the first 20,000 (about 19 cores running blocks of 1,024) have no guard.
+/// Each stack has a guard region below it. Before Linux 6.13 a guard costs memory mappings, of which a
+/// process has few. There, stacks past the first 20,000 (about 19 cores running blocks of 1,024)
+/// have no guard.
 ///
 /// Physical memory is a `memfd` with a granularity of 2 MiB, and holds a file descriptor if it can be
 /// exported. All devices are one process, so each may do to a mapping the most that any is granted.
@@ -95,14 +100,29 @@ impl HostOptions {
         self
     }
 
-    /// Looks for bugs in the kernels that its contexts compile, which then run several times slower.
-    ///
-    /// It finds races, reads of memory that nothing has written, accesses that are out of bounds,
-    /// misaligned or undeclared, divergent barriers, wrong warp masks, and arguments of the wrong
-    /// type. `docs/testing-kernels.md` has the whole list.
+    /// Looks for bugs in the kernels that its contexts compile, which then run many times slower.
     ///
     /// A finding, a failed `assert` or a trap is a [`DeviceFault`](crate::ErrorKind::DeviceFault)
     /// from the next wait. It spoils only the kernel's stream: the context lives on.
+    ///
+    /// A fault has the source line if `addr2line` is installed, as it is with GCC. Checked mode has run
+    /// with GCC 12 and clang 14.
+    ///
+    /// | Bug | The fault also gives |
+    /// |---|---|
+    /// | A race in shared or device memory, within a block or between blocks | The other thread, and the variable or argument |
+    /// | A read of shared, local or device memory that nothing has written | The variable or argument |
+    /// | A read or write outside a buffer or view, shared memory, a `__device__` variable, a thread's own array, or memory from `malloc` | The variable or argument, and the offset |
+    /// | A write to what was passed as `In`, or use of a buffer that is neither an argument nor declared with `Indirect`. Signals need no declaration. | The argument |
+    /// | A misaligned load, store or atomic | The alignment that the type needs |
+    /// | A shift by a negative count, or by the width or more | |
+    /// | A float that its integer cannot hold, in a conversion with no cast | |
+    /// | Warp operations that pair up across branches, which works only on NVIDIA's cards | |
+    /// | Lanes of one warp at different barriers. With 64 lanes, the same for two warps of 32 that share a wave. | |
+    /// | A branch around a barrier, or around a warp operation whose mask names the lane. As on a GPU, a thread may leave by `return`, also from a function that returns no value. | |
+    /// | A mask that leaves out the caller or the source of `__shfl_sync` or `__shfl_xor_sync`, or that names lanes which wait elsewhere | |
+    /// | An argument of the right size but the wrong class: integer, float, `f16`, `bf16` or pointer. A zero may stand for a null pointer. The kernel does not run. | Both types |
+    /// | A failed `assert`, `__trap()`, an integer division by zero or one that overflows, a false `__builtin_assume`, or endless recursion | |
     ///
     /// ```
     /// use polygpu::{ErrorKind, HostOptions, InOut, Launch, Runtime};

@@ -35,8 +35,8 @@ const MAX_SLAB_PAGES: usize = 64;
 /// Saved buffers take their own size in pinned host memory. That is freed on waking, unless
 /// `set_keep_host_copies(true)` keeps it for a faster next sleep. Sleeping or waking twice is harmless.
 /// A tag that the pool has never had is `NotFound`. `discard` drops the contents of some tags and
-/// returns their memory, while the other buffers stay awake. Both also return the memory of dropped
-/// buffers with those tags.
+/// returns their memory, while the other buffers stay awake. It and `sleep` also return the memory of
+/// dropped buffers with those tags.
 ///
 /// While `sleep` or `discard` waits for work, other threads can use the pool. Only another of these two
 /// calls for the same buffers waits its turn. A buffer that is allocated meanwhile stays awake.

@@ -49,6 +49,17 @@
 //! | `interop::context_handle`, `borrow_context` | In that context, for good |
 //! | `interop::borrow_memory`, a DLPack import or export | In that context, until the memory is given back |
 //! | `interop::enqueue`, `with_current` | On that stream or in that context, until the call returns. A library that keeps the stream's handle for later needs `stream_handle`. |
+//!
+//! # Timing
+//!
+//! - A lone launch goes straight to the driver. Bursts begin after about seven launches with gaps of
+//!   under 20 µs, and stop again while launches find no other to join.
+//! - A launch needs no further call. A thread sends it after 30 µs, or after 8 µs if no other follows,
+//!   but never before those ahead of it. At most 64 are unsent, which take 20 to 130 µs to send.
+//! - The thread sleeps 200 µs after the last launch. If the system takes its core away, the launches
+//!   that it holds start late, and no more are deferred.
+//! - Making the chains takes 6 ms, when the context is made. The driver also compiles three small
+//!   kernels then, which takes 0.1 s until its own cache has them.
 
 mod caller;
 mod chains;
