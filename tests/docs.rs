@@ -1,24 +1,44 @@
-//! Holds the manual to the code: its whole programs run, and its table of calls is complete.
+//! Holds the manual to the code: its Rust blocks compile and run, its links resolve, and its tables
+//! name what exists.
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/guide.md")]
-mod guide {}
+/// Makes a doc test of each Rust block on these pages.
+macro_rules! tested_pages {
+    ($($(#[$only:meta])* $name:ident: $path:literal,)+) => {
+        $(
+            $(#[$only])*
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../", $path))]
+            mod $name {}
+        )+
 
-#[cfg(all(doctest, target_os = "linux"))]
-#[doc = include_str!("../docs/testing-kernels.md")]
-mod testing_kernels {}
+        #[cfg(test)]
+        const TESTED_PAGES: &[&str] = &[$($path),+];
+    };
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/blas.md")]
-mod blas {}
+tested_pages! {
+    readme: "README.md",
+    architecture: "docs/architecture.md",
+    blas: "docs/blas.md",
+    collectives: "docs/collectives.md",
+    compiling: "docs/compiling.md",
+    dlpack: "docs/dlpack.md",
+    graphs: "docs/graphs.md",
+    guide: "docs/guide.md",
+    images: "docs/images.md",
+    interop: "docs/interop.md",
+    launching: "docs/launching.md",
+    memory: "docs/memory.md",
+    profiling: "docs/profiling.md",
+    #[cfg(target_os = "linux")]
+    testing_kernels: "docs/testing-kernels.md",
+    tools: "docs/tools.md",
+    virtual_memory: "docs/virtual-memory.md",
+    whole_files: "docs/whole-files.md",
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/collectives.md")]
-mod collectives {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/profiling.md")]
-mod profiling {}
+#[cfg(test)]
+mod pages;
 
 #[cfg(test)]
 mod calls {
