@@ -7,6 +7,21 @@
 #include <type_traits>
 #endif
 
+// What is declared for other compilers takes nothing away.
+#if defined(__APPLE__) || defined(__OPENCL_VERSION__)
+#include <stdint.h>
+typedef unsigned uint;
+#define NAN 0
+#endif
+#if !__has_include(<cstdint>)
+typedef unsigned uint32_t;
+#endif
+
+namespace library { inline namespace v1 { typedef char ushort; } }
+using namespace library;
+namespace library { typedef decltype('a') ssize_t; }
+template <int M_E> constexpr int same = M_E;
+
 #ifndef INFINITY
 #define INFINITY 1e30f
 #endif
@@ -38,6 +53,7 @@ extern "C" __global__ void check(int* failed) {
     CHECK(INFINITY == 1e30f && FLT_MAX == 3e38f && M_PI == 3 && INT_MAX == 7 && HW_ID == 8);
     CHECK(isnan(NAN) && FLT_MIN > 0 && INT_MIN < 0 && uint32_t(-1) == UINT32_MAX && uint(MASK1 + MASK2) == 3);
     CHECK(sizeof(int64_t) + sizeof(ulong) + sizeof(texture) + sizeof(half2) == 24);
+    CHECK(sizeof(ushort) + sizeof(ssize_t) == same<2>);
 
     __nv_bfloat162 pair = {1.0f, 2.0f};
     CHECK(hexp(pair.first) == 5 && atomicAdd(&pair.second, 1) == 6 && powi(1, 1) == 4);

@@ -2,10 +2,11 @@
 //!
 //! On NVIDIA's, a warp operation in one branch waits for the lanes in another, and pairs up with
 //! theirs. AMD's lanes run in lockstep, one branch after the other, so the two never meet. That is
-//! certain to happen where both branches of an `if` have an operation of the whole warp, and the
-//! condition differs between the lanes of the first warp.
+//! certain to happen where both branches of an `if` or a `?:` have an operation of the whole warp, and
+//! the condition differs between the lanes of the first warp.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 use std::ops::Range;
 
 use crate::cpp::expression::{Term, Value, evaluate};
@@ -22,12 +23,14 @@ pub(crate) fn check(code: &Preprocessed<'_>) -> Result<()> {
     if tokens.iter().filter(|token| is_warp_operation(&token.text)).count() < 2 {
         return Ok(());
     }
-    let mut walk = Walk { tokens, partners: partners(tokens), variables: HashMap::new() };
-    // The places of the operations of a whole warp, and of each `if` that divides one.
+    let mut walk = Walk { tokens, partners: partners(tokens), ..Walk::default() };
+    // The places of the operations of a whole warp, and of the branches that divide one.
     let (mut operations, mut divided) = (Vec::new(), Vec::new());
-    for index in (0..tokens.len()).filter(|&index| is_word(text_at(tokens, index))) {
+    for index in 0..tokens.len() {
         match (walk.at(index), walk.at(index + 1)) {
-            ("if", "(") if walk.lanes_differ(index + 1) => divided.push(index),
+            ("?", _) => divided.extend(walk.dividing_choice(index)),
+            (text, _) if !is_word(text) => {}
+            ("if", "(") => divided.extend(walk.dividing_if(index + 1)),
             (name, "(") if is_warp_operation(name) && walk.has_full_mask(index + 1) => {
                 operations.push(index);
             }
@@ -38,11 +41,8 @@ pub(crate) fn check(code: &Preprocessed<'_>) -> Result<()> {
         let next = operations.get(operations.partition_point(|&at| at < branch.start));
         next.copied().filter(|at| branch.contains(at))
     };
-    let pair = divided.into_iter().find_map(|index| {
-        let then = walk.branch(walk.partners[index + 1] + 1)?;
-        let otherwise = (walk.at(then.end) == "else").then(|| walk.branch(then.end + 1))??;
-        first_within(then).zip(first_within(otherwise))
-    });
+    let pair =
+        divided.into_iter().find_map(|[one, other]| first_within(one).zip(first_within(other)));
     let Some((first, second)) = pair.map(|(first, second)| (&tokens[first], &tokens[second]))
     else {
         return Ok(());
@@ -60,11 +60,14 @@ fn is_warp_operation(name: &str) -> bool {
     name == "__syncwarp" || name.starts_with("__") && name.ends_with("_sync")
 }
 
+#[derive(Default)]
 struct Walk<'a> {
     tokens: &'a [Token<'a>],
     partners: Vec<usize>,
     /// The value in each lane of the variables that are known.
     variables: HashMap<&'a str, Vec<i128>>,
+    /// The functions that can change an integer which they are given.
+    take_references: HashSet<&'a str>,
 }
 
 impl<'a> Walk<'a> {
@@ -79,18 +82,60 @@ impl<'a> Walk<'a> {
             matches!(before, "int" | "unsigned" | "auto" | "const") || before.ends_with("_t");
         let is_assigned = next.ends_with('=') && !matches!(next, "==" | "!=" | "<=" | ">=");
         let is_stepped = [before, next].iter().any(|it| matches!(*it, "++" | "--"));
+        let is_lent = before == "&" && matches!(self.at(index.wrapping_sub(2)), "(" | "," | "=");
+        if next == "(" {
+            self.track_call(index);
+        }
         if is_integer
             && next == "="
             && let Some(values) = self.values(index + 2)
         {
             self.variables.insert(name, values);
-        } else if is_assigned || is_stepped || is_word(before) && before != "return" {
+        } else if is_assigned || is_stepped || is_lent || is_word(before) && before != "return" {
             self.variables.remove(name);
         }
     }
 
-    fn lanes_differ(&self, open: usize) -> bool {
-        self.values(open + 1)
+    /// Forgets the arguments of the function at `index`, if it takes any by reference.
+    fn track_call(&mut self, index: usize) {
+        let list = (index + 2..self.partners[index + 1]).take(MAX_TOKENS);
+        let words = Vec::from_iter(list.map(|it| self.at(it)));
+        if is_word(self.at(index.wrapping_sub(1))) && words.contains(&"&") {
+            self.take_references.insert(self.at(index));
+        } else if self.take_references.contains(self.at(index)) {
+            words.into_iter().for_each(|word| _ = self.variables.remove(word));
+        }
+    }
+
+    /// The branches of the `if` whose parenthesis is at `open`, if lanes take both.
+    fn dividing_if(&self, open: usize) -> Option<[Range<usize>; 2]> {
+        let close = self.partners[open];
+        let then = self.lanes_differ(open + 1..close).then(|| self.branch(close + 1))??;
+        let otherwise = (self.at(then.end) == "else").then(|| self.branch(then.end + 1))??;
+        Some([then, otherwise])
+    }
+
+    /// The same for the `?` at `mark`.
+    fn dividing_choice(&self, mark: usize) -> Option<[Range<usize>; 2]> {
+        let back = |&at: &usize| self.partners[at].min(at).checked_sub(1);
+        let is_edge = |&at: &usize| match self.at(at) {
+            "==" | "!=" | "<=" | ">=" => false,
+            text => text.ends_with('=') || matches!(text, "(" | "[" | "," | ";" | "return"),
+        };
+        let edge = successors(Some(mark), back).take(MAX_TOKENS).find(is_edge)?;
+        let end_from = |start: usize| {
+            let on = |&at: &usize| Some(self.partners.get(at)?.max(&at) + 1);
+            let is_end = |&at: &usize| matches!(self.at(at), "?" | ":" | "," | ";" | ")" | "]");
+            successors(Some(start), on).take(MAX_TOKENS).find(is_end)
+        };
+        let colon = end_from(mark + 1).filter(|&at| self.at(at) == ":")?;
+        let branches = [mark..colon, colon..end_from(colon + 1)?];
+        self.lanes_differ(edge + 1..mark).then_some(branches)
+    }
+
+    fn lanes_differ(&self, condition: Range<usize>) -> bool {
+        let values = (0..LANES).map(|lane| self.value(condition.clone(), lane));
+        (values.collect::<Option<Vec<_>>>())
             .is_some_and(|it| it.contains(&0) && it.iter().any(|&value| value != 0))
     }
 
@@ -174,5 +219,20 @@ mod tests {
         assert!(!is_refused("", "threadIdx.x < 16", "__activemask()"));
         assert!(!is_refused("int t = threadIdx.x; t /= 32", "t & 1", "~0u"));
         assert!(!is_refused("int t = threadIdx.x; } void g(int t) {", "t & 1", "~0u"));
+        assert!(!is_refused("int t = threadIdx.x; to_warp(&t)", "t & 1", "~0u"));
+        assert!(!is_refused(
+            "void to_warp(int& n); int t = threadIdx.x; to_warp(t)",
+            "t & 1",
+            "~0u"
+        ));
+    }
+
+    #[test]
+    fn a_conditional_expression_has_branches_too() {
+        for (condition, is_refused) in [("(threadIdx.x & 1) == 0", true), ("n < 16", false)] {
+            let text =
+                format!("x = {condition} ? __shfl_sync(~0u, a, 0) : __shfl_sync(~0u, b, 1);");
+            assert_eq!(super::check(&preprocess_alone(&text)).is_err(), is_refused, "{text}");
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::cpp::expression::Value;
+use crate::cpp::lex::Token;
 use crate::cpp::preprocess::{Doubts, Environment, File, Header, Preprocessed, preprocess};
 use crate::job::Input;
 use crate::{Backend, Dialect, include};
@@ -55,8 +57,12 @@ impl<'a> Survey<'a> {
     pub fn may_predefine(&self, name: &str) -> bool {
         let has_prefix = |list: &[&str]| list.iter().any(|prefix| name.starts_with(prefix));
         let Input { backend, job, .. } = self.input;
-        if has_prefix(&SWITCHES) {
+        if has_prefix(&SWITCHES) || has_prefix(&OF_OTHER_COMPILERS) {
             false
+        } else if has_prefix(&OF_WINDOWS) {
+            cfg!(windows)
+        } else if has_prefix(&["__clang", "__GNU"]) {
+            backend != Backend::Cuda
         } else if has_prefix(&["__HIP"]) {
             (backend, job.dialect) == (Backend::Rocm, Dialect::Portable)
         } else if has_prefix(&["__CUDA", "__NV", "CUDART_VERSION"]) {
@@ -82,6 +88,28 @@ impl<'a> Survey<'a> {
 /// How the macros start by which a source switches a part of the vendors' headers off.
 pub(crate) const SWITCHES: [&str; 4] = ["CUDA_NO_", "__CUDA_NO_", "HIP_NO_", "__HIP_NO_"];
 
+/// How the macros start by which portable headers know other systems and languages. Under them,
+/// they often declare names such as `uint32_t` or `half`.
+const OF_OTHER_COMPILERS: [&str; 16] = [
+    "__ANDROID",
+    "__APPLE",
+    "__BORLAND",
+    "__CYGWIN",
+    "__EMSCRIPTEN",
+    "__FreeBSD",
+    "__INTEL",
+    "__MACH__",
+    "__METAL",
+    "__MINGW",
+    "__MUSA",
+    "__NetBSD",
+    "__OBJC",
+    "__OPENCL_VERSION",
+    "__OpenBSD",
+    "__SYCL",
+];
+const OF_WINDOWS: [&str; 4] = ["_MSC_", "_MSVC_", "_WIN", "__WIN"];
+
 impl<'a> Environment<'a> for Survey<'a> {
     fn find(&self, name: &str, is_quoted: bool, from: File<'a>) -> Header<'a> {
         let beside = Path::new(from.name).parent().filter(|_| is_quoted);
@@ -99,6 +127,14 @@ impl<'a> Environment<'a> for Survey<'a> {
 
     fn may_predefine(&self, name: &str) -> bool {
         self.may_predefine(name)
+    }
+
+    fn assume(&self, name: &str, operand: &[Token<'a>], from: File<'a>) -> Value {
+        let spelt: String = operand.iter().map(|it| &*it.text).collect();
+        let header = spelt.split(['"', '<', '>']).nth(1).filter(|_| name == "__has_include")?;
+        let is_own = matches!(self.find(header, spelt.starts_with('"'), from), Header::Own(_));
+        // Any other may be the system's or a vendor's.
+        (is_own || include::public().any(|it| it.0 == header)).then_some(1)
     }
 
     fn definition_of(&self, name: &str) -> Option<&'static str> {
@@ -146,7 +182,8 @@ fn predefined(Input { backend, job, .. }: Input<'_>) -> String {
     pairs.chain(given).map(|(name, value)| format!("#define {name} {value}\n\n")).collect()
 }
 
-const EVERYWHERE: &str = "__cplusplus=201703 __CUDACC__ __CUDACC_RTC__ assert=assert";
+const EVERYWHERE: &str =
+    "__cplusplus=201703 __CUDACC__ __CUDACC_RTC__ assert=assert __has_include=__has_include";
 const OFF_NVIDIA: &str = "__CUDA_ARCH__=900 CUDART_VERSION=12080 __CUDACC_VER_MAJOR__=12 \
                           __CUDACC_VER_MINOR__=8 __CUDACC_VER_BUILD__=0";
 const HIP: &str = "__HIP__ __HIPCC__ __HIPCC_RTC__ __HIP_DEVICE_COMPILE__ __HIP_PLATFORM_AMD__";

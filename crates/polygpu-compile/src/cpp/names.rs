@@ -40,7 +40,7 @@ impl<'a> Names<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope<'a> {
-    /// Its name is empty if its members are visible at file scope.
+    /// The file's name is empty. An unnamed or inline namespace counts as the one around it.
     Namespace(&'a str),
     Class,
     Enumeration,
@@ -93,7 +93,11 @@ struct Walk<'a> {
     /// How many declarations of each name are in scope.
     visible: HashMap<&'a str, usize>,
     /// What each named namespace declares.
-    members: HashMap<&'a str, Vec<(&'a str, Kind)>>,
+    members: HashMap<&'a str, HashMap<&'a str, Kind>>,
+    /// The namespaces that a `using namespace` outside any function has named.
+    opened: HashSet<&'a str>,
+    /// Those that one in a function has named, each with the number of levels around it.
+    opened_locally: Vec<(usize, &'a str)>,
     names: Names<'a>,
 }
 
@@ -107,27 +111,35 @@ impl<'a> Walk<'a> {
     }
 
     fn step(&mut self, index: usize) {
-        let (before, text) = (self.at(index, -1), self.at(index, 0));
+        let [before, text, next] = [-1, 0, 1].map(|offset| self.at(index, offset));
+        let is_inline = self.at(index, -3) == "inline";
+        let pointer = (next == "*" && self.at(index, 3) == ")").then(|| self.at(index, 2));
         let Level { scope, statement, .. } = self.level();
         let is_outer = matches!(scope, Scope::Namespace(_));
         match text {
             "(" | "[" => {
-                if !is_attribute(before) && statement.phase != Phase::AfterName {
+                let is_aside =
+                    is_attribute(before) || before == "decltype" || (text, next) == ("[", "[");
+                // As in `typedef void (*name)()`.
+                let declares = is_outer && !is_aside && statement.phase == Phase::AfterType;
+                if !is_aside && statement.phase != Phase::AfterName {
                     statement.phase = Phase::Expression;
                 }
-                if !is_attribute(before) {
+                if !is_aside {
                     statement.introducer = "";
+                }
+                if let Some(name) = pointer.filter(|name| declares && is_word(name)) {
+                    self.declare(name, Kind::Other);
                 }
                 self.levels.push(Level::new(Scope::Brackets));
             }
             "{" => {
                 let inner = match statement.introducer {
-                    "namespace" => {
-                        Scope::Namespace(if before == "namespace" { "" } else { before })
-                    }
+                    "namespace" if before == "namespace" || is_inline => *scope,
+                    "namespace" => Scope::Namespace(before),
                     "struct" | "class" | "union" => Scope::Class,
                     "enum" => Scope::Enumeration,
-                    _ if is_outer && before.starts_with('"') => Scope::Namespace(""),
+                    _ if is_outer && before.starts_with('"') => *scope,
                     _ => Scope::Block,
                 };
                 self.levels.push(Level::new(inner));
@@ -151,7 +163,7 @@ impl<'a> Walk<'a> {
                 statement.phase = if continues { Phase::AfterType } else { Phase::Start };
             }
             "::" => {}
-            "*" | "&" if is_outer => {}
+            "*" | "&" if is_outer || is_fundamental(before) => {}
             _ if before == "extern" || statement.phase == Phase::AfterName => {}
             _ => statement.phase = Phase::Expression,
         }
@@ -185,7 +197,7 @@ impl<'a> Walk<'a> {
                 ("using", _) if is_qualified => {
                     next == ";" && (earlier != "std" || scope == Scope::Namespace("std"))
                 }
-                _ if before == "::" || is_fundamental(text) => false,
+                _ if before == "::" || is_fundamental(text) || text == "decltype" => false,
                 ("", Phase::Start) => scope == Scope::Enumeration,
                 ("namespace", Phase::Start) if earlier == "using" => false,
                 (_, Phase::Start) => matches!(next, "{" | ":" | ";" | "=" | "final"),
@@ -203,16 +215,37 @@ impl<'a> Walk<'a> {
         if is_declared {
             return self.declare(text, if is_function { Kind::Function } else { Kind::Other });
         }
+        let follows_type = is_fundamental(before) || matches!(before, "class" | "typename");
+        // A template's parameter.
+        if is_nested && follows_type && !is_keyword(text) && matches!(next, "," | ">" | "=") {
+            self.names.declared.insert(text);
+        }
         if introducer == "namespace" && next == ";" {
-            let members = self.members.remove(text).unwrap_or_default();
-            members.into_iter().for_each(|(name, kind)| self.declare_globally(name, kind));
+            self.open(text);
         }
         if is_qualified && earlier == "std" && self.at(index, -4) != "cuda" {
             self.names.used_from_std.insert(text);
         }
         if !is_member && !is_qualified && self.visible.get(text).is_none_or(|&count| count == 0) {
-            self.names.used.entry(text).or_insert(index);
+            let mut opened = self.opened_locally.iter();
+            let member = opened.find_map(|(_, space)| self.members.get(space)?.get(text)).copied();
+            if let Some(kind) = member {
+                self.declare_globally(text, kind);
+            }
+            if member != Some(Kind::Other) {
+                self.names.used.entry(text).or_insert(index);
+            }
         }
+    }
+
+    /// `using namespace`. One in a function brings only those members to file scope that it uses.
+    fn open(&mut self, space: &'a str) {
+        if self.level().scope == Scope::Block {
+            return self.opened_locally.push((self.levels.len(), space));
+        }
+        self.opened.insert(space);
+        let members = self.members.remove(space).unwrap_or_default();
+        members.into_iter().for_each(|(name, kind)| self.declare_globally(name, kind));
     }
 
     fn declare(&mut self, name: &'a str, kind: Kind) {
@@ -221,13 +254,13 @@ impl<'a> Walk<'a> {
         let outside = usize::from(self.level().scope == Scope::Enumeration);
         let index = self.levels.len() - 1 - outside;
         match self.levels[index].scope {
-            Scope::Namespace("")
-                if index < 2 || self.levels[index - 1].scope == Scope::Namespace("") =>
-            {
+            Scope::Namespace("std") => _ = self.names.declared_in_std.insert(name, kind),
+            Scope::Namespace(space) if space.is_empty() || self.opened.contains(space) => {
                 return self.declare_globally(name, kind);
             }
-            Scope::Namespace("std") => _ = self.names.declared_in_std.insert(name, kind),
-            Scope::Namespace(space) => self.members.entry(space).or_default().push((name, kind)),
+            Scope::Namespace(space) => {
+                self.members.entry(space).or_default().entry(name).or_insert(kind);
+            }
             _ => {}
         }
         if kind == Kind::Other {
@@ -250,6 +283,7 @@ impl<'a> Walk<'a> {
             return;
         }
         self.end_statement();
+        while self.opened_locally.pop_if(|(depth, _)| *depth == self.levels.len()).is_some() {}
         let Level { scope, mut names, .. } = self.levels.pop().expect("there are several");
         let outer = &mut self.level().statement;
         match scope {
@@ -330,6 +364,8 @@ mod tests {
             "void f() { for (int half = 0;;) {} half x; }",
             "struct A { int half; }; A a = {sizeof(half)};",
             "namespace a { struct half; } half x;",
+            "namespace a { struct half; } void f() { using namespace a; } half x;",
+            "decltype(half()) x;",
         ] {
             assert_eq!(half_in(text), (true, None), "{text}");
         }
@@ -339,6 +375,7 @@ mod tests {
     fn a_local_name_or_a_member_is_no_use() {
         for text in [
             "void f(unsigned half) { g(half); }",
+            "void f(float* half) { g(half); }",
             "void f() { int const n = g(1, 2), half = n / 2; { x[half] = half * 2; } }",
             "void f() { for (int half = 1; half < 9; half *= 2) g(half); }",
             "void f() { a.half = b->half + c::half; }",
@@ -361,6 +398,13 @@ mod tests {
             "enum Size : int { whole = 2, half }; int x = half;",
             "namespace { Box<int> half; } int x = half;",
             "namespace a { struct half; } using namespace a; half h;",
+            "namespace a {} using namespace a; namespace a { struct half; } half h;",
+            "namespace a { inline namespace b { struct half; } } using namespace a; half h;",
+            "namespace a { struct half; } void f() { using namespace a; half h; }",
+            "inline namespace a { struct half; } half h;",
+            "typedef decltype(f(1)) half; half h;",
+            "typedef float (*half)(float); half h;",
+            "[[maybe_unused]] const float half = 0.5; float x = half;",
             "extern \"C\" { __global__ void __launch_bounds__(32) half(int*) {} }",
         ] {
             assert_eq!(half_in(text), (false, Some(Kind::Other)), "{text}");
