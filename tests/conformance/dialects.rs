@@ -19,6 +19,7 @@ tests![
     a_result_does_not_depend_on_the_rest_of_the_file,
     a_header_is_cleaned_like_a_source,
     source_that_defines_the_built_in_names_keeps_its_own,
+    a_macro_of_the_options_may_have_parameters,
     the_default_has_warps_of_32_and_nvccs_habits,
     a_sources_macros_and_mixed_arguments_do_not_disturb_the_headers,
     cuda_arch_is_900_off_nvidia_unless_it_is_defined,
@@ -125,6 +126,13 @@ fn hip_source_runs_everywhere(fx: &Fixture) -> Outcome {
 
 fn source_that_defines_the_built_in_names_keeps_its_own(fx: &Fixture) -> Outcome {
     check(fx, include_str!("../dialect/own_names.cu"), &BOTH)
+}
+
+fn a_macro_of_the_options_may_have_parameters(fx: &Fixture) -> Outcome {
+    let source = r#"extern "C" __global__ void get(int* out) { *out = LOW_BYTE(256, 7); }"#;
+    let options = CompileOptions::new().define("LOW_BYTE(a, b)", "uint8_t(a + b)");
+    assert_eq!(answer(&fx.context.compile_with(source, &options)?, "get")?, 7);
+    Ok(())
 }
 
 fn the_default_has_warps_of_32_and_nvccs_habits(fx: &Fixture) -> Outcome {

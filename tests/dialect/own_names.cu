@@ -13,7 +13,10 @@
 typedef unsigned uint;
 #define NAN 0
 #endif
-#if !__has_include(<cstdint>)
+#if __CUDACC_VER_MAJOR__ < 9 || CUDART_VERSION < 9000
+struct half { short bits; };
+#endif
+#if defined(__has_include) && !__has_include(<cstdint>)
 typedef unsigned uint32_t;
 #endif
 

@@ -62,7 +62,7 @@ impl CompileOptions {
         self
     }
 
-    /// Defines the macro `name` as `value`.
+    /// Defines the macro `name` as `value`. The name may have parameters, as in `SQUARE(x)`.
     pub fn define(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.defines.push((name.into(), value.to_string()));
         self
@@ -164,9 +164,13 @@ impl CompileOptions {
             Ok(())
         };
         for (name, value) in &self.defines {
-            let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !is_identifier {
+            let call = name.strip_suffix(')').and_then(|it| it.split_once('('));
+            let (word, parameters) = call.unwrap_or((name, ""));
+            let is_in_a_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+            let is_name = word.starts_with(|c: char| !c.is_ascii_digit())
+                && word.chars().all(is_in_a_word)
+                && parameters.chars().all(|c| is_in_a_word(c) || matches!(c, ',' | ' ' | '.'));
+            if !is_name {
                 return Err(Error::invalid(format!("`{name}` is not a macro name")));
             }
             one_line(&format!("the value of the macro `{name}`"), value)?;

@@ -23,8 +23,9 @@ impl Image {
 
 impl Input<'_> {
     /// The job as its compiler gets it, and the folder that it may need.
-    fn prepare(self) -> Result<(CompileJob, Option<Mirror>)> {
-        let survey = Survey::new(self);
+    fn prepare(self, compiler: &dyn Compile) -> Result<(CompileJob, Option<Mirror>)> {
+        let mut survey = Survey::new(self);
+        survey.predefined.insert_str(0, &compiler.version_macros());
         let code = survey.code(Doubts::Guess);
         let translation = match self.backend {
             Backend::Cuda => Translation::default(),
@@ -103,7 +104,7 @@ impl Compiler {
     fn run(&self, with: &dyn Compile, job: &CompileJob, includes: &Includes) -> Result<Compiled> {
         let backend = self.backend;
         let input = Input { backend, job, includes };
-        let (complete, _mirror) = input.prepare()?;
+        let (complete, _mirror) = input.prepare(with)?;
         let mut compiled = with.compile(&complete).map_err(|error| input.explain(error))?;
         // A unit may well hold only functions for others.
         if !job.relocatable && Image::from_compiled(compiled.clone())?.kernels().is_empty() {

@@ -61,7 +61,7 @@ impl<'a> Survey<'a> {
             false
         } else if has_prefix(&OF_WINDOWS) {
             cfg!(windows)
-        } else if has_prefix(&["__clang", "__GNU"]) {
+        } else if has_prefix(&["__clang", "__GNU", "__SSE", "__AVX", "__ARM_NEON"]) {
             backend != Backend::Cuda
         } else if has_prefix(&["__HIP"]) {
             (backend, job.dialect) == (Backend::Rocm, Dialect::Portable)
@@ -88,9 +88,9 @@ impl<'a> Survey<'a> {
 /// How the macros start by which a source switches a part of the vendors' headers off.
 pub(crate) const SWITCHES: [&str; 4] = ["CUDA_NO_", "__CUDA_NO_", "HIP_NO_", "__HIP_NO_"];
 
-/// How the macros start by which portable headers know other systems and languages. Under them,
+/// How the macros start by which portable headers know other compilers and systems. Under them,
 /// they often declare names such as `uint32_t` or `half`.
-const OF_OTHER_COMPILERS: [&str; 16] = [
+const OF_OTHER_COMPILERS: [&str; 18] = [
     "__ANDROID",
     "__APPLE",
     "__BORLAND",
@@ -102,11 +102,13 @@ const OF_OTHER_COMPILERS: [&str; 16] = [
     "__METAL",
     "__MINGW",
     "__MUSA",
+    "__NVCC__",
     "__NetBSD",
     "__OBJC",
     "__OPENCL_VERSION",
     "__OpenBSD",
     "__SYCL",
+    "_OPENMP",
 ];
 const OF_WINDOWS: [&str; 4] = ["_MSC_", "_MSVC_", "_WIN", "__WIN"];
 

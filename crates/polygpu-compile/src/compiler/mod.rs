@@ -28,6 +28,10 @@ pub(crate) trait Compile: Send + Sync {
     fn link(&self, _: &[Unit]) -> Result<Compiled> {
         Err(Error::unsupported("this compiler does not link"))
     }
+    /// The `#define`s by which a source learns the compiler's version, if that varies.
+    fn version_macros(&self) -> String {
+        String::new()
+    }
     /// The files that it consists of, and those whose appearance would put another in its place.
     fn files(&self) -> Vec<PathBuf>;
 }

@@ -133,6 +133,15 @@ impl Nvrtc {
 }
 
 impl Compile for Nvrtc {
+    fn version_macros(&self) -> String {
+        let Version { major, minor, .. } = self.version;
+        format!(
+            "#define __CUDACC_VER_MAJOR__ {major}\n#define __CUDACC_VER_MINOR__ {minor}\n\
+             #define CUDART_VERSION {}\n",
+            major * 1000 + minor * 10
+        )
+    }
+
     fn files(&self) -> Vec<PathBuf> {
         self.files.clone()
     }

@@ -79,7 +79,10 @@ impl HostHalf {
         let macros = keywords.chain([("__CUDACC__", "1"), ("POLYGPU_FILE", symbol)]);
         // The user's macros follow the runtime's header, so that one named `T` or `N` cannot break it.
         let (early, late): (Vec<_>, Vec<_>) = own.partition(|it| is_for_libraries(it.0));
-        let define = |(name, value)| format!("#undef {name}\n#define {name} {value}\n\n");
+        let define = |(name, value): (&str, &str)| {
+            let word = name.split_once('(').map_or(name, |it| it.0);
+            format!("#undef {word}\n#define {name} {value}\n\n")
+        };
         let (early, late) = (
             String::from_iter(macros.chain(early).map(define)),
             String::from_iter(late.into_iter().map(define)),
