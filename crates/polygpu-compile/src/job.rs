@@ -38,9 +38,10 @@ use crate::{Backend, Error, ErrorKind, Result};
 /// # Details of the language
 ///
 /// - Off NVIDIA, the compiler's version is 12.8.
-/// - `__managed__`, `__isGlobal` and its like, and AMD's `fnuz` floats are not portable.
-/// - Outside whole files, `int64_t` is `long long`, so that atomics take it. Write `std::min<int64_t>(n,
-///   1L)` where nvcc on Linux lets you leave the type out.
+/// - `__isGlobal` and its like, and AMD's `fnuz` floats are not portable. Outside whole files,
+///   neither is `__managed__`.
+/// - Outside whole files, `int64_t` is `long long`, so that atomics take it. Write
+///   `std::min<int64_t>(n, 1L)` where nvcc on Linux lets you leave the type out.
 /// - As with nvcc, which of several products is fused with a sum is the compiler's choice.
 /// - A source that yields no kernel compiles with a warning in the module's log. The usual cause is a
 ///   template that is not instantiated.

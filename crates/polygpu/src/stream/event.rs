@@ -15,6 +15,7 @@ use crate::{Error, Result};
 /// A point in a stream's work, reached when all that was queued before it has finished.
 ///
 /// An event is recorded once, when it is made. Making one is cheap: the native events are reused.
+/// It keeps its stream alive, because HIP reads the stream to answer for it.
 ///
 /// ```
 /// let stream = polygpu::Context::gpu_or_host()?.stream()?;
