@@ -26,6 +26,7 @@ tests![
     a_wait_that_nothing_can_end_fails_its_stream_and_its_later_results,
     streams_that_wait_for_each_other_are_ended_once_the_signals_have_gone,
     a_queued_write_or_a_kernel_may_end_a_wait_after_the_drop,
+    streams_that_wait_for_each_other_through_two_sets_are_ended,
     an_abandoned_request_does_not_hold_up_its_context,
     ordering_a_buffer_does_not_wait_behind_a_later_signal,
     one_threads_wait_for_an_event_does_not_block_anothers_use_of_it,
@@ -238,6 +239,24 @@ fn a_queued_write_or_a_kernel_may_end_a_wait_after_the_drop(fx: &Fixture) -> Out
         assert!(!streams[0].is_idle()? && !streams[1].is_idle()?);
         writer.release()?;
         Ok(fx.context.synchronize()?)
+    })
+}
+
+fn streams_that_wait_for_each_other_through_two_sets_are_ended(fx: &Fixture) -> Outcome {
+    require_overlap()?;
+    fx.isolated(|| {
+        for calls_of in [1, 2] {
+            let sets = [signals::<u32>(fx, 1)?, signals::<u32>(fx, 1)?];
+            for rank in 0..2 {
+                let steps = [sets[rank].wait_equal(0, 1), sets[1 - rank].write(0, 1)];
+                let stream = fx.stream()?;
+                steps.chunks(calls_of).try_for_each(|call| stream.signal(call))?;
+            }
+            drop(sets);
+            // A dropped stream's failure is told to nobody, so only the end of the wait shows.
+            fx.context.synchronize_timeout(std::time::Duration::from_secs(30))?;
+        }
+        Ok(())
     })
 }
 

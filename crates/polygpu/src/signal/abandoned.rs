@@ -5,14 +5,16 @@
 //!
 //! The thread holds no context, whose drop may be waiting for it.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use super::queued::{Batch, Queued, is_met_by, is_wait};
 use super::word;
-use crate::backend::{Address, SignalStep};
+use crate::backend::SignalStep;
 use crate::order::{Cause, HostWork, Pending, Point};
+use crate::sync::lock;
 use crate::{Error, StateReason, process};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
@@ -22,19 +24,24 @@ const LOOKS: usize = 10;
 /// How long a stream gets to see each value.
 const BETWEEN_STORES: Duration = Duration::from_micros(200);
 
+/// The sets that are being watched, as they were at their drop. A wait for one may hold up the
+/// write that another waits for. A set's memory is kept while it is here.
+static WATCHED: Mutex<Vec<Abandoned>> = Mutex::new(Vec::new());
+
+#[derive(Clone)]
 pub(super) struct Abandoned {
+    /// With the host's addresses.
     pub queued: Queued,
     pub cause: Arc<Cause>,
-    /// What is added to a word's address on the device to give that on the host.
-    pub to_host: Address,
     /// The work that was queued before the drop, if kernels have had the signals' address.
     pub kernels: Pending,
 }
 
 impl Abandoned {
     fn value(&self, step: &SignalStep) -> u64 {
-        // SAFETY: the step names a word of the signals, whose memory is kept until this is done.
-        unsafe { word::load(step.address.wrapping_add(self.to_host), step.wide) }
+        // SAFETY: the step names a word of these signals, whose memory is kept until this is done,
+        // or of a set in `WATCHED`, whose lock is held.
+        unsafe { word::load(step.address, step.wide) }
     }
 
     /// Whether every wait is sure to end, as after the last store of a request that went well.
@@ -63,32 +70,62 @@ impl Abandoned {
     /// The first batch that can never finish.
     fn stuck(&self) -> Option<(usize, u64)> {
         let stuck = self.queued.stuck(|step| self.value(step));
-        // A kernel behind such a batch cannot write the word either.
-        let may_write = |point: &Point| {
-            let holder = stuck.iter().find(|batch| batch.point.stream == point.stream);
-            let number = holder.map_or(point.number, |batch| batch.previous);
-            !Point { stream: point.stream.clone(), number }.is_over()
+        stuck.iter().map(|it| name(it)).min().filter(|_| !may_write(&self.kernels, &stuck))
+    }
+
+    /// The same, in view of the other sets that have been dropped.
+    fn stuck_with_others(&self) -> Option<(usize, u64)> {
+        let watched = lock(&WATCHED);
+        if watched.len() < 2 {
+            return None;
+        }
+        let mut all = Queued::joined(watched.iter().map(|it| &it.queued));
+        let values = BTreeMap::from_iter(all.steps().map(|it| (it.address, self.value(it))));
+        let kernels = Vec::from_iter(watched.iter().map(|it| it.kernels.clone()));
+        drop(watched);
+        all.forget(Point::is_over);
+        let stuck = all.stuck(|step| values[&step.address]);
+        let is_own_and_unmet = |step: &SignalStep| {
+            is_wait(step)
+                && !is_met_by(step, values[&step.address])
+                && self.queued.steps().any(|own| own.address == step.address)
         };
-        let name = |Batch { point, .. }: &Batch| (point.stream.id(), point.number);
-        stuck
-            .iter()
-            .map(|it| name(it))
-            .min()
-            .filter(|_| !self.kernels.points().iter().any(may_write))
+        let own = stuck.iter().filter(|batch| batch.steps.iter().any(is_own_and_unmet));
+        own.map(|it| name(it)).min().filter(|_| !kernels.iter().any(|it| may_write(it, &stuck)))
     }
 
     fn run(mut self) {
+        lock(&WATCHED).push(self.clone());
+        let is_stuck = self.becomes_stuck();
+        let mut watched = lock(&WATCHED);
+        let _own = watched.iter().position(|it| self.is(it)).map(|it| watched.swap_remove(it));
+        drop(watched);
+        if is_stuck {
+            self.end_waits();
+        }
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cause, &other.cause)
+    }
+
+    /// Says no once all its waits have ended.
+    fn becomes_stuck(&mut self) -> bool {
         let (mut seen, mut looks, mut pause) = (None, 0, BETWEEN_STORES);
         while looks < LOOKS {
             if !self.has_waits() {
-                return;
+                return false;
             }
-            let stuck = self.stuck();
+            let stuck = self.stuck().or_else(|| self.stuck_with_others());
             looks = if stuck.is_some() && stuck == seen { looks + 1 } else { 0 };
             seen = stuck;
             pause = if stuck.is_some() { BETWEEN_LOOKS } else { BETWEEN_LOOKS.min(2 * pause) };
             thread::sleep(pause);
         }
+        true
+    }
+
+    fn end_waits(mut self) {
         let message =
             "a stream waited for a signal that was dropped, so nothing could end the wait";
         log::warn!("{message}");
@@ -98,12 +135,23 @@ impl Abandoned {
             let is_unmet = |step: &&SignalStep| is_wait(step) && !is_met_by(step, self.value(step));
             for wait in self.queued.steps().take_while(|_| process::is_live()).filter(is_unmet) {
                 // SAFETY: as in `value`.
-                unsafe {
-                    word::store(wait.address.wrapping_add(self.to_host), wait.wide, wait.value)
-                };
+                unsafe { word::store(wait.address, wait.wide, wait.value) };
                 thread::sleep(BETWEEN_STORES);
             }
             thread::sleep(BETWEEN_STORES);
         }
     }
+}
+
+fn name(Batch { point, .. }: &Batch) -> (usize, u64) {
+    (point.stream.id(), point.number)
+}
+
+/// Whether one of `kernels` can still run. One that is behind a `stuck` batch cannot.
+fn may_write(kernels: &Pending, stuck: &[&Batch]) -> bool {
+    kernels.points().iter().any(|point| {
+        let holder = stuck.iter().find(|batch| batch.point.stream == point.stream);
+        let number = holder.map_or(point.number, |batch| batch.previous);
+        !Point { stream: point.stream.clone(), number }.is_over()
+    })
 }

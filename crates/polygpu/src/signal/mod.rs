@@ -277,7 +277,10 @@ impl Stream {
                     point: Point { stream: timeline.progress().clone(), number },
                     previous: timeline.submitted(),
                     steps: steps_of(words, true),
-                    waits_for_others: steps_of(words, false).iter().any(is_wait),
+                    places: (0..operations.len())
+                        .filter(|&place| std::ptr::eq(operations[place].words, words))
+                        .collect(),
+                    other_waits: steps_of(words, false).iter().filter(|it| is_wait(it)).count(),
                 });
                 if unfinished.is_multiple_of(BATCHES_BETWEEN_FENCES) {
                     timeline.want_fence(number);
@@ -302,8 +305,8 @@ impl Drop for Words {
         let mut queued = std::mem::take(&mut *lock(&queued));
         queued.forget(Point::has_finished);
         let kernels = if self.exposed.get().is_some() { earlier } else { Pending::default() };
-        let abandoned =
-            Abandoned { queued, cause, to_host: host.wrapping_sub(self.address), kernels };
+        queued.shift(host.wrapping_sub(self.address));
+        let abandoned = Abandoned { queued, cause, kernels };
         if !abandoned.needs_no_watching() {
             let work = HostWork::begin();
             tracker.keep_until(work.pending());

@@ -14,17 +14,32 @@ use crate::backend::{Address, SignalAction, SignalStep};
 use crate::order::Point;
 
 /// What one call of `Stream::signal` does to these signals.
+#[derive(Clone)]
 pub(super) struct Batch {
     pub point: Point,
     /// The stream's operation before it.
     pub previous: u64,
     pub steps: SmallVec<[SignalStep; 2]>,
-    /// It also waits for other signals, so it is not known where it stands.
-    pub waits_for_others: bool,
+    /// The place of each step among all of the call's.
+    pub places: SmallVec<[usize; 2]>,
+    /// How many waits the call has for other signals. With any, it is not known where it stands.
+    pub other_waits: usize,
+}
+
+impl Batch {
+    /// Takes in what the same call does to other signals.
+    fn join(&mut self, other: &Self) {
+        for (&place, &step) in other.places.iter().zip(&other.steps) {
+            let index = self.places.partition_point(|&own| own < place);
+            self.places.insert(index, place);
+            self.steps.insert(index, step);
+            self.other_waits -= usize::from(is_wait(&step));
+        }
+    }
 }
 
 /// The unfinished batches of each stream, oldest first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Queued(BTreeMap<usize, VecDeque<Batch>>);
 
 pub(super) fn is_wait(step: &SignalStep) -> bool {
@@ -57,6 +72,27 @@ impl Writes {
 }
 
 impl Queued {
+    /// The steps on several sets, as if those were one.
+    pub fn joined<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
+        let mut calls = BTreeMap::<_, Batch>::new();
+        for batch in sets.flat_map(|set| set.0.values().flatten()) {
+            let call = calls.entry((batch.point.stream.id(), batch.point.number));
+            call.and_modify(|known| known.join(batch)).or_insert_with(|| batch.clone());
+        }
+        let mut joined = Self::default();
+        for ((stream, _), batch) in calls {
+            joined.0.entry(stream).or_default().push_back(batch);
+        }
+        joined
+    }
+
+    /// Adds `offset` to the address of each step.
+    pub fn shift(&mut self, offset: Address) {
+        for step in self.0.values_mut().flatten().flat_map(|batch| &mut batch.steps) {
+            step.address = step.address.wrapping_add(offset);
+        }
+    }
+
     /// It says how many unfinished batches the stream has now.
     pub fn add(&mut self, batch: Batch) -> usize {
         let stream = batch.point.stream.id();
@@ -109,7 +145,7 @@ impl Queued {
                     own.add([step]);
                     if is_wait(step) && !is_met_by(step, value(step)) && !own.can_end(step) {
                         unmet.push(step);
-                    } else if unmet.is_empty() || batch.waits_for_others {
+                    } else if unmet.is_empty() || batch.other_waits > 0 {
                         writes.add([step]);
                     }
                 }
@@ -143,7 +179,13 @@ mod tests {
                 |&(action, address, value)| SignalStep { action, address, wide: true, value };
             let point = Point { stream: Progress::new(std::sync::Weak::new()), number: 1 };
             let steps = steps.iter().map(step).collect();
-            queued.add(Batch { point, previous: 0, steps, waits_for_others: false });
+            queued.add(Batch {
+                point,
+                previous: 0,
+                steps,
+                places: SmallVec::new(),
+                other_waits: 0,
+            });
         }
         queued.stuck(|_| 1).len()
     }
