@@ -2,8 +2,11 @@
 
 use polygpu::interop::{self, FailureReporter, Resource};
 use polygpu::{
-    Argument, AsView, Backend, Buffer, Capabilities, Context, Error, ErrorKind, Signals, Stream,
+    Argument, AsView, Backend, Buffer, Capabilities, Context, Error, ErrorKind, InOut, Launch,
+    Signals, Stream,
 };
+use polygpu_blas::{Blas, Gemm};
+use polygpu_collective::{Communicator, Options, Reduction};
 
 use crate::harness::*;
 
@@ -13,6 +16,11 @@ tests![
     what_is_computed_from_a_failed_result_fails_too,
     work_that_had_finished_and_unrelated_buffers_are_unharmed,
     a_buffer_is_good_again_once_it_is_written_anew,
+    work_on_some_of_a_failed_result_leaves_it_failed,
+    work_that_builds_on_a_reported_failure_fails,
+    a_report_does_not_cover_later_uses_of_a_failed_resource,
+    a_variable_passes_a_failed_result_on,
+    a_pools_new_buffer_has_no_failure_of_an_old_one,
     a_replay_passes_a_failed_result_on,
     each_replay_of_a_failed_resource_fails,
     a_failure_on_a_dropped_stream_reaches_the_context,
@@ -186,6 +194,107 @@ fn a_buffer_is_good_again_once_it_is_written_anew(fx: &Fixture) -> Outcome {
         // The program knows of the failure by now, so this is not meant to build on it.
         kernels.add(&stream, &ones, &ones, &mut buffer)?;
         assert_eq!(stream.download(&buffer)?, [2; 2]);
+        Ok(())
+    })
+}
+
+/// Like [`failed`], once a wait has given the error.
+fn reported(fx: &Fixture, len: usize) -> Outcome<(Stream, Buffer<u32>)> {
+    failed(fx, len).inspect(|(stream, _)| assert_failed(stream.synchronize()))
+}
+
+fn replay_once(stream: &Stream, record: impl FnOnce(&Stream) -> polygpu::Result<()>) -> Outcome {
+    let graph = stream.context().capture(|capture| record(capture))?.0.instantiate()?;
+    // SAFETY: these graphs have no kernel.
+    Ok(unsafe { stream.replay(&graph) }?)
+}
+
+fn work_on_some_of_a_failed_result_leaves_it_failed(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let ((stream, mut buffer), reader) = (reported(fx, 2)?, fx.stream()?);
+        interop::declare(&stream, &[Argument::writes(buffer.slice(..1)?)])?;
+        assert_failed(stream.download(&buffer));
+        replay_once(&stream, |it| it.fill(&mut buffer.slice_mut(..1)?, 5))?;
+        assert_failed(stream.download(&buffer));
+        replay_once(&stream, |it| it.fill(&mut buffer, 5))?;
+        assert_eq!(reader.download(&buffer)?, [5; 2]);
+        Ok(())
+    })
+}
+
+fn work_that_builds_on_a_reported_failure_fails(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, mut buffer) = reported(fx, 2)?;
+        let mut copy = stream.zeros(2)?;
+        interop::declare(&stream, &[Argument::updates(&buffer)])?;
+        assert_failed(stream.download(&buffer));
+        replay_once(&stream, |it| it.copy(&buffer, &mut copy).and(it.fill(&mut buffer, 0)))?;
+        assert_failed(stream.download(&copy));
+        if fx.backend == Backend::Host {
+            let (blas, a) = (Blas::new(&fx.context)?, stream.upload(&[1f32])?);
+            let (mut c, product) = (copy.split_at(1)?.0.cast::<f32>()?, Gemm::row_major(1, 1, 1));
+            blas.gemm(&stream, &product.beta(1.0), &a, &a, &mut c)?;
+            assert_failed(stream.download(&c));
+            let rank =
+                Communicator::for_contexts(std::slice::from_ref(&fx.context), &Options::new())?;
+            rank[0].all_reduce_in_place(&stream, &mut c, Reduction::Sum)?;
+            assert_failed(stream.download(&c));
+            blas.gemm(&stream, &Gemm::row_major(1, 1, 1), &a, &a, &mut c)?;
+            assert_eq!(stream.download(&c)?, [1.0]);
+        }
+        Ok(())
+    })
+}
+
+fn a_report_does_not_cover_later_uses_of_a_failed_resource(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (kernels, stream, link) = (fx.basic()?, fx.stream()?, Link::new(&fx.context)?);
+        link.fail();
+        for _ in 0..2 {
+            let mut received = stream.zeros(1)?;
+            link.receive(&stream, &received)?;
+            kernels.increment(&stream, &mut received)?;
+            assert_failed(fx.stream()?.download(&received));
+        }
+        Ok(())
+    })
+}
+
+fn a_variable_passes_a_failed_result_on(fx: &Fixture) -> Outcome {
+    const SOURCE: &str = r#"__device__ unsigned scale;
+        extern "C" __global__ void get(unsigned* out) { *out = scale; }"#;
+    isolated(fx, || {
+        let (module, (stream, buffer)) = (fx.context.compile(SOURCE)?, failed(fx, 1)?);
+        let (get, mut scale) = (module.kernel::<(InOut<u32>,)>("get")?, module.global("scale")?);
+        let through_a_kernel = || {
+            let reader = fx.context.stream()?;
+            let mut out = reader.zeros(1)?;
+            // SAFETY: the kernel writes one element.
+            unsafe { reader.launch(&get, Launch::new(1, 1), (&mut out,))? };
+            reader.download(&out)
+        };
+        stream.copy(&buffer, &mut scale)?;
+        assert_failed(through_a_kernel());
+        assert_failed(fx.stream()?.download(&scale));
+        stream.fill(&mut scale, 3)?;
+        assert_eq!(through_a_kernel()?, [3]);
+        Ok(())
+    })
+}
+
+fn a_pools_new_buffer_has_no_failure_of_an_old_one(fx: &Fixture) -> Outcome {
+    fx.require(Capabilities::VIRTUAL_MEMORY)?;
+    isolated(fx, || {
+        let (pool, (stream, source)) = (fx.context.sleeping_pool()?, failed(fx, 2)?);
+        let (_neighbour, mut old) = (pool.alloc::<u32>("a", 2)?, pool.alloc("a", 2)?);
+        stream.copy(&source, &mut old)?;
+        assert_failed(stream.synchronize());
+        let address = old.device_ptr().address();
+        drop(old);
+        let mut new = pool.alloc::<u32>("a", 2)?;
+        assert_eq!(new.device_ptr().address(), address);
+        stream.fill(&mut new.slice_mut(..1)?, 5)?;
+        assert_eq!(stream.download(&new.slice(..1)?)?, [5]);
         Ok(())
     })
 }

@@ -1,7 +1,7 @@
 //! Buffers that leave their capture hold what the program put there, or their use is refused.
 
 use polygpu::graph::{Capture, CaptureOptions, Executable};
-use polygpu::{Buffer, ErrorKind, StateReason, Stream, Uploads};
+use polygpu::{Buffer, ErrorKind, InOut, Launch, StateReason, Stream, Uploads};
 
 use crate::harness::*;
 
@@ -11,6 +11,9 @@ tests![
     a_result_outlasts_the_replays_of_later_graphs,
     input_in_recycled_memory_is_refused_by_every_route,
     a_kernel_may_go_on_computing_in_a_result,
+    a_replay_that_would_lose_a_kernels_state_is_refused,
+    a_kernel_may_use_a_result_as_scratch_for_another,
+    input_that_another_graph_gave_stays_although_it_is_dropped,
     input_in_new_memory_stays_although_it_is_dropped,
     a_graph_keeps_the_result_that_it_reads,
 ];
@@ -111,6 +114,7 @@ fn input_in_recycled_memory_is_refused_by_every_route(fx: &Fixture) -> Outcome {
             assert_refused(stream.upload_into(&[1; LEN], &mut state));
             assert_refused(stream.copy(&outside, &mut state));
             assert_refused(stream.copy_across(&outside, &mut state));
+            assert_refused(fx.context.capture(|capture| capture.fill(&mut state, 1)));
             let mut uploads = Uploads::new();
             uploads.slice(&[1; LEN], state.slice_mut(..)?)?;
             assert_refused(stream.upload_all(uploads));
@@ -132,6 +136,60 @@ fn a_kernel_may_go_on_computing_in_a_result(fx: &Fixture) -> Outcome {
         kernels.increment(&stream, &mut result)?;
         assert_eq!(stream.download(&result)?, [2; LEN]);
     }
+    Ok(())
+}
+
+/// A graph that starts with a kernel on a recycled buffer, and that buffer.
+fn counting(fx: &Fixture) -> Outcome<(Executable, Buffer<u32>)> {
+    let kernels = fx.basic()?;
+    build(fx, &CaptureOptions::new(), |capture| {
+        let mut state = scribble(capture).and_then(|()| capture.alloc(LEN))?;
+        kernels.increment(capture, &mut state).map(|()| state)
+    })
+}
+
+fn a_replay_that_would_lose_a_kernels_state_is_refused(fx: &Fixture) -> Outcome {
+    let (kernels, stream, (graph, mut state)) = (fx.basic()?, fx.stream()?, counting(fx)?);
+    let ones = stream.upload(&[1; LEN])?;
+    replay(&stream, &graph)?;
+    kernels.add(&stream, &ones, &ones, &mut state)?;
+    assert_refused(replay(&stream, &graph));
+    assert_eq!(stream.download(&state)?, [2; LEN]);
+    // Values that have been read have served their purpose.
+    kernels.increment(&stream, &mut state)?;
+    assert_eq!(stream.download(&state)?, [3; LEN]);
+    Ok(replay(&stream, &graph)?)
+}
+
+fn a_kernel_may_use_a_result_as_scratch_for_another(fx: &Fixture) -> Outcome {
+    const SOURCE: &str = r#"extern "C" __global__ void pick(unsigned* scratch, unsigned* count) {
+        *scratch = 0;
+        ++*count;
+    }"#;
+    let pick = fx.context.compile(SOURCE)?.kernel::<(InOut<u32>, InOut<u32>)>("pick")?;
+    let (stream, (graph, mut result)) = (fx.stream()?, counting(fx)?);
+    let mut count = stream.zeros(1)?;
+    for _ in 0..3 {
+        replay(&stream, &graph)?;
+        // SAFETY: the kernel writes the first element of each.
+        unsafe { stream.launch(&pick, Launch::new(1, 1), (&mut result, &mut count))? };
+    }
+    assert_eq!(stream.download(&count)?, [3]);
+    Ok(())
+}
+
+fn input_that_another_graph_gave_stays_although_it_is_dropped(fx: &Fixture) -> Outcome {
+    let (stream, options) = (fx.stream()?, pooled(fx)?);
+    let mut out = stream.zeros::<u32>(LEN)?;
+    let (ours, mut input) = build(fx, &options, |capture| {
+        let input = capture.alloc(LEN)?;
+        capture.copy(&input, &mut out).map(|()| input)
+    })?;
+    replay(&stream, &build(fx, &CaptureOptions::new(), |it| it.fill(&mut input, 1))?.0)?;
+    drop(input);
+    let (later, ()) = build(fx, &options, scribble)?;
+    replay(&stream, &later).and(replay(&stream, &ours))?;
+    assert_eq!(stream.download(&out)?, [1; LEN]);
     Ok(())
 }
 

@@ -77,7 +77,7 @@ impl<'a> Group<'a> {
             let call = operation.check(communicator)?;
             let index = place(&mut batches, communicator, stream)?;
             batches[index].calls.push((communicator, call));
-            batches[index].uses.extend(operation.uses());
+            batches[index].uses.extend(operation.uses(communicator.rank()));
         }
         batches.iter().try_for_each(Batch::check_sends_to_self)?;
         first.transport.enqueue(&batches)

@@ -127,9 +127,15 @@ impl<'a> Operation<'a> {
         Self::writing(Kind::Receive { peer }, values)
     }
 
-    pub(crate) fn uses(&self) -> impl Iterator<Item = Argument<'a>> + use<'a> {
-        let input = self.input.map(Argument::reads);
-        input.into_iter().chain(self.output.map(Argument::writes))
+    pub(crate) fn uses(&self, rank: usize) -> impl Iterator<Item = Argument<'a>> + use<'a> {
+        let reads_output = match self.kind {
+            Kind::Broadcast { root } => root == rank,
+            Kind::Receive { .. } => false,
+            _ => self.input.is_none(),
+        };
+        let output =
+            self.output.map(if reads_output { Argument::updates } else { Argument::writes });
+        self.input.map(Argument::reads).into_iter().chain(output)
     }
 
     pub(crate) fn check(&self, communicator: &Communicator) -> Result<Call> {

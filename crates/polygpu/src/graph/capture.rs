@@ -23,7 +23,8 @@ use crate::{Capabilities, Error, ErrorKind, Result};
 /// - **Uploads.** The graph keeps the bytes, and each replay writes them.
 /// - **Allocations.** The graph keeps the memory. Once such a buffer is dropped, a later one of the
 ///   same capture may get its memory. If that one leaves the capture, it can only carry a result:
-///   using it before a replay is refused, and so is a copy or a fill into it.
+///   using it before a replay is refused, and so is a copy or a fill into it. If a kernel writes
+///   it and nothing reads that, the next replay is refused, since it would lose those values.
 ///
 /// Whatever waits is refused with
 /// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,

@@ -154,7 +154,8 @@ impl Executable {
 impl Stream {
     /// Queues all the work of `executable`, after the work that its buffers depend on, and after
     /// its earlier replays. It is refused while one of its buffers is asleep, or is another graph's
-    /// result that has been [overwritten](super::GraphPool).
+    /// result that has been [overwritten](super::GraphPool). It is also refused if it would overwrite
+    /// state that a kernel has put in a buffer [from its capture](super::Capture).
     ///
     /// # Safety
     ///

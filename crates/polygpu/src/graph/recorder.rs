@@ -98,6 +98,7 @@ impl State {
         hidden: Hidden,
         enqueue: impl FnOnce(StreamHandle) -> Result<()>,
     ) -> Result<()> {
+        self.uses.admit(accesses.clone())?;
         self.locate_last_launch(driver)?;
         self.add((driver, branch), accesses, hidden, enqueue)
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::memory::{Access, Allocation, Hold, ResourceHold, Results, Temporary};
-use crate::order::{Span, Usage, Use, UseSet};
+use crate::order::{Effect, Span, Usage, Use, UseSet};
 
 /// Names an allocation that is no part, for as long as something keeps it alive.
 pub(super) type RootId = usize;
@@ -63,9 +63,22 @@ struct Used {
     hold: Option<Hold>,
     /// How many nodes have each [`Usage`] of it.
     nodes: [usize; 3],
+    /// What a replay does to the contents, which the first node decides.
+    effect: Option<Effect>,
 }
 
 impl Used {
+    fn note_effect(&mut self, effect: Effect, is_temporary: bool) {
+        self.effect = Some(match (self.effect, effect) {
+            (None | Some(Effect::None), Effect::None) => Effect::None,
+            // Nothing is expected of what a temporary held before the replay.
+            (None, _) if is_temporary => Effect::Unknown,
+            (None, Effect::Replaces | Effect::Unknown) => Effect::Unknown,
+            (None | Some(Effect::None), _) => Effect::Updates,
+            (Some(first), _) => first,
+        });
+    }
+
     fn is_unused(&self) -> bool {
         self.nodes == [0; 3]
     }
@@ -82,7 +95,10 @@ impl Root {
             let has = |usage: &Usage| used.nodes[*usage as usize] > 0;
             let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
             let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
-            usages.map(move |usage| Use::new(self.allocation.tracker(), span, usage))
+            usages.map(move |usage| {
+                let effect = used.effect.filter(|_| usage != Usage::Read).unwrap_or(Effect::None);
+                Use { effect, ..Use::new(self.allocation.tracker(), span, usage) }
+            })
         })
     }
 }
@@ -103,11 +119,15 @@ impl Uses {
             let used = self.roots.entry(root_id(root)).or_insert_with(new).used(span);
             self.spans += usize::from(used.is_unused());
             used.nodes[access.usage as usize] += 1;
+            let temporary = access.allocation.temporary();
+            let own = temporary.filter(|it| it.is_of(&self.own_results));
+            used.note_effect(access.effect, own.is_some());
             let Some(hold) = access.allocation.lender() else { continue };
-            match access.allocation.temporary() {
+            match (own, temporary) {
                 // A capture's own temporaries are meant to be reused once the user has dropped them.
-                Some(own) if own.is_of(&self.own_results) => own.note_use(access.usage),
-                other => {
+                (Some(own), _) => own.note_use(access.effect),
+                (None, other) => {
+                    other.inspect(|it| it.note_outside_use(access.effect));
                     used.hold.get_or_insert_with(|| hold.clone());
                     if other.is_some_and(Temporary::is_recycled) {
                         self.others_results.insert((root_id(root), span), hold.clone());
@@ -117,13 +137,21 @@ impl Uses {
         }
     }
 
+    /// Fails if a copy or a fill would put something in another graph's result, which would lose it.
+    pub fn admit<'a>(&self, mut accesses: impl Iterator<Item = Access<'a>>) -> Result<()> {
+        accesses.try_for_each(|access| {
+            let others = access.allocation.temporary().filter(|it| !it.is_of(&self.own_results));
+            others.map_or(Ok(()), |it| it.expect_no_input(access.effect))
+        })
+    }
+
     pub fn remove(&mut self, claims: &Claims) {
         for claim in claims {
             let Some(root) = self.roots.get_mut(&claim.root) else { continue };
             let used = root.used(claim.span);
             used.nodes[claim.usage as usize] -= 1;
             if used.is_unused() {
-                used.hold = None;
+                *used = Used::default();
                 self.spans -= 1;
                 self.others_results.remove(&(claim.root, claim.span));
                 root.parts.remove(&claim.span);
@@ -139,11 +167,13 @@ impl Uses {
         self.roots.values().filter_map(|root| root.allocation.kept()).collect()
     }
 
-    /// Fails if the result of another graph among them has been overwritten.
+    /// Fails if the result of another graph among them has been overwritten, or if a replay would
+    /// overwrite what was meant for it.
     #[inline]
     pub fn expect_results(&self) -> Result<()> {
         let mut results = self.others_results.values().filter_map(|hold| hold.downcast_ref());
-        results.try_for_each(Temporary::expect_result)
+        results.try_for_each(Temporary::expect_result)?;
+        self.own_results.expect_nothing_unread()
     }
 }
 

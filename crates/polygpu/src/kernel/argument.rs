@@ -107,6 +107,13 @@ impl<'a> Argument<'a> {
     /// borrow is enough.
     #[inline]
     pub fn writes<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
+        Self::memory(memory.into().target())
+    }
+
+    /// Like [`writes`](Self::writes), for memory whose new contents are computed from the old. If those
+    /// are a result of [failed work](crate::interop::FailureReporter), the new ones always are too.
+    #[inline]
+    pub fn updates<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
         Self::memory(memory.into().region(true))
     }
 
@@ -120,8 +127,11 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn memory(region: Region<'a>) -> Self {
         let inline = [region.address, region.bytes as u64];
-        let effect =
-            if region.access.effect == Effect::None { Effect::None } else { Effect::Unknown };
+        let effect = match region.access.effect {
+            Effect::Replaces => Effect::Unknown,
+            Effect::Patches => Effect::Updates,
+            other => other,
+        };
         Self { inline, access: Some(Access { effect, ..region.access }), ..Self::null() }
     }
 

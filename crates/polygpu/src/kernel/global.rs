@@ -42,7 +42,7 @@ impl Module {
     fn token(&self) -> &Token {
         let (context, token) = (self.context(), &self.variables().token);
         let cost = context.allocator().upstream.freeing;
-        token.get_or_init(|| Token::of_object(context, cost, self.keep_loaded()))
+        token.get_or_init(|| Token::of_module(context, cost, self.keep_loaded()))
     }
 
     /// Whether the program has a buffer over any of its variables, or has had.

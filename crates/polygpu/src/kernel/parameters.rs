@@ -165,8 +165,8 @@ accepts! {
     [] In<T>, View<'_, T>, |view| Argument::memory(view.region(false));
     [B: AsViewMut<Element = T>] InOut<T>, &mut B, |memory| Argument::memory(memory.as_view_mut().region());
     [] InOut<T>, ViewMut<'_, T>, |view| Argument::memory(view.region());
-    [B: AsView<Element = T>] Aliased<T>, &B, |memory| Argument::memory(memory.as_view().region(true));
-    [] Aliased<T>, View<'_, T>, |view| Argument::memory(view.region(true));
+    [B: AsView<Element = T>] Aliased<T>, &B, |memory| Argument::memory(memory.as_view().target());
+    [] Aliased<T>, View<'_, T>, |view| Argument::memory(view.target());
     [B: AsView<Element = T>] Unordered<T>, &B, |memory| Argument::unordered(memory.as_view());
     [] Unordered<T>, View<'_, T>, |view| Argument::unordered(*view);
 }

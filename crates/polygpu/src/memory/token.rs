@@ -20,28 +20,36 @@ pub(crate) struct Token(Arc<Allocation>);
 /// A token, as long as something else keeps it alive.
 pub(crate) struct WeakToken(Weak<Allocation>);
 
+fn retiring(cost: Release, object: impl Any + Send) -> Backing {
+    Backing::Retired(cost, Box::new(Retired::new(Pending::default(), 0, object).into()))
+}
+
 impl Token {
-    fn with(context: &Context, backing: Backing) -> Self {
+    fn with(context: &Context, backing: Backing, has_contents: bool) -> Self {
         let mut new =
             Allocation::new(context, MemoryKind::Device, (0, 0), backing, Pending::default());
-        Arc::get_mut(&mut new).expect("it is new").tracker.drop_contents();
+        Arc::get_mut(&mut new).expect("it is new").tracker.set_has_contents(has_contents);
         Self(new)
     }
 
     /// One that only orders work.
     pub fn new(context: &Context) -> Self {
-        Self::with(context, Backing::Empty)
+        Self::with(context, Backing::Empty, false)
     }
 
     /// One for an object of a driver's or a library's, whose drop has this `cost`.
     pub fn of_object(context: &Context, cost: Release, object: impl Any + Send) -> Self {
-        let retired = Retired::new(Pending::default(), 0, object);
-        Self::with(context, Backing::Retired(cost, Box::new(retired.into())))
+        Self::with(context, retiring(cost, object), false)
+    }
+
+    /// The same for a module. Its [variables](Self::variable) can hold results of failed work.
+    pub fn of_module(context: &Context, cost: Release, module: impl Any + Send) -> Self {
+        Self::with(context, retiring(cost, module), true)
     }
 
     /// One for something of the user's, which is dropped where the user's code may run.
     pub fn of_owner(context: &Context, owner: Owner) -> Self {
-        Self::with(context, Backing::Borrowed { owner, is_read_only: false })
+        Self::with(context, Backing::Borrowed { owner, is_read_only: false }, false)
     }
 
     pub fn context(&self) -> &Context {

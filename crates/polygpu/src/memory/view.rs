@@ -202,6 +202,16 @@ impl<'a, T: Pod> View<'a, T> {
         Region { access, address: self.address, bytes: self.len * size_of::<T>() }
     }
 
+    /// As the target of an operation that writes all of it.
+    #[inline]
+    pub(crate) fn target(&self) -> Region<'a> {
+        let mut region = self.region(true);
+        if self.is_whole {
+            region.access.effect = Effect::Replaces;
+        }
+        region
+    }
+
     pub(crate) fn describe(&self, kind: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, device) = (std::any::type_name::<T>(), self.allocation.context.device());
         write!(f, "{kind}([{name}; {}] at {:#x} on {device})", self.len, self.address)
@@ -252,11 +262,7 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     /// As the target of a copy or a fill, which writes all of it.
     #[inline]
     pub(crate) fn region(&self) -> Region<'a> {
-        let mut region = self.0.region(true);
-        if self.0.is_whole {
-            region.access.effect = Effect::Replaces;
-        }
-        region
+        self.0.target()
     }
 }
 

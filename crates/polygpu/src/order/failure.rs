@@ -48,7 +48,8 @@ struct State {
     failed_from: Vec<Point>,
     /// The thread that queued its latest operation.
     thread: Option<ThreadId>,
-    is_reported: bool,
+    /// How many waits have given its error.
+    reports: u64,
 }
 
 impl Cause {
@@ -66,7 +67,9 @@ impl Cause {
         } else if !state.failed_from.iter().any(|first| first.stream == point.stream) {
             state.failed_from.push(point.clone());
         }
-        Taint { cause: self.clone(), point }
+        // A failed resource can be used again, and no earlier report tells of that use.
+        let earlier_reports = if self.kind == CauseKind::Resource { state.reports } else { 0 };
+        Taint { cause: self.clone(), point, earlier_reports }
     }
 
     /// Fails its operations that have not finished, and all later ones. The first error stays.
@@ -95,7 +98,7 @@ impl Drop for Cause {
     fn drop(&mut self) {
         if self.kind == CauseKind::Finding
             && process::is_live()
-            && let State { error: Some(error), is_reported: false, .. } = &*lock(&self.state)
+            && let State { error: Some(error), reports: 0, .. } = &*lock(&self.state)
         {
             eprintln!("polygpu: nothing waited for a kernel that failed a check: {error}");
         }
@@ -107,6 +110,8 @@ impl Drop for Cause {
 pub(crate) struct Taint {
     cause: Arc<Cause>,
     point: Point,
+    /// How many of its cause's reports came before the operation was queued.
+    earlier_reports: u64,
 }
 
 /// What is known of a taint's operation.
@@ -127,7 +132,7 @@ impl Taint {
             .failed_from
             .iter()
             .any(|first| first.stream == *stream && first.number <= *number);
-        match (has_failed, state.is_reported) {
+        match (has_failed, state.reports > self.earlier_reports) {
             (true, true) => Outcome::Reported,
             (true, false) => Outcome::Failed,
             _ if has_finished || state.error.is_some() => Outcome::Succeeded,
@@ -157,7 +162,7 @@ impl Taint {
     pub(super) fn concerns_context(&self) -> bool {
         let state = lock(&self.cause.state);
         self.kind() != CauseKind::Finding
-            || !state.is_reported && state.thread == Some(current_thread())
+            || state.reports == 0 && state.thread == Some(current_thread())
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -172,7 +177,7 @@ impl Taint {
         }
         matches!(self.outcome(), Outcome::Failed | Outcome::Reported).then(|| {
             let mut state = lock(&self.cause.state);
-            state.is_reported = true;
+            state.reports += 1;
             state.error.clone()
         })?
     }
@@ -190,7 +195,8 @@ impl Taints {
 
     pub(super) fn add(&mut self, taint: Taint) {
         match self.0.iter_mut().find(|known| known.is_like(&taint)) {
-            Some(known) => known.point.number = known.point.number.max(taint.point.number),
+            Some(known) if known.point.number < taint.point.number => *known = taint,
+            Some(_) => {}
             None => self.0.push(taint),
         }
     }

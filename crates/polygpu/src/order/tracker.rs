@@ -31,8 +31,10 @@ pub(crate) enum Effect {
     Replaces,
     /// It writes some, and reads none.
     Patches,
-    /// Any of these, as with a kernel. If the program has been told that the contents are bad, and
-    /// still has them written, it is taken to replace them.
+    /// It may read them, and what it leaves depends on them, as with a kernel that has only some.
+    Updates,
+    /// Any of these, as with a kernel that has them all. If the program has been told that the
+    /// contents are bad, and still has them written, it is taken to replace them.
     Unknown,
 }
 
@@ -182,9 +184,9 @@ impl Tracker {
         }
     }
 
-    /// Makes a new tracker that of something which is no memory.
-    pub fn drop_contents(&mut self) {
-        self.has_contents = false;
+    /// Says whether a new tracker is that of memory.
+    pub fn set_has_contents(&mut self, has_contents: bool) {
+        self.has_contents = has_contents;
     }
 
     #[inline(always)]
@@ -260,6 +262,12 @@ impl Tracker {
                 state.history.enter(Span::WHOLE, false, (&stream, number), Progress::has_finished);
             }
         }
+    }
+
+    /// For bytes that go to a new buffer, which is not to answer for an earlier one's failed work.
+    pub fn forget_taints(&self, span: Span) {
+        Use { tracker: self, span, usage: Usage::Write, effect: Effect::Replaces }
+            .take_inputs(&mut Taints::default());
     }
 
     /// What makes its uses fail, from the next one on.
@@ -408,7 +416,7 @@ impl Use<'_> {
             match self.effect {
                 Effect::Replaces => *taints = Taints::default(),
                 Effect::Unknown => taints.retain(|it| it.outcome() != Outcome::Reported),
-                Effect::Patches | Effect::None => {}
+                Effect::Patches | Effect::Updates | Effect::None => {}
             }
             if self.effect != Effect::Patches {
                 inputs.merge(taints);

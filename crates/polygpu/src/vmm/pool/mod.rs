@@ -161,6 +161,7 @@ impl Member {
     fn lend(&self, bytes: usize) -> Option<Arc<Allocation>> {
         self.sleeper.packed.collect(self.allocation.tracker());
         let hold = self.sleeper.packed.take(bytes)?;
+        self.allocation.tracker().forget_taints(hold.span);
         Some(self.allocation.lend(hold.span, Some(Arc::new(hold))))
     }
 
