@@ -23,6 +23,8 @@ pub fn parse(bytes: &[u8]) {
     let _ = entry::decode(&key, &entry::seal(&key, bytes));
     let Ok(text) = text::decode("", bytes) else { return };
     includes::scan(&text);
+    // It has a seeded test of its own, on sources.
+    #[cfg(fuzzing)]
     crate::whole::split_both_ways(&text);
     let code = preprocess_alone(&text);
     Names::of(&code.tokens);
