@@ -65,4 +65,4 @@ pub use options::CompileOptions;
 pub use polygpu_base::{Backend, Error, ErrorKind, Result, Version};
 pub use source::SourceFile;
 pub use unit::Unit;
-pub use whole::EmbeddedFile;
+pub use whole::{EmbeddedFile, PackedSource};

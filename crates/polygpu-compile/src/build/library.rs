@@ -9,12 +9,9 @@ use polygpu_base::env::Variable;
 
 use super::{DOCS_RS, Report, in_parallel, out_dir, refuse_cross};
 use crate::cache::entry::Key;
-use crate::compiler::Identity;
-use crate::includes::Includes;
 use crate::nvcc_flags::NvccFlags;
 use crate::options::absolute;
 use crate::scratch::Scratch;
-use crate::survey::Owner;
 use crate::toolchain::Toolchain;
 use crate::whole::{self, EmbeddedFile, HostHalf, Sources};
 use crate::{Bundle, CompileOptions, Error, ErrorKind, Image, Result, SourceFile, Target};
@@ -216,17 +213,13 @@ fn build_file(
     targets: &[Target],
 ) -> Result<(String, Report)> {
     let file = SourceFile::read(path)?;
-    let mut options = file.options(&flags.options);
     let text = if flags.includes.is_empty() {
         file.text().into()
     } else {
         with_includes(path, &flags.includes)?
     };
-    // Only what all targets have in common is used of this job.
-    let job = options.job(&text, &"sm_90".parse()?)?;
-    let includes =
-        Includes::of(&job, &Identity { settings: vec![], prelude: vec![], include_dirs: vec![] });
-    let sources = Sources::new(&job, &includes);
+    let (mut options, job, includes, sources) =
+        Sources::gather(&text, file.options(&flags.options))?;
     let key = Key::of(&(&sources, &job, &flags.host));
     let symbol = format!(
         "polygpu_file_{}",
@@ -246,7 +239,6 @@ fn build_file(
         .inputs
         .extend([path.into()].into_iter().chain(sources.headers.keys().map(PathBuf::from)));
     report.warnings.insert(half.log.trim_end().into());
-    options.include_dirs.retain(|folder| Owner::of(folder) != Owner::User);
     options.embedded = Some(Arc::new(sources));
     let HostHalf { object, kernels, shares_variables, .. } = half;
     let (mut embedded, mut bundle) =

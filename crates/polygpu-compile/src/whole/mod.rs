@@ -22,6 +22,7 @@ mod host;
 mod lambdas;
 mod launches;
 mod managed;
+mod packed;
 mod sources;
 mod split;
 mod stubs;
@@ -30,6 +31,7 @@ mod vendors;
 pub(crate) use device::DeviceHalf;
 pub use embedded::EmbeddedFile;
 pub(crate) use host::{HostHalf, compiler};
+pub use packed::PackedSource;
 pub(crate) use sources::Sources;
 
 /// Makes both halves of `text`, and compiles neither.

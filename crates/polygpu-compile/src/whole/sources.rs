@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::code::token_like;
+use crate::compiler::Identity;
 use crate::cpp::expression::Value;
 use crate::cpp::lex::{Token, parenthesized, text_at};
 use crate::cpp::preprocess::{
@@ -13,6 +14,7 @@ use crate::include;
 use crate::includes::Includes;
 use crate::job::CompileJob;
 use crate::survey::{Owner, without_dots};
+use crate::{CompileOptions, Result};
 
 /// The release of nvcc and of the runtime that a whole file is told it has.
 pub(super) const TOOLKIT: [(&str, &str); 5] = [
@@ -47,6 +49,22 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
+    /// Reads the headers of `text`, for a program to carry. It also gives the options that are left for
+    /// where that runs, and a job of which only what all targets have in common is of use.
+    pub fn gather(
+        text: &str,
+        mut options: CompileOptions,
+    ) -> Result<(CompileOptions, CompileJob, Includes, Self)> {
+        let job = options.job(text, &"sm_90".parse()?)?;
+        let includes = Includes::of(
+            &job,
+            &Identity { settings: vec![], prelude: vec![], include_dirs: vec![] },
+        );
+        let sources = Self::new(&job, &includes);
+        options.include_dirs.retain(|folder| Owner::of(folder) != Owner::User);
+        Ok((options, job, includes, sources))
+    }
+
     pub fn new(job: &CompileJob, includes: &Includes) -> Self {
         let (own, vendors): (Vec<_>, Vec<_>) =
             includes.folders.iter().partition(|it| Owner::of(it) == Owner::User);

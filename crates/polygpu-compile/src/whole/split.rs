@@ -121,7 +121,9 @@ impl<'c, 'a> Split<'c, 'a> {
     fn is_root(&self, declaration: &Declaration) -> bool {
         let code = self.code;
         match &declaration.kind {
-            _ if declaration.is_kernel(code) => self.job.embedded.is_none(),
+            _ if declaration.is_kernel(code) => {
+                self.job.embedded.is_none() || self.job.instances.is_empty()
+            }
             Kind::Function(function) => {
                 let is_free = self.owner(declaration).is_none();
                 is_free
