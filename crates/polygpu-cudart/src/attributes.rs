@@ -9,7 +9,7 @@ use crate::errors::{Code, Out, call, give, offer};
 pub(crate) const PLAIN_SHARED_BYTES: usize = 48 << 10;
 
 /// The attribute with this number of `cudaDeviceAttr`, in the terms of NVIDIA's cards.
-fn attribute(device: &Device, number: i32) -> Option<u64> {
+pub fn attribute(device: &Device, number: i32) -> Option<u64> {
     #[cfg(feature = "cuda")]
     if let Some(value) = from_the_driver(device, number) {
         return Some(value);

@@ -51,6 +51,11 @@ pub(crate) enum Kind {
 
 static BY_STUB: RwLock<BTreeMap<usize, &Description>> = RwLock::new(BTreeMap::new());
 
+/// Whether the program has linked any kernel of a [`Library`](polygpu::build::Library).
+pub fn has_kernels() -> bool {
+    !read(&BY_STUB).is_empty()
+}
+
 impl Description {
     pub fn of(stub: usize) -> Outcome<&'static Self> {
         let found = read(&BY_STUB).get(&stub).copied();

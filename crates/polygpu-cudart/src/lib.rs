@@ -46,8 +46,10 @@ mod memory;
 mod streams;
 mod transfers;
 
+pub use attributes::attribute;
 pub use errors::{first_fault, take_error};
-pub use memory::address;
+pub use kernels::has_kernels;
+pub use memory::{address, buffer_at};
 pub use streams::StreamHandle;
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

@@ -42,6 +42,11 @@ pub fn address<T: Pod>(buffer: &Buffer<T>) -> *mut c_void {
     pointer(buffer.device_ptr().address())
 }
 
+/// The rest of the live buffer that holds `address`, if that was passed to [`address`].
+pub fn buffer_at(address: u64) -> Option<BufferTail> {
+    read(&MEMORY).buffers.find(address)
+}
+
 pub(crate) fn pointer(address: u64) -> *mut c_void {
     ptr::with_exposed_provenance_mut(address as usize)
 }

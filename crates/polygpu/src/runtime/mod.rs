@@ -67,6 +67,12 @@ impl Runtime {
         Probe::of(backend)?.runtime()
     }
 
+    /// The one that [`Context::gpu`](crate::Context::gpu) takes. This makes no context, so it suits a
+    /// program that is going to use another device than the first.
+    pub fn gpu() -> Result<Self> {
+        probe::choose(false)
+    }
+
     /// A host runtime of its own, with the devices that `options` describes.
     pub fn host(options: &HostOptions) -> Result<Self> {
         process::check()?;
