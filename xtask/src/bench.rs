@@ -4,7 +4,7 @@ use std::path::{self, PathBuf};
 
 use anyhow::Result;
 
-use crate::shell;
+use crate::{drop_in, shell};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,6 +16,11 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    if options.args.is_empty() || options.args.iter().any(|it| it.starts_with("candle")) {
+        let folder = shell::target().join("release");
+        std::fs::create_dir_all(&folder)?;
+        drop_in::build_benchmarks(&folder)?;
+    }
     let mut command = shell::cargo("run --release --package polygpu-bench --");
     command.args(["--commit", &shell::commit()]);
     if let Some(file) = &options.json {

@@ -6,7 +6,7 @@ use std::{env, thread};
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{BACKENDS, candle, llama, test};
+use crate::{BACKENDS, candle, drop_in, llama, test};
 
 /// The suite runs one test at a time, which leaves a core to these.
 const BESIDE_THE_TESTS: [&str; 6] = ["python", "windows", "api", "release", "build-script", "abi"];
@@ -46,13 +46,15 @@ fn quick_checks() -> Result<()> {
     shell::run(
         cargo("doc --workspace --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"),
     )?;
+    drop_in::check()?;
     shell::run(&mut cargo("run --example saxpy"))
 }
 
 fn tests() -> Result<()> {
     test::run(&test::Options::default())?;
     candle::run(&test::Backends::default())?;
-    llama::run()
+    llama::run()?;
+    drop_in::run(&test::Backends::default())
 }
 
 /// Runs `cargo xtask TASK` at a lower priority, and prints its output in one piece at its end.

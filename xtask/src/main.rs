@@ -7,6 +7,7 @@ mod build_script;
 mod candle;
 mod chart;
 mod ci;
+mod drop_in;
 mod llama;
 mod oldest;
 mod pack;
@@ -43,6 +44,8 @@ enum Task {
     Abi(abi::Options),
     /// Fetch candle's kernels, run them unmodified, and check their results.
     Candle(test::Backends),
+    /// Test the replacements for cudarc and cudaforge: alone, with candle's own tests, and in the example.
+    DropIn(test::Backends),
     /// Fetch a small language model, and check the example's text against a reference.
     Llama,
     /// Type-check the published crates for Windows.
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Abi(options) => abi::run(&options),
         Task::Candle(backends) => candle::run(&backends),
+        Task::DropIn(backends) => drop_in::run(&backends),
         Task::Llama => llama::run(),
         Task::Windows => windows::run(),
         Task::Python => python::run(),

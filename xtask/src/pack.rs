@@ -7,15 +7,18 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::shell;
+use crate::{drop_in, shell};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The folder to write to. It is created if need be
     dir: PathBuf,
+    /// Leave out the benchmarks of candle, which take long to build
+    #[arg(long)]
+    no_candle: bool,
 }
 
-pub fn run(Options { dir }: &Options) -> Result<()> {
+pub fn run(Options { dir, no_candle }: &Options) -> Result<()> {
     let examples = dir.join("examples");
     fs::create_dir_all(&examples)
         .with_context(|| format!("could not create {}", examples.display()))?;
@@ -42,6 +45,10 @@ pub fn run(Options { dir }: &Options) -> Result<()> {
     for script in ["pytorch/demo.py", "triton/softmax.py", "llama/check.py"] {
         let source = shell::root().join("examples").join(script);
         fs::copy(&source, dir.join(source.file_name().unwrap_or_default()))?;
+    }
+
+    if !no_candle {
+        drop_in::build_benchmarks(dir)?;
     }
 
     let script = dir.join("run.sh");

@@ -73,6 +73,15 @@ pub const MISTRAL_ATTENTION: Package = Package {
     source: Source::Crate { name: "mistralrs-paged-attn", version: "0.8.1" },
 };
 
+/// Those of candle's crates that have tests for CUDA.
+pub const CANDLE_CORE: Package = Package {
+    folder: "candle-core",
+    source: Source::Crate { name: "candle-core", version: "0.11.1" },
+};
+/// See [`CANDLE_CORE`].
+pub const CANDLE_NN: Package =
+    Package { folder: "candle-nn", source: Source::Crate { name: "candle-nn", version: "0.11.1" } };
+
 impl Package {
     /// Where `file` is, once the package is fetched.
     pub fn path(&self, file: &str) -> PathBuf {
@@ -80,10 +89,7 @@ impl Package {
     }
 
     fn root(&self) -> PathBuf {
-        // This program is `TARGET/PROFILE/NAME`, wherever cargo was told to put `TARGET`.
-        let target =
-            env::current_exe().ok().and_then(|exe| exe.ancestors().nth(2).map(Path::to_owned));
-        target.unwrap_or_else(|| shell::root().join("target")).join("vendor").join(self.folder)
+        shell::target().join("vendor").join(self.folder)
     }
 
     /// Fills the folder, unless an earlier run finished doing so from the same source.

@@ -38,18 +38,7 @@ pub fn run() -> Result<()> {
     fs::copy(shell::root().join("Cargo.lock"), cli.join("Cargo.lock"))?;
     shell::run(oldest::tool("cargo")?.current_dir(cli).args(["run", "--quiet", "--", "selftest"]))?;
 
-    // A repository of the working tree, so that what is not committed yet is tested too.
-    let repository = folder.join("polygpu.git");
-    shell::run(Command::new("git").args(["init", "--quiet", "--bare"]).arg(&repository))?;
-    for arguments in [
-        "add --all",
-        "-c user.name=xtask -c user.email= -c commit.gpgsign=false commit --quiet --message=test",
-    ] {
-        let mut git = Command::new("git");
-        git.current_dir(shell::root()).arg("--git-dir").arg(&repository).arg("--work-tree=.");
-        shell::run(git.args(arguments.split(' ')))?;
-    }
-    let url = format!("file://{}", repository.display());
+    let url = repository(folder)?;
     main_job(&folder.join("from-git"), &format!("{{ git = \"{url}\" }}"))?;
     let mut install = oldest::tool("cargo")?;
     install.current_dir(folder).args([
@@ -65,6 +54,21 @@ pub fn run() -> Result<()> {
     ]);
     shell::run(install.arg("--target-dir").arg(target))?;
     shell::run(Command::new(folder.join("bin/polygpu")).current_dir(folder).arg("selftest"))
+}
+
+/// The URL of a new repository of the working tree, so that what is not committed yet is tested too.
+pub fn repository(folder: &Path) -> Result<String> {
+    let repository = folder.join("polygpu.git");
+    shell::run(Command::new("git").args(["init", "--quiet", "--bare"]).arg(&repository))?;
+    for arguments in [
+        "add --all",
+        "-c user.name=xtask -c user.email= -c commit.gpgsign=false commit --quiet --message=test",
+    ] {
+        let mut git = Command::new("git");
+        git.current_dir(shell::root()).arg("--git-dir").arg(&repository).arg("--work-tree=.");
+        shell::run(git.args(arguments.split(' ')))?;
+    }
+    Ok(format!("file://{}", repository.display()))
 }
 
 /// Runs the README's program in a new project, whose dependency on polygpu is `source`.

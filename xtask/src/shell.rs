@@ -1,7 +1,7 @@
 //! Running other programs.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +9,13 @@ use anyhow::{Context, Result, ensure};
 /// The root of the workspace.
 pub fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// Cargo's target folder, wherever it was told to put that.
+pub fn target() -> PathBuf {
+    // This program is `TARGET/PROFILE/NAME`.
+    let found = env::current_exe().ok().and_then(|exe| exe.ancestors().nth(2).map(Path::to_owned));
+    found.unwrap_or_else(|| root().join("target"))
 }
 
 /// Cargo in the root of the workspace, with the space-separated `arguments`.

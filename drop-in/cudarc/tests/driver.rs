@@ -87,7 +87,7 @@ fn copies_fill_the_front_of_a_longer_target_and_refuse_a_shorter_one() -> Result
         stream.memcpy_htod(&[1, 1], &mut values.slice_mut(..1)).is_err()
             && values.try_slice(3..5).is_none()
     );
-    assert_eq!(stream.clone_dtoh(&stream.clone_htod::<u8, _>(&[])?)?, []);
+    assert!(stream.clone_dtoh(&stream.clone_htod::<u8, _>(&[])?)?.is_empty());
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod alloc;
 mod burst;
 mod busy;
 mod calls;
+mod candle;
 pub mod compile;
 mod copy;
 mod decode;
@@ -62,6 +63,15 @@ pub const ALL: &[(&str, Case)] = &[
     ("gemm_row_small", gemm::row_small),
     ("gemm_row_large", gemm::row_large),
     ("gemm_tiled", gemm::tiled),
+    ("candle_135m", candle::step),
+    ("candle_1b", candle::step),
+    ("candle_135m_q4k", candle::step),
+    ("candle_1b_q4k", candle::step),
+    ("candle_bert_1", candle::step),
+    ("candle_bert_64", candle::step),
+    ("candle_training", candle::step),
+    ("candle_first_token_cold", candle::first_token_cold),
+    ("candle_first_token_warm", candle::first_token_warm),
     ("compile_warm", compile::warm),
     ("compile_cold", compile::cold),
     ("headers", headers::float16),
