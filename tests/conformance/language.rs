@@ -162,9 +162,10 @@ fn a_cast_saturates(fx: &Fixture) -> Outcome {
     let values = run(&module, "casts")?;
     assert_eq!(values[..5], [max, 0, 0, min, -1]);
     assert_eq!(values[7..13], [max, 0, 0, 5, 30, 1]);
+    assert_eq!([values[13], values[14], values[16]], [0, max, 1]);
     // AMD's cards have no instruction for 64 bits, and their code for it does not saturate.
     if fx.backend != Backend::Rocm {
-        assert_eq!(values[5..7], [max, 0]);
+        assert_eq!([values[5], values[6], values[15]], [max, 0, max]);
     }
     Ok(())
 }

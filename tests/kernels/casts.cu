@@ -32,4 +32,9 @@ extern "C" __global__ void casts(int* out) {
     auto twice = [](int) -> int { return 2; };
     out[11] = sizes[0] + sizes[1] + sizeof(int) * (T) * twice(T) + (int)Choice::Second;
     out[12] = convert<float>(large) == large && (bool)large && (size_t)out % 4 == 0;
+
+    out[13] = (const unsigned int)negative;
+    out[14] = (decltype(T))large;
+    out[15] = lrintf(large * large * 2) >> 32;
+    out[16] = signbit(fminf(zero, -zero)) && !signbit(fmaxf(-zero, zero)) && fmaxf(zero / zero, 1) == 1;
 }

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 const LANES: usize = 32;
 /// A longer expression counts as unknown.
 const MAX_TOKENS: usize = 64;
+/// After a branch that returns, the search for the other operation ends after this many tokens.
+const MAX_REST: usize = 1000;
 
 pub(crate) fn check(code: &Preprocessed<'_>) -> Result<()> {
     let tokens = &code.tokens[..];
@@ -111,8 +113,22 @@ impl<'a> Walk<'a> {
     fn dividing_if(&self, open: usize) -> Option<[Range<usize>; 2]> {
         let close = self.partners[open];
         let then = self.lanes_differ(open + 1..close).then(|| self.branch(close + 1))??;
-        let otherwise = (self.at(then.end) == "else").then(|| self.branch(then.end + 1))??;
-        Some([then, otherwise])
+        if self.at(then.end) == "else" {
+            return Some([then.clone(), self.branch(then.end + 1)?]);
+        }
+        // After a branch that returns, the rest of the block is the other branch.
+        let first = then.start + usize::from(self.at(then.start) == "{");
+        let returns = self.outer(first).take_while(|at| then.contains(at)).any(|at| {
+            self.at(at) == "return" && (at == first || matches!(self.at(at - 1), ";" | "}"))
+        });
+        let end = returns.then(|| self.outer(then.end).take(MAX_REST).last())??;
+        Some([then.clone(), then.end..self.partners[end] + 1])
+    }
+
+    /// The tokens from `start` to the end of its block, without those within brackets.
+    fn outer(&self, start: usize) -> impl Iterator<Item = usize> {
+        let next = |&at: &usize| Some(self.partners.get(at)?.max(&at) + 1);
+        std::iter::successors(Some(start), next).take_while(|&at| !matches!(self.at(at), "" | "}"))
     }
 
     /// The same for the `?` at `mark`.
@@ -225,6 +241,15 @@ mod tests {
             "t & 1",
             "~0u"
         ));
+    }
+
+    #[test]
+    fn what_follows_a_branch_that_returns_is_the_other_branch() {
+        for (end, is_refused) in [("return;", true), ("if (n) return;", false), ("", false)] {
+            let text =
+                format!("{{ if (threadIdx.x < 16) {{ __syncwarp(); {end} }} __syncwarp(); }}");
+            assert_eq!(super::check(&preprocess_alone(&text)).is_err(), is_refused, "{text}");
+        }
     }
 
     #[test]

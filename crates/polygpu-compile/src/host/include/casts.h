@@ -32,7 +32,9 @@ template <class To, class Wide> struct Saturated {
 };
 
 template <class To> struct Through { using type = To; };
-#define POLYGPU_THROUGH(To, Wide) template <> struct Through<To> { using type = Saturated<To, Wide>; };
+#define POLYGPU_THROUGH(To, Wide)                                                             \
+    template <> struct Through<To> { using type = Saturated<To, Wide>; };                     \
+    template <> struct Through<const To> : Through<To> {};
 #define POLYGPU_EACH_SIGN(To, Wide) POLYGPU_THROUGH(signed To, Wide) POLYGPU_THROUGH(unsigned To, unsigned Wide)
 POLYGPU_THROUGH(char, int)
 POLYGPU_EACH_SIGN(char, int) POLYGPU_EACH_SIGN(short, int) POLYGPU_EACH_SIGN(int, int)
@@ -44,3 +46,12 @@ POLYGPU_EACH_SIGN(long, long) POLYGPU_EACH_SIGN(long long, long long)
 template <class To> using Cast = typename Through<To>::type;
 
 }  // namespace __polygpu
+
+#define POLYGPU_TO_WHOLE(Whole, name, rounding)                                               \
+    inline Whole name##f(float x) { return __polygpu::saturate<Whole>(rounding(x)); }         \
+    inline Whole name(float x) { return name##f(x); }                                         \
+    inline Whole name(double x) { return __polygpu::saturate<Whole>(rounding(x)); }           \
+    template <class T, class = decltype(T() % 1)> inline Whole name(T x) { return name(double(x)); }
+POLYGPU_TO_WHOLE(long, lrint, rint) POLYGPU_TO_WHOLE(long long, llrint, rint)
+POLYGPU_TO_WHOLE(long, lround, round) POLYGPU_TO_WHOLE(long long, llround, round)
+#undef POLYGPU_TO_WHOLE

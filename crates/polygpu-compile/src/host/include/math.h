@@ -29,10 +29,25 @@ POLYGPU_1(sqrt) POLYGPU_1(cbrt) POLYGPU_1(fabs)
 POLYGPU_1(erf) POLYGPU_1(erfc) POLYGPU_1(tgamma) POLYGPU_1(lgamma)
 POLYGPU_1(floor) POLYGPU_1(ceil) POLYGPU_1(trunc) POLYGPU_1(round) POLYGPU_1(rint)
 POLYGPU_1(nearbyint)
-POLYGPU_TO(int, int, ilogb) POLYGPU_TO(long, long, lrint) POLYGPU_TO(long, long, lround)
-POLYGPU_TO(long long, long long, llrint) POLYGPU_TO(long long, long long, llround)
+POLYGPU_TO(int, int, ilogb)
 POLYGPU_2(pow) POLYGPU_2(atan2) POLYGPU_2(hypot) POLYGPU_2(fmod) POLYGPU_2(remainder)
-POLYGPU_2(fmin) POLYGPU_2(fmax) POLYGPU_2(fdim) POLYGPU_2(copysign) POLYGPU_2(nextafter)
+POLYGPU_2(fdim) POLYGPU_2(copysign) POLYGPU_2(nextafter)
+
+// Of two zeros, a GPU takes the negative for the lesser, and the C library either.
+#define POLYGPU_EXTREME_OF(T, name, op, is_lesser)                                            \
+    inline T name(T x, T y) {                                                                 \
+        if (__builtin_expect(x == y, 0)) return bool(__builtin_signbit(x)) == is_lesser ? x : y; \
+        return x op y || y != y ? x : y;                                                      \
+    }
+#define POLYGPU_EXTREME(name, op, is_lesser)                                                  \
+    POLYGPU_EXTREME_OF(double, name, op, is_lesser) POLYGPU_EXTREME_OF(float, name##f, op, is_lesser) \
+    inline float name(float x, float y) { return name##f(x, y); }                             \
+    template <class X, class Y, class = decltype(double(X() * Y()))>                          \
+    inline double name(X x, Y y) { return name(double(x), double(y)); }
+POLYGPU_EXTREME(fmin, <, true) POLYGPU_EXTREME(fmax, >, false)
+#undef POLYGPU_EXTREME
+#undef POLYGPU_EXTREME_OF
+
 POLYGPU_WITH(ldexp, int, int) POLYGPU_WITH(scalbn, int, int) POLYGPU_WITH(scalbln, long, long)
 #if POLYGPU_CHECKED
 // The checker has to see what these write, so it makes the calls.

@@ -75,7 +75,10 @@ impl<'a> Editor<'a> {
     /// Whether the parentheses at `open` are those of `(T)x`.
     fn is_c_style_cast(&self, open: usize, is_type: impl Fn(usize) -> bool) -> bool {
         let (inside, next) = (self.inside(open), self.after(open));
-        let is_known = !inside.is_empty() && inside.clone().all(is_type);
+        let is_declared =
+            self.text(inside.start) == "decltype" && self.after(inside.start + 1) == inside.end;
+        let is_in_a_type = |at| is_type(at) || self.text(at) == "const";
+        let is_known = is_declared || !inside.is_empty() && inside.clone().all(is_in_a_type);
         let is_name = inside.len() == 1 && is_word(self.text(inside.start));
         let is_cast = match self.text(next) {
             "(" | "*" | "+" | "." => is_known,
