@@ -22,6 +22,9 @@ static __device__ __forceinline__ float load_shared(const float* from) {
     return value;
 }
 
+template <class Value> __global__ void clear(Value* x) { *x = twice(0); }
+template __global__ void clear<int>(int*);
+
 #define NAMED(type) NAMED_AGAIN(type)
 #define NAMED_AGAIN(type) __device__ int size_of_##type() { return sizeof(type); }
 NAMED(half)

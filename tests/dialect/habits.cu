@@ -10,6 +10,10 @@
 #include <cuda_fp16.h>
 #include <hip/hip_runtime.h>
 
+extern "C" __global__ void check(int*);
+template <class Value> __global__ void clear(Value* x) { *x = 0; }
+template <> __global__ void clear<bool>(bool* x) { *x = false; }
+
 extern "C" __global__ void check(int* failed) {
     Type x = threadIdx.x + 4;
     CHECK(max(x, 1) == x && __half2float(__hmax(__float2half(1), __float2half(2))) == 2);

@@ -48,6 +48,9 @@ impl Input<'_> {
             globals: names.global.keys().map(|&name| name.into()).collect(),
             meets_libcudacxx: self.backend == Backend::Cuda && self.reaches_libcudacxx(),
             clashing: self.clashing_macros(),
+            // A source that has that pragma sees to this itself.
+            redeclares_a_kernel: redeclares_a_kernel(&code.tokens)
+                && !self.job.source.contains("force_cuda_host_device"),
             ahead,
         })
     }
@@ -166,6 +169,20 @@ fn allocates(tokens: &[Token<'_>]) -> bool {
     let places = (0..tokens.len()).filter(|&at| matches!(text_at(tokens, at), "new" | "delete"));
     places.clone().any(|at| text_at(tokens, at + 1) != ";")
         && places.into_iter().all(|at| text_at(tokens, at.wrapping_sub(1)) != "operator")
+}
+
+/// Whether a kernel is declared without its body, or is specialised.
+fn redeclares_a_kernel(tokens: &[Token<'_>]) -> bool {
+    let texts = Vec::from_iter(tokens.iter().map(|it| &*it.text));
+    texts.split_inclusive(|it| matches!(*it, ";" | "{" | "}")).any(|head| {
+        let is_again = match head {
+            ["template", "<", ">", ..] => true,
+            // An explicit instantiation declares nothing.
+            ["template", next, ..] if *next != "<" => false,
+            _ => head.last() == Some(&";"),
+        };
+        is_again && head.contains(&"__global__")
+    })
 }
 
 /// Whether it has a `for (… : {…})`, which needs `std::initializer_list`.

@@ -239,6 +239,8 @@ pub(crate) struct BuiltIns {
     pub freed: BTreeSet<String>,
     /// What the source declares at file scope.
     pub globals: BTreeSet<String>,
+    /// clang cannot compile that if it also takes plain functions for device functions.
+    pub redeclares_a_kernel: bool,
     /// The source includes NVIDIA's own libcu++, whose definitions ours have to agree with.
     pub meets_libcudacxx: bool,
     /// The user's macros, such as `max` or `Type`, that are also words of the built-in files. Each

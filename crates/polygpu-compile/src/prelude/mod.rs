@@ -27,7 +27,7 @@ pub(crate) struct Prelude {
     text: &'static str,
     /// What it has besides, where a warp has 64 lanes.
     for_64_lanes: &'static str,
-    /// What follows the source.
+    /// What stops plain functions from counting as device functions.
     end: &'static str,
 }
 
@@ -66,9 +66,10 @@ impl Prelude {
         let defines: String =
             job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
         let (CompileJob { name, source, .. }, preamble) = (job, job.built_ins.preamble());
+        let (early, end) = if job.built_ins.redeclares_a_kernel { (*end, "") } else { ("", *end) };
         format!(
             "{text}{wide}\n#line 1 \"<defines>\"\n{defines}#line 1 \"<polygpu>/parts\"\n\
-             #if !POLYGPU_CUDA\n{ASSERT}{AS_NVRTC}#endif\n{preamble}#line 1 \"{name}\"\n{source}\n\n{end}"
+             #if !POLYGPU_CUDA\n{ASSERT}{AS_NVRTC}#endif\n{preamble}{early}#line 1 \"{name}\"\n{source}\n\n{end}"
         )
     }
 }

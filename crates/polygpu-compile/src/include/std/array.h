@@ -26,7 +26,14 @@ template <class Type, size_t Size> struct array {
 #undef POLYGPU_ACCESS
 };
 
+#if POLYGPU_ROCM
+// Without attributes, Clang before 22 keeps a guide to the host. Clang 22 warns if they are written out.
+#pragma clang force_cuda_host_device begin
+#endif
 template <class First, class... Rest> array(First, Rest...) -> array<First, 1 + sizeof...(Rest)>;
+#if POLYGPU_ROCM
+#pragma clang force_cuda_host_device end
+#endif
 
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR Type& get(array<Type, Size>& from) { return from[Index]; }
 template <size_t Index, class Type, size_t Size> POLYGPU_CONSTEXPR const Type& get(const array<Type, Size>& from) { return from[Index]; }
