@@ -3,7 +3,9 @@
 use std::thread;
 
 use anyhow::Result;
-use polygpu::{Capabilities, Context, ErrorKind, In, InOut, Launch, Priority, Runtime};
+use polygpu::{
+    Capabilities, CompileOptions, Context, Dialect, ErrorKind, In, InOut, Launch, Priority, Runtime,
+};
 use polygpu_standin::scenario::each;
 use polygpu_standin::{DRIVERS, Spec, scenarios};
 
@@ -157,13 +159,17 @@ fn one_program_is_right_on_32_and_64_lanes() -> Result<()> {
     each(&DRIVERS.map(Spec::with_two_gpus), |spec| {
         spec.force()?;
         for (context, gpu) in both_contexts(spec)?.iter().zip(spec.gpus) {
-            let (stream, module) = (context.stream()?, context.compile(SOURCE)?);
-            let kernel = module.kernel::<(In<f32>, InOut<f32>)>("warp_sum")?;
-            let values = stream.upload(&[1.0f32; 256])?;
-            let mut sums = stream.zeros::<f32>(256 / context.device().warp_size() as usize)?;
-            // SAFETY: there is a value for each thread, and a sum for each warp.
-            unsafe { stream.launch(&kernel, Launch::new(1, 256), (&values, &mut sums)) }?;
-            assert_eq!(stream.download(&sums)?, vec![gpu.lanes as f32; 256 / gpu.lanes as usize]);
+            for (dialect, lanes) in [(Dialect::Cuda, 32), (Dialect::Portable, gpu.lanes as usize)] {
+                let module =
+                    context.compile_with(SOURCE, &CompileOptions::new().dialect(dialect))?;
+                let kernel = module.kernel::<(In<f32>, InOut<f32>)>("warp_sum")?;
+                let stream = context.stream()?;
+                let values = stream.upload(&[1.0f32; 256])?;
+                let mut sums = stream.zeros::<f32>(256 / lanes)?;
+                // SAFETY: there is a value for each thread, and a sum for each warp.
+                unsafe { stream.launch(&kernel, Launch::new(1, 256), (&values, &mut sums)) }?;
+                assert_eq!(stream.download(&sums)?, vec![lanes as f32; 256 / lanes]);
+            }
         }
         Ok(())
     })
