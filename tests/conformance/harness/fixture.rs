@@ -199,13 +199,15 @@ impl Basic {
         stream.synchronize()?;
         // Some tens of milliseconds: a CPU's load takes nanoseconds, and a GPU's hundreds of them.
         let on_host = module.context().device().backend() == Backend::Host;
+        // Checked mode takes about as long as a GPU over a volatile load.
+        let on_a_cpu = if module.context().is_checked() { 400_000 } else { 20_000_000 };
         Ok(Self {
             add: module.kernel("add")?,
             increment: module.kernel("increment")?,
             slow_copy: module.kernel("slow_copy")?,
             hidden_slow_copy: module.kernel("slow_copy")?,
             stall,
-            rounds: if on_host { 20_000_000 } else { sized(100_000, 2_000) },
+            rounds: if on_host { on_a_cpu } else { sized(100_000, 2_000) },
         })
     }
 
