@@ -65,6 +65,8 @@ template <class... Terms> __global__ void sum(int* out, Terms... terms) { *out =
     extern "C" void name(int* out) { name##_kernel<<<1, 1>>>(out); }
 DEFINE(eleven, 11)
 
+constexpr int hidden = 100;
+
 template <class T, int Bias> void add_with_a_lambda(int* to, const T* from, T factor) {
     using Wide = double;
     constexpr int extra = Bias + 1;
@@ -120,6 +122,12 @@ int main() {
     ops::combine<float, ops::Mode::add><<<1, 1>>>(factor, 2.5f);
     add_with_a_lambda<float, 10>(x, factor, 4);
     EXPECT(fetch(x) == 22);
+    if (int hidden = 3) ops::apply<<<1, 1>>>(x, [=] __device__(int) { return hidden; });
+    EXPECT(fetch(x) == 3);
+    int other, hidden;
+    other = hidden = 4;
+    ops::apply<<<1, 1>>>(x, [=] __device__(int) { return hidden + other; });
+    EXPECT(fetch(x) == 8);
 
     cudaFuncAttributes attributes;
     int blocks, grid, block;

@@ -171,18 +171,12 @@ fn allocates(tokens: &[Token<'_>]) -> bool {
         && places.into_iter().all(|at| text_at(tokens, at.wrapping_sub(1)) != "operator")
 }
 
-/// Whether a kernel is declared without its body, or is specialised.
+/// Whether a kernel is declared or instantiated without its body, or is specialised.
 fn redeclares_a_kernel(tokens: &[Token<'_>]) -> bool {
     let texts = Vec::from_iter(tokens.iter().map(|it| &*it.text));
-    texts.split_inclusive(|it| matches!(*it, ";" | "{" | "}")).any(|head| {
-        let is_again = match head {
-            ["template", "<", ">", ..] => true,
-            // An explicit instantiation declares nothing.
-            ["template", next, ..] if *next != "<" => false,
-            _ => head.last() == Some(&";"),
-        };
-        is_again && head.contains(&"__global__")
-    })
+    let is_again = |head: &&[&str]| matches!(head, ["template", "<", ">", ..] | [.., ";"]);
+    let heads = texts.split_inclusive(|it| matches!(*it, ";" | "{" | "}"));
+    heads.filter(is_again).any(|head| head.contains(&"__global__"))
 }
 
 /// Whether it has a `for (… : {…})`, which needs `std::initializer_list`.

@@ -111,7 +111,7 @@ pub fn take_error() -> polygpu::Result<()> {
     grave.or(last.map(|it| it.error)).map_or(Ok(()), Err)
 }
 
-/// The first fault of a kernel that any call of the runtime has met, on any thread.
+/// The first kernel that faulted, or did not compile, which any call of the runtime has met, on any thread.
 pub fn first_fault() -> Option<&'static Error> {
     FIRST_FAULT.get()
 }
@@ -137,7 +137,7 @@ fn note(failure: Failure) -> Code {
     if code == Code::NOT_READY {
         return code;
     }
-    if error.kind() == DeviceFault {
+    if matches!(error.kind(), DeviceFault | Compile) {
         FIRST_FAULT.get_or_init(|| error.clone());
     }
     let is_grave = matches!(

@@ -130,9 +130,10 @@ fn names_the_obstacle(build: Build) -> Result<()> {
         let (before, after) = text.split_once("// error: ").context("no line is marked")?;
         let cause = match after.lines().next().unwrap_or_default() {
             cause if build.is_amd() || is_host_code => cause,
-            "matrix instructions" => "the CUDA toolkit's",
+            "device-wide CUB" => "the CUDA toolkit's",
+            cause @ "NVIDIA's libraries" => cause,
             _ => {
-                build.compile_with(&text, &named())?;
+                Build { target: "sm_90a", ..build }.compile_with(&text, &named())?;
                 continue;
             }
         };

@@ -55,7 +55,7 @@ pub(crate) const HOST: Prelude = Prelude {
 impl Prelude {
     /// All that it can put around a source.
     pub fn texts(&self) -> Vec<&'static str> {
-        vec![self.text, self.for_64_lanes, AS_NVRTC, ASSERT, self.end]
+        vec![self.text, self.for_64_lanes, AS_NVRTC, ASSERT, self.end, END_AT_FIRST_KERNEL]
     }
 
     /// Everything from the prelude to the end of the source.
@@ -66,13 +66,21 @@ impl Prelude {
         let defines: String =
             job.defines.iter().map(|(name, value)| format!("#define {name} {value}\n\n")).collect();
         let (CompileJob { name, source, .. }, preamble) = (job, job.built_ins.preamble());
-        let (early, end) = if job.built_ins.redeclares_a_kernel { (*end, "") } else { ("", *end) };
+        let ends_early = job.built_ins.redeclares_a_kernel && !end.is_empty();
+        let (early, end) = if ends_early { (END_AT_FIRST_KERNEL, "") } else { ("", *end) };
         format!(
             "{text}{wide}\n#line 1 \"<defines>\"\n{defines}#line 1 \"<polygpu>/parts\"\n\
              #if !POLYGPU_CUDA\n{ASSERT}{AS_NVRTC}#endif\n{preamble}{early}#line 1 \"{name}\"\n{source}\n\n{end}"
         )
     }
 }
+
+/// hipRTC cannot declare a kernel again while plain functions count as device functions. With this,
+/// only those ahead of the first kernel do.
+const END_AT_FIRST_KERNEL: &str = r#"#pragma push_macro("__global__")
+#undef __global__
+#define __global__ _Pragma("clang force_cuda_host_device end") _Pragma("pop_macro(\"__global__\")") __attribute__((global))
+"#;
 
 /// These follow the user's macros, which may include `NDEBUG` and `__CUDA_ARCH__`.
 const ASSERT: &str = include_str!("../include/std/assert.h");

@@ -133,7 +133,8 @@ fn in_scope(
         // A loop's variables last through its body, and so do the parameters of a lambda around this one.
         let body_end = || code.outer(close + 1..end).find(|&at| matches!(code.at(at), "{" | ";"));
         let is_heading = text == "("
-            && matches!(before, "for" | "]")
+            && (matches!(before, "for" | "]")
+                || matches!(before, "if" | "while" | "switch") && code.has(code.inside(at), "="))
             && body_end().is_none_or(|at| code.partner(at) > end);
         let is_entered = close > end || is_heading;
         if text == ";" || is_entered || text == "{" && !is_in_value {
@@ -141,7 +142,15 @@ fn in_scope(
         }
         is_in_value = text == "=" || is_in_value && text != ",";
         let follows_type = match before {
-            "*" | "&" | "&&" | "," | ">" | ">>" => next == "=" || !globals.contains(text),
+            "*" | "&" | "&&" | "," | ">" | ">>" => {
+                let starts_with_type = is_word(code.at(statement))
+                    && (is_word(code.at(statement + 1)) || code.at(statement + 1) == "*");
+                next == "="
+                    || !globals.contains(text)
+                    || starts_with_type
+                        && matches!(next, "," | ";")
+                        && code.at(statement) != "return"
+            }
             _ => {
                 is_word(before)
                     && !matches!(
@@ -212,6 +221,11 @@ fn replace(
             code.has(statement.clone(), "constexpr") && !code.has(statement.clone(), "static");
         edits.insert(place, if is_constant { "static" } else { "" });
         edits.insert_copy(place, statement.clone());
+    }
+    // Here a member's name would mean a global of that name.
+    if code.has(code.inside(lambda.start), "this") {
+        let problem = "a __device__ lambda cannot capture `this`: copy the members to locals";
+        edits.insert(lambda.start, &format!("[] {{ static_assert(false, \"{problem}\"); }}(),"));
     }
     let sides = if lambda.runs_on_host { "__host__ __device__" } else { "__device__" };
     let (mut generic, mut list) = (Vec::new(), String::new());

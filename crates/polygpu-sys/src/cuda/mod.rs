@@ -165,6 +165,7 @@ functions! {
         count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void, state: *mut CUlinkState);
     optional [12, 0] cuLinkDestroy(state: CUlinkState);
 
+    optional [12, 4] cuFuncLoad(function: CUfunction);
     required [12, 0] cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
     required [12, 0] cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
     optional [12, 0] cuFuncSetCacheConfig(function: CUfunction, config: CUfunc_cache);

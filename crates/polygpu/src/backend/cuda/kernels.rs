@@ -35,7 +35,14 @@ impl Kernels for Context {
                     .map_err(explain_look_up)?;
             let read =
                 |attribute| get!(self.api, cuFuncGetAttribute(attribute, function)).map(count);
-            let static_shared = read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+            let static_shared = read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES).or_else(|error| {
+                if error.native_code() != Some(FUNCTION_NOT_LOADED) {
+                    return Err(error);
+                }
+                // It failed to load with its module. Only another try tells why, or succeeds.
+                call!(self.api, cuFuncLoad(function)).map_err(explain_look_up)?;
+                read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+            })?;
             // Without this, a launch may ask for only 48 KiB.
             let dynamic_shared = shared_limit.saturating_sub(static_shared) as c_int;
             call!(
@@ -199,6 +206,9 @@ impl Kernels for Context {
         Ok(map.opaque)
     }
 }
+
+/// `CUDA_ERROR_FUNCTION_NOT_LOADED`, which older headers lack.
+const FUNCTION_NOT_LOADED: i32 = 913;
 
 /// The driver takes a relocatable cubin, and finds out only here that a kernel in it is not whole.
 fn explain_look_up(error: Error) -> Error {

@@ -88,7 +88,8 @@ impl CudaContext {
     /// Page-locked memory.
     ///
     /// # Safety
-    /// No element is read before it is written.
+    /// No element is read before it is written, and no graph that uses it is launched while the
+    /// host has a slice of it.
     pub unsafe fn alloc_pinned<T: DeviceRepr>(
         self: &Arc<Self>,
         len: usize,
@@ -113,7 +114,8 @@ impl CudaContext {
     /// Managed memory, which every stream may use.
     ///
     /// # Safety
-    /// No element is read before it is written.
+    /// No element is read before it is written, and no graph that uses it is launched while the
+    /// host has a slice of it.
     pub unsafe fn alloc_unified<T: DeviceRepr>(
         self: &Arc<Self>,
         len: usize,

@@ -96,7 +96,10 @@ impl<'a> Region<'a> {
             stream.context(),
         );
         // With one stream, all that polygpu queues is in order anyway.
-        let needs_order = context.is_in_multi_stream_mode() || handles::are_native(&context.inner);
+        // But the host reads unified memory, and its address does not lead back to it.
+        let needs_order = !matches!(self.storage.memory, Memory::Device(_))
+            || context.is_in_multi_stream_mode()
+            || handles::are_native(&context.inner);
         let guarded = (needs_order && context == self.storage.stream.context()).then(|| {
             self.storage.declare(stream);
             (self.storage, stream)
