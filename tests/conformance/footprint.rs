@@ -123,6 +123,7 @@ fn holes_beyond_the_cap_are_counted_and_reused(fx: &Fixture) -> Outcome {
 }
 
 fn a_loop_gets_the_same_addresses_in_every_round(fx: &Fixture) -> Outcome {
+    require_cache()?;
     fx.isolated(|| {
         let (stream, mut random) = (fx.stream()?, fastrand::Rng::with_seed(5));
         let sizes = Vec::from_iter((0..200).map(|index| [100, 1152, 3072, 2 * MIB][index % 4]));
@@ -142,6 +143,7 @@ fn a_loop_gets_the_same_addresses_in_every_round(fx: &Fixture) -> Outcome {
 }
 
 fn a_growing_temporary_seldom_moves(fx: &Fixture) -> Outcome {
+    require_cache()?;
     fx.require_exact_sizes()?;
     fx.isolated(|| {
         let stream = fx.stream()?;

@@ -13,6 +13,7 @@ tests![
     buffer_module_graph_and_executable_drop_in_any_order,
     drops_during_a_capture_are_harmless,
     trimming_during_a_capture_is_harmless,
+    a_check_for_an_idle_device_spoils_no_capture_that_is_beginning,
     other_streams_work_during_a_capture,
     dropped_graphs_give_their_memory_back,
     a_graph_replays_after_its_pool_has_slept,
@@ -92,6 +93,25 @@ fn trimming_during_a_capture_is_harmless(fx: &Fixture) -> Outcome {
     })?;
     replay(&stream, &graph.instantiate()?)?;
     assert_eq!(stream.download(&count)?, [2]);
+    Ok(())
+}
+
+fn a_check_for_an_idle_device_spoils_no_capture_that_is_beginning(fx: &Fixture) -> Outcome {
+    let stream = fx.stream()?;
+    let mut value = stream.zeros::<u32>(1)?;
+    let mut capture = |round| fx.context.capture(|capture| capture.fill(&mut value, round));
+    let (last, ()) = thread::scope(|scope| {
+        let captures =
+            scope.spawn(|| (0..sized(3000, 100)).try_fold(capture(0)?, |_, it| capture(it + 1)));
+        while !captures.is_finished() {
+            // It is freed only while the device is idle.
+            drop(fx.context.alloc_uncached::<u8>(1)?);
+            fx.context.try_trim()?;
+        }
+        captures.join().expect("it does not panic")
+    })?;
+    replay(&stream, &last.instantiate()?)?;
+    assert_eq!(stream.download(&value)?, [sized(3000, 100)]);
     Ok(())
 }
 

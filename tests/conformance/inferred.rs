@@ -209,7 +209,7 @@ fn wide_stages_get_edges_in_proportion_to_their_nodes(fx: &Fixture) -> Outcome {
 
 fn joined_parts_get_edges_in_proportion_to_their_nodes(fx: &Fixture) -> Outcome {
     require_branches(fx)?;
-    let (width, stream) = (sized(200, 40), fx.stream()?);
+    let (width, stream) = (200, fx.stream()?);
     let (mut whole, mut copies) =
         (stream.alloc::<u32>(width)?, stream.alloc::<u32>(width * width)?.into_chunks(width)?);
     let capture = fx.context.begin_capture(&options())?;

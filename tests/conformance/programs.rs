@@ -345,6 +345,7 @@ fn random_programs_match_the_model_with_a_tiny_cache(fx: &Fixture) -> Outcome {
 }
 
 fn random_programs_match_the_model_with_streams_that_wait(fx: &Fixture) -> Outcome {
+    require_overlap()?;
     fx.require(Capabilities::SIGNALS)?;
     fx.isolated(|| {
         let (kernels, ticks) = (kernels(fx)?, fx.context.signals::<u32>(1)?);

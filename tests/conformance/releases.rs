@@ -65,6 +65,7 @@ fn every_kind_of_wait_drops_the_owners_of_finished_work(fx: &Fixture) -> Outcome
 }
 
 fn every_kind_of_wait_gives_dropped_memory_back(fx: &Fixture) -> Outcome {
+    require_cache()?;
     fx.require(Capabilities::HOST_REGISTRATION)?;
     fx.isolated(|| {
         let (context, stream, owners) = (&fx.context, fx.stream()?, Arc::new(()));

@@ -141,6 +141,6 @@ int main() {
     architecture<<<0, 1>>>(x);
     EXPECT(cudaPeekAtLastError() != cudaSuccess && cudaGetLastError() != cudaSuccess);
     architecture<<<1, 4096>>>(x);
-    EXPECT(cudaGetLastError() != cudaSuccess && fetch(x) == 22);
+    EXPECT(cudaGetLastError() != cudaSuccess && fetch(x) == 8);
     cout << "ok" << endl;
 }

@@ -102,6 +102,12 @@ pub fn require_overlap() -> Outcome {
     require(!flag("POLYGPU_TEST_SERIAL"), "a sanitizer starts a kernel only after all earlier work")
 }
 
+/// For a test of what the memory cache does.
+pub fn require_cache() -> Outcome {
+    let is_off = env::var_os("POLYGPU_MEMORY_CACHE_BYTES").is_some_and(|bytes| bytes == "0");
+    require(!is_off, "a sanitizer runs without the memory cache")
+}
+
 pub fn stress_time() -> Duration {
     let seconds = env::var("POLYGPU_TEST_STRESS_SECONDS");
     Duration::from_secs(seconds.map_or(0, |seconds| seconds.parse().expect("a number of seconds")))

@@ -162,7 +162,8 @@ impl Session {
             context.expect_own(pool.context(), "the graph pool")?;
             uses.add([pool.turn.exclusive()].into_iter());
         }
-        let (stream, _busy) = (context.stream()?, context.streams().busy());
+        // Busy first: any thread that then finds the stream knows not to ask whether it is idle.
+        let (_busy, stream) = (context.streams().busy(), context.stream()?);
         let (handle, _open) = (stream.home().handle(), context.device().captures().open()?);
         let replays_branches = context.native().call(|driver| {
             // SAFETY: the stream is new.

@@ -187,7 +187,11 @@ impl StreamSet {
 
     /// Whether no stream has anything to do.
     pub fn is_idle(&self) -> bool {
-        self.native.pause.could_begin() && self.timelines().iter().all(|it| it.is_at_rest())
+        let pause = &self.native.pause;
+        // Asking a stream that is being captured spoils the capture. Such a stream is made while the
+        // context is `Busy`, so the second look sees that for every one that is in the list.
+        let timelines = pause.could_begin().then(|| self.timelines());
+        timelines.is_some_and(|all| pause.could_begin() && all.iter().all(|it| it.is_at_rest()))
     }
 
     /// Runs `work` if every stream is idle, and keeps other threads' work off them until it returns.

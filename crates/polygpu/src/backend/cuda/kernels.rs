@@ -33,16 +33,17 @@ impl Kernels for Context {
             let function: CUfunction =
                 get!(self.api, cuModuleGetFunction(CUmodule(module.0), name.as_ptr()))
                     .map_err(explain_look_up)?;
-            let read =
+            let ask =
                 |attribute| get!(self.api, cuFuncGetAttribute(attribute, function)).map(count);
-            let static_shared = read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES).or_else(|error| {
-                if error.native_code() != Some(FUNCTION_NOT_LOADED) {
-                    return Err(error);
-                }
+            let read = |attribute| match ask(attribute) {
                 // It failed to load with its module. Only another try tells why, or succeeds.
-                call!(self.api, cuFuncLoad(function)).map_err(explain_look_up)?;
-                read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
-            })?;
+                Err(error) if error.native_code() == Some(FUNCTION_NOT_LOADED) => {
+                    let loaded = call!(self.api, cuFuncLoad(function));
+                    loaded.and_then(|()| ask(attribute)).map_err(explain_look_up)
+                }
+                outcome => outcome,
+            };
+            let static_shared = read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
             // Without this, a launch may ask for only 48 KiB.
             let dynamic_shared = shared_limit.saturating_sub(static_shared) as c_int;
             call!(
@@ -212,10 +213,10 @@ const FUNCTION_NOT_LOADED: i32 = 913;
 
 /// The driver takes a relocatable cubin, and finds out only here that a kernel in it is not whole.
 fn explain_look_up(error: Error) -> Error {
-    if error.native_code() != Some(CUDA_ERROR_INVALID_IMAGE.0) {
+    if ![CUDA_ERROR_INVALID_IMAGE.0, FUNCTION_NOT_LOADED].map(Some).contains(&error.native_code()) {
         return error;
     }
-    error.with_advice(
+    error.with_kind(crate::ErrorKind::InvalidImage).with_advice(
         "code from `nvcc -dc` or `-rdc=true` has to be linked: use `Unit::from_bytes` and `Context::link`",
     )
 }
