@@ -38,6 +38,8 @@ tested_pages! {
 }
 
 #[cfg(test)]
+mod figures;
+#[cfg(test)]
 mod pages;
 
 #[cfg(test)]
@@ -57,7 +59,12 @@ mod calls {
 
     #[test]
     fn every_function_that_it_names_is_public() {
-        let api = concat!(include_str!("api/polygpu.txt"), include_str!("api/polygpu-monitor.txt"));
+        let api = concat!(
+            include_str!("api/polygpu.txt"),
+            include_str!("api/polygpu-base.txt"),
+            include_str!("api/polygpu-compile.txt"),
+            include_str!("api/polygpu-monitor.txt")
+        );
         let api = api.replace("<P>::", "::");
         let exists =
             |path: &&str| ["(", "<"].iter().any(|next| api.contains(&format!("::{path}{next}")));
