@@ -21,7 +21,7 @@ pub fn parse(bytes: &[u8]) {
     let _ = Unit::from_bytes(bytes);
     let key = entry::Key([0; 32]);
     let _ = entry::decode(&key, &entry::seal(&key, bytes));
-    let Ok(text) = text::decode("", bytes) else { return };
+    let Ok(text) = text::of_file("".as_ref(), bytes) else { return };
     includes::scan(&text);
     // It has a seeded test of its own, on sources.
     #[cfg(fuzzing)]
