@@ -13,7 +13,8 @@ template <int Exponent, int Mantissa, int Stride> struct Microscaled {
     static POLYGPU_INLINE float widen(unsigned bits) {
         unsigned exponent = (bits & largest) >> Mantissa, steps = bits & ((1 << Mantissa) - 1);
         float size = exponent ? (steps | 1 << Mantissa) << (exponent - 1) : steps;
-        return (bits & sign ? -size : size) / (1 << (bias - 1 + Mantissa));
+        // The sign goes on last, since a product that is narrowed to a half can lose a zero's on AMD.
+        return __uint_as_float(__float_as_uint(size / (1 << (bias - 1 + Mantissa))) | (bits & sign ? 1u << 31 : 0));
     }
     static POLYGPU_INLINE unsigned narrow(float value, cudaRoundMode mode = cudaRoundNearest) {
         if (value != value) return largest;
