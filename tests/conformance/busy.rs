@@ -174,10 +174,10 @@ fn many_futures_hold_up_no_other_and_are_each_woken_once(fx: &Fixture) -> Outcom
     fx.isolated(|| {
         let (kernels, other, parked) = (fx.basic()?, fx.stream()?, Parked::new(&fx.context)?);
         let (event, wakes) = (parked.stream.record()?, Arc::new(Count(AtomicUsize::new(0))));
-        // Past the time in which a future asks to be polled again at once.
-        std::thread::sleep(std::time::Duration::from_millis(1));
         let waker = Waker::from(wakes.clone());
         let mut futures: Vec<_> = (0..sized(10_000, 100)).map(|_| (&event).into_future()).collect();
+        // Past the time in which a future asks to be polled again at once.
+        std::thread::sleep(std::time::Duration::from_millis(1));
         let mut task = std::task::Context::from_waker(&waker);
         assert!(futures.iter_mut().all(|future| Pin::new(future).poll(&mut task).is_pending()));
         kernels.delay(&other)?;

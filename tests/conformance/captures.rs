@@ -45,6 +45,7 @@ fn a_chain_over_forks_holds_few_temporaries(fx: &Fixture) -> Outcome {
 }
 
 fn a_temporary_is_not_reused_on_another_branch(fx: &Fixture) -> Outcome {
+    require(fx.backend != polygpu::Backend::Rocm, "HIP keeps the chain")?;
     let (graph, addresses) = fx.context.capture(|capture| {
         let fork = capture.fork()?;
         let first = capture.zeros::<u32>(64)?.device_ptr();
