@@ -1,8 +1,9 @@
 //! The one error type.
 
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+
+use crate::cause::Source;
 
 /// The result of a polygpu call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -100,10 +101,6 @@ pub enum StateReason {
 #[error(transparent)]
 pub struct Error(Arc<Details>);
 
-// Only the source's unknown type keeps the compiler from seeing these. It is never changed.
-impl UnwindSafe for Error {}
-impl RefUnwindSafe for Error {}
-
 #[derive(Clone, Debug, thiserror::Error)]
 struct Details {
     kind: ErrorKind,
@@ -113,18 +110,6 @@ struct Details {
     advice: Option<String>,
     log: Option<String>,
     source: Option<Source>,
-}
-
-/// A shared cause. It is no error itself, so that `source` gives the cause and not the `Arc`.
-#[derive(Clone, Debug)]
-struct Source(Arc<dyn std::error::Error + Send + Sync>);
-
-impl std::ops::Deref for Source {
-    type Target = dyn std::error::Error + Send + Sync;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
-    }
 }
 
 #[derive(Clone, Debug)]

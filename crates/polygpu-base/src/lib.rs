@@ -6,6 +6,7 @@
 
 mod attempt;
 mod backend;
+pub mod cause;
 #[cfg(feature = "child")]
 pub mod child;
 pub mod env;

@@ -1,7 +1,8 @@
 //! The one error type.
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+
+use polygpu_base::cause::Source;
 
 /// The result of a call of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,22 +34,6 @@ pub struct Error {
     message: String,
     source: Option<Source>,
 }
-
-/// A shared cause. It is no error itself, so that `source` gives the cause and not the `Arc`.
-#[derive(Clone, Debug)]
-struct Source(Arc<dyn std::error::Error + Send + Sync>);
-
-impl std::ops::Deref for Source {
-    type Target = dyn std::error::Error + Send + Sync;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
-    }
-}
-
-// Only the cause's unknown type keeps the compiler from seeing these. It is never changed.
-impl UnwindSafe for Source {}
-impl RefUnwindSafe for Source {}
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
