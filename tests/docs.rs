@@ -81,12 +81,11 @@ mod safety {
     #[test]
     fn every_promise_names_a_test_that_exists() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let sources: String =
-            ["conformance", "conformance/checked", "../crates/polygpu-standin/tests/standin"]
-                .iter()
-                .flat_map(|folder| fs::read_dir(root.join(folder)).unwrap())
-                .filter_map(|file| fs::read_to_string(file.unwrap().path()).ok())
-                .collect();
+        let sources: String = ["conformance", "conformance/checked", "standin/tests/standin"]
+            .iter()
+            .flat_map(|folder| fs::read_dir(root.join(folder)).unwrap())
+            .filter_map(|file| fs::read_to_string(file.unwrap().path()).ok())
+            .collect();
         let page = include_str!("../docs/safety.md");
         let section = page.split("\n## ").find(|it| it.starts_with("What holds")).unwrap();
         let rows: Vec<_> = section.lines().filter(|line| line.starts_with('|')).skip(2).collect();

@@ -22,7 +22,7 @@ struct File {
 }
 
 fn source_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../polygpu/src")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates/polygpu/src")
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

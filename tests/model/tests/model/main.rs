@@ -9,7 +9,7 @@
 mod backend;
 mod bursts;
 mod neighbours;
-#[path = "../../../polygpu/src/order/mod.rs"]
+#[path = "../../../../crates/polygpu/src/order/mod.rs"]
 mod order;
 
 use std::sync::Arc;

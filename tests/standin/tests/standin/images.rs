@@ -21,8 +21,8 @@ scenarios![
 
 const CUDA_12: Spec = Spec::cuda(12, 0);
 const STORED: [&[u8]; 2] = [
-    include_bytes!("../../../../tests/images/triton.cubin"),
-    include_bytes!("../../../../tests/images/triton.hsaco"),
+    include_bytes!("../../../images/triton.cubin"),
+    include_bytes!("../../../images/triton.hsaco"),
 ];
 
 fn ptx(version: &str, target: &str) -> Result<Image> {

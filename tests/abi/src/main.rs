@@ -1,7 +1,7 @@
 //! Checks against the vendors' real headers, libraries and compilers. None needs a GPU.
 //!
 //! `cargo xtask abi` needs Linux on x86-64, a C compiler, pip, unzip and micromamba. It fetches the
-//! packages pinned in `crates/polygpu-abi/src/vendor.rs` into `target/vendor`, once. Vendor code runs in
+//! packages pinned in `tests/abi/src/vendor.rs` into `target/vendor`, once. Vendor code runs in
 //! child processes, with a timeout.
 //!
 //! | Filter | Against | What must hold |

@@ -11,7 +11,7 @@ use xtask::shell;
 use crate::check::Check;
 use crate::vendor::{HIPRTC, NVRTC, bundler};
 
-const SOURCE: &str = include_str!("../../../tests/images/kernels.cu");
+const SOURCE: &str = include_str!("../../images/kernels.cu");
 const TARGETS: [&str; 4] = ["sm_90", "compute_80", "gfx942:xnack-", "host"];
 
 pub fn checks() -> Vec<Check> {

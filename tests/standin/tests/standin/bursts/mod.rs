@@ -2,7 +2,7 @@
 //! enough are, and no result depends on how many that took.
 
 mod job;
-#[path = "../../../../../tests/conformance/bursts/program.rs"]
+#[path = "../../../../conformance/bursts/program.rs"]
 mod program;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -1,6 +1,6 @@
 //! The library's own senders of bursts, between the ordering core and the model of a device.
 
-#[path = "../../../polygpu/src/backend/cuda/burst/sender.rs"]
+#[path = "../../../../crates/polygpu/src/backend/cuda/burst/sender.rs"]
 mod sender;
 
 use std::collections::VecDeque;

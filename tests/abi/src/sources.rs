@@ -29,13 +29,9 @@ pub fn all() -> Result<Vec<Source>> {
     let root = xtask::shell::root().canonicalize()?;
     let escaped = glob::Pattern::escape(&root.to_string_lossy());
     let mut sources = Vec::new();
-    for folder in [
-        "tests/kernels",
-        "crates/polygpu-bench/src",
-        "crates/*/examples",
-        "crates/polygpu-cli/src",
-        "examples",
-    ] {
+    for folder in
+        ["tests/kernels", "benches/src", "crates/*/examples", "crates/polygpu-cli/src", "examples"]
+    {
         let before = sources.len();
         for path in glob::glob(&format!("{escaped}/{folder}/**/*"))? {
             let path = path?;
