@@ -1,9 +1,9 @@
 //! Deciding which built-in headers a source gets, from its includes and its names.
 //!
 //! 1. It may include each one whose name the user's own headers and folders do not have.
-//! 2. A [`Part`] goes ahead of it if it uses one of the part's names before it has included that.
-//! 3. What it declares itself stays its own. The functions of a part are templates, which yield to a
-//!    source's own. The part's types of the same name are renamed, and its macros undefined.
+//! 2. An [`Implicit`] header goes ahead of it if it uses one of its names before it has included that.
+//! 3. What it declares itself stays its own. A built-in header's functions are templates, which yield to a
+//!    source's own. Its types of the same name are renamed, and its macros undefined.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::path::Path;
 use crate::cpp::lex::{Token, text_at};
 use crate::cpp::names::{Kind, Names};
 use crate::cpp::preprocess::Preprocessed;
-use crate::include::{self, BuiltIns, PARTS, Part};
+use crate::include::{self, BuiltIns, IMPLICIT, Implicit};
 use crate::job::Input;
 use crate::survey::{Owner, SWITCHES, Survey};
 use crate::{Backend, Result, lockstep};
@@ -62,19 +62,20 @@ impl Input<'_> {
                 included.entry(header).or_insert(*position);
             }
         }
-        let is_wanted = |part: &&Part| {
-            let has = part.names();
-            let is_own = |name| !part.is_built_into_nvrtc && names.global.contains_key(name);
+        let is_wanted = |implicit: &&Implicit| {
+            let has = implicit.names();
+            let is_own = |name| !implicit.is_built_into_nvrtc && names.global.contains_key(name);
             let file = include::public()
-                .find(|it| it.0 == part.header)
+                .find(|it| it.0 == implicit.header)
                 .map(|it| format!("polygpu/{}", it.1));
-            let since = included.get(file.as_deref().unwrap_or(part.header));
+            let since = included.get(file.as_deref().unwrap_or(implicit.header));
             let is_early = |position| since.is_none_or(|since| position < since);
             names.used.iter().any(|(name, at)| has(name) && !is_own(name) && is_early(at))
                 || since.is_none()
                     && code.mentioned.iter().any(|name| has(name) && !code.macros.contains(name))
         };
-        let parts = PARTS.iter().filter(|part| part.serves(self.backend)).filter(is_wanted);
+        let implicits =
+            IMPLICIT.iter().filter(|implicit| implicit.serves(self.backend)).filter(is_wanted);
         let uses_std = match names.used_from_std.is_empty() {
             true => names.used.contains_key("std"),
             false => names.used_from_std.iter().any(|it| !names.declared_in_std.contains_key(it)),
@@ -82,9 +83,9 @@ impl Input<'_> {
         let promotions =
             (uses_std && self.backend == Backend::Cuda).then_some("polygpu/promotions.h");
         // nvcc's 64-bit integers are `long`, so a source may declare them as that, even after this.
-        let has_own_integers = names.global.keys().copied().any(PARTS[0].names());
+        let has_own_integers = names.global.keys().copied().any(IMPLICIT[0].names());
         (has_own_integers.then_some("polygpu/std/stdint.h").into_iter())
-            .chain(parts.map(|part| part.header))
+            .chain(implicits.map(|implicit| implicit.header))
             .chain(promotions)
             .chain(
                 (self.backend != Backend::Cuda && allocates(&code.tokens))
@@ -152,10 +153,10 @@ impl Input<'_> {
     }
 }
 
-/// The source's types and variables that a part has too.
+/// The source's types and variables that an implicit header has too.
 fn renamed<'a>(names: &Names<'a>) -> impl Iterator<Item = &'a str> {
-    let parts = PARTS.iter().filter(|part| !part.is_built_into_nvrtc);
-    let tests = Vec::from_iter(parts.map(Part::names));
+    let implicits = IMPLICIT.iter().filter(|implicit| !implicit.is_built_into_nvrtc);
+    let tests = Vec::from_iter(implicits.map(Implicit::names));
     let macros = BTreeSet::from_iter(
         include::FILES.iter().flat_map(|it| include::macros_of(it.1)).map(|it| it.0),
     );

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::log::{self, Place};
+use super::log::{self, Diagnostic};
 use crate::job::Input;
 use crate::{Backend, Error, ErrorKind, ptx};
 
@@ -139,8 +139,8 @@ impl Input<'_> {
             let problem = problem.to_owned();
             return error.with_advice(GUARD_IT).context(problem);
         }
-        let Some((obstacle, Place { file, line, .. })) =
-            log::places(log).find_map(|place| Some((self.obstacle_at(&place)?, place)))
+        let Some((obstacle, Diagnostic { file, line, .. })) = log::diagnostics(log)
+            .find_map(|diagnostic| Some((self.obstacle_at(&diagnostic)?, diagnostic)))
         else {
             return error;
         };
@@ -158,14 +158,14 @@ impl Input<'_> {
         )
     }
 
-    fn obstacle_at(&self, place: &Place<'_>) -> Option<&'static Obstacle> {
-        let text = self.text_of(place.file)?;
-        let code = text.lines().nth(place.line.checked_sub(1)?)?;
+    fn obstacle_at(&self, diagnostic: &Diagnostic<'_>) -> Option<&'static Obstacle> {
+        let text = self.text_of(diagnostic.file)?;
+        let code = text.lines().nth(diagnostic.line.checked_sub(1)?)?;
         let code = code.split("//").next().unwrap_or(code);
         OBSTACLES.iter().find(|obstacle| {
             obstacle.on_nvidia.is_none_or(|nvidia| nvidia == (self.backend == Backend::Cuda))
                 && (obstacle.code.iter().any(|words| has_at_a_words_start(code, words))
-                    || obstacle.messages.iter().any(|words| place.message.contains(words)))
+                    || obstacle.messages.iter().any(|words| diagnostic.message.contains(words)))
         })
     }
 

@@ -2,14 +2,14 @@
 
 /// A line of source that the log points to, as the place of an error or on the way to one.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Place<'a> {
+pub(super) struct Diagnostic<'a> {
     pub file: &'a str,
     pub line: usize,
     pub message: &'a str,
 }
 
 /// In the order of the log. NVRTC writes `file(line):`, and the others `file:line:`.
-pub(super) fn places(log: &str) -> impl Iterator<Item = Place<'_>> {
+pub(super) fn diagnostics(log: &str) -> impl Iterator<Item = Diagnostic<'_>> {
     log.lines().filter(|text| !text.contains("warning")).filter_map(|text| {
         let text = text.trim_start().trim_start_matches("In file included ");
         let text = text.strip_prefix("from ").unwrap_or(text);
@@ -17,7 +17,7 @@ pub(super) fn places(log: &str) -> impl Iterator<Item = Place<'_>> {
             let rest = &text[at + 1..];
             let (number, message) =
                 if opening == "(" { rest.split_once("):") } else { rest.split_once([':', ',']) }?;
-            Some(Place { file: &text[..at], line: number.parse().ok()?, message })
+            Some(Diagnostic { file: &text[..at], line: number.parse().ok()?, message })
         })
     })
 }
@@ -33,8 +33,9 @@ In file included from C:/k.cu:5,
 k.cu:6:1: error: unknown type name 'half2'; did you mean 'half'?";
 
     #[test]
-    fn each_compilers_places_are_found() {
-        let found: Vec<_> = places(LOG).take(3).map(|place| (place.file, place.line)).collect();
+    fn each_compilers_diagnostics_are_found() {
+        let found: Vec<_> =
+            diagnostics(LOG).take(3).map(|diagnostic| (diagnostic.file, diagnostic.line)).collect();
         assert_eq!(found, [("a (1).cu", 3), ("C:/k.cu", 5), ("k.cu", 6)]);
     }
 }

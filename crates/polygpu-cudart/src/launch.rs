@@ -10,7 +10,7 @@ use crate::devices::Device;
 use crate::errors::{Code, Failure, Outcome, call};
 use crate::handles::Handle;
 use crate::kernels::{Description, Function, Kind};
-use crate::memory::{MEMORY, Place};
+use crate::memory::{MEMORY, Tail};
 use crate::streams::Queue;
 use crate::{lock, read};
 
@@ -172,7 +172,7 @@ unsafe fn launch_checked(
     values: &Values<'_>,
 ) -> Outcome {
     let (memory, peers) = (read(&MEMORY), lock(&device.peers).clone());
-    let is_reachable = |place: &Place| {
+    let is_reachable = |place: &Tail| {
         let context = place.view().context();
         *context == device.context || peers.contains(&context.device().ordinal())
     };
@@ -195,7 +195,7 @@ unsafe fn launch_checked(
     let mut all =
         everything.iter().fold(Indirect::new(&arguments), |all, it| all.unordered(it.view()));
     for (index, place) in &named {
-        if let Place::Buffer(tail) = place {
+        if let Tail::Buffer(tail) = place {
             all = if values[*index].0 == Kind::PointerToConst {
                 all.reads(tail.as_view())
             } else {

@@ -117,12 +117,12 @@ impl Block {
 }
 
 /// Known memory, from some address to its end.
-pub(crate) enum Place {
+pub(crate) enum Tail {
     Block(Arc<Block>, usize),
     Buffer(BufferTail),
 }
 
-impl Place {
+impl Tail {
     pub fn view(&self) -> View<'_, u8> {
         match self {
             Self::Block(block, offset) => {
@@ -144,14 +144,14 @@ impl Memory {
         Some((block, (address - start) as usize)).filter(|it| it.1 < block.view().len())
     }
 
-    pub fn find(&self, address: u64) -> Option<Place> {
-        let own = self.block_at(address).map(|(block, offset)| Place::Block(block.clone(), offset));
-        own.or_else(|| self.buffers.find(address).map(Place::Buffer))
+    pub fn find(&self, address: u64) -> Option<Tail> {
+        let own = self.block_at(address).map(|(block, offset)| Tail::Block(block.clone(), offset));
+        own.or_else(|| self.buffers.find(address).map(Tail::Buffer))
     }
 
-    pub fn everything(&self) -> impl Iterator<Item = Place> {
-        let blocks = self.blocks.values().map(|block| Place::Block(block.clone(), 0));
-        blocks.chain(self.buffers.iter().map(Place::Buffer))
+    pub fn everything(&self) -> impl Iterator<Item = Tail> {
+        let blocks = self.blocks.values().map(|block| Tail::Block(block.clone(), 0));
+        blocks.chain(self.buffers.iter().map(Tail::Buffer))
     }
 
     fn remove(&mut self, start: *mut c_void, origin: Origin) -> Option<Arc<Block>> {

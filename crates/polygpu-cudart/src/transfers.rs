@@ -7,7 +7,7 @@ use polygpu::{AsView, Buffer, Context, Copy2d, DevicePtr, MemoryKind, Stream, Vi
 use crate::devices::Device;
 use crate::errors::{Code, Outcome, call};
 use crate::handles::Handle;
-use crate::memory::{MEMORY, Place};
+use crate::memory::{MEMORY, Tail};
 use crate::read;
 use crate::streams::Queue;
 
@@ -34,7 +34,7 @@ const INFERRED: i32 = 4;
 
 /// What is at a side's address.
 enum Found {
-    Known(Place),
+    Known(Tail),
     /// Another library's device memory.
     Borrowed(Buffer<u8>),
     Ordinary,

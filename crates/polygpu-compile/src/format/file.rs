@@ -60,7 +60,7 @@ pub(super) fn containers<'a>(
     if is_archive(file) {
         walk.archive(file)?;
     } else if is_container(file) || first_elf(file).len() < file.len() {
-        walk.row(file, Place::File)?;
+        walk.row(file, Within::File)?;
     } else if is_for_cpu(file) {
         walk.sections(file)?;
         return Ok(Some(walk.found).filter(|found| !found.is_empty()));
@@ -92,7 +92,7 @@ fn without_padding(bytes: &[u8]) -> &[u8] {
 
 /// What a row of containers is in.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Within {
     /// It may have ELF files too.
     File,
     Section,
@@ -130,7 +130,7 @@ impl<'a> Walk<'a, '_> {
             let name = &member.name()[..member.name().len().min(MAX_NAME_BYTES)];
             self.member = String::from_utf8_lossy(name).into();
             let walked = member.data(file).map_err(damaged).and_then(|bytes| match bytes {
-                _ if is_code(bytes) => self.row(bytes, Place::File),
+                _ if is_code(bytes) => self.row(bytes, Within::File),
                 _ if bytes.starts_with(BITCODE_MAGIC) => self.skip("bitcode", FOR_A_LINKER),
                 _ => self.skip("contents", "it is no object file"),
             });
@@ -165,7 +165,7 @@ impl<'a> Walk<'a, '_> {
             } else if is(".nv_fatbin") || is("__nv_relfatbin") || is(".hip_fatbin") {
                 match contents()? {
                     [] => self.skip("the section of GPU code", "its bytes are not in the file")?,
-                    bytes => self.row(bytes, Place::Section)?,
+                    bytes => self.row(bytes, Within::Section)?,
                 }
             } else if is(".llvm.offloading") {
                 self.skip(".llvm.offloading", FOR_A_LINKER)?;
@@ -180,11 +180,11 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Containers end to end.
-    fn row(&mut self, bytes: &'a [u8], place: Place) -> Result<()> {
+    fn row(&mut self, bytes: &'a [u8], within: Within) -> Result<()> {
         let mut rest = without_padding(bytes);
         while !rest.is_empty() {
             let offset = bytes.len() - rest.len();
-            let len = self.first_of(rest, place, offset).map_err(|error| match offset {
+            let len = self.first_of(rest, within, offset).map_err(|error| match offset {
                 0 => error,
                 _ => error.context(format_args!("at byte {offset}")),
             })?;
@@ -194,14 +194,14 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Takes what `rest` starts with, and gives its length.
-    fn first_of(&mut self, rest: &'a [u8], place: Place, offset: usize) -> Result<usize> {
+    fn first_of(&mut self, rest: &'a [u8], within: Within, offset: usize) -> Result<usize> {
         let (contents, len) = if rest.starts_with(fatbin::MAGIC) {
             fatbin::entries(rest).map(|(entries, len)| (Contents::Entries(entries), len))?
         } else if rest.starts_with(offload::MAGIC) {
             offload::entries(rest).map(|(entries, len)| (Contents::Entries(entries), len))?
         } else if rest.starts_with(offload::COMPRESSED_MAGIC) {
             offload::compressed(rest).map(|(whole, len)| (Contents::Compressed(whole), len))?
-        } else if rest.starts_with(&ELFMAG) && place == Place::File {
+        } else if rest.starts_with(&ELFMAG) && within == Within::File {
             return self.elf(first_elf(rest));
         } else {
             let what = format!("{} bytes at byte {offset}", rest.len());

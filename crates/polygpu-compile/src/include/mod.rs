@@ -9,13 +9,13 @@
 
 #![allow(dead_code, reason = "a build may have no backend")]
 
-mod parts;
+mod implicit;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
-pub(crate) use parts::{PARTS, Part};
+pub(crate) use implicit::{IMPLICIT, Implicit};
 
 macro_rules! files {
     ($($file:literal),+ $(,)?) => {

@@ -6,7 +6,7 @@
 //!    `POLYGPU_HOST`, and compiles as C++17.
 //! 2. The backend's [`Prelude`]. It is kept small, since every compile reads it.
 //! 3. The user's macros, which come after the prelude so that one named `T` or `N` cannot break it.
-//! 4. The [parts](super::include::Part) that the source uses without including them.
+//! 4. The [headers](super::include::Implicit) that the source uses without including them.
 //! 5. The source, with its own line numbers.
 //!
 //! The docs of `Dialect` list what kernels may rely on.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::Heap;
 use super::upstream::Upstream;
 use crate::backend::{DeviceInfo, MemoryKind};
-use crate::order::{Native, Patience, Release, StreamSet};
+use crate::order::{Deadline, Native, Release, StreamSet};
 use crate::sync::lock;
 use crate::{Result, env};
 
@@ -65,7 +65,7 @@ pub(crate) struct Allocator {
     pub(super) device: String,
     pub(super) on_device: Arc<DeviceAllocators>,
     /// How long a call that has run out may wait for the device, in milliseconds.
-    patience_ms: AtomicU64,
+    longest_wait_ms: AtomicU64,
     /// The host backlog at which a wait for the device last came to nothing, or 0.
     pub(super) stuck_backlog: AtomicUsize,
 }
@@ -94,7 +94,7 @@ impl Allocator {
             caches: Mutex::default(),
             device,
             on_device: on_device.clone(),
-            patience_ms: AtomicU64::new(OUT_OF_MEMORY_WAIT.as_millis() as u64),
+            longest_wait_ms: AtomicU64::new(OUT_OF_MEMORY_WAIT.as_millis() as u64),
             stuck_backlog: AtomicUsize::new(0),
         });
         allocator.set_staging_bytes(staging_bytes);
@@ -114,16 +114,16 @@ impl Allocator {
         self.heap(HeapId::Staging).set_limit(bytes.saturating_add(SMALL_STAGING_BYTES));
     }
 
-    pub fn set_patience(&self, wait: Duration) {
-        self.patience_ms.store(wait.as_millis().try_into().unwrap_or(u64::MAX), Relaxed);
+    pub fn set_longest_wait(&self, wait: Duration) {
+        self.longest_wait_ms.store(wait.as_millis().try_into().unwrap_or(u64::MAX), Relaxed);
     }
 
     pub(super) fn longest_wait(&self) -> Duration {
-        Duration::from_millis(self.patience_ms.load(Relaxed))
+        Duration::from_millis(self.longest_wait_ms.load(Relaxed))
     }
 
-    pub(super) fn patience(&self) -> Patience {
-        Patience::of(self.longest_wait())
+    pub(super) fn deadline(&self) -> Deadline {
+        Deadline::after(self.longest_wait())
     }
 
     /// Has `cache` give up what it does not use, on a trim and when memory runs out.
@@ -142,20 +142,20 @@ impl Allocator {
     }
 
     /// Releases up to `most` retired resources whose uses are over, and says whether there were any.
-    pub(super) fn release_retired(&self, most: usize, patience: Patience) -> bool {
+    pub(super) fn release_retired(&self, most: usize, deadline: Deadline) -> bool {
         let (retired, thorough) = (&self.upstream.retired, most == usize::MAX);
         let released = [Release::Prompt, Release::WaitsForDevice].into_iter().flat_map(|cost| {
-            std::iter::from_fn(move || retired.release_one(cost, patience, thorough).then_some(()))
+            std::iter::from_fn(move || retired.release_one(cost, deadline, thorough).then_some(()))
         });
         released.take(most).count() > 0
     }
 
     /// Releases all whose uses are over, cached memory included.
-    pub fn release_ready(&self, patience: Patience) {
-        self.release_retired(usize::MAX, patience);
+    pub fn release_ready(&self, deadline: Deadline) {
+        self.release_retired(usize::MAX, deadline);
         for heap in &self.heaps {
             heap.catch_up();
-            heap.release(usize::MAX, patience);
+            heap.release(usize::MAX, deadline);
         }
     }
 
@@ -172,26 +172,26 @@ impl Allocator {
     fn release_some(&self, effort: Effort, surplus: [usize; 3]) {
         let is_idle = effort == Effort::Idle && self.upstream.streams.is_idle();
         let steps = if is_idle { effort } else { Effort::Little }.steps();
-        self.release_retired(steps, Patience::None);
+        self.release_retired(steps, Deadline::Now);
         for (heap, surplus) in self.heaps.iter().zip(surplus).filter(|it| it.1 > 0) {
             heap.catch_up();
             match is_idle {
-                true => heap.release(surplus, Patience::None),
-                false => heap.release_step(surplus, Patience::None),
+                true => heap.release(surplus, Deadline::Now),
+                false => heap.release_step(surplus, Deadline::Now),
             };
         }
     }
 
     /// Waits for the last uses of all that is dropped or cached, and gives it to the driver.
     pub fn trim(&self) -> Result<()> {
-        self.upstream.retired.pending(|_| true).wait_out(Patience::Endless)?;
+        self.upstream.retired.pending(|_| true).wait_out(Deadline::Never)?;
         for heap in &self.heaps {
-            heap.awaited().wait_out(Patience::Endless)?;
+            heap.awaited().wait_out(Deadline::Never)?;
         }
-        self.release_ready(Patience::Endless);
-        self.upstream.retired.settle(Patience::Endless)?;
+        self.release_ready(Deadline::Never);
+        self.upstream.retired.settle(Deadline::Never)?;
         // What another thread had in hand may have come back, and a release may have retired more.
-        self.release_retired(usize::MAX, Patience::Endless);
+        self.release_retired(usize::MAX, Deadline::Never);
         Ok(())
     }
 
@@ -204,21 +204,21 @@ impl Allocator {
     /// for their own uses, and no longer than a call that has run out of memory would. Whatever else
     /// has been dropped goes too, as far as that costs no wait.
     pub fn release_dropped<R: Any>(&self, suit: impl Fn(&R) -> bool) -> Result<()> {
-        let (retired, patience) = (&self.upstream.retired, self.patience());
-        retired.release_chosen(suit, patience);
+        let (retired, deadline) = (&self.upstream.retired, self.deadline());
+        retired.release_chosen(suit, deadline);
         // Another thread may have one in hand. If that takes too long, it is left to that thread.
-        let _ = retired.settle(patience);
-        self.release_retired(usize::MAX, Patience::None);
+        let _ = retired.settle(deadline);
+        self.release_retired(usize::MAX, Deadline::Now);
         self.upstream.native.check()
     }
 
     /// Waits for the last uses of dropped mappings, and unmaps them.
-    pub fn release_mappings(&self, patience: Patience) -> Result<()> {
+    pub fn release_mappings(&self, deadline: Deadline) -> Result<()> {
         let retired = &self.upstream.retired;
-        retired.pending(|entry| entry.is_mapping).wait_out(patience)?;
+        retired.pending(|entry| entry.is_mapping).wait_out(deadline)?;
         for _ in 0..2 {
-            while retired.release_one(self.upstream.unmapping, patience, true) {}
-            retired.settle(patience)?;
+            while retired.release_one(self.upstream.unmapping, deadline, true) {}
+            retired.settle(deadline)?;
         }
         self.upstream.native.check()
     }

@@ -35,7 +35,7 @@ pub(crate) use block::{Block, Pinned, advise_huge_pages};
 pub(crate) use extent::Extent;
 pub(crate) use free_list::{FreeList, Reuse};
 pub(crate) use heap::{Heap, Loan};
-pub(crate) use recovery::{Need, Owners};
+pub(crate) use recovery::{Demand, Owners};
 pub use stats::MemoryCacheStats;
 pub(crate) use upstream::{Deferred, Upstream};
 

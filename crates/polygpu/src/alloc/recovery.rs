@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use super::segments::Urgency;
 use super::{Allocator, Effort, Heap, HeapId, Loan, Reuse};
 use crate::backend::MemoryKind;
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,7 +24,7 @@ const MAX_ATTEMPTS: usize = 8;
 
 /// The memory that a call takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum Demand {
     /// Seldom any, as with a launch. Nothing is done before the first attempt.
     Incidental,
     /// Device memory, of which only the driver knows the amount.
@@ -41,7 +41,7 @@ pub(crate) enum Owners {
     Keep,
 }
 
-impl Need {
+impl Demand {
     fn kind_and_bytes(self) -> (MemoryKind, usize) {
         match self {
             Self::Bytes(kind, bytes) => (kind, bytes),
@@ -60,15 +60,15 @@ impl Allocator {
     #[inline(always)]
     pub fn with_memory<T>(
         &self,
-        need: Need,
+        demand: Demand,
         owners: Owners,
         attempt: impl Fn() -> Result<T>,
     ) -> Result<T> {
-        if need != Need::Incidental {
-            self.prepare(need, owners)?;
-            self.limit_host_backlog(need);
+        if demand != Demand::Incidental {
+            self.prepare(demand, owners)?;
+            self.limit_host_backlog(demand);
         }
-        attempt().or_else(|error| self.recover(error, need, owners, &attempt, &|_| None))
+        attempt().or_else(|error| self.recover(error, demand, owners, &attempt, &|_| None))
     }
 
     /// An extent from one of the heaps, which grows if it has none.
@@ -80,11 +80,11 @@ impl Allocator {
         reuse: Reuse<'_>,
         owners: Owners,
     ) -> Result<Loan> {
-        let (heap, need) = (self.heap(heap_id), Need::Bytes(heap_id.kind(), bytes));
+        let (heap, demand) = (self.heap(heap_id), Demand::Bytes(heap_id.kind(), bytes));
         let attempt = || heap.take(bytes, reuse, self.longest_wait());
         let scavenge = |urgency| heap.scavenge(bytes, reuse, urgency);
-        self.prepare(need, owners)?;
-        attempt().or_else(|error| self.recover(error, need, owners, &attempt, &scavenge))
+        self.prepare(demand, owners)?;
+        attempt().or_else(|error| self.recover(error, demand, owners, &attempt, &scavenge))
     }
 
     /// Refuses at once a size that no amount of releasing could make room for.
@@ -105,24 +105,24 @@ impl Allocator {
     }
 
     /// Keeps what is dropped from piling up in a program that only ever asks for more.
-    fn prepare(&self, need: Need, owners: Owners) -> Result<()> {
+    fn prepare(&self, demand: Demand, owners: Owners) -> Result<()> {
         self.upstream.native.check()?;
-        if let Need::Bytes(MemoryKind::Device | MemoryKind::Managed, bytes) = need {
+        if let Demand::Bytes(MemoryKind::Device | MemoryKind::Managed, bytes) = demand {
             self.expect_fits(bytes)?;
         }
         if !self.upstream.retired.is_empty() {
             if owners == Owners::Drop {
                 self.upstream.retired.drop_owners(false);
             }
-            self.release_retired(Effort::Little.steps(), Patience::None);
+            self.release_retired(Effort::Little.steps(), Deadline::Now);
         }
         Ok(())
     }
 
     /// Waits for the device if too much dropped host memory does. The heaps reuse theirs, so they
     /// never call this. A wait that came to nothing is repeated only when as much again has come.
-    fn limit_host_backlog(&self, need: Need) {
-        let Need::Bytes(kind @ (MemoryKind::Pinned | MemoryKind::Managed), _) = need else {
+    fn limit_host_backlog(&self, demand: Demand) {
+        let Demand::Bytes(kind @ (MemoryKind::Pinned | MemoryKind::Managed), _) = demand else {
             return;
         };
         let backlog = || self.upstream.retired.bytes(kind);
@@ -130,9 +130,9 @@ impl Allocator {
             self.stuck_backlog.store(0, Relaxed);
         }
         if backlog() > self.stuck_backlog.load(Relaxed) + HOST_BACKLOG_BYTES {
-            let patience = self.patience();
-            while backlog() > HOST_BACKLOG_BYTES && self.release_retired(1, patience) {}
-            let is_stuck = backlog() > HOST_BACKLOG_BYTES && patience.left().is_err();
+            let deadline = self.deadline();
+            while backlog() > HOST_BACKLOG_BYTES && self.release_retired(1, deadline) {}
+            let is_stuck = backlog() > HOST_BACKLOG_BYTES && deadline.left().is_err();
             self.stuck_backlog.store(if is_stuck { backlog() } else { 0 }, Relaxed);
         }
     }
@@ -142,18 +142,18 @@ impl Allocator {
     fn recover<T>(
         &self,
         mut error: Error,
-        need: Need,
+        demand: Demand,
         owners: Owners,
         attempt: &dyn Fn() -> Result<T>,
         scavenge: &dyn Fn(Urgency) -> Option<T>,
     ) -> Result<T> {
-        let (kind, bytes) = need.kind_and_bytes();
+        let (kind, bytes) = demand.kind_and_bytes();
         if !is_out_of_memory(&error) {
             return Err(self.could_not_allocate(bytes, error));
         }
         log::info!("{kind:?} memory has run out, so what is cached or dropped goes back");
         let all: Vec<_> = lock(&self.on_device.0).iter().filter_map(Weak::upgrade).collect();
-        let patience = self.patience();
+        let deadline = self.deadline();
         let drop_holders =
             || owners == Owners::Drop && all.iter().filter(|it| it.drop_holders()).count() > 0;
         let mut retry = || match attempt() {
@@ -166,9 +166,9 @@ impl Allocator {
 
         let mut releases_seen = None;
         for _ in 0..MAX_ATTEMPTS {
-            all.iter().for_each(|it| it.release_ready(Patience::None));
+            all.iter().for_each(|it| it.release_ready(Deadline::Now));
             // Another thread may be releasing just what this one needs.
-            let settled = all.iter().map(|it| it.upstream.retired.settle(patience));
+            let settled = all.iter().map(|it| it.upstream.retired.settle(deadline));
             let releases = settled.map(Result::unwrap_or_default).sum::<u64>();
             let has_released = releases_seen.replace(releases) != Some(releases);
             if !drop_holders() && !has_released {
@@ -186,8 +186,8 @@ impl Allocator {
         let free = || self.upstream.native.call(|driver| driver.free_memory()).unwrap_or(0);
         let could_help =
             || spare() > 0 && (kind != MemoryKind::Device || free() + spare() >= bytes);
-        while could_help() && patience.left().is_ok() {
-            let has_released = all.iter().any(|it| it.release_waiting(kind, patience));
+        while could_help() && deadline.left().is_ok() {
+            let has_released = all.iter().any(|it| it.release_waiting(kind, deadline));
             let has_dropped = drop_holders();
             if let Some(outcome) = retry() {
                 return outcome;
@@ -203,18 +203,18 @@ impl Allocator {
     }
 
     /// Waits until some memory of this kind can go back, and says whether any did.
-    fn release_waiting(&self, kind: MemoryKind, patience: Patience) -> bool {
+    fn release_waiting(&self, kind: MemoryKind, deadline: Deadline) -> bool {
         let (heaps, before) = (self.heaps_of(kind), self.spare(kind));
         let mut awaited = self.upstream.retired.pending(|it| it.bytes > 0 && it.kind == kind);
         heaps.iter().for_each(|heap| awaited.merge(heap.awaited()));
         // The first stream to get on may be enough, and another may never do so.
-        let _ = patience.poll(|| {
-            self.release_ready(Patience::None);
+        let _ = deadline.poll(|| {
+            self.release_ready(Deadline::Now);
             Ok(awaited.is_over() || self.spare(kind) < before)
         });
         self.spare(kind) < before
-            || heaps.iter().any(|heap| heap.release_step(usize::MAX, patience) > 0)
-            || self.release_retired(1, patience)
+            || heaps.iter().any(|heap| heap.release_step(usize::MAX, deadline) > 0)
+            || self.release_retired(1, deadline)
     }
 
     /// The memory of this kind that it could give back, once all work has finished.

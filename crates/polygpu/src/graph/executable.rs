@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::recording::Recording;
 use super::uses::{Claims, ReplayUses, Uses, claims};
 use super::{Graph, LaunchToken};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::{DriverContext, ExecutableHandle, MemoryKind};
 use crate::kernel::{AcceptsAll, Launch};
 use crate::memory::Token;
@@ -60,7 +60,7 @@ impl Graph {
     /// waits for the host.
     pub fn instantiate(&self) -> Result<Executable> {
         let (context, graph) = (self.context(), &self.recording.native);
-        let handle = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+        let handle = context.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
             // SAFETY: the graph is live.
             graph.call(|driver, graph| unsafe { driver.instantiate(graph) })
         })?;
@@ -176,7 +176,7 @@ impl Stream {
         };
         let uses = ReplayUses { turn: executable.turn.exclusive(), nodes: &executable.uses };
         let number =
-            self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
+            self.context().allocator().with_memory(Demand::Incidental, Owners::Keep, || {
                 executable.replays.submit(timeline, &uses, replay)
             })?;
         timeline.note_launch(executable.label, number);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::lend;
 use crate::kernel::Argument;
 use crate::memory::{Access, Token};
-use crate::order::{Label, Lease, Patience, Purpose, locked_callback};
+use crate::order::{Deadline, Label, Lease, Purpose, locked_callback};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::{Error, ErrorKind, Result, StateReason};
@@ -83,7 +83,7 @@ fn order_around<'a>(
     let claim = || stream.submit(accesses.clone(), |_, _| Ok(()));
     let order = || {
         claim()?;
-        if is_cpu { timeline.synchronize(Patience::Endless) } else { timeline.expose() }
+        if is_cpu { timeline.synchronize(Deadline::Never) } else { timeline.expose() }
     };
     if is_cpu {
         // Waiting first, with no lease, holds nobody up who would end the wait.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use polygpu_compile::Compiler;
 
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::{CompileOptions, Context, Error, JitOptions, Module, Result, SourceFile, Unit};
 
 impl Context {
@@ -77,7 +77,7 @@ impl Context {
         }
         let (compiler, target) = (self.compiler()?, self.device().target());
         units.iter().try_for_each(|unit| unit.require(&target))?;
-        let image = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+        let image = self.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
             // SAFETY: the caller trusts the units, and each is checked and of this backend.
             self.native().call(|driver| unsafe { driver.link(compiler, &target, units, jit) })
         })?;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::{Module, Signature};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::{CachePreference, FunctionHandle, FunctionInfo};
 use crate::order::Label;
 use crate::sync::lock;
@@ -72,7 +72,7 @@ impl Module {
         let found = module.find(name)?;
         let (context, device) = (self.context(), self.context().device());
         let (handle, info) =
-            context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            context.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
                 // SAFETY: the module is loaded, and listed this kernel.
                 context
                     .native()

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytemuck::Pod;
 
 use super::{Bound, Module};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::Address;
 use crate::memory::{Access, Buffer, Token};
 use crate::order::{Effect, Label, Usage};
@@ -99,7 +99,7 @@ impl Module {
         if let Some(parts) = self.parts() {
             return parts.global(context, name, &symbol);
         }
-        let found = context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+        let found = context.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
             // SAFETY: the module is loaded.
             context.native().call(|driver| unsafe { driver.global(self.handle(), &symbol) })
         });

@@ -1,7 +1,7 @@
 //! Giving kernels more stack or heap.
 
 use crate::Result;
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::KernelLimit;
 use crate::runtime::Context;
 
@@ -35,7 +35,7 @@ impl Context {
             error.context(format_args!("cannot give kernels a {limit} of {bytes} bytes"))
         };
         self.allocator()
-            .with_memory(Need::Unknown, Owners::Drop, || {
+            .with_memory(Demand::Unknown, Owners::Drop, || {
                 self.native().call(|driver| driver.set_kernel_limit(limit, bytes))
             })
             .map_err(refused)?;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Function;
 use super::global::Variables;
 use super::submodules::Submodules;
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::ModuleHandle;
 use crate::order::OnDrop;
 use crate::{Context, Error, ErrorKind, Image, JitOptions, KernelInfo, Result};
@@ -62,7 +62,7 @@ impl Module {
         notes: &str,
     ) -> Result<Self> {
         let (handle, jit_log) =
-            context.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+            context.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
                 // SAFETY: the caller vouches for the code, and an `Image` has had its bounds checked.
                 context.native().call(|driver| unsafe { driver.load_module(image.as_bytes(), jit) })
             })?;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::alloc::{ALIGNMENT, Block, Extent, HeapId, Loan, Need, Owners, Pinned, Reuse};
+use crate::alloc::{ALIGNMENT, Block, Demand, Extent, HeapId, Loan, Owners, Pinned, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
 use crate::order::{Effect, Pending, Release, Retired, Span, Tracker, Usage, Use};
 use crate::runtime::Context;
@@ -228,7 +228,7 @@ impl Allocation {
                 None => Block::new(context.native(), kind, bytes),
             };
         let block =
-            context.allocator().with_memory(Need::Bytes(kind, bytes), Owners::Drop, attempt)?;
+            context.allocator().with_memory(Demand::Bytes(kind, bytes), Owners::Drop, attempt)?;
         let address = block.address;
         let retired = Retired { kind, ..Retired::new(Pending::default(), bytes, block) };
         let backing = Backing::Retired(upstream.freeing, Box::new(retired.into()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Allocation, Region};
 use crate::Result;
-use crate::order::{Patience, Purpose};
+use crate::order::{Deadline, Purpose};
 use crate::runtime::Context;
 
 /// Without it, the first element past one buffer could be the first of the next, which the same
@@ -33,7 +33,7 @@ pub(crate) fn poison_now(allocation: &Arc<Allocation>, bytes: usize) -> Result<(
     if bytes == 0 {
         return Ok(());
     }
-    let _lease = region.lease(Purpose::Copy, Patience::of(Duration::ZERO))?;
+    let _lease = region.lease(Purpose::Copy, Deadline::after(Duration::ZERO))?;
     allocation.context.native().call(|driver| {
         if let Some(checking) = driver.checking() {
             // SAFETY: the lease keeps all other use off the range.

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::Region;
 use crate::Result;
 use crate::backend::pointer;
-use crate::order::{Effect, Lease, Patience, Purpose};
+use crate::order::{Deadline, Effect, Lease, Purpose};
 
 /// The elements of a [`HostBuffer`](crate::HostBuffer), for reading. While it is out, work that
 /// would write them is refused.
@@ -29,9 +29,9 @@ pub struct HostWrite<'a, T> {
 impl<'a> Region<'a> {
     /// Waits for the uses that conflict with this region's, and keeps further ones off. It fails if
     /// the region is read, and holds a result of failed work.
-    pub(crate) fn lease(&self, purpose: Purpose, patience: Patience) -> Result<Lease<'a>> {
+    pub(crate) fn lease(&self, purpose: Purpose, deadline: Deadline) -> Result<Lease<'a>> {
         self.access.allocation.context.native().check()?;
-        let lease = Lease::take(self.access.tracked(), purpose, patience)?;
+        let lease = Lease::take(self.access.tracked(), purpose, deadline)?;
         self.expect_untainted().map(|()| lease)
     }
 
@@ -41,9 +41,9 @@ impl<'a> Region<'a> {
     }
 
     /// The lease of a host guard, which shows the contents even if it is for writing.
-    fn guard(mut self, patience: Patience) -> Result<Lease<'a>> {
+    fn guard(mut self, deadline: Deadline) -> Result<Lease<'a>> {
         self.access.effect = Effect::None;
-        let lease = self.lease(Purpose::Guard, patience)?;
+        let lease = self.lease(Purpose::Guard, deadline)?;
         self.access.allocation.context.after_wait();
         Ok(lease)
     }
@@ -69,20 +69,20 @@ unsafe impl<T: Sync> Sync for HostWrite<'_, T> {}
 
 impl<'a, T: Pod> HostRead<'a, T> {
     /// `region` is `len` elements that the host can reach.
-    pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
+    pub(crate) fn new(region: Region<'a>, len: usize, deadline: Deadline) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _lease: region.guard(patience)?,
+            _lease: region.guard(deadline)?,
         })
     }
 }
 
 impl<'a, T: Pod> HostWrite<'a, T> {
     /// `region` is `len` elements that the host can reach, and is one that writes.
-    pub(crate) fn new(region: Region<'a>, len: usize, patience: Patience) -> Result<Self> {
+    pub(crate) fn new(region: Region<'a>, len: usize, deadline: Deadline) -> Result<Self> {
         Ok(Self {
             elements: slice_from_raw_parts_mut(region.host_start(), len),
-            _lease: region.guard(patience)?,
+            _lease: region.guard(deadline)?,
         })
     }
 }

@@ -10,9 +10,9 @@ use super::allocation::{Allocation, Backing, byte_size};
 use super::pinned_copy::take_original;
 use super::view::owner_methods;
 use super::{AsView, Buffer, HostRead, HostWrite};
-use crate::alloc::{Need, Owners, Pinned};
+use crate::alloc::{Demand, Owners, Pinned};
 use crate::backend::{MemoryKind, address};
-use crate::order::{Patience, Pending};
+use crate::order::{Deadline, Pending};
 use crate::runtime::Context;
 use crate::sync::lock;
 use crate::{Capabilities, Error, ErrorKind, Rejected, Result, StateReason};
@@ -87,7 +87,11 @@ impl Context {
         let outcome = (self.native().check())
             .and_then(|()| self.device().require(Capabilities::HOST_REGISTRATION))
             .and_then(|()| {
-                self.allocator().with_memory(Need::Bytes(MemoryKind::Pinned, 0), Owners::Drop, pin)
+                self.allocator().with_memory(
+                    Demand::Bytes(MemoryKind::Pinned, 0),
+                    Owners::Drop,
+                    pin,
+                )
             });
         let pinned = pinned.into_inner();
         if let Err(error) = outcome {
@@ -139,12 +143,12 @@ impl<T: Pod> HostBuffer<T> {
     ///
     /// Like all guards, it fails while they are a result of [failed work](crate::interop::FailureReporter).
     pub fn read(&self) -> Result<HostRead<'_, T>> {
-        HostRead::new(self.as_view().region(false), self.len(), Patience::Endless)
+        HostRead::new(self.as_view().region(false), self.len(), Deadline::Never)
     }
 
     /// Waits for all queued work on it, and gives the elements.
     pub fn write(&mut self) -> Result<HostWrite<'_, T>> {
-        HostWrite::new(self.as_view().region(true), self.len(), Patience::Endless)
+        HostWrite::new(self.as_view().region(true), self.len(), Deadline::Never)
     }
 
     /// [`read`](Self::read), or `None` if that would have to wait.
@@ -159,12 +163,12 @@ impl<T: Pod> HostBuffer<T> {
 
     /// [`read`](Self::read), which fails with [`ErrorKind::TimedOut`] after `timeout`.
     pub fn read_timeout(&self, timeout: Duration) -> Result<HostRead<'_, T>> {
-        HostRead::new(self.as_view().region(false), self.len(), Patience::of(timeout))
+        HostRead::new(self.as_view().region(false), self.len(), Deadline::after(timeout))
     }
 
     /// [`write`](Self::write), which fails with [`ErrorKind::TimedOut`] after `timeout`.
     pub fn write_timeout(&mut self, timeout: Duration) -> Result<HostWrite<'_, T>> {
-        HostWrite::new(self.as_view().region(true), self.len(), Patience::of(timeout))
+        HostWrite::new(self.as_view().region(true), self.len(), Deadline::after(timeout))
     }
 
     /// Waits for all queued work on it, unpins it, and gives back the `O` that was

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::spans::SpanMap;
 use super::turns::{Holding, Turn};
-use super::{Patience, Pending, Progress, Span, Tracker, Usage, Use};
+use super::{Deadline, Pending, Progress, Span, Tracker, Usage, Use};
 use crate::sync::{ThreadId, current_thread};
 use crate::{Error, ErrorKind, Result, StateReason, process};
 
@@ -156,23 +156,23 @@ impl<'a> Lease<'a> {
     }
 
     /// A lease for work that the device knows nothing of. The conflicting operations have finished.
-    pub fn take(usage: Use<'a>, purpose: Purpose, patience: Patience) -> Result<Self> {
+    pub fn take(usage: Use<'a>, purpose: Purpose, deadline: Deadline) -> Result<Self> {
         // Waiting first, with no lease, holds nobody up who would end the wait.
         let is_free = |earlier: &Pending| earlier.points().is_empty();
         let (granted, earlier) =
-            usage.grant(&purpose, (patience, &mut Turn::of_lease()), is_free)?;
+            usage.grant(&purpose, (deadline, &mut Turn::of_lease()), is_free)?;
         if let Some(granted) = granted {
             return Ok(Self::new(usage.tracker, granted));
         }
-        earlier.wait(patience)?;
+        earlier.wait(deadline)?;
         // What has been queued since is waited for under the lease, so that the wait has an end.
-        let (lease, earlier) = Self::grant(usage, &purpose, (patience, &mut Turn::of_lease()))?;
-        earlier.wait(patience).map(|()| lease)
+        let (lease, earlier) = Self::grant(usage, &purpose, (deadline, &mut Turn::of_lease()))?;
+        earlier.wait(deadline).map(|()| lease)
     }
 
     /// A lease whose holder goes on to put a stream behind the conflicting operations.
     pub fn take_for_stream(usage: Use<'a>, purpose: Purpose) -> Result<Self> {
-        let granted = Self::grant(usage, &purpose, (Patience::Endless, &mut Turn::of_lease()));
+        let granted = Self::grant(usage, &purpose, (Deadline::Never, &mut Turn::of_lease()));
         granted.map(|(lease, _)| lease)
     }
 
@@ -186,7 +186,7 @@ impl<'a> Lease<'a> {
             (Vec::new(), Pending::default(), Turn::of_lease());
         'attempt: loop {
             for usage in uses.clone() {
-                match Self::grant(usage, &purpose, (Patience::None, &mut turn)) {
+                match Self::grant(usage, &purpose, (Deadline::Now, &mut turn)) {
                     Ok((lease, conflicting)) => {
                         leases.push(lease);
                         earlier.merge(conflicting);
@@ -222,7 +222,7 @@ impl<'a> Lease<'a> {
     fn grant(
         usage: Use<'a>,
         purpose: &Purpose,
-        waiting: (Patience, &mut Turn<'a>),
+        waiting: (Deadline, &mut Turn<'a>),
     ) -> Result<(Self, Pending)> {
         let (granted, earlier) = usage.grant(purpose, waiting, |_| true)?;
         Ok((Self::new(usage.tracker, granted.expect("it was accepted")), earlier))

@@ -34,13 +34,13 @@
 //! streams, and then one of the leaves (a cause, a timeline's fences, the spare events, the launch log,
 //! the pause, the retired list). A thread that only asks about a timeline never waits for its queue.
 
+mod deadline;
 mod failure;
 mod fair_lock;
 mod history;
 mod launch_log;
 mod lease;
 mod native;
-mod patience;
 mod pause;
 mod pending;
 mod recurring;
@@ -52,12 +52,12 @@ mod timeline;
 mod tracker;
 mod turns;
 
+pub(crate) use deadline::{Deadline, pause_after};
 pub(crate) use failure::{Cause, CauseKind, Taints};
 pub(crate) use history::History;
 pub(crate) use launch_log::Label;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};
 pub(crate) use native::{ContextId, Native, OnDrop, PooledEvent, locked_callback};
-pub(crate) use patience::{Patience, pause_after};
 pub(crate) use pending::{HostWork, Pending, Point, Progress};
 pub(crate) use recurring::{Recurring, UseSet};
 pub(crate) use retired::{Release, Retired, RetiredList};

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use super::{Patience, Timeline};
+use super::{Deadline, Timeline};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::{Result, process};
@@ -111,18 +111,18 @@ impl Point {
         }
     }
 
-    fn wait(&self, patience: Patience) -> Result<()> {
+    fn wait(&self, deadline: Deadline) -> Result<()> {
         match self.unfinished_on() {
-            Some(timeline) => timeline.wait_through(self.number, patience),
-            None => patience.poll(|| process::check().map(|()| self.has_finished())),
+            Some(timeline) => timeline.wait_through(self.number, deadline),
+            None => deadline.poll(|| process::check().map(|()| self.has_finished())),
         }
     }
 
     /// Blocks until it [is over](Self::is_over).
-    pub fn wait_out(&self, patience: Patience) -> Result<()> {
-        match self.wait(patience) {
+    pub fn wait_out(&self, deadline: Deadline) -> Result<()> {
+        match self.wait(deadline) {
             Err(_) if self.stream.timeline().is_none_or(|timeline| timeline.has_faulted()) => {
-                patience.poll(|| process::check().map(|()| self.is_over()))
+                deadline.poll(|| process::check().map(|()| self.is_over()))
             }
             outcome => outcome,
         }
@@ -208,12 +208,12 @@ impl Pending {
     }
 
     /// Blocks until all have finished.
-    pub fn wait(&self, patience: Patience) -> Result<()> {
-        self.0.iter().try_for_each(|point| point.wait(patience))
+    pub fn wait(&self, deadline: Deadline) -> Result<()> {
+        self.0.iter().try_for_each(|point| point.wait(deadline))
     }
 
     /// Like [`wait`](Self::wait), for releasing memory: a dead context's work only has to stop.
-    pub fn wait_out(&self, patience: Patience) -> Result<()> {
-        self.0.iter().try_for_each(|point| point.wait_out(patience))
+    pub fn wait_out(&self, deadline: Deadline) -> Result<()> {
+        self.0.iter().try_for_each(|point| point.wait_out(deadline))
     }
 }

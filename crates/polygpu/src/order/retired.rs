@@ -12,7 +12,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Patience, Pending, Point, StreamSet};
+use super::{Deadline, Pending, Point, StreamSet};
 use crate::backend::MemoryKind;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -173,16 +173,16 @@ impl RetiredList {
     }
 
     /// Releases the resources that `suit` and have no owner, also while the device is busy. It waits
-    /// for their own uses as long as `patience` allows, and leaves those whose uses go on.
-    pub fn release_chosen<R: Any>(&self, suit: impl Fn(&R) -> bool, patience: Patience) {
+    /// for their own uses as long as `deadline` allows, and leaves those whose uses go on.
+    pub fn release_chosen<R: Any>(&self, suit: impl Fn(&R) -> bool, deadline: Deadline) {
         let suits = |entry: &Retired| {
             let resource = entry.resource.as_ref().and_then(|it| it.downcast_ref());
             entry.owner.is_none() && resource.is_some_and(&suit)
         };
         // After a failure, the uses that are not over are passed over below.
-        let _ = self.pending(suits).wait_out(patience);
+        let _ = self.pending(suits).wait_out(deadline);
         for queue in 0..OWNERS {
-            self.give_back(Release::Prompt, patience, || {
+            self.give_back(Release::Prompt, deadline, || {
                 let mut state = lock(&self.state);
                 let (chosen, rest): (VecDeque<_>, _) =
                     state.queues[queue].drain(..).partition(suits);
@@ -199,11 +199,11 @@ impl RetiredList {
     }
 
     /// Runs `work`, which gives something back to the driver and says whether it did, if that takes
-    /// no longer than `patience` allows.
+    /// no longer than `deadline` allows.
     pub fn give_back(
         &self,
         release: Release,
-        patience: Patience,
+        deadline: Deadline,
         work: impl FnOnce() -> bool,
     ) -> bool {
         let counted = || {
@@ -219,28 +219,26 @@ impl RetiredList {
             }
             released
         };
-        match (release, patience) {
-            (Release::Prompt, _) | (_, Patience::Endless) => counted(),
-            (_, Patience::None) => self.streams.while_idle(counted).unwrap_or(false),
+        match (release, deadline) {
+            (Release::Prompt, _) | (_, Deadline::Never) => counted(),
+            (_, Deadline::Now) => self.streams.while_idle(counted).unwrap_or(false),
             // A device that gets through what it has now is not waiting for this thread.
-            (_, Patience::Until(_)) => {
-                self.streams.pending().wait_out(patience).is_ok() && counted()
-            }
+            (_, Deadline::At(_)) => self.streams.pending().wait_out(deadline).is_ok() && counted(),
         }
     }
 
     /// Gives one resource whose uses are over back to the driver, and says whether it did.
     /// With `thorough` it looks at every entry, and else at a few.
-    pub fn release_one(&self, release: Release, patience: Patience, thorough: bool) -> bool {
+    pub fn release_one(&self, release: Release, deadline: Deadline, thorough: bool) -> bool {
         let queue = release as usize;
         if lock(&self.state).queues[queue].is_empty() {
             return false;
         }
         let depth = if thorough { usize::MAX } else { SEARCH_DEPTH };
         // The search counts as a release too, since the entry is in no list from then on.
-        self.give_back(Release::Prompt, patience, || {
+        self.give_back(Release::Prompt, deadline, || {
             let Some(mut entry) = self.take_finished(queue, depth) else { return false };
-            let released = self.give_back(release, patience, || entry.resource.take().is_some());
+            let released = self.give_back(release, deadline, || entry.resource.take().is_some());
             if !released {
                 self.put(queue, entry);
             } else if entry.owner.is_some() {
@@ -300,11 +298,11 @@ impl RetiredList {
     }
 
     /// Waits for the releases that other threads are making, and gives the number made so far.
-    pub fn settle(&self, patience: Patience) -> Result<u64> {
+    pub fn settle(&self, deadline: Deadline) -> Result<u64> {
         let mut state = lock(&self.state);
         // A release may run another library's destructor, which may get here itself.
         while !state.releasing.is_empty() && !state.releasing.contains(&current_thread()) {
-            state = wait_timeout(&self.release_ended, state, patience.left()?);
+            state = wait_timeout(&self.release_ended, state, deadline.left()?);
         }
         Ok(state.releases)
     }

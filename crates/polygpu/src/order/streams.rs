@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::failure::Outcome;
-use super::{CauseKind, Native, Patience, Pending, Point, Taints, Timeline};
+use super::{CauseKind, Deadline, Native, Pending, Point, Taints, Timeline};
 use crate::backend::{Owner, Priority, StreamHandle};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -211,9 +211,9 @@ impl StreamSet {
         for timeline in self.timelines() {
             // There is nobody to tell of a failure, and the stream has to go either way.
             if !timeline.is_borrowed() {
-                let _ = timeline.synchronize(Patience::Endless);
+                let _ = timeline.synchronize(Deadline::Never);
             }
-            let _ = latest(&timeline).wait_out(Patience::Endless);
+            let _ = latest(&timeline).wait_out(Deadline::Never);
         }
         let _members = std::mem::take(&mut *lock(&self.members));
     }

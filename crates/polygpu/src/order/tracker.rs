@@ -8,7 +8,7 @@ use super::recurring::Link;
 use super::spans::SpanMap;
 use super::turns::{Turn, Waiters};
 use super::{
-    Cause, CauseKind, ContextId, History, Patience, Pending, Point, Progress, Span, Taints,
+    Cause, CauseKind, ContextId, Deadline, History, Pending, Point, Progress, Span, Taints,
 };
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
 use crate::{Error, Result};
@@ -364,12 +364,12 @@ impl<'a> Use<'a> {
     fn clear_of_leases(
         self,
         stream: Option<&Progress>,
-        patience: Patience,
+        deadline: Deadline,
         turn: &mut Turn<'a>,
     ) -> Result<MutexGuard<'a, State>> {
         let mut state = self.tracker.state();
         while state.must_wait(self, stream)? || state.is_overtaking(self, stream, turn) {
-            let left = patience.left()?;
+            let left = deadline.left()?;
             state.unusual().waiters.add(self, turn);
             state = wait_timeout(&self.tracker.lease_returned, state, left);
             state.settle();
@@ -384,17 +384,17 @@ impl<'a> Use<'a> {
         stream: Option<&Progress>,
         turn: &mut Turn<'a>,
     ) -> Result<()> {
-        self.clear_of_leases(stream, Patience::Endless, turn).map(drop)
+        self.clear_of_leases(stream, Deadline::Never, turn).map(drop)
     }
 
     /// Gives the operations that a lease would have to follow, and grants it if they are `accepted`.
     pub(super) fn grant(
         self,
         purpose: &Purpose,
-        (patience, turn): (Patience, &mut Turn<'a>),
+        (deadline, turn): (Deadline, &mut Turn<'a>),
         accepted: impl FnOnce(&Pending) -> bool,
     ) -> Result<(Option<Granted>, Pending)> {
-        let mut state = self.clear_of_leases(purpose.stream(), patience, turn)?;
+        let mut state = self.clear_of_leases(purpose.stream(), deadline, turn)?;
         let mut earlier = state.conflicts(self, |_, _| true);
         if purpose.refuses() {
             state.unusual.iter().try_for_each(|it| it.leases.expect_no_own_copy(self.span))?;

@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::sync::{lock, wait_timeout};
 use crate::{Error, Result, StateReason, process};
 
@@ -39,14 +39,13 @@ pub(crate) struct Exclusion<'a>(&'a Captures, ThreadId);
 impl Captures {
     /// Waits for the calls that exclude captures.
     pub fn open(self: &Arc<Self>) -> Result<OpenCapture> {
-        let (mut state, patience) =
-            (lock(&self.state), Patience::Until(Instant::now() + LONGEST_WAIT));
+        let (mut state, deadline) = (lock(&self.state), Deadline::after(LONGEST_WAIT));
         if state.exclusions.contains(&thread::current().id()) {
             let message = "a capture cannot begin within `interop::outside_captures`";
             return Err(Error::invalid_state(StateReason::Other, message));
         }
         while !state.exclusions.is_empty() {
-            let left = patience.left().map_err(|error| {
+            let left = deadline.left().map_err(|error| {
                 error.context(
                     "a capture cannot begin while another thread waits for the whole device",
                 )

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::alloc::Effort;
-use crate::order::{Patience, Retired};
+use crate::order::{Deadline, Retired};
 use crate::{Result, process};
 
 impl Context {
@@ -35,7 +35,7 @@ impl Context {
         self.native().check()?;
         self.services().trim();
         loop {
-            self.allocator().release_ready(Patience::None);
+            self.allocator().release_ready(Deadline::Now);
             if !self.allocator().drop_holders() {
                 return self.native().check().map(|()| self.allocator().is_trim());
             }
@@ -48,7 +48,7 @@ impl Context {
     /// may be waiting for the calling thread, so after this time it reports `OutOfMemory` instead.
     /// It also limits the short wait in which a cache without virtual memory exchanges idle memory.
     pub fn set_out_of_memory_wait(&self, wait: Duration) {
-        self.allocator().set_patience(wait);
+        self.allocator().set_longest_wait(wait);
     }
 
     /// Drops `resource` some time after all work queued so far, for something whose uses are not

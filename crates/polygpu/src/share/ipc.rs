@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::wire::{Kind, Record, malformed};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::{DriverContext, EventHandle, MemoryKind, StreamHandle};
 use crate::memory::{Allocation, Buffer, Token, byte_size, owner_methods};
 use crate::order::{OnDrop, Pending};
@@ -73,7 +73,7 @@ impl Context {
         // CUDA shares whole blocks of 2 MiB, and would put other buffers in the rest of one.
         let bytes = byte_size::<T>(len)?.max(1).next_multiple_of(2 << 20);
         let (address, token) = self.allocator().with_memory(
-            Need::Bytes(MemoryKind::Device, bytes),
+            Demand::Bytes(MemoryKind::Device, bytes),
             Owners::Drop,
             || self.native().call(|driver| driver.allocate_ipc(bytes)),
         )?;
@@ -102,7 +102,7 @@ impl Context {
         let record = handle.record_for(Kind::IpcMemory, self)?;
         let (len, bytes) =
             (record.len_of::<T>(record.bytes)?, usize::try_from(record.bytes).map_err(malformed)?);
-        let address = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+        let address = self.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
             // SAFETY: the caller vouches for the handle.
             self.native().call(|driver| unsafe { driver.open_ipc(&record.token, bytes) })
         })?;
@@ -118,7 +118,7 @@ impl Context {
     /// An event that other processes can open. It needs [`Capabilities::IPC`].
     pub fn ipc_event(&self) -> Result<IpcEvent> {
         self.device().require(Capabilities::IPC)?;
-        let (event, token) = self.allocator().with_memory(Need::Unknown, Owners::Drop, || {
+        let (event, token) = self.allocator().with_memory(Demand::Unknown, Owners::Drop, || {
             self.native().call(|driver| driver.create_ipc_event())
         })?;
         Ok(IpcEvent::new(

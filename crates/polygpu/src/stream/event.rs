@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Stream;
 use super::position::Work;
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::EventKind;
 use crate::order::Fence;
 use crate::runtime::Context;
@@ -54,7 +54,7 @@ impl Stream {
     fn record_kind(&self, kind: EventKind) -> Result<Event> {
         let (work, allocator) = (self.work()?, self.context().allocator());
         let record = || work.timeline.record(kind);
-        Ok(Event { fence: allocator.with_memory(Need::Incidental, Owners::Keep, record)?, work })
+        Ok(Event { fence: allocator.with_memory(Demand::Incidental, Owners::Keep, record)?, work })
     }
 
     /// Makes this stream's later work wait for `event`. The calling thread does not wait.

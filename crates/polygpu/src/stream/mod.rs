@@ -19,7 +19,7 @@ pub use future::Completion;
 pub(crate) use recorder::{Enqueue, Recorder};
 use staging::DriverStaging;
 
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::{DriverContext, Priority, StreamHandle};
 use crate::memory::Access;
 use crate::order::{StreamSet, Timeline, Use};
@@ -69,7 +69,7 @@ impl Context {
         Ok(Stream::new(
             self,
             self.allocator()
-                .with_memory(Need::Incidental, Owners::Keep, || self.streams().open(priority))?,
+                .with_memory(Demand::Incidental, Owners::Keep, || self.streams().open(priority))?,
             priority,
         ))
     }
@@ -177,7 +177,7 @@ impl Stream {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         enqueue: impl Fn(&dyn DriverContext, StreamHandle) -> Result<()>,
     ) -> Result<u64> {
-        self.context().allocator().with_memory(Need::Incidental, Owners::Keep, || {
+        self.context().allocator().with_memory(Demand::Incidental, Owners::Keep, || {
             self.0.timeline.submit(uses.clone(), &enqueue)
         })
     }

@@ -5,24 +5,24 @@ use std::time::Duration;
 use super::{Event, Stream};
 use crate::Result;
 use crate::alloc::Effort;
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::runtime::Context;
 
 impl Context {
     /// Waits for the work queued on all of this context's streams, dropped ones too.
     pub fn synchronize(&self) -> Result<()> {
-        self.synchronize_within(Patience::Endless)
+        self.synchronize_within(Deadline::Never)
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
     /// after `timeout`. The work goes on. A wait with a timeout always sleeps.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.synchronize_within(Patience::of(timeout))
+        self.synchronize_within(Deadline::after(timeout))
     }
 
-    fn synchronize_within(&self, patience: Patience) -> Result<()> {
+    fn synchronize_within(&self, deadline: Deadline) -> Result<()> {
         self.native().check()?;
-        self.streams().pending().wait(patience)?;
+        self.streams().pending().wait(deadline)?;
         self.streams().close_dropped(usize::MAX);
         self.streams().tidy();
         self.allocator().tidy(Effort::Idle);
@@ -37,7 +37,7 @@ impl Stream {
     /// Like any wait, poll or await, it gives the error of [work that has failed](crate::interop::FailureReporter)
     /// since the stream's last one, and releases what was dropped while that work was in flight.
     pub fn synchronize(&self) -> Result<()> {
-        self.synchronize_within(Patience::Endless)
+        self.synchronize_within(Deadline::Never)
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
@@ -56,11 +56,11 @@ impl Stream {
     /// # Ok::<(), polygpu::Error>(())
     /// ```
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.synchronize_within(Patience::of(timeout))
+        self.synchronize_within(Deadline::after(timeout))
     }
 
-    fn synchronize_within(&self, patience: Patience) -> Result<()> {
-        self.timeline()?.synchronize(patience)?;
+    fn synchronize_within(&self, deadline: Deadline) -> Result<()> {
+        self.timeline()?.synchronize(deadline)?;
         self.conclude_wait()
     }
 }
@@ -68,17 +68,17 @@ impl Stream {
 impl Event {
     /// Waits until the stream has reached it. It fails if work before it has.
     pub fn synchronize(&self) -> Result<()> {
-        self.synchronize_within(Patience::Endless)
+        self.synchronize_within(Deadline::Never)
     }
 
     /// [`synchronize`](Self::synchronize), which fails with [`TimedOut`](crate::ErrorKind::TimedOut)
     /// after `timeout`.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.synchronize_within(Patience::of(timeout))
+        self.synchronize_within(Deadline::after(timeout))
     }
 
-    fn synchronize_within(&self, patience: Patience) -> Result<()> {
-        self.work.timeline.wait_for(&self.fence, patience)?;
+    fn synchronize_within(&self, deadline: Deadline) -> Result<()> {
+        self.work.timeline.wait_for(&self.fence, deadline)?;
         self.work.conclude()
     }
 }

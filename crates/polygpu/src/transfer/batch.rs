@@ -11,7 +11,7 @@ use super::{DataFile, same_length};
 use crate::Result;
 use crate::backend::address;
 use crate::memory::{AsViewMut, Buffer, Region, ViewMut};
-use crate::order::{Lease, Patience, Span, Tracker};
+use crate::order::{Deadline, Lease, Span, Tracker};
 use crate::stream::Stream;
 
 /// Slices and ranges of files, each with its target, for [`Stream::upload_all`].
@@ -134,7 +134,7 @@ impl Stream {
         let accesses = uploads.targets.iter().map(|target| target.access);
         let order = || {
             self.submit(accesses.clone(), |_, _| Ok(()))?;
-            timeline.synchronize(Patience::Endless)
+            timeline.synchronize(Deadline::Never)
         };
         // Waiting first, with no lease, holds nobody up who would end the wait.
         order()?;

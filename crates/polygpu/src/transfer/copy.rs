@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::same_length;
 use crate::backend::{DriverContext, Place, Rectangle, StreamHandle};
 use crate::memory::{AsView, AsViewMut, Region};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Deadline, Lease, Purpose};
 use crate::stream::Stream;
 use crate::{Error, Result};
 
@@ -185,11 +185,11 @@ impl Stream {
 pub(super) fn lease_both<'a>(source: Region<'a>, target: Region<'a>) -> Result<Vec<Lease<'a>>> {
     // Waiting first, with no lease, holds nobody up who would end the wait.
     for region in [source, target] {
-        region.lease(Purpose::Copy, Patience::Endless)?;
+        region.lease(Purpose::Copy, Deadline::Never)?;
     }
     let uses = [source.access.tracked(), target.access.tracked()].into_iter();
     let (leases, earlier) = Lease::take_all(uses, Purpose::Copy)?;
-    earlier.wait(Patience::Endless).map(|()| leases)
+    earlier.wait(Deadline::Never).map(|()| leases)
 }
 
 /// Copies between two pinned regions on this thread, after their other uses.

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::fill_kernel::RepeatRow;
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Pattern, Place};
 use crate::memory::{AsView, AsViewMut, Buffer, Region};
-use crate::order::{Patience, Purpose};
+use crate::order::{Deadline, Purpose};
 use crate::stream::Stream;
 use crate::{ErrorKind, Result};
 
@@ -131,7 +131,7 @@ impl Stream {
 
 /// Fills pinned memory on this thread, after its other uses. It takes no device memory.
 fn fill_on_host(target: Region<'_>, element: &[u8]) -> Result<()> {
-    let _lease = target.lease(Purpose::Copy, Patience::Endless)?;
+    let _lease = target.lease(Purpose::Copy, Deadline::Never)?;
     // SAFETY: the lease gives this thread the region, whose bytes are initialised.
     let bytes = unsafe { std::slice::from_raw_parts_mut(target.host_start::<u8>(), target.bytes) };
     bytes.chunks_exact_mut(element.len()).for_each(|it| it.copy_from_slice(element));

@@ -10,7 +10,7 @@ use super::pipeline::Direction;
 use crate::alloc::HeapId;
 use crate::backend::{Place, pointer};
 use crate::memory::{Allocation, AsView, Region};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Deadline, Lease, Purpose};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
@@ -141,7 +141,7 @@ impl Stream {
             let all = Region::whole(&allocation, bytes, false).access.tracked();
             let (_lease, earlier) = Lease::take_all([all].into_iter(), Purpose::Copy)?;
             drop(leased);
-            earlier.wait(Patience::Endless)?;
+            earlier.wait(Deadline::Never)?;
             // SAFETY: the source has `len` elements, and the lease keeps writers off it.
             unsafe { fetch(&context, start, len) }
         })?;

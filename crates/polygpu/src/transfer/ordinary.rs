@@ -11,7 +11,7 @@ use super::same_length;
 use crate::alloc::{HeapId, Reuse, advise_huge_pages};
 use crate::backend::{Address, DriverContext, PROMPT_UPLOAD_BYTES, Place, address, pointer};
 use crate::memory::{Access, Allocation, AsView, AsViewMut, Buffer, Region};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Deadline, Lease, Purpose};
 use crate::stream::Stream;
 use crate::{Error, ErrorKind, Result};
 
@@ -161,16 +161,16 @@ impl Stream {
     }
 
     fn upload_to_pinned(&self, source: &[u8], target: Region<'_>) -> Result<()> {
-        let copy = |patience| {
+        let copy = |deadline| {
             // SAFETY: the lease gives this thread the region, so `source` is not in it.
-            target.lease(Purpose::Copy, patience).map(|_lease| unsafe {
+            target.lease(Purpose::Copy, deadline).map(|_lease| unsafe {
                 target.host_start::<u8>().copy_from_nonoverlapping(source.as_ptr(), source.len())
             })
         };
         if source.len() > PROMPT_UPLOAD_BYTES {
-            return copy(Patience::Endless);
+            return copy(Deadline::Never);
         }
-        let queued = match copy(Patience::None) {
+        let queued = match copy(Deadline::Now) {
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 self.enqueue_copy_of(source, target)
             }
@@ -178,7 +178,7 @@ impl Stream {
         };
         match queued {
             // A queued copy passes through the device, which is full.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => copy(Patience::Endless),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => copy(Deadline::Never),
             outcome => outcome,
         }
     }
@@ -220,14 +220,14 @@ impl Stream {
         let mut take_from =
             |host| unsafe { target.as_mut_ptr().copy_from_nonoverlapping(pointer(host), bytes) };
         if let Place::Pinned(host) = source.place() {
-            timeline.synchronize(Patience::Endless)?;
-            return source.lease(Purpose::Copy, Patience::Endless).map(|_lease| take_from(host));
+            timeline.synchronize(Deadline::Never)?;
+            return source.lease(Purpose::Copy, Deadline::Never).map(|_lease| take_from(host));
         }
         if bytes <= BOUNCED_BYTES
             && let Ok(bounce) = self.allocation(HeapId::Staging, bytes)
         {
             self.enqueue_copy(source, Region::whole(&bounce, bytes, true))?;
-            timeline.synchronize(Patience::Endless)?;
+            timeline.synchronize(Deadline::Never)?;
             take_from(bounce.host_address(bounce.address));
             return Ok(());
         }
@@ -259,7 +259,7 @@ impl Stream {
             // With a fence and a wait in between, the empty operation's number is not the next.
             let had_to_wait = self.order(access)? > before + 1;
             if had_to_wait || !timeline.progress().has_finished(before) {
-                timeline.synchronize(Patience::Endless)?;
+                timeline.synchronize(Deadline::Never)?;
             }
         }
         let lease = Lease::take_for_stream(access.tracked(), Purpose::Copy)?;
@@ -290,7 +290,7 @@ impl Stream {
         host: Address,
         region: Region<'_>,
     ) -> Result<bool> {
-        self.home().synchronize(Patience::Endless)?;
+        self.home().synchronize(Deadline::Never)?;
         let piece = Piece::of_memory(host, region.place(), region.bytes);
         // SAFETY: as the caller promises.
         unsafe { self.context().pipeline().try_run(self.context(), direction, piece) }

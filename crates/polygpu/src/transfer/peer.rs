@@ -6,7 +6,7 @@ use super::copy::{copy_on_host, lease_both};
 use super::{Copy2d, same_length};
 use crate::backend::{Place, pointer};
 use crate::memory::{AsView, AsViewMut, Region};
-use crate::order::{Patience, Purpose};
+use crate::order::{Deadline, Purpose};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::{Error, Result};
@@ -114,7 +114,7 @@ fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> 
         if let Place::Pinned(_) = target.place() {
             return copy_on_host(source, target, Copy2d::new(source.bytes, 1).0);
         }
-        let _lease = source.lease(Purpose::Copy, Patience::Endless)?;
+        let _lease = source.lease(Purpose::Copy, Deadline::Never)?;
         // SAFETY: the lease keeps writers off the region.
         return up.upload_bytes(
             unsafe { std::slice::from_raw_parts(pointer(host), source.bytes) },
@@ -124,7 +124,7 @@ fn relay(down: &Stream, source: Region<'_>, up: &Stream, target: Region<'_>) -> 
     // Leases make one operation of several pieces. Each piece waits for the streams, and doing so
     // first holds nobody up who would end that wait.
     let _leases = if source.bytes > RELAY_BYTES {
-        [down, up].iter().try_for_each(|stream| stream.home().synchronize(Patience::Endless))?;
+        [down, up].iter().try_for_each(|stream| stream.home().synchronize(Deadline::Never))?;
         lease_both(source, target)?
     } else {
         Vec::new()

@@ -10,10 +10,10 @@ use bytemuck::Pod;
 use super::Location;
 use super::mapper::Mapper;
 use crate::alloc::space::{Mapped, Range};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::MemoryKind;
 use crate::memory::{Allocation, AsView, View, byte_size, owner_methods};
-use crate::order::{Patience, Purpose};
+use crate::order::{Deadline, Purpose};
 use crate::runtime::Context;
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -194,12 +194,12 @@ impl<T: Pod> GrowableBuffer<T> {
             // A failed attempt keeps nothing, so that what is missing stays the same.
             let attempt = || grow().inspect_err(|_| chunks.truncate(mapped));
             context.allocator().with_memory(
-                Need::Bytes(MemoryKind::Device, missing),
+                Demand::Bytes(MemoryKind::Device, missing),
                 Owners::Drop,
                 attempt,
             )?;
         } else if len < self.len && needed + self.ahead < mapped {
-            let _lease = self.as_view().region(true).lease(Purpose::Guard, Patience::Endless)?;
+            let _lease = self.as_view().region(true).lease(Purpose::Guard, Deadline::Never)?;
             chunks.truncate(needed + self.ahead);
             self.checked_bytes.iter().for_each(|it| it.store(0, Relaxed));
         }

@@ -8,7 +8,7 @@ use super::{Location, PhysicalMemory, Protection};
 use crate::alloc::HeapId;
 use crate::alloc::space::{Mapped, Physical};
 use crate::memory::Allocation;
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::runtime::{Context, Device};
 use crate::{Error, ErrorKind, Rejected, Result, process};
 
@@ -105,9 +105,9 @@ impl Mapping {
     pub fn unmap(self) -> Result<(), Rejected<Self>> {
         let attempt = || {
             self.context.native().check()?;
-            self.context.streams().pending().wait(Patience::Endless)?;
+            self.context.streams().pending().wait(Deadline::Never)?;
             if Arc::strong_count(&self.mapped) > 1 {
-                self.context.allocator().release_mappings(Patience::Endless)?;
+                self.context.allocator().release_mappings(Deadline::Never)?;
             }
             // SAFETY: the untracked work has finished, and a buffer's work holds the mapping.
             unsafe { self.mapped.unmap_if_sole() }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{ExportedHandle, Location, Transport};
 use crate::alloc::space::Physical;
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::MemoryKind;
 use crate::runtime::Context;
 use crate::{Capabilities, Error, ErrorKind, Result};
@@ -74,7 +74,7 @@ impl Context {
         let kind = if location == Location::Host { MemoryKind::Pinned } else { MemoryKind::Device };
         let create = || self.space().create(bytes, location, transport);
         let physical =
-            self.allocator().with_memory(Need::Bytes(kind, bytes), Owners::Drop, create)?;
+            self.allocator().with_memory(Demand::Bytes(kind, bytes), Owners::Drop, create)?;
         Ok(PhysicalMemory { physical, context: self.clone() })
     }
 

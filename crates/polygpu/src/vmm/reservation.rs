@@ -8,10 +8,10 @@ use bytemuck::Pod;
 use super::physical::expect_aligned;
 use super::{Location, Mapping, PhysicalMemory, Protection};
 use crate::alloc::space::{Range, Reach};
-use crate::alloc::{Need, Owners};
+use crate::alloc::{Demand, Owners};
 use crate::backend::Address;
 use crate::memory::{Allocation, Buffer, byte_size};
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ impl Context {
         self.expect_granules(bytes, Location::Device)?;
         let granularity = self.granularity(Location::Device)?;
         self.allocator()
-            .with_memory(Need::Unknown, Owners::Drop, || self.space().reserve(bytes, granularity))
+            .with_memory(Demand::Unknown, Owners::Drop, || self.space().reserve(bytes, granularity))
     }
 }
 
@@ -82,7 +82,7 @@ impl Reservation {
         physical.expect_reachable_by(context.device())?;
         if self.range.is_taken(offset, physical.bytes) {
             // It may be a dropped mapping that is only waiting for its last use.
-            context.allocator().release_mappings(Patience::Endless)?;
+            context.allocator().release_mappings(Deadline::Never)?;
         }
         Ok(Mapping::new(
             context,

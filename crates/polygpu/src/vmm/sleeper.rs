@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::pool::Slab;
 use crate::Result;
 use crate::alloc::space::{Mapped, Range};
-use crate::alloc::{Allocator, Deferred, Need, Owners, Pinned};
+use crate::alloc::{Allocator, Deferred, Demand, Owners, Pinned};
 use crate::backend::{Address, MemoryKind, Place};
 use crate::order::DetachedLease;
 use crate::stream::Stream;
@@ -91,7 +91,7 @@ impl Sleeper {
             let bytes = PIECE_BYTES.min(self.range.bytes - piece.offset);
             let map = || self.range.map_new(piece.offset, bytes);
             let mapped =
-                allocator.with_memory(Need::Bytes(MemoryKind::Device, bytes), owners, map)?;
+                allocator.with_memory(Demand::Bytes(MemoryKind::Device, bytes), owners, map)?;
             *lock(&piece.mapped) = Some(mapped);
         }
         Ok(())
@@ -128,8 +128,11 @@ impl Sleeper {
         if !self.has_copy(piece) {
             let (allocator, bytes) = (stream.context().allocator(), self.used_of(piece));
             let pin = || Pinned::new(&allocator.upstream, bytes);
-            let copy =
-                allocator.with_memory(Need::Bytes(MemoryKind::Pinned, bytes), Owners::Keep, pin)?;
+            let copy = allocator.with_memory(
+                Demand::Bytes(MemoryKind::Pinned, bytes),
+                Owners::Keep,
+                pin,
+            )?;
             *lock(&piece.copy) = Some(allocator.upstream.defer((MemoryKind::Pinned, bytes), copy));
         }
         // SAFETY: as the caller promises.

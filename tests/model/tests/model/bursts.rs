@@ -220,7 +220,7 @@ fn a_wait_or_an_idle_answer_covers_deferred_launches() {
         &[
             |rig| {
                 let count = rig.launch_some(0, X);
-                rig.timelines[0].synchronize(Patience::Endless).unwrap();
+                rig.timelines[0].synchronize(Deadline::Never).unwrap();
                 assert!(rig.has_arrived(0, count));
             },
             |rig| {

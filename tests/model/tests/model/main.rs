@@ -81,7 +81,7 @@ impl Rig {
 
     /// The host's own use of memory, under a lease.
     fn on_host(&self, touch: Touch, purpose: Purpose) -> Result<()> {
-        let _lease = Lease::take(self.tracked(touch), purpose, Patience::Endless)?;
+        let _lease = Lease::take(self.tracked(touch), purpose, Deadline::Never)?;
         self.device.on_host(touch, thread::yield_now);
         Ok(())
     }
@@ -265,13 +265,13 @@ fn a_resource_is_released_once_after_its_use_and_only_on_an_idle_device() {
         let resource = Resource(rig.device.clone(), Arc::clone(&released));
         list.push(Release::WaitsForDevice, Retired::new(rig.streams.pending(), 1, resource));
         let tidy = |(rig, list): (Rig, Arc<RetiredList>)| {
-            rig.timelines[0].synchronize(Patience::Endless).unwrap();
-            list.release_one(Release::WaitsForDevice, Patience::None, false);
+            rig.timelines[0].synchronize(Deadline::Never).unwrap();
+            list.release_one(Release::WaitsForDevice, Deadline::Now, false);
         };
         let threads =
             [(); 2].map(|()| (rig.clone(), list.clone())).map(|it| thread::spawn(move || tidy(it)));
         rig.submit(1, &[(Y, ALL, Usage::Write)]).unwrap();
-        rig.timelines[1].synchronize(Patience::Endless).unwrap();
+        rig.timelines[1].synchronize(Deadline::Never).unwrap();
         threads.into_iter().for_each(|it| it.join().unwrap());
         tidy((rig, list.clone()));
         assert_eq!((released.load(sync::atomic::Ordering::SeqCst), list.is_empty()), (1, true));
@@ -283,7 +283,7 @@ fn a_failure_reaches_whoever_reads_what_was_computed_from_its_result() {
     const RECEIVE: [Touch; 2] = [(LINK, ALL, Usage::Write), (X, ALL, Usage::Write)];
     fn read(rig: &Rig, buffer: usize) -> Result<()> {
         let usage = rig.tracked((buffer, ALL, Usage::Read));
-        let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless)?;
+        let _lease = Lease::take(usage, Purpose::Copy, Deadline::Never)?;
         usage.expect_untainted()
     }
     check(|rig| {
@@ -309,7 +309,7 @@ fn work_that_has_finished_is_not_failed_afterwards() {
     check(|rig| {
         let cause = rig.trackers[LINK].cause();
         rig.submit(0, &[(LINK, ALL, Usage::Write), (X, ALL, Usage::Write)]).unwrap();
-        rig.timelines[0].synchronize(Patience::Endless).unwrap();
+        rig.timelines[0].synchronize(Deadline::Never).unwrap();
         let failing = thread::spawn(move || cause.fail(Error::new(ErrorKind::Io, "")));
         rig.submit(1, &[(LINK, ALL, Usage::Write), (Y, ALL, Usage::Write)]).unwrap();
         failing.join().unwrap();
@@ -348,7 +348,7 @@ fn the_end_of_a_stream_is_reached_only_after_its_work_and_before_any_later() {
         let is_reached = (0..3).any(|_| rig.timelines[0].poll(end).unwrap());
         later.join().unwrap();
         if !is_reached {
-            rig.timelines[0].wait_through(end, Patience::Endless).unwrap();
+            rig.timelines[0].wait_through(end, Deadline::Never).unwrap();
             assert!(!rig.device.is_idle(), "it has waited for the later work too");
         }
         rig.device.on_host((X, ALL, Usage::Write), || ());
@@ -359,12 +359,12 @@ fn the_end_of_a_stream_is_reached_only_after_its_work_and_before_any_later() {
 fn no_new_reader_gets_ahead_of_a_writer_that_waits() {
     check(|rig| {
         let read =
-            |patience| Lease::take(rig.tracked((X, ALL, Usage::Read)), Purpose::Copy, patience);
+            |deadline| Lease::take(rig.tracked((X, ALL, Usage::Read)), Purpose::Copy, deadline);
         let (other, held) = (rig.clone(), Arc::new(shuttle::sync::Barrier::new(2)));
         let meet = held.clone();
         let first_reader = thread::spawn(move || {
             let usage = other.tracked((X, ALL, Usage::Read));
-            let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless).unwrap();
+            let _lease = Lease::take(usage, Purpose::Copy, Deadline::Never).unwrap();
             meet.wait();
             meet.wait();
         });
@@ -373,13 +373,13 @@ fn no_new_reader_gets_ahead_of_a_writer_that_waits() {
         let flag = written.clone();
         let writer = thread::spawn(move || {
             let usage = other.tracked((X, ALL, Usage::Write));
-            let _lease = Lease::take(usage, Purpose::Copy, Patience::Endless).unwrap();
+            let _lease = Lease::take(usage, Purpose::Copy, Deadline::Never).unwrap();
             flag.store(true, sync::atomic::Ordering::SeqCst);
         });
         // A refusal shows that the writer is waiting.
-        let is_waiting = (0..4).any(|_| read(Patience::None).is_err());
+        let is_waiting = (0..4).any(|_| read(Deadline::Now).is_err());
         held.wait();
-        let lease = read(Patience::Endless).unwrap();
+        let lease = read(Deadline::Never).unwrap();
         assert!(!is_waiting || written.load(sync::atomic::Ordering::SeqCst));
         drop(lease);
         first_reader.join().and(writer.join()).unwrap();

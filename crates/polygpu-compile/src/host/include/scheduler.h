@@ -12,7 +12,7 @@
 // - A warp keeps its turn while it has lanes that are ready, up to `rounds_in_a_turn` rounds.
 // - In lockstep code, lanes also stop at each `step`. Those at the earliest place go first, so lanes
 //   that took a branch or stayed in a loop catch up with those that wait behind it.
-// - A warp gets fibers and stacks, its berth, at its first turn, and gives them up at its end. In a
+// - A warp gets a slot of fibers and stacks at its first turn, and gives it up at its end. In a
 //   kernel without barriers all warps thus use the same few stacks, which stay in the cache.
 
 namespace __polygpu {
@@ -42,7 +42,7 @@ inline uint3 index_of(unsigned rank) {
 }
 
 struct Warp {
-    Fiber* lanes;  // its berth
+    Fiber* lanes;  // its slot
     Lanes live, ready, at_barrier;
     // The lanes that `Fiber::next` chains, from `first` on.
     Lanes chained;
@@ -68,11 +68,11 @@ struct Block {
     unsigned first_warp, started;
     unsigned turn, rounds_left;
     unsigned live;
-    // A bit for each warp that has lanes which are ready or that has not started, and for each berth.
-    unsigned ready_warps, free_berths;
+    // A bit for each warp that has lanes which are ready or that has not started, and for each slot.
+    unsigned ready_warps, free_slots;
     Tally barrier, last_barrier;
     char* stacks;
-    // For each berth, the fibers that are in `enter`.
+    // For each slot, the fibers that are in `enter`.
     Lanes parked[warp_capacity];
     Warp warps[warp_capacity];
     Fiber fibers[capacity + 1 + look_ahead];
@@ -101,13 +101,13 @@ struct Block {
         barrier = {};
         first_warp = started = turn = position / warpSize;
         ready_warps = (~0u >> (32 - warp_count)) & (~0u << turn);
-        free_berths = ~0u;
+        free_slots = ~0u;
         Lanes ended = 0;
         for (unsigned at = 0; at < position % warpSize; at++) ended |= lane_bit(lane_at(at));
         live = size - __builtin_popcountll(ended & lanes_of(turn));
         for (unsigned at = 0; at < turn; at++) live -= __builtin_popcountll(lanes_of(at));
 
-        for (unsigned berth = 0; berth < warp_count; berth++) parked[berth] = 0;
+        for (unsigned slot = 0; slot < warp_count; slot++) parked[slot] = 0;
         // This thread has a stack already, and will not come to `enter`.
         parked[0] = lane_bit(own);
         fibers[own].lane = own;
@@ -124,15 +124,15 @@ struct Block {
         return rest < warpSize ? lane_bit(rest) - 1 : all_lanes;
     }
 
-    // Gives the next warp its berth, for the lanes that have not `ended` already.
+    // Gives the next warp its slot, for the lanes that have not `ended` already.
     void start_warp(Lanes ended) {
-        unsigned berth = __builtin_ctz(free_berths);
-        free_berths &= free_berths - 1;
+        unsigned slot = __builtin_ctz(free_slots);
+        free_slots &= free_slots - 1;
         Lanes lanes = lanes_of(started) & ~ended;
-        Fiber* first = fibers + berth * warpSize;
-        for (Lanes rest = lanes & ~parked[berth]; rest; rest &= rest - 1)
-            prepare(berth * warpSize + first_lane(rest));
-        parked[berth] |= lanes;
+        Fiber* first = fibers + slot * warpSize;
+        for (Lanes rest = lanes & ~parked[slot]; rest; rest &= rest - 1)
+            prepare(slot * warpSize + first_lane(rest));
+        parked[slot] |= lanes;
         uint3 index = index_of(warp_at(started) * warpSize), limits = blockDim;
         for (Fiber* lane = first; lane < first + warpSize; lane++, advance(index, limits))
             lane->x = index.x, lane->y = index.y, lane->z = index.z;
@@ -150,7 +150,7 @@ struct Block {
         fibers[place].lane = place % warpSize;
     }
 
-    // When its thread has ended, a fiber waits for the next warp that gets its berth.
+    // When its thread has ended, a fiber waits for the next warp that gets its slot.
     static void enter() {
         threadIdx = fiber->index();
         auto* run_threads = launch->kernel->run_threads;
@@ -248,7 +248,7 @@ struct Block {
         Warp& last = warps[turn];
         if (last.ready) give_up_if_failed();
         else ready_warps &= ~(1u << turn);
-        if (!last.live) free_berths |= 1u << (last.lanes - fibers) / warpSize;
+        if (!last.live) free_slots |= 1u << (last.lanes - fibers) / warpSize;
         if (!live) return &home();
         if (barrier.arrived == live) open_barrier();
         if (!ready_warps) deadlock();

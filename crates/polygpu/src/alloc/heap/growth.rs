@@ -12,7 +12,7 @@ use crate::alloc::pages::Pages;
 use crate::alloc::segments::{self, Memory, SMALL_BYTES};
 use crate::alloc::{ALIGNMENT, Block, Pinned, Reuse};
 use crate::backend::{Location, MemoryKind};
-use crate::order::{Patience, Pending};
+use crate::order::{Deadline, Pending};
 use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
@@ -122,7 +122,7 @@ impl Heap {
     fn make_room(&self, bytes: usize, limit: usize, longest_wait: Duration) -> usize {
         if class_of(bytes) == Class::Large {
             let excess = || lock(&self.state).excess_with(bytes);
-            self.release(excess(), Patience::None);
+            self.release(excess(), Deadline::Now);
             if self.kind == MemoryKind::Device && excess() > 0 {
                 self.release_after_wait(bytes, longest_wait.min(EXCHANGE_WAIT));
             }
@@ -147,10 +147,10 @@ impl Heap {
             return;
         }
         // If the time runs out, what has finished by then may still go back.
-        let _ = self.upstream.streams.pending().wait_out(Patience::of(wait));
+        let _ = self.upstream.streams.pending().wait_out(Deadline::after(wait));
         self.catch_up();
         let excess = lock(&self.state).excess_with(bytes);
-        let is_stuck = self.release(excess, Patience::None) == 0;
+        let is_stuck = self.release(excess, Deadline::Now) == 0;
         let mut state = lock(&self.state);
         state.held_when_stuck = if is_stuck { state.held_bytes } else { 0 };
     }

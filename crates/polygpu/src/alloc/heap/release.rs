@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Heap;
 use super::state::{Bin, State};
 use crate::alloc::Extent;
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::sync::lock;
 
 /// The most that is unmapped in one step, which takes a third of a millisecond.
@@ -51,11 +51,11 @@ impl Heap {
         state.returnable().saturating_sub(limit)
     }
 
-    /// Gives back about `wanted` bytes, or as much as is clean and `patience` allows.
-    pub(in crate::alloc) fn release(&self, wanted: usize, patience: Patience) -> usize {
+    /// Gives back about `wanted` bytes, or as much as is clean and `deadline` allows.
+    pub(in crate::alloc) fn release(&self, wanted: usize, deadline: Deadline) -> usize {
         let mut released = 0;
         while released < wanted
-            && let step @ 1.. = self.release_step(wanted - released, patience)
+            && let step @ 1.. = self.release_step(wanted - released, deadline)
         {
             released += step;
         }
@@ -63,16 +63,16 @@ impl Heap {
     }
 
     /// Gives back a few pages or one segment, and says how many bytes that was.
-    pub(in crate::alloc) fn release_step(&self, wanted: usize, patience: Patience) -> usize {
+    pub(in crate::alloc) fn release_step(&self, wanted: usize, deadline: Deadline) -> usize {
         let (upstream, mut released) = (&self.upstream, 0);
         if lock(&self.state).choose_pages(wanted).is_some() {
-            upstream.retired.give_back(upstream.unmapping, patience, || {
+            upstream.retired.give_back(upstream.unmapping, deadline, || {
                 released = self.unmap_pages(wanted);
                 released > 0
             });
         }
         if released == 0 && lock(&self.state).choose_segment(wanted).is_some() {
-            upstream.retired.give_back(upstream.freeing, patience, || {
+            upstream.retired.give_back(upstream.freeing, deadline, || {
                 released = self.free_segment(wanted);
                 released > 0
             });

@@ -27,7 +27,7 @@ use super::fair_lock::FairLock;
 use super::launch_log::{Label, Launches};
 use super::tracker::Obstacle;
 use super::turns::Turn;
-use super::{Cause, CauseKind, Native, Patience, Point, Progress, Taints, Use};
+use super::{Cause, CauseKind, Deadline, Native, Point, Progress, Taints, Use};
 use crate::backend::{DriverContext, Owner, Priority, StreamHandle};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
@@ -324,7 +324,7 @@ impl Timeline {
             Some(other) if !other.has_faulted() => (other.fence_after(point.number)?)
                 .map_or(Ok(()), |fence| self.follow_fence(&other, &fence)),
             // No stream can wait for the work of a dead context, or for the host's.
-            _ => self.native.check().and_then(|()| point.wait_out(Patience::Endless)),
+            _ => self.native.check().and_then(|()| point.wait_out(Deadline::Never)),
         }
     }
 

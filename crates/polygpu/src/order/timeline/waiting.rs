@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Fence, Queue, Timeline};
 use crate::Result;
-use crate::order::Patience;
+use crate::order::Deadline;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::lock;
 
@@ -21,7 +21,7 @@ impl Timeline {
     /// takes a moment to tell that from an ordinary launch.
     pub fn is_full(&self) -> bool {
         let is_free = || Ok(self.while_unchanged(|_| ()).is_some());
-        Patience::of(Duration::from_micros(200)).poll(is_free).is_err()
+        Deadline::after(Duration::from_micros(200)).poll(is_free).is_err()
     }
 
     /// Whether `fence`, which is one of this stream's, has fired.
@@ -135,14 +135,14 @@ impl Timeline {
 /// Waiting.
 impl Timeline {
     /// Whether the driver's own wait will do. It spins, and has no time limit.
-    fn driver_may_wait(&self, patience: Patience) -> bool {
-        patience == Patience::Endless && !self.native.waits_asleep()
+    fn driver_may_wait(&self, deadline: Deadline) -> bool {
+        deadline == Deadline::Never && !self.native.waits_asleep()
     }
 
     /// Blocks until `fence`, which is one of this stream's, has fired.
-    pub fn wait_for(&self, fence: &Fence, patience: Patience) -> Result<()> {
-        if !self.driver_may_wait(patience) {
-            return patience.poll(|| self.has_fired(fence));
+    pub fn wait_for(&self, fence: &Fence, deadline: Deadline) -> Result<()> {
+        if !self.driver_may_wait(deadline) {
+            return deadline.poll(|| self.has_fired(fence));
         }
         // SAFETY: the stream is live, and the fence owns its event.
         self.native.call(|driver| unsafe { driver.synchronize_event(fence.event.handle) })?;
@@ -150,21 +150,21 @@ impl Timeline {
     }
 
     /// Blocks until operation `number` has finished.
-    pub fn wait_through(&self, number: u64, patience: Patience) -> Result<()> {
-        if patience != Patience::Endless {
-            patience.poll(|| self.poll(number))?;
+    pub fn wait_through(&self, number: u64, deadline: Deadline) -> Result<()> {
+        if deadline != Deadline::Never {
+            deadline.poll(|| self.poll(number))?;
         } else if let Some(fence) = self.fence_after(number)? {
-            self.wait_for(&fence, patience)?;
+            self.wait_for(&fence, deadline)?;
         }
         self.native.check()
     }
 
     /// Blocks until the native stream has done all that is queued now.
-    pub fn synchronize(&self, patience: Patience) -> Result<()> {
-        if !self.driver_may_wait(patience) {
+    pub fn synchronize(&self, deadline: Deadline) -> Result<()> {
+        if !self.driver_may_wait(deadline) {
             if !self.is_idle()? {
                 let end = self.end()?;
-                patience.poll(|| self.poll(end))?;
+                deadline.poll(|| self.poll(end))?;
             }
             return self.native.check();
         }

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Member, Registry, SleepingPool};
 use crate::Result;
-use crate::alloc::{Need, Owners};
-use crate::order::Patience;
+use crate::alloc::{Demand, Owners};
+use crate::order::Deadline;
 use crate::sync::{lock, wait_timeout};
 use crate::vmm::sleeper::{Sleeper, State};
 
@@ -151,8 +151,8 @@ impl SleepingPool {
         let timeline = self.0.stream.timeline()?;
         outcome.and(
             timeline
-                .synchronize(Patience::Endless)
-                .inspect_err(|_| _ = timeline.synchronize(Patience::Endless)),
+                .synchronize(Deadline::Never)
+                .inspect_err(|_| _ = timeline.synchronize(Deadline::Never)),
         )
     }
 
@@ -173,7 +173,7 @@ impl SleepingPool {
     fn wake_where(&self, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {
         let wake = || self.try_wake(&*self.registry()?, &is_chosen);
         // No owner can be dropped under the pool's lock.
-        self.context().allocator().with_memory(Need::Incidental, Owners::Drop, wake)
+        self.context().allocator().with_memory(Demand::Incidental, Owners::Drop, wake)
     }
 
     fn try_wake(&self, registry: &Registry, is_chosen: impl Fn(&Member) -> bool) -> Result<()> {

@@ -13,9 +13,9 @@ use bytemuck::Pod;
 pub(super) use self::slab::Slab;
 use super::Location;
 use super::sleeper::{Sleeper, State};
-use crate::alloc::{Effort, Need, Owners};
+use crate::alloc::{Demand, Effort, Owners};
 use crate::memory::{Access, Allocation, Buffer, byte_size};
-use crate::order::{Lease, Patience, Purpose};
+use crate::order::{Deadline, Lease, Purpose};
 use crate::runtime::Context;
 use crate::stream::Stream;
 use crate::sync::lock;
@@ -169,7 +169,7 @@ impl Member {
     fn refuse_work(&self) -> Result<()> {
         let all = Access::new(&self.allocation, true).tracked();
         *lock(&self.sleeper.lease) =
-            Some(Lease::take(all, Purpose::Sleep, Patience::Endless)?.detach());
+            Some(Lease::take(all, Purpose::Sleep, Deadline::Never)?.detach());
         Ok(())
     }
 
@@ -217,7 +217,7 @@ impl SleepingPool {
         let allocation = if is_small {
             // No owner can be dropped under the pool's lock.
             let pack = || self.pack(tag, bytes, page);
-            self.context().allocator().with_memory(Need::Incidental, Owners::Drop, pack)?
+            self.context().allocator().with_memory(Demand::Incidental, Owners::Drop, pack)?
         } else {
             self.range_of_its_own(tag, bytes)?
         };
@@ -244,7 +244,7 @@ impl SleepingPool {
                 None => {
                     let reserve =
                         || context.space().reserve(bytes.max(1).next_multiple_of(page), page);
-                    let range = allocator.with_memory(Need::Unknown, owners, reserve)?;
+                    let range = allocator.with_memory(Demand::Unknown, owners, reserve)?;
                     Sleeper::new(tag.clone(), bytes, range)
                 }
             };

@@ -1,15 +1,15 @@
-//! How long a call may wait.
+//! When a call has to stop waiting.
 
 use std::time::{Duration, Instant};
 
 use crate::{Error, ErrorKind, Result, sync};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
+pub(crate) enum Deadline {
     /// It may ask once, and not wait.
-    None,
-    Until(Instant),
-    Endless,
+    Now,
+    At(Instant),
+    Never,
 }
 
 /// How long to sleep before asking again about something that has taken `waited` so far.
@@ -18,17 +18,17 @@ pub(crate) fn pause_after(waited: Duration) -> Duration {
     (waited / 8).clamp(Duration::from_micros(20), Duration::from_millis(1))
 }
 
-impl Patience {
-    pub fn of(timeout: Duration) -> Self {
-        Instant::now().checked_add(timeout).map_or(Self::Endless, Self::Until)
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        Instant::now().checked_add(timeout).map_or(Self::Never, Self::At)
     }
 
     /// The time that is left, or `None` if there is no limit. Fails once it has run out.
     pub fn left(self) -> Result<Option<Duration>> {
         let left = match self {
-            Self::Endless => return Ok(None),
-            Self::None => Duration::ZERO,
-            Self::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
+            Self::Never => return Ok(None),
+            Self::Now => Duration::ZERO,
+            Self::At(deadline) => deadline.saturating_duration_since(Instant::now()),
         };
         if left.is_zero() {
             return Err(Error::new(ErrorKind::TimedOut, "the work did not finish in time"));

@@ -7,7 +7,7 @@
 use crate::Backend;
 
 /// A header, and the names for which it is wanted.
-pub(crate) struct Part {
+pub(crate) struct Implicit {
     /// A public name where the toolkit's header is to win, if that is on the path.
     pub header: &'static str,
     /// What it has besides its macros, between spaces. A `*` stands for any text.
@@ -18,32 +18,32 @@ pub(crate) struct Part {
     pub is_built_into_nvrtc: bool,
 }
 
-const fn part(header: &'static str, names: &'static str) -> Part {
-    Part { header, names, backends: None, is_built_into_nvrtc: false }
+const fn implicit(header: &'static str, names: &'static str) -> Implicit {
+    Implicit { header, names, backends: None, is_built_into_nvrtc: false }
 }
 
 const fn functions(
     header: &'static str,
     backends: &'static [Backend],
     names: &'static str,
-) -> Part {
-    Part { header, names, backends: Some(backends), is_built_into_nvrtc: true }
+) -> Implicit {
+    Implicit { header, names, backends: Some(backends), is_built_into_nvrtc: true }
 }
 
 const OFF_NVIDIA: &[Backend] = &[Backend::Rocm, Backend::Host];
 
 /// They go ahead of the source in this order, the integers first.
-pub(crate) const PARTS: &[Part] = &[
-    part(
+pub(crate) const IMPLICIT: &[Implicit] = &[
+    implicit(
         "polygpu/integers.h",
         "int8_t int16_t int32_t int64_t intptr_t uint8_t uint16_t uint32_t uint64_t uintptr_t",
     ),
-    part("polygpu/std/stdint.h", "intmax_t uintmax_t int_*_t uint_*_t"),
-    part("polygpu/std/types.h", "uchar ushort uint ulong ssize_t"),
-    part("polygpu/std/limits.h", ""),
-    part("polygpu/std/float.h", ""),
-    part("polygpu/std/math.h", "float_t double_t"),
-    part("polygpu/std/stddef.h", ""),
+    implicit("polygpu/std/stdint.h", "intmax_t uintmax_t int_*_t uint_*_t"),
+    implicit("polygpu/std/types.h", "uchar ushort uint ulong ssize_t"),
+    implicit("polygpu/std/limits.h", ""),
+    implicit("polygpu/std/float.h", ""),
+    implicit("polygpu/std/math.h", "float_t double_t"),
+    implicit("polygpu/std/stddef.h", ""),
     functions(
         "polygpu/promotions.h",
         &[Backend::Cuda],
@@ -51,7 +51,7 @@ pub(crate) const PARTS: &[Part] = &[
          log1p sqrt cbrt rsqrt erf erfc tgamma lgamma ceil floor trunc round rint fabs pow atan2 \
          hypot fmod fmin fmax fdim copysign",
     ),
-    part(
+    implicit(
         "polygpu/runtime.h",
         "cudaRound* cudaStream_t cudaError_t cudaSuccess cudaGridDependencySynchronize \
          cudaTriggerProgrammaticLaunchCompletion",
@@ -67,16 +67,16 @@ pub(crate) const PARTS: &[Part] = &[
          atomic*_system __fns __uni_sync __nanosleep __tanhf __brkpt __cvta_* \
          __nvvm_get_smem_pointer",
     ),
-    part("polygpu/maskless.h", ""),
-    Part {
+    implicit("polygpu/maskless.h", ""),
+    Implicit {
         backends: Some(&[Backend::Host]),
-        ..part(
+        ..implicit(
             "polygpu/special.h",
             "j0 j1 jn y0 y1 yn j0f j1f jnf y0f y1f ynf cyl_bessel_* erfcx erfcxf norm normf rnorm \
              rnormf __isnan* __isinf* __finite* __signbit*",
         )
     },
-    part(
+    implicit(
         "cuda_fp16.h",
         "half half2 nv_half* __nv_half* __*half* __halves2half2 make_half2 hexp* h2exp* hlog* h2log* \
          htanh* h2tanh* hsqrt h2sqrt hrsqrt h2rsqrt hrcp h2rcp hsin h2sin hcos h2cos hceil h2ceil \
@@ -84,10 +84,10 @@ pub(crate) const PARTS: &[Part] = &[
          __hneg* __habs* __hmin* __hmax* __hcmadd __his* __heq* __hne* __hl* __hg* __hb* __low* \
          __high*",
     ),
-    part("cuda_bf16.h", "nv_bfloat16* __*bfloat16* make_bfloat162"),
+    implicit("cuda_bf16.h", "nv_bfloat16* __*bfloat16* make_bfloat162"),
 ];
 
-impl Part {
+impl Implicit {
     pub fn serves(&self, backend: Backend) -> bool {
         self.backends.is_none_or(|it| it.contains(&backend))
     }
@@ -117,7 +117,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::PARTS;
+    use super::IMPLICIT;
     use crate::cpp::names::Names;
     use crate::cpp::preprocess::preprocess_alone;
     use crate::include::FILES;
@@ -133,7 +133,10 @@ mod tests {
             ("__host__", &[]),
         ];
         for (name, headers) in cases {
-            let having = PARTS.iter().filter(|part| part.names()(name)).map(|part| part.header);
+            let having = IMPLICIT
+                .iter()
+                .filter(|implicit| implicit.names()(name))
+                .map(|implicit| implicit.header);
             assert_eq!(Vec::from_iter(having), headers, "{name}");
         }
     }
@@ -151,7 +154,7 @@ mod tests {
         for name in
             declared.keys().filter(|it| !it.starts_with("polygpu") && !it.starts_with("__s"))
         {
-            assert!(PARTS.iter().any(|part| part.names()(name)), "{name}");
+            assert!(IMPLICIT.iter().any(|implicit| implicit.names()(name)), "{name}");
         }
     }
 }
