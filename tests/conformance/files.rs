@@ -184,7 +184,10 @@ fn a_file_may_have_more_entries_than_a_real_library(_: &Fixture) -> Outcome {
     // cuBLASLt 13 has over 4,000 images.
     let one = Bundle::from(Image::from_bytes(b".version 8.0\n.target sm_80\n.entry k() {}")?);
     let many = Bundle::from_bytes(&one.to_bytes()?.repeat(10_000))?;
-    assert_eq!((many.parts().len(), many.images().len()), (10_000, 10_000));
+    assert_eq!(
+        (many.parts().len(), many.parts().flat_map(|part| part.images()).count()),
+        (10_000, 10_000)
+    );
     Ok(())
 }
 

@@ -59,9 +59,14 @@ pub fn check(module: Module) -> Outcome {
     Ok(())
 }
 
+/// The images of `bundle` and one for the fixture's device, as one part.
+fn with_own_image(fx: &Fixture, bundle: &Bundle) -> Outcome<Bundle> {
+    Ok(bundle.parts().flat_map(|part| part.images()).cloned().chain([own_image(fx)?]).collect())
+}
+
 fn a_saved_bundle_loads_and_its_variables_work(fx: &Fixture) -> Outcome {
-    let (mut bundle, folder) = (Bundle::from_bytes(BUNDLE)?, tempfile::tempdir()?);
-    bundle.insert(own_image(fx)?);
+    let (bundle, folder) =
+        (with_own_image(fx, &Bundle::from_bytes(BUNDLE)?)?, tempfile::tempdir()?);
     let path = folder.path().join("mon café.bundle");
     bundle.save(&path)?;
     // SAFETY: it has just been compiled.
@@ -99,10 +104,13 @@ fn stored_files_list_their_kernels(_: &Fixture) -> Outcome {
         (include_bytes!("../images/triton.hsaco"), "gfx942", add),
     ] {
         let bundle = Bundle::from_bytes(bytes)?;
-        let found: Vec<_> =
-            bundle.images().iter().map(|image| image.target().to_string()).collect();
+        let found: Vec<_> = bundle
+            .parts()
+            .flat_map(|part| part.images())
+            .map(|image| image.target().to_string())
+            .collect();
         assert_eq!((&*found.join(" "), bundle.skipped().len()), (targets, 0));
-        for image in bundle.images() {
+        for image in bundle.parts().flat_map(|part| part.images()) {
             assert!(
                 image.kernels().iter().any(|it| (it.name(), it.argument_sizes()) == kernel),
                 "{image:?}"
@@ -148,7 +156,7 @@ fn ptx_takes_options_and_gives_its_log(fx: &Fixture) -> Outcome {
 }
 
 fn ptx_that_is_too_new_yields_to_a_cubin_or_names_both_versions(fx: &Fixture) -> Outcome {
-    let mut bundle = ptx(fx, "19.9", "ret;")?;
+    let bundle = ptx(fx, "19.9", "ret;")?;
     let driver = format!("driver {}", fx.device().driver_version());
     let error = assert_error(
         load(fx, &bundle.to_bytes()?),
@@ -156,8 +164,7 @@ fn ptx_that_is_too_new_yields_to_a_cubin_or_names_both_versions(fx: &Fixture) ->
         &["PTX 19.9", &driver],
     );
     assert!(error.log().is_some(), "{error}");
-    bundle.insert(own_image(fx)?);
-    check(load(fx, &bundle.to_bytes()?)?)
+    check(load(fx, &with_own_image(fx, &bundle)?.to_bytes()?)?)
 }
 
 fn an_empty_cut_or_corrupt_image_is_an_error(fx: &Fixture) -> Outcome {

@@ -62,7 +62,7 @@ fn a_name_in_two_parts_says_how_to_choose(fx: &Fixture) -> Outcome {
     let how = ["part 0 (file0.cu), part 2 (file2.cu)", ".part(number)"];
     assert_error(module.kernel::<Dynamic>("negate"), ErrorKind::NotFound, &how);
     assert_error(module.global::<i32>("calls"), ErrorKind::NotFound, &how);
-    assert_error(bundle.select(fx.device()), ErrorKind::InvalidArgument, &how[1..]);
+    assert_eq!(bundle.suited_to(&fx.device().target())?.len(), 3);
     crate::images::check(module)?;
 
     let chosen = bundle.part(2).unwrap().to_bundle();

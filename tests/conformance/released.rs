@@ -35,9 +35,10 @@ macro_rules! descriptors {
 fn its_bundle_opens_whole(_: &Fixture) -> Outcome {
     require(cfg!(target_arch = "x86_64"), "its host images are for x86-64")?;
     let bundle = Bundle::from_bytes(BUNDLE)?;
-    let targets: Vec<_> = bundle.images().iter().map(|it| it.target().to_string()).collect();
+    let targets: Vec<_> =
+        bundle.parts().flat_map(|part| part.images()).map(|it| it.target().to_string()).collect();
     assert_eq!(targets, ["sm_90", "compute_80", "gfx942", "host", "host:warp64"]);
-    for image in bundle.images() {
+    for image in bundle.parts().flat_map(|part| part.images()) {
         assert_eq!(image.symbols().collect::<Vec<_>>(), [("put<short>", "_Z3putIsEvT_PS0_")]);
         let sizes: Vec<_> = image.kernels().iter().map(|it| it.argument_sizes()).collect();
         assert_eq!(sizes, [&[2, 8][..], &[4, 8, 8, 4]]);

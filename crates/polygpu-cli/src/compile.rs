@@ -64,7 +64,9 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(source.is_none() || source != output, "the output would replace the source");
     let bundle =
         Bundle::compile(file.text(), &options.target, &file.options(&options.for_compiler()))?;
-    for image in bundle.images().iter().filter(|image| !image.log().trim().is_empty()) {
+    for image in
+        bundle.parts().flat_map(|part| part.images()).filter(|image| !image.log().trim().is_empty())
+    {
         eprintln!("{}: {}", image.target(), image.log().trim());
     }
     Ok(bundle.save(&options.output)?)

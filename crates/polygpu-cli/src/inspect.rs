@@ -70,7 +70,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         });
         return Ok(writeln!(out, "{report:#}")?);
     }
-    if bundle.images().is_empty() {
+    if bundle.parts().all(|part| part.images().is_empty()) {
         writeln!(out, "no images")?;
     }
     for part in bundle.parts() {

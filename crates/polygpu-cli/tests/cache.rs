@@ -58,7 +58,10 @@ impl Project {
         let output = command.output().unwrap();
         assert!(output.status.success(), "{output:?}");
         let bundle = Bundle::open(self.path("out")).unwrap();
-        (bundle.images()[0].kernels()[0].argument_sizes()[0], self.path("cxx.ran").exists())
+        (
+            bundle.part(0).unwrap().images()[0].kernels()[0].argument_sizes()[0],
+            self.path("cxx.ran").exists(),
+        )
     }
 
     #[track_caller]

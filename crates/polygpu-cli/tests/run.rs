@@ -167,7 +167,7 @@ fn compiling_a_whole_file_gives_the_kernels_that_it_launches() {
         polygpu(folder.path(), &["compile", "a.cu", "-t", "host", "-o", "a.bundle"], &[]);
     assert_eq!(status, Some(0), "{ended:?}");
     let bundle = polygpu::Bundle::open(folder.path().join("a.bundle")).unwrap();
-    let image = &bundle.images()[0];
+    let image = &bundle.part(0).unwrap().images()[0];
     assert_eq!(Vec::from_iter(image.symbols().map(|it| it.0)), ["fill<2>", "fill<8>"]);
     assert_eq!(image.kernels().len(), 3);
 }

@@ -12,7 +12,11 @@ pub fn parse(bytes: &[u8]) {
     if let Ok(bundle) = Bundle::from_bytes(bytes) {
         let again = Bundle::from_bytes(&bundle.to_bytes().unwrap()).unwrap();
         let kernels = |bundle: &Bundle| {
-            bundle.images().iter().map(|it| it.kernels().to_vec()).collect::<Vec<_>>()
+            bundle
+                .parts()
+                .flat_map(|part| part.images())
+                .map(|it| it.kernels().to_vec())
+                .collect::<Vec<_>>()
         };
         assert_eq!(kernels(&again), kernels(&bundle));
         let parts = bundle.parts().filter(|part| !part.images().is_empty());

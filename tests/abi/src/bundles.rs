@@ -39,7 +39,7 @@ fn both_ways() -> Result<()> {
     ensure!(listing.lines().count() == TARGETS.len() + 1, "{listing}");
     let (mut ids, mut inputs) =
         (String::from("host-x86_64-unknown-linux-gnu-"), String::from("--input=/dev/null"));
-    for image in ours.images() {
+    for image in ours.parts().flat_map(|part| part.images()) {
         let target = image.target().to_string();
         let found = listing.lines().find(|id| id.ends_with(&target.replace("host", "warp32")));
         let id = found.ok_or_else(|| anyhow::anyhow!("{target} is not in {listing}"))?;

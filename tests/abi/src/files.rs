@@ -129,7 +129,10 @@ fn from_nvcc() -> Result<()> {
          c++ -shared kernels.o second.o linked.o -o linked.so"
     ))?;
     let linked = shop.expect("linked.so", &["sm_90", "sm_100f"], &["negate"])?;
-    ensure!(names(&linked.images()[0]).contains("saxpy") && linked.skipped().len() == 1);
+    ensure!(
+        names(&linked.part(0).context("it has no part")?.images()[0]).contains("saxpy")
+            && linked.skipped().len() == 1
+    );
     Ok(())
 }
 
@@ -165,7 +168,12 @@ fn nvjpeg() -> Result<()> {
         shell::output(Command::new(cuobjdump).arg(option).arg(&library))
     };
     let bundle = Bundle::open(&library)?;
-    let cubins = || bundle.images().iter().filter(|image| image.format() == ImageFormat::Cubin);
+    let cubins = || {
+        bundle
+            .parts()
+            .flat_map(|part| part.images())
+            .filter(|image| image.format() == ImageFormat::Cubin)
+    };
 
     // Lines such as `ELF file 1: libnvjpeg.so.1.sm_75.cubin`.
     let listing = dump("--list-elf")?;
@@ -202,9 +210,9 @@ fn bitsandbytes() -> Result<()> {
     for (rocm, targets) in [(62, 4), (63, 4), (64, 8), (70, 9), (71, 9)] {
         let file = BITSANDBYTES.path(&format!("bitsandbytes/libbitsandbytes_rocm{rocm}.so"));
         let bundle = Bundle::open(file)?;
-        let found = (bundle.images().len(), bundle.skipped().len());
+        let found = (bundle.parts().flat_map(|part| part.images()).count(), bundle.skipped().len());
         ensure!(found == (targets, 0), "for ROCm {rocm}, {found:?} were read and skipped");
-        bundle.images().iter().try_for_each(expect_described)?;
+        bundle.parts().flat_map(|part| part.images()).try_for_each(expect_described)?;
     }
     Ok(())
 }

@@ -241,16 +241,17 @@ fn build_file(
     report.warnings.insert(half.log.trim_end().into());
     options.embedded = Some(Arc::new(sources));
     let HostHalf { object, kernels, shares_variables, .. } = half;
-    let (mut embedded, mut bundle) =
-        (EmbeddedFile { options, kernels, shares_variables, bundle: &[] }, Bundle::new());
+    let mut embedded = EmbeddedFile { options, kernels, shares_variables, bundle: &[] };
+    let mut images = Vec::new();
     for target in targets.iter().filter(|_| !embedded.kernels.is_empty()) {
         let image = (refuse_cross(target)
             .and_then(|()| Image::compile("", target, &embedded.options(None))))
         .map_err(|error| error.context(format_args!("{} for {target}", path.display())))?;
         report.warnings.insert(image.log().trim_end().into());
-        bundle.insert(image);
+        images.push(image);
     }
-    let bundle = if bundle.images().is_empty() { Vec::new() } else { bundle.to_bytes()? };
+    let bundle =
+        if images.is_empty() { Vec::new() } else { Bundle::from_iter(images).to_bytes()? };
     embedded.bundle = &bundle;
     scratch.write(&format!("{symbol}.o"), object)?;
     write_data(scratch, &symbol, &embedded.to_bytes())?;

@@ -157,8 +157,8 @@ impl Kernels {
         targets: &[Target],
     ) -> Result<(Bundle, Report)> {
         let file = SourceFile::read(path)?;
-        let (options, mut bundle, mut report) =
-            (file.options(options), Bundle::new(), Report::default());
+        let (options, mut images, mut report) =
+            (file.options(options), Vec::new(), Report::default());
         report.inputs.insert(path.into());
         for target in targets {
             match refuse_cross(target).and_then(|()| Image::compile(file.text(), target, &options))
@@ -166,7 +166,7 @@ impl Kernels {
                 Ok(image) => {
                     report.inputs.extend(headers(&file, target, &options)?);
                     report.warnings.insert(image.log().trim_end().into());
-                    bundle.insert(image);
+                    images.push(image);
                 }
                 Err(error) if error.kind() == ErrorKind::Unavailable && self.may_leave_out() => {
                     let advice = error.advice().unwrap_or("install its compiler");
@@ -180,7 +180,7 @@ impl Kernels {
                 }
             }
         }
-        Ok((bundle, report))
+        Ok((Bundle::from_iter(images), report))
     }
 }
 

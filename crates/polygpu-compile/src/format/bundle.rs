@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use super::container::{check_count, check_file_size};
-use super::part::{BundlePart, Span};
+use super::part::{BundlePart, Contents};
 use super::{Image, Target, notes, offload};
 use crate::{CompileOptions, Error, Result};
 
@@ -43,9 +43,7 @@ use crate::{CompileOptions, Error, Result};
 /// itself, and holds us to that.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
-    images: Vec<Image>,
-    /// They cover the images, in order.
-    parts: Vec<Span>,
+    pub(super) parts: Vec<Contents>,
     pub(super) skipped: Vec<(String, String)>,
     /// The targets of the images that the reader was told not to unpack.
     pub(super) unread: Vec<Target>,
@@ -68,11 +66,7 @@ impl Bundle {
         if targets.is_empty() {
             return Err(Error::invalid("a bundle needs at least one target"));
         }
-        let mut bundle = Self::new();
-        for target in targets {
-            bundle.insert(Image::compile(source, target, options)?);
-        }
-        Ok(bundle)
+        targets.iter().map(|target| Image::compile(source, target, options)).collect()
     }
 
     /// Reads and checks all the GPU code in a file. It runs none of it.
@@ -110,54 +104,35 @@ impl Bundle {
         Self::read_file(path.as_ref(), None)
     }
 
-    /// Adds `image` to the last part, and returns the one that it replaces there for the same target.
-    pub fn insert(&mut self, image: Image) -> Option<Image> {
-        let Some(last) = self.parts.last_mut() else {
-            self.push_part(String::new(), [image]);
-            return None;
-        };
-        let own = &mut self.images[last.images.clone()];
-        if let Some(known) = own.iter_mut().find(|known| known.target() == image.target()) {
-            return Some(std::mem::replace(known, image));
-        }
-        self.images.push(image);
-        last.images.end += 1;
-        None
-    }
-
     /// Adds the parts of `other` after its own. Those without a name are called `name`.
     pub fn append(&mut self, name: &str, other: Bundle) {
-        for part in other.parts() {
-            self.push_part(part.name().unwrap_or(name).into(), part.images().iter().cloned());
+        for mut part in other.parts {
+            if part.name.is_empty() {
+                part.name = name.into();
+            }
+            self.parts.push(part);
         }
         self.skipped.extend(other.skipped);
     }
 
-    pub(super) fn push_part(&mut self, name: String, images: impl IntoIterator<Item = Image>) {
-        let start = self.images.len();
-        self.images.extend(images);
-        self.parts.push(Span { name, images: start..self.images.len() });
-    }
-
     /// One for each source file that went into it.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = BundlePart<'_>> + Clone {
-        self.parts.iter().enumerate().map(|(index, span)| BundlePart { bundle: self, span, index })
+        self.parts.iter().enumerate().map(|(index, contents)| BundlePart { contents, index })
     }
 
     /// The part with this [index](BundlePart::index).
     pub fn part(&self, index: usize) -> Option<BundlePart<'_>> {
-        self.parts.get(index).map(|span| BundlePart { bundle: self, span, index })
+        self.parts.get(index).map(|contents| BundlePart { contents, index })
     }
 
     /// Every target that the file has code for, each once.
     pub(crate) fn target_names(&self) -> Vec<&str> {
-        let (all, mut seen) = (self.images.iter().map(Image::target), HashSet::new());
+        let (all, mut seen) = (self.images().map(Image::target), HashSet::new());
         all.chain(&self.unread).map(Target::name).filter(|name| seen.insert(*name)).collect()
     }
 
-    /// The images of all its parts, in the file's order.
-    pub fn images(&self) -> &[Image] {
-        &self.images
+    fn images(&self) -> impl Iterator<Item = &Image> {
+        self.parts.iter().flat_map(|part| &part.images)
     }
 
     /// The name of each entry of the file that this build cannot load, such as bitcode, and why.
@@ -168,7 +143,7 @@ impl Bundle {
 
     /// The file. The same images always give the same bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        check_count((self.images.len() + self.parts.len()) as u64)?;
+        check_count((self.images().count() + self.parts.len()) as u64)?;
         let mut file = Vec::new();
         for part in self.parts().filter(|part| !part.images().is_empty()) {
             file.resize(file.len().next_multiple_of(offload::BUNDLE_ALIGNMENT), 0);
@@ -186,11 +161,24 @@ impl Bundle {
     }
 }
 
+/// A bundle of one part, or of none if there is no image. Of two images for one target, the later stays.
+impl FromIterator<Image> for Bundle {
+    fn from_iter<I: IntoIterator<Item = Image>>(given: I) -> Self {
+        let mut images = Vec::<Image>::new();
+        for image in given {
+            match images.iter_mut().find(|known| known.target() == image.target()) {
+                Some(known) => *known = image,
+                None => images.push(image),
+            }
+        }
+        let part = (!images.is_empty()).then(|| Contents { name: String::new(), images });
+        Self { parts: Vec::from_iter(part), ..Self::new() }
+    }
+}
+
 impl From<Image> for Bundle {
     fn from(image: Image) -> Self {
-        let mut bundle = Self::new();
-        bundle.insert(image);
-        bundle
+        Self::from_iter([image])
     }
 }
 

@@ -1,16 +1,15 @@
 //! The pieces of a bundle that come from different source files.
 
 use std::fmt;
-use std::ops::Range;
 
 use super::{Bundle, Image, Target};
 
 /// What a bundle keeps of one part.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Span {
+#[derive(Clone, Debug)]
+pub(super) struct Contents {
+    /// Empty if it has none.
     pub name: String,
-    /// Within the bundle's images.
-    pub images: Range<usize>,
+    pub images: Vec<Image>,
 }
 
 /// The code of one source file within a [`Bundle`], with at most one image for each target.
@@ -26,10 +25,9 @@ pub(super) struct Span {
 /// part.to_bundle().save("attention.bundle")?;
 /// # Ok::<(), polygpu_compile::Error>(())
 /// ```
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct BundlePart<'a> {
-    pub(super) bundle: &'a Bundle,
-    pub(super) span: &'a Span,
+    pub(super) contents: &'a Contents,
     pub(super) index: usize,
 }
 
@@ -46,12 +44,12 @@ impl<'a> BundlePart<'a> {
 
     /// The member of an archive that it is in, or what it was [appended](Bundle::append) as.
     pub fn name(&self) -> Option<&'a str> {
-        Some(&*self.span.name).filter(|name| !name.is_empty())
+        Some(&*self.contents.name).filter(|name| !name.is_empty())
     }
 
     /// Its images, in the file's order.
     pub fn images(&self) -> &'a [Image] {
-        &self.bundle.images()[self.span.images.clone()]
+        &self.contents.images
     }
 
     /// Its image for exactly `target`.
@@ -61,9 +59,7 @@ impl<'a> BundlePart<'a> {
 
     /// A bundle of this part alone. The code is shared, not copied.
     pub fn to_bundle(&self) -> Bundle {
-        let mut bundle = Bundle::new();
-        bundle.push_part(self.span.name.clone(), self.images().iter().cloned());
-        bundle
+        Bundle { parts: vec![self.contents.clone()], ..Bundle::new() }
     }
 }
 
@@ -72,15 +68,5 @@ impl fmt::Display for BundlePart<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "part {}", self.index)?;
         self.name().map_or(Ok(()), |name| write!(f, " ({})", name.escape_debug()))
-    }
-}
-
-impl fmt::Debug for BundlePart<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BundlePart")
-            .field("index", &self.index)
-            .field("name", &self.name())
-            .field("images", &self.images())
-            .finish()
     }
 }

@@ -8,25 +8,9 @@ use super::fit::fit;
 use crate::{Bundle, BundlePart, Error, ErrorKind, Image, Result, Target};
 
 impl Bundle {
-    /// The best image for a `&Device`, or for its target: machine code for exactly it, then
-    /// compatible machine code, then the newest PTX.
-    ///
-    /// If several [parts](Self::parts) have code for the device, no one image is the answer, and
-    /// the error says how to choose. `Context::load` takes such a bundle whole.
-    pub fn select(&self, device: impl Into<Target>) -> Result<&Image> {
-        let device = device.into();
-        match &self.suited_to(&device)?[..] {
-            [(_, images)] => Ok(images[0]),
-            several => {
-                let parts = listed(several.iter().map(|(part, _)| part));
-                Err(Error::invalid(format!("the bundle has code for {device} in {parts}"))
-                    .with_advice(BundlePart::HOW_TO_CHOOSE))
-            }
-        }
-    }
-
-    /// Each part that has code for a `device`, with those images, the best first. If there is none,
-    /// the error lists the bundle's targets and the device's.
+    /// Each part that has code for a `device`, with those images, the best first: machine code for
+    /// exactly it, then compatible machine code, then the newest PTX. If there is none, the error lists
+    /// the bundle's targets and the device's.
     pub fn suited_to(&self, device: &Target) -> Result<Vec<(BundlePart<'_>, Vec<&Image>)>> {
         let parts = self.parts().map(|part| (part, suited(device, part.images())));
         let parts: Vec<_> = parts.filter(|(_, images)| !images.is_empty()).collect();

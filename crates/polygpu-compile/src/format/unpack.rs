@@ -9,7 +9,7 @@ use super::container::{Budget, Entry, Packing, check_file_size, check_image_size
 use super::file::{self, Container, Contents};
 use super::fit::fit;
 use super::notes::{self, Note};
-use super::{Bundle, Image, Target, offload};
+use super::{Bundle, Image, Target, offload, part};
 use crate::{Error, ErrorKind, Result};
 
 impl Bundle {
@@ -116,7 +116,8 @@ impl Reader<'_> {
             self.bundle.skipped.push((name, reason));
         }
         if is_part {
-            self.bundle.push_part(notes.name.map_or(member, String::from), images);
+            let name = notes.name.map_or(member, String::from);
+            self.bundle.parts.push(part::Contents { name, images });
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ impl Context {
         loaded.map_err(|error| error.context(path.as_ref().display()))
     }
 
-    /// Loads the [best image](Bundle::select) for the device, with options in case that is PTX.
+    /// Loads the [best image](Bundle::suited_to) for the device, with options in case that is PTX.
     ///
     /// If the driver refuses an image, the next best is tried, and the [log](Module::log) says so.
     /// Where several parts have code for the device, each is loaded by the first look-up of one of

@@ -155,12 +155,6 @@ impl Device {
     }
 }
 
-impl From<&Device> for Target {
-    fn from(device: &Device) -> Self {
-        device.target()
-    }
-}
-
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{} {} ({})", self.backend(), self.ordinal, self.name(), self.architecture())

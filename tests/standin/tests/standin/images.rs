@@ -45,9 +45,8 @@ fn load(context: &Context, bytes: &[u8]) -> polygpu::Result<Module> {
 
 fn a_matching_cubin_is_preferred_to_ptx_that_is_too_new() -> Result<()> {
     let (driver, context) = (CUDA_12.force()?.driver, Context::gpu()?);
-    let mut bundle = Bundle::from(ptx("8.7", "sm_90")?);
-    bundle.insert(compiled(&["sm_90"])?.images()[0].clone());
-    let bytes = bundle.to_bytes()?;
+    let cubin = Image::compile(SOURCE, &"sm_90".parse()?, &CompileOptions::new())?;
+    let bytes = Bundle::from_iter([ptx("8.7", "sm_90")?, cubin]).to_bytes()?;
     let (module, calls) = driver.calls_during(|| load(&context, &bytes));
     assert_eq!(count(&calls, "ModuleLoad"), 1);
     saxpy_of(&module?)
@@ -65,8 +64,7 @@ fn ptx_that_is_too_new_gives_both_versions_and_the_log() -> Result<()> {
 
 fn older_ptx_is_tried_after_ptx_that_is_too_new() -> Result<()> {
     CUDA_12.force()?;
-    let mut bundle = Bundle::from(ptx("8.0", "sm_80")?);
-    bundle.insert(ptx("8.7", "sm_90")?);
+    let bundle = Bundle::from_iter([ptx("8.0", "sm_80")?, ptx("8.7", "sm_90")?]);
     let module = load(&Context::gpu()?, &bundle.to_bytes()?)?;
     assert!(module.log().contains("refused the PTX 8.7 for compute_90"), "{}", module.log());
     saxpy_of(&module)
