@@ -1,9 +1,8 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-
-use crate::cause::Source;
 
 /// The result of a polygpu call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -118,6 +117,22 @@ struct Native {
     code: i32,
     name: String,
 }
+
+/// A shared cause. It is no error itself, so that `source` gives the cause and not the `Arc`.
+#[derive(Clone, Debug)]
+struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+// Only the cause's unknown type keeps the compiler from seeing these. It is never changed.
+impl UnwindSafe for Source {}
+impl RefUnwindSafe for Source {}
 
 impl Error {
     /// An error of this kind. The message is one sentence, with no capital and no full stop.

@@ -6,7 +6,6 @@
 
 mod attempt;
 mod backend;
-pub mod cause;
 #[cfg(feature = "child")]
 pub mod child;
 pub mod env;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::gpu::{Restore, Sensor};
-use crate::{Clocks, Error, ErrorKind, Gpu, Reading, Result, Vendor};
+use crate::{Clocks, Error, ErrorKind, Gpu, Reading, Result, Vendor, caused};
 
 const MODE: &str = "power_dpm_force_performance_level";
 const CORE_LEVELS: &str = "pp_dpm_sclk";
@@ -32,7 +32,7 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Error {
         NotFound | InvalidInput | Unsupported => ErrorKind::Unsupported,
         _ => ErrorKind::Driver,
     };
-    Error::caused(kind, format_args!("could not {action} {}", path.display()), error)
+    caused(kind, format_args!("could not {action} {}", path.display()), error)
 }
 
 pub(crate) fn find(sysfs: &Path) -> Vec<Result<Gpu>> {
@@ -41,7 +41,7 @@ pub(crate) fn find(sysfs: &Path) -> Vec<Result<Gpu>> {
         Ok(entries) => entries,
         Err(error) => {
             let what = format!("could not find the amdgpu driver at {}", driver.display());
-            return vec![Err(Error::caused(ErrorKind::NotFound, what, error))];
+            return vec![Err(caused(ErrorKind::NotFound, what, error))];
         }
     };
     let describe = |entry: fs::DirEntry| {

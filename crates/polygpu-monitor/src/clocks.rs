@@ -61,7 +61,7 @@ impl Gpu {
     pub fn set_clocks(&self, clocks: Clocks) -> Result<ClockGuard> {
         let address = self.address;
         if clocks == Clocks::new() {
-            return Err(Error::new(ErrorKind::InvalidArgument, "no clock was given"));
+            return Err(Error::invalid("no clock was given"));
         }
         if !held().insert(address) {
             return Err(Error::new(

@@ -16,19 +16,30 @@
 //! ```
 //!
 //! An APU's memory is what the firmware set aside and the system's memory that it may use, together.
+//!
+//! [`Error`] is polygpu's own. If NVML or the system reported a failure, their error is its
+//! [`source`](std::error::Error::source).
 
 mod amd;
 mod clocks;
-mod error;
 mod gpu;
 mod nvidia;
 
 use std::path::PathBuf;
 
 pub use clocks::{ClockGuard, Clocks};
-pub use error::{Error, ErrorKind, Result};
 pub use gpu::{Gpu, Reading, Vendor};
-pub use polygpu_base::PciAddress;
+pub use polygpu_base::{Error, ErrorKind, PciAddress, Result};
+
+/// The error for a failure that NVML or the system reported. Its message is `what`, and then their own.
+fn caused(
+    kind: ErrorKind,
+    what: impl std::fmt::Display,
+    cause: impl std::error::Error + Send + Sync + 'static,
+) -> Error {
+    let hint = if kind == ErrorKind::PermissionDenied { "; this needs root" } else { "" };
+    Error::new(kind, format!("{what}: {cause}{hint}")).with_source(cause)
+}
 
 /// Where a [`Monitor`] looks.
 #[derive(Clone, Debug, PartialEq, Eq)]

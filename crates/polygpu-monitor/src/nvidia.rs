@@ -9,7 +9,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::gpu::{Restore, Sensor};
-use crate::{Clocks, Error, ErrorKind, Gpu, PciAddress, Reading, Result, Vendor};
+use crate::{Clocks, Error, ErrorKind, Gpu, PciAddress, Reading, Result, Vendor, caused};
 
 /// `NVML_ERROR_DEPRECATED`, which the wrapper has no name for.
 const DEPRECATED: u32 = 26;
@@ -32,7 +32,7 @@ fn failed(action: impl std::fmt::Display, error: NvmlError) -> Error {
         }
         _ => ErrorKind::Driver,
     };
-    Error::caused(kind, format_args!("could not {action}"), error)
+    caused(kind, format_args!("could not {action}"), error)
 }
 
 pub(crate) fn find(library: Option<&Path>) -> Vec<Result<Gpu>> {
@@ -53,7 +53,7 @@ pub(crate) fn find(library: Option<&Path>) -> Vec<Result<Gpu>> {
         let (pci, name) =
             found.map_err(|error| failed(format_args!("open NVML's GPU {index}"), error))?;
         let address =
-            pci.bus_id.parse().map_err(|error| Error::caused(ErrorKind::Driver, "NVML", error))?;
+            pci.bus_id.parse().map_err(|error| caused(ErrorKind::Driver, "NVML", error))?;
         Ok(Gpu {
             address,
             vendor: Vendor::Nvidia,
