@@ -7,17 +7,18 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use memmap2::MmapRaw;
+
 use super::operation::Operation;
 use super::{HostContext, memfd};
-use crate::backend::{Address, EventHandle, Ipc, IpcToken, MemoryKind, StreamHandle, pointer};
+use crate::backend::{Address, EventHandle, Ipc, IpcToken, MemoryKind, StreamHandle, address};
 use crate::sync::lock;
 use crate::{Error, Result};
 
 /// A mapped memory file.
 pub(super) struct Segment {
     file: File,
-    start: Address,
-    bytes: usize,
+    pages: MmapRaw,
 }
 
 /// The segments behind IPC memory, by their start.
@@ -27,15 +28,13 @@ static SEGMENTS: Mutex<BTreeMap<Address, Segment>> = Mutex::new(BTreeMap::new())
 const EVENT_BYTES: usize = 2 * size_of::<u64>();
 
 impl Segment {
-    fn map(file: File, bytes: usize) -> Result<Self> {
-        // SAFETY: it maps at a new address.
-        let start =
-            unsafe { memfd::map(None, bytes, libc::PROT_READ | libc::PROT_WRITE, Some(&file)) }?;
-        Ok(Self { file, start, bytes })
+    fn map(file: File) -> Result<Self> {
+        let pages = MmapRaw::map_raw(&file).map_err(|error| Error::io("map the memory", error))?;
+        Ok(Self { file, pages })
     }
 
     fn create(bytes: usize) -> Result<(Self, IpcToken)> {
-        let segment = Self::map(memfd::create(bytes)?, bytes)?;
+        let segment = Self::map(memfd::create(bytes)?)?;
         let inode =
             segment.file.metadata().map_err(|error| Error::io("share the memory", error))?.ino();
         let token =
@@ -57,12 +56,12 @@ impl Segment {
             .write(true)
             .open(&path)
             .map_err(|error| Error::io(format_args!("open {path}"), error))?;
-        memfd::verify(&file, bytes).and_then(|()| Self::map(file, bytes))
+        memfd::verify(&file, bytes).and_then(|()| Self::map(file))
     }
 
     fn counters(&self) -> &[AtomicU64; 2] {
         // SAFETY: a mapping is at least a page, and an event's is used only through these.
-        unsafe { &*pointer(self.start) }
+        unsafe { &*self.pages.as_ptr().cast() }
     }
 
     pub(super) fn reach(&self, record: u64) {
@@ -74,17 +73,10 @@ impl Segment {
     }
 }
 
-impl Drop for Segment {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this segment's own.
-        let _ = unsafe { memfd::unmap(self.start, self.bytes) };
-    }
-}
-
 impl HostContext {
     fn keep(&self, segment: Segment) -> Result<Address> {
-        let start = segment.start;
-        self.ranges.insert(MemoryKind::Device, self.ordinal, start, segment.bytes)?;
+        let start = address(segment.pages.as_ptr());
+        self.ranges.insert(MemoryKind::Device, self.ordinal, start, segment.pages.len())?;
         lock(&SEGMENTS).insert(start, segment);
         Ok(start)
     }

@@ -1,11 +1,15 @@
 //! Opening a shared object that is in memory.
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::image::invalid;
+use super::memfd;
 use crate::{Error, Result};
 
 /// Loads a fresh copy of `image`, with variables of its own.
@@ -16,8 +20,7 @@ use crate::{Error, Result};
 pub(super) unsafe fn open(image: &[u8]) -> Result<Library> {
     // SAFETY: the caller trusts the image, and nobody else can write to the file.
     let load = |path: &Path| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
-    #[cfg(target_os = "linux")]
-    if let Some(library) = memory_file(image).ok().and_then(|(_file, path)| load(&path).ok()) {
+    if let Some(library) = memory_file(image).and_then(|(_file, path)| load(&path).ok()) {
         return Ok(library);
     }
     // There is no /proc, or the system forbids running memory files.
@@ -32,20 +35,11 @@ fn temporary_file(image: &[u8]) -> io::Result<tempfile::NamedTempFile> {
 }
 
 /// A file that needs no writable directory, and a path to it that no other library has had.
-#[cfg(target_os = "linux")]
-fn memory_file(image: &[u8]) -> io::Result<(std::fs::File, std::path::PathBuf)> {
-    use std::os::fd::FromRawFd;
-    use std::sync::atomic::{AtomicU64, Ordering};
+fn memory_file(image: &[u8]) -> Option<(File, PathBuf)> {
     static OPENED: AtomicU64 = AtomicU64::new(0);
 
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"polygpu-kernel".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let mut file = unsafe { std::fs::File::from_raw_fd(descriptor) };
-    file.write_all(image)?;
+    let mut file = memfd::create(image.len()).ok()?;
+    file.write_all(image).ok()?;
 
     // `dlopen` returns any loaded library that was opened by the same path, and descriptors are
     // reused. So the path spells a serial number in components that change nothing. The counter's
@@ -54,6 +48,7 @@ fn memory_file(image: &[u8]) -> io::Result<(std::fs::File, std::path::PathBuf)> 
         format!("{:b}{:064b}", (&raw const OPENED).addr(), OPENED.fetch_add(1, Ordering::Relaxed));
     let serial = serial.replace('0', "/").replace('1', "./");
     // To a debugger, `self` would mean its own process.
-    let process = std::fs::canonicalize("/proc/self")?;
-    Ok((file, format!("{}/fd/{serial}{descriptor}", process.display()).into()))
+    let process = std::fs::canonicalize("/proc/self").ok()?;
+    let path = format!("{}/fd/{serial}{}", process.display(), file.as_raw_fd());
+    Some((file, path.into()))
 }

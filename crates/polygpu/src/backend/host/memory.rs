@@ -2,12 +2,15 @@
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
+use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::HostContext;
+use memmap2::{MmapOptions, MmapRaw};
+
 use super::check::unwritten;
-use super::mapping::Mapping;
+use super::{HostContext, memfd};
 use crate::backend::{Address, Memory, MemoryKind, PointerInfo, address, pointer};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
@@ -66,6 +69,11 @@ impl Budget {
     }
 }
 
+/// Zeroed pages that take no RAM until they are touched.
+pub(super) fn anonymous(bytes: usize) -> io::Result<MmapRaw> {
+    MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map(MmapRaw::from)
+}
+
 fn out_of_memory(bytes: usize, reason: &str) -> Error {
     Error::new(ErrorKind::OutOfMemory, format!("could not allocate {bytes} bytes: {reason}"))
 }
@@ -98,8 +106,9 @@ impl Memory for HostContext {
         let start = match heap_layout(bytes) {
             // SAFETY: the layout's size is not zero.
             Some(layout) => unsafe { alloc::alloc_zeroed(layout) },
-            None => Mapping::new(bytes.saturating_add(GAP_BYTES))
-                .map_or(std::ptr::null_mut(), Mapping::into_raw),
+            // `free` unmaps it.
+            None => anonymous(bytes.saturating_add(GAP_BYTES))
+                .map_or(std::ptr::null_mut(), |pages| ManuallyDrop::new(pages).as_mut_ptr()),
         };
         if start.is_null() {
             self.budget.give_back(charge(kind, bytes));
@@ -115,7 +124,7 @@ impl Memory for HostContext {
         unsafe {
             match heap_layout(bytes) {
                 Some(layout) => alloc::dealloc(pointer(address), layout),
-                None => drop(Mapping::from_raw(pointer(address), bytes + GAP_BYTES)),
+                None => memfd::unmap(address, bytes + GAP_BYTES)?,
             }
         }
         self.budget.give_back(charge(kind, bytes));

@@ -14,7 +14,6 @@ mod ipc;
 mod kernels;
 mod library;
 mod limits;
-mod mapping;
 mod memfd;
 mod memory;
 mod modules;

@@ -4,9 +4,11 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
+use memmap2::{Advice, MmapRaw};
+
 use super::abi::{GUARD_BYTES, MAX_SHARED_BYTES};
 use super::check::Shadow;
-use super::mapping::Mapping;
+use super::memory::anonymous;
 use super::stacks::{self, Stacks};
 use crate::{Error, Result};
 
@@ -43,7 +45,7 @@ pub(super) struct Workspace {
 
 impl Workspace {
     pub(super) fn dynamic_shared(&self) -> *mut u8 {
-        self.shared.mapping.start().wrapping_add(GUARD_BYTES)
+        self.shared.start().wrapping_add(GUARD_BYTES)
     }
 
     fn stacks(&mut self, count: usize) -> Option<*mut u8> {
@@ -77,37 +79,30 @@ const MAX_SPLITTING_GUARDS: usize = 20_000;
 
 /// A mapping in which parts can be made to fault.
 pub(super) struct Guarded {
-    mapping: Mapping,
+    mapping: MmapRaw,
     splitting_guards: usize,
 }
 
 impl Guarded {
     pub(super) fn new(bytes: usize) -> std::io::Result<Self> {
-        let mapping = Mapping::new(bytes)?;
+        let mapping = anonymous(bytes)?;
         // Huge pages would commit whole stacks, of which only the tops are used.
-        #[cfg(target_os = "linux")]
-        // SAFETY: advice on the mapping's own range, which changes no contents.
-        unsafe {
-            libc::madvise(mapping.start().cast(), bytes, libc::MADV_NOHUGEPAGE);
-        }
+        let _ = mapping.advise(Advice::NoHugePage);
         Ok(Self { mapping, splitting_guards: 0 })
     }
 
     pub(super) fn start(&self) -> *mut u8 {
-        self.mapping.start()
+        self.mapping.as_mut_ptr()
     }
 
     /// Guards the unused `bytes` at `offset`, if the system has room for that.
     pub(super) fn guard(&mut self, offset: usize, bytes: usize) {
-        let start = self.mapping.start().wrapping_add(offset).cast();
-        #[cfg(target_os = "linux")]
-        {
-            /// From Linux 6.13: a guard that does not split the mapping.
-            const MADV_GUARD_INSTALL: libc::c_int = 102;
-            // SAFETY: the range is in the mapping, and holds nothing.
-            if unsafe { libc::madvise(start, bytes, MADV_GUARD_INSTALL) } == 0 {
-                return;
-            }
+        let start = self.start().wrapping_add(offset).cast();
+        /// From Linux 6.13: a guard that does not split the mapping.
+        const MADV_GUARD_INSTALL: libc::c_int = 102;
+        // SAFETY: the range is in the mapping, and holds nothing.
+        if unsafe { libc::madvise(start, bytes, MADV_GUARD_INSTALL) } == 0 {
+            return;
         }
         let take = |count| (count < MAX_SPLITTING_GUARDS).then_some(count + 1);
         if SPLITTING_GUARDS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {

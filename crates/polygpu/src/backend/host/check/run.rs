@@ -10,6 +10,8 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use memmap2::MmapRaw;
+
 use super::arena::{self, Arena};
 use super::explain::Scene;
 use super::unwritten::{self, Fresh};
@@ -20,7 +22,7 @@ use crate::backend::host::image::check::{
     CELL_BYTES, CHECKER_BYTES, CHUNK_BYTES, Check, Finding, GRID_BYTES, Kind, OVERFLOW_BYTES,
     OVERFLOWS, Region, WORD_BYTES,
 };
-use crate::backend::host::mapping::Mapping;
+use crate::backend::host::memory::anonymous;
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -28,9 +30,9 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(in crate::backend::host) struct Shadow {
     /// Other threads' checkers read it while they share a launch, so it never moves.
-    checker: Option<Mapping>,
+    checker: Option<MmapRaw>,
     /// Those of dynamic shared memory, and then those of static, and how many there are.
-    cells: Option<(Mapping, usize)>,
+    cells: Option<(MmapRaw, usize)>,
 }
 
 /// A larger grid only starts at another block. Scattered, it would wait for memory most of the time.
@@ -41,22 +43,22 @@ const DYNAMIC_CELLS: usize = abi::MAX_SHARED_BYTES / WORD_BYTES;
 impl Shadow {
     /// The checker's own state, and that many cells.
     fn provide(&mut self, count: usize) -> io::Result<[*mut u8; 2]> {
-        let checker = self.checker.take().map_or_else(|| Mapping::new(CHECKER_BYTES), Ok)?;
-        let checker = self.checker.insert(checker).start();
+        let checker = self.checker.take().map_or_else(|| anonymous(CHECKER_BYTES), Ok)?;
+        let checker = self.checker.insert(checker).as_mut_ptr();
         let cells = match self.cells.take().filter(|&(_, known)| known >= count) {
             Some(cells) => cells,
-            None => (Mapping::new(count * CELL_BYTES)?, count),
+            None => (anonymous(count * CELL_BYTES)?, count),
         };
-        Ok([checker, self.cells.insert(cells).0.start()])
+        Ok([checker, self.cells.insert(cells).0.as_mut_ptr()])
     }
 }
 
 /// The one table of the process.
 fn overflows() -> io::Result<*mut u8> {
-    static TABLE: Mutex<Option<Mapping>> = Mutex::new(None);
+    static TABLE: Mutex<Option<MmapRaw>> = Mutex::new(None);
     let mut table = lock(&TABLE);
-    let mapping = table.take().map_or_else(|| Mapping::new(OVERFLOWS * OVERFLOW_BYTES), Ok)?;
-    Ok(table.insert(mapping).start())
+    let mapping = table.take().map_or_else(|| anonymous(OVERFLOWS * OVERFLOW_BYTES), Ok)?;
+    Ok(table.insert(mapping).as_mut_ptr())
 }
 
 fn no_memory(error: io::Error) -> Error {
