@@ -15,6 +15,7 @@ mod open;
 mod sharing;
 mod traits;
 mod types;
+pub(crate) mod word;
 
 #[cfg(feature = "cuda")]
 mod cuda;

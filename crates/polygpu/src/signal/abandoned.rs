@@ -11,8 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::queued::{Batch, Queued, is_met_by, is_wait};
-use super::word;
-use crate::backend::SignalStep;
+use crate::backend::{SignalStep, word};
 use crate::order::{Cause, HostWork, Pending, Point};
 use crate::sync::lock;
 use crate::{Error, StateReason, process};

@@ -2,7 +2,6 @@
 
 mod abandoned;
 mod queued;
-mod word;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,7 +12,7 @@ use smallvec::SmallVec;
 
 use self::abandoned::Abandoned;
 use self::queued::{Batch, Queued, is_wait};
-use crate::backend::{Address, MemoryKind, Priority, SignalAction, SignalStep};
+use crate::backend::{Address, MemoryKind, Priority, SignalAction, SignalStep, word};
 use crate::memory::{Allocation, Buffer, DevicePtr, byte_size};
 use crate::order::{Cause, CauseKind, HostWork, Pending, Point};
 use crate::runtime::Context;

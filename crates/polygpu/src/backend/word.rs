@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use crate::backend::{Address, pointer};
+use super::{Address, pointer};
 
 /// # Safety
 /// `word` is the host's address of a live signal, which has 64 bits if `wide` and else 32.
-pub(super) unsafe fn load(word: Address, wide: bool) -> u64 {
+pub(crate) unsafe fn load(word: Address, wide: bool) -> u64 {
     // SAFETY: signals are aligned, and the host touches them only atomically.
     unsafe {
         match wide {
@@ -18,7 +18,7 @@ pub(super) unsafe fn load(word: Address, wide: bool) -> u64 {
 
 /// # Safety
 /// As for [`load`].
-pub(super) unsafe fn store(word: Address, wide: bool, value: u64) {
+pub(crate) unsafe fn store(word: Address, wide: bool, value: u64) {
     // SAFETY: as in `load`.
     unsafe {
         match wide {
