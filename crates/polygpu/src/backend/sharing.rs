@@ -164,6 +164,16 @@ pub(crate) struct SignalStep {
     pub value: u64,
 }
 
+impl SignalStep {
+    /// Whether this wait ends while its word has `value`.
+    pub fn is_met_by(&self, value: u64) -> bool {
+        match self.action {
+            SignalAction::WaitAtLeast => value >= self.value,
+            _ => value == self.value,
+        }
+    }
+}
+
 pub(crate) trait Signalling {
     /// Queues the steps. Each takes effect after the one before, and after the stream's earlier work.
     unsafe fn signal(&self, stream: StreamHandle, steps: &[SignalStep]) -> Result<()>;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use super::queued::{Batch, Queued, is_met_by, is_wait};
+use super::queued::{Batch, Queued, is_wait};
 use crate::backend::{SignalStep, word};
 use crate::order::{Cause, HostWork, Pending, Point};
 use crate::sync::lock;
@@ -86,7 +86,7 @@ impl Abandoned {
         let stuck = all.stuck(|step| values[&step.address]);
         let is_own_and_unmet = |step: &SignalStep| {
             is_wait(step)
-                && !is_met_by(step, values[&step.address])
+                && !step.is_met_by(values[&step.address])
                 && self.queued.steps().any(|own| own.address == step.address)
         };
         let own = stuck.iter().filter(|batch| batch.steps.iter().any(is_own_and_unmet));
@@ -131,7 +131,7 @@ impl Abandoned {
         let error = Error::invalid_state(StateReason::Other, message);
         self.cause.fail(error.with_advice("store the value before the last `Signals` is dropped"));
         while self.has_waits() {
-            let is_unmet = |step: &&SignalStep| is_wait(step) && !is_met_by(step, self.value(step));
+            let is_unmet = |step: &&SignalStep| is_wait(step) && !step.is_met_by(self.value(step));
             for wait in self.queued.steps().take_while(|_| process::is_live()).filter(is_unmet) {
                 // SAFETY: as in `value`.
                 unsafe { word::store(wait.address, wait.wide, wait.value) };

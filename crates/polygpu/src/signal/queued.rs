@@ -46,13 +46,6 @@ pub(super) fn is_wait(step: &SignalStep) -> bool {
     step.action != SignalAction::Write
 }
 
-pub(super) fn is_met_by(wait: &SignalStep, value: u64) -> bool {
-    match wait.action {
-        SignalAction::WaitAtLeast => value >= wait.value,
-        _ => value == wait.value,
-    }
-}
-
 /// The values that each word may yet be given.
 #[derive(Default)]
 struct Writes(BTreeMap<Address, BTreeSet<u64>>);
@@ -67,7 +60,7 @@ impl Writes {
     fn can_end(&self, wait: &SignalStep) -> bool {
         let nearest =
             self.0.get(&wait.address).and_then(|values| values.range(wait.value..).next());
-        nearest.is_some_and(|&value| is_met_by(wait, value))
+        nearest.is_some_and(|&value| wait.is_met_by(value))
     }
 }
 
@@ -131,7 +124,7 @@ impl Queued {
         self.steps().filter(|step| is_wait(step)).all(|wait| {
             let written = writes.0.get(&wait.address).into_iter();
             let extremes = written.flat_map(|values| [values.first(), values.last()]).flatten();
-            extremes.copied().chain([value(wait)]).all(|value| is_met_by(wait, value))
+            extremes.copied().chain([value(wait)]).all(|value| wait.is_met_by(value))
         })
     }
 
@@ -143,7 +136,7 @@ impl Queued {
             let holding = batches.iter().find(|batch| {
                 for step in &batch.steps {
                     own.add([step]);
-                    if is_wait(step) && !is_met_by(step, value(step)) && !own.can_end(step) {
+                    if is_wait(step) && !step.is_met_by(value(step)) && !own.can_end(step) {
                         unmet.push(step);
                     } else if unmet.is_empty() || batch.other_waits > 0 {
                         writes.add([step]);

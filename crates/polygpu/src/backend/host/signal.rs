@@ -1,13 +1,12 @@
 //! Signals, as atomics that a stream's thread stores to or watches.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::HostContext;
 use super::fault::FirstFault;
 use super::operation::Operation;
 use crate::Result;
-use crate::backend::{SignalAction, SignalStep, Signalling, StreamHandle, pointer};
+use crate::backend::{SignalAction, SignalStep, Signalling, StreamHandle, word};
 
 /// Returns once `is_met`, or after a `fault`. A kernel or another process may be the cause, so
 /// nothing can wake it.
@@ -23,22 +22,13 @@ pub(super) fn watch(fault: &FirstFault, is_met: impl Fn() -> bool) {
 
 /// # Safety
 /// The word is live and aligned.
-pub(super) unsafe fn run(
-    SignalStep { action, address, wide, value }: SignalStep,
-    fault: &FirstFault,
-) {
-    // SAFETY: as the caller promises. Only the one of the right width is ever made.
-    let (narrow, broad) = unsafe {
-        (|| AtomicU32::from_ptr(pointer(address)), || AtomicU64::from_ptr(pointer(address)))
-    };
-    let load = || {
-        if wide { broad().load(Ordering::Acquire) } else { narrow().load(Ordering::Acquire).into() }
-    };
-    match action {
-        SignalAction::Write if wide => broad().store(value, Ordering::Release),
-        SignalAction::Write => narrow().store(value as u32, Ordering::Release),
-        SignalAction::WaitEqual => watch(fault, || load() == value),
-        SignalAction::WaitAtLeast => watch(fault, || load() >= value),
+pub(super) unsafe fn run(step: SignalStep, fault: &FirstFault) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match step.action {
+            SignalAction::Write => word::store(step.address, step.wide, step.value),
+            _ => watch(fault, || step.is_met_by(word::load(step.address, step.wide))),
+        }
     }
 }
 
