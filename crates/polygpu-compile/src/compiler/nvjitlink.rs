@@ -6,7 +6,6 @@ use polygpu_base::call;
 use polygpu_base::vendor::search::{Search, require_symbols};
 use polygpu_base::vendor::{Table, c_string};
 use polygpu_sys::nvjitlink::*;
-use polygpu_sys::search::Library;
 
 use super::nvrtc::has_own_features;
 use super::{Compiler, rtc};
@@ -49,10 +48,9 @@ impl Compiler {
         let files = self.load().map(|_| self.files()).unwrap_or_default();
         let companion = files.first().map(AsRef::as_ref);
         let search = Search { wanted: &LIBRARY, title: "nvJitLink", companion, install: INSTALL };
-        let (linker, _) = search.tool(|library: Library, _: &mut _| {
-            let functions = Functions::load(&library);
+        let (linker, _) = search.tool(|library, _| {
+            let functions = Functions::load(library);
             require_symbols(functions.missing())?;
-            std::mem::forget(library);
             Ok(Linker { functions })
         })?;
         let suffix = if has_own_features(architecture) { "a" } else { "" };

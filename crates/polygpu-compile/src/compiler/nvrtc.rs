@@ -63,9 +63,9 @@ fn packages(major: u32) -> String {
 fn open(driver: Option<Version>) -> Result<Box<dyn Compile>> {
     let install = &packages(driver.map_or(12, |driver| driver.major));
     let search = Search { wanted: &LIBRARY, title: "NVRTC", companion: None, install };
-    let adopt = |library: Library, reported: &mut Option<Version>| {
+    let adopt = |library: &Library, reported: &mut Option<Version>| {
         let mut nvrtc = Nvrtc {
-            functions: Functions::load(&library),
+            functions: Functions::load(library),
             version: Version::new(0, 0),
             architectures: Vec::new(),
             has_driver: driver.is_some(),
@@ -94,7 +94,7 @@ fn open(driver: Option<Version>) -> Result<Box<dyn Compile>> {
         let builtins =
             library.path().with_file_name(format!("libnvrtc-builtins.so.{}", nvrtc.version));
         // SAFETY: it is part of the library that was just trusted.
-        std::mem::forget((unsafe { Library::open_file(&builtins) }, library));
+        std::mem::forget(unsafe { Library::open_file(&builtins) });
         nvrtc.files.push(builtins);
         Ok(nvrtc)
     };

@@ -44,11 +44,10 @@ impl<'a> LibrarySearch<'a> {
         let Self { wanted, title, install } = *self;
         let companion = Probe::of(runtime.backend())?.library().map(Attempt::path);
         let hip = companion.filter(|_| runtime.backend() == Backend::Rocm);
-        let (found, _) =
-            Search { wanted, title, companion, install }.tool(|library, _: &mut _| {
-                hip.map_or(Ok(()), |hip| expect_same_hip(&library, hip))?;
-                adopt(&library).inspect(|_| std::mem::forget(library))
-            })?;
+        let (found, _) = Search { wanted, title, companion, install }.tool(|library, _| {
+            hip.map_or(Ok(()), |hip| expect_same_hip(library, hip))?;
+            adopt(library)
+        })?;
         // Its exit handlers must run after ours.
         process::watch();
         Ok(found)

@@ -98,16 +98,15 @@ fn roctx() -> Option<Tool> {
     /// AMD's profilers set one of these. Without one, ROCTx would only format names for nobody.
     const SIGNS_OF_A_TOOL: [&str; 3] = ["ROCP_TOOL_LIBRARIES", "ROCP_TOOL_LIB", "HSA_TOOLS_LIB"];
 
-    let adopt = |library: Library, _: &mut _| {
-        let functions = Functions::load(&library);
+    let adopt = |library: &Library, _: &mut _| {
+        let functions = Functions::load(library);
         require_symbols(functions.missing())?;
         log::info!("ranges go to ROCTx in {}", library.path().display());
-        std::mem::forget(library);
         Ok(functions)
     };
     let is_forced = LIBRARY.forced().is_some();
     // `rocprofv3` preloads its own copy, and listens to no other.
-    let preloaded = (!is_forced).then(|| adopt(Library::this_process(), &mut None).ok()).flatten();
+    let preloaded = (!is_forced).then(|| adopt(&Library::this_process(), &mut None).ok()).flatten();
     let functions = preloaded.or_else(|| {
         let is_set = |name| crate::env::Variable::foreign(name).get().is_some();
         (is_forced || SIGNS_OF_A_TOOL.into_iter().any(is_set)).then_some(())?;

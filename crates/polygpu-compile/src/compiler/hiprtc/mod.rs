@@ -64,11 +64,10 @@ fn open(runtime: Option<&Path>) -> Result<Box<dyn Compile>> {
                    and in Debian's `libhiprtc6` or `libhiprtc7`; ROCM_PATH or POLYGPU_HIPRTC_LIB \
                    names a copy elsewhere";
     let search = Search { wanted: &LIBRARY, title: "hipRTC", companion: runtime, install };
-    let adopt = |library: Library, _: &mut _| {
-        let (functions, path) = (Functions::load(&library), library.path().to_owned());
+    let adopt = |library: &Library, _: &mut _| {
+        let (functions, path) = (Functions::load(library), library.path().to_owned());
         require_symbols(functions.missing())?;
         require_sound_comgr(&path)?;
-        std::mem::forget(library);
         let files = comgr::LIBRARY.names.iter().map(|name| path.with_file_name(name)).collect();
         Ok(Hiprtc { functions, path, files, processors: OnceLock::new() })
     };
@@ -92,10 +91,9 @@ fn require_sound_comgr(hiprtc: &Path) -> Result<()> {
 fn known_processors(hiprtc: &Path) -> Option<Vec<String>> {
     let search =
         Search { wanted: &comgr::LIBRARY, title: "comgr", companion: Some(hiprtc), install: "" };
-    let adopt = |library: Library, _: &mut _| {
-        let functions = comgr::Functions::load(&library);
-        require_symbols(functions.missing())
-            .map(|()| (std::mem::ManuallyDrop::new(library), functions).1)
+    let adopt = |library: &Library, _: &mut _| {
+        let functions = comgr::Functions::load(library);
+        require_symbols(functions.missing()).map(|()| functions)
     };
     let (functions, _) = search.tool(adopt).ok()?;
     let (mut count, name_of) = (0, functions.amd_comgr_get_isa_name?);
