@@ -31,6 +31,16 @@ pub(crate) struct Outcome {
     pub log: String,
 }
 
+impl Outcome {
+    /// Turns a failed run into an error with this `message` and the compiler's log.
+    pub fn or_fail(self, message: impl Into<String>) -> Result<Self> {
+        match self.succeeded {
+            true => Ok(self),
+            false => Err(Error::new(ErrorKind::Compile, message).with_log(self.log)),
+        }
+    }
+}
+
 /// The file that running `program` would start.
 fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
     let program = program.as_ref();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use polygpu_base::env::Variable;
 
-use super::{DOCS_RS, Report, in_parallel, out_dir, refuse_cross};
+use super::{DOCS_RS, Report, exit, in_parallel, out_dir, refuse_cross};
 use crate::cache::entry::Key;
 use crate::nvcc_flags::NvccFlags;
 use crate::options::absolute;
@@ -94,10 +94,7 @@ impl Library {
     /// Cargo is told to run the script again when a source or a header changes, and it shows the
     /// compilers' warnings. On a failure, this prints the compiler's messages and ends the process.
     pub fn compile(&self, name: &str) {
-        if let Err(error) = self.try_compile(name) {
-            eprintln!("error: {error}");
-            std::process::exit(1)
-        }
+        self.try_compile(name).unwrap_or_else(|error| exit(&error))
     }
 
     /// [`compile`](Self::compile), but a failure is returned.
@@ -140,12 +137,7 @@ impl Library {
         let rest = Vec::from_iter(
             flags.host.iter().chain(&names).chain(&flags.linker).map(String::as_str),
         );
-        let outcome = scratch.run(&[&step, &rest])?;
-        if !outcome.succeeded {
-            return Err(
-                Error::new(ErrorKind::Compile, "the host code did not link").with_log(outcome.log)
-            );
-        }
+        scratch.run(&[&step, &rest])?.or_fail("the host code did not link")?;
         Ok(show_warnings(report))
     }
 
@@ -193,8 +185,7 @@ impl Library {
         {
             let (symbol, own) = outcome?;
             names.extend([format!("{symbol}.o"), format!("{symbol}_data.o")]);
-            report.inputs.extend(own.inputs);
-            report.warnings.extend(own.warnings);
+            report.merge(own);
         }
         Ok(Objects { scratch, names, report })
     }
@@ -221,10 +212,7 @@ fn build_file(
     let (mut options, job, includes, sources) =
         Sources::gather(&text, file.options(&flags.options))?;
     let key = Key::of(&(&sources, &job, &flags.host));
-    let symbol = format!(
-        "polygpu_file_{}",
-        String::from_iter(key.0[..12].iter().map(|it| format!("{it:02x}")))
-    );
+    let symbol = format!("polygpu_file_{}", &key.hex()[..24]);
     let half = HostHalf::compile(
         scratch.toolchain,
         &sources,
@@ -280,6 +268,5 @@ fn write_data(scratch: &Scratch<'_>, symbol: &str, bytes: &[u8]) -> Result<()> {
     );
     scratch.write(&data, bytes).and_then(|()| scratch.write(&assembly, text))?;
     let outcome = scratch.run(&[&["-c", &assembly, "-o", &object]])?;
-    let failed = || Error::new(ErrorKind::Compile, "could not store the sources in an object file");
-    if outcome.succeeded { Ok(()) } else { Err(failed().with_log(outcome.log)) }
+    outcome.or_fail("could not store the sources in an object file").map(drop)
 }

@@ -114,10 +114,7 @@ impl Kernels {
     /// compiler changes, and it shows the compilers' warnings. On a failure, this prints the
     /// compiler's messages as they are and ends the process.
     pub fn compile(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.try_compile(name).unwrap_or_else(|error| {
-            eprintln!("error: {error}");
-            std::process::exit(1)
-        })
+        self.try_compile(name).unwrap_or_else(|error| exit(&error))
     }
 
     /// [`compile`](Self::compile), but a failure is returned.
@@ -135,8 +132,7 @@ impl Kernels {
         for ((path, _), outcome) in self.files.iter().zip(built) {
             let (part, own) = outcome?;
             bundle.append(&path.to_string_lossy(), part);
-            report.inputs.extend(own.inputs);
-            report.warnings.extend(own.warnings);
+            report.merge(own);
         }
         let instructions = report.instructions(&targets)?;
         let path = folder.join(name);
@@ -184,6 +180,12 @@ impl Kernels {
     }
 }
 
+/// Fails the build script, without a panic's words around the compiler's messages.
+fn exit(error: &Error) -> ! {
+    eprintln!("error: {error}");
+    std::process::exit(1)
+}
+
 /// Where a build script writes. The error advises the calls that serve `elsewhere`.
 fn out_dir(elsewhere: &str) -> Result<PathBuf> {
     Variable::foreign("OUT_DIR").path().ok_or_else(|| {
@@ -200,6 +202,11 @@ struct Report {
 }
 
 impl Report {
+    fn merge(&mut self, other: Self) {
+        self.inputs.extend(other.inputs);
+        self.warnings.extend(other.warnings);
+    }
+
     /// Each is one line, so that no name or message can pass for an instruction.
     fn instructions(&self, targets: &[Target]) -> Result<Vec<String>> {
         let mut lines = Vec::new();

@@ -21,6 +21,10 @@ impl Key {
         value.hash(&mut hasher);
         Self(hasher.0.finalize().into())
     }
+
+    pub fn hex(&self) -> String {
+        self.0.map(|byte| format!("{byte:02x}")).concat()
+    }
 }
 
 struct Digesting(Sha256);

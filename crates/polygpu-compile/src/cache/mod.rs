@@ -131,7 +131,7 @@ impl DiskCache {
     }
 
     fn file(&self, key: &Key) -> PathBuf {
-        self.path.join(hex(key) + ENTRY)
+        self.path.join(key.hex() + ENTRY)
     }
 
     pub(super) fn read(&self, key: &Key) -> Option<Vec<u8>> {
@@ -166,7 +166,7 @@ impl DiskCache {
             return log::warn!("compiled code is not cached: {}", error.summary());
         }
         // Readers see the whole entry or none. After a power cut, the checksum tells.
-        let (prefix, mut builder) = (hex(key) + ".", tempfile::Builder::new());
+        let (prefix, mut builder) = (key.hex() + ".", tempfile::Builder::new());
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
         if let Ok(mut draft) = builder.prefix(&prefix).suffix(DRAFT).tempfile_in(&self.path)
@@ -224,10 +224,6 @@ impl Item {
             if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
         })
     }
-}
-
-fn hex(key: &Key) -> String {
-    key.0.map(|byte| format!("{byte:02x}")).concat()
 }
 
 /// Makes folders that only this user can enter.

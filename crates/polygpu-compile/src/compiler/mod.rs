@@ -102,24 +102,6 @@ impl Compiler {
         })
     }
 
-    /// An NVRTC whose output a `driver` of this version can load, or any if there is none to suit.
-    #[cfg(feature = "cuda")]
-    pub fn nvrtc(driver: Option<crate::Version>) -> Self {
-        nvrtc::lazy(driver)
-    }
-
-    /// hipRTC, which is looked for first of all beside the `runtime` library.
-    #[cfg(feature = "rocm")]
-    pub fn hiprtc(runtime: Option<PathBuf>) -> Self {
-        hiprtc::lazy(runtime)
-    }
-
-    /// The system's C++ compiler. If it is `checked`, its images look for bugs as they run.
-    #[cfg(all(feature = "host", target_os = "linux"))]
-    pub fn host(checked: bool) -> Self {
-        crate::host::lazy(checked)
-    }
-
     /// Makes one image of `units`. hipRTC links for the thread's current device.
     pub fn link(&self, units: &[Unit]) -> Result<Image> {
         let linked = self.load()?.compiler.link(units)?;

@@ -40,14 +40,17 @@ impl Table for Nvrtc {
     }
 }
 
-pub(super) fn lazy(driver: Option<Version>) -> Compiler {
-    let describe = move || Identity {
-        settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]]
-            .concat(),
-        prelude: prelude::CUDA.texts(),
-        include_dirs: Vec::new(),
-    };
-    Compiler::new(Backend::Cuda, describe, move || open(driver))
+impl Compiler {
+    /// An NVRTC whose output a `driver` of this version can load, or any if there is none to suit.
+    pub fn nvrtc(driver: Option<Version>) -> Self {
+        let describe = move || Identity {
+            settings: [LIBRARY.settings(), vec![format!("{:?}", driver.map(|it| it.major)).into()]]
+                .concat(),
+            prelude: prelude::CUDA.texts(),
+            include_dirs: Vec::new(),
+        };
+        Self::new(Backend::Cuda, describe, move || open(driver))
+    }
 }
 
 /// Where to get an NVRTC for a driver of this major version.

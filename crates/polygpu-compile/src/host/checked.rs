@@ -7,9 +7,9 @@ use object::elf::{self, FileHeader64, SectionHeader64};
 use object::{NativeEndian, pod};
 
 use super::{BUILD, LANGUAGE, tuning, unit};
+use crate::Result;
 use crate::job::CompileJob;
 use crate::scratch::Scratch;
-use crate::{Error, ErrorKind, Result};
 
 /// The thread sanitizer, since it reports each load and each store. The address sanitizer leaves
 /// out a store to what has just been loaded.
@@ -95,10 +95,7 @@ pub(super) fn checker(scratch: &Scratch<'_>, job: &CompileJob) -> Result<[&'stat
                 BUILD,
                 &files,
             ])?;
-            if !outcome.succeeded {
-                let message = "the C++ compiler could not build the checker of checked mode";
-                return Err(Error::new(ErrorKind::Compile, message).with_log(outcome.log));
-            }
+            outcome.or_fail("the C++ compiler could not build the checker of checked mode")?;
             built.insert(variant, scratch.read(OBJECT)?);
         }
     }

@@ -100,27 +100,37 @@ struct HostCompiler {
     checks: bool,
 }
 
-pub(crate) fn lazy(checks: bool) -> Compiler {
-    let describe = move || {
-        let mut flags =
-            [LANGUAGE, GCC_TUNING, GCC_FUSING, GCC_KEEPING_CALLS, fma_instructions(), BUILD, LINK]
-                .concat();
-        if checks {
-            flags.extend([checked::INSTRUMENT, checked::INSTRUMENT_WITH_GCC].concat());
-            flags.extend(checked::INSTRUMENT_WITH_CLANG);
-        }
-        Identity {
-            settings: Toolchain::settings()
-                .into_iter()
-                .chain(flags.iter().map(Into::into))
-                .collect(),
-            prelude: [unit::BUILT_INS.into(), prelude::HOST.texts()].concat(),
-            include_dirs: system_include_dirs(),
-        }
-    };
-    Compiler::new(Backend::Host, describe, move || {
-        Ok(Box::new(HostCompiler { toolchain: Toolchain::find("the host backend")?, checks }))
-    })
+impl Compiler {
+    /// The system's C++ compiler. With `checks`, its images look for bugs as they run.
+    pub fn host(checks: bool) -> Self {
+        let describe = move || {
+            let mut flags = [
+                LANGUAGE,
+                GCC_TUNING,
+                GCC_FUSING,
+                GCC_KEEPING_CALLS,
+                fma_instructions(),
+                BUILD,
+                LINK,
+            ]
+            .concat();
+            if checks {
+                flags.extend([checked::INSTRUMENT, checked::INSTRUMENT_WITH_GCC].concat());
+                flags.extend(checked::INSTRUMENT_WITH_CLANG);
+            }
+            Identity {
+                settings: Toolchain::settings()
+                    .into_iter()
+                    .chain(flags.iter().map(Into::into))
+                    .collect(),
+                prelude: [unit::BUILT_INS.into(), prelude::HOST.texts()].concat(),
+                include_dirs: system_include_dirs(),
+            }
+        };
+        Self::new(Backend::Host, describe, move || {
+            Ok(Box::new(HostCompiler { toolchain: Toolchain::find("the host backend")?, checks }))
+        })
+    }
 }
 
 fn tuning(toolchain: &Toolchain) -> &'static [&'static str] {

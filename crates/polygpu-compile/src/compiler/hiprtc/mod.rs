@@ -43,20 +43,23 @@ impl Table for Hiprtc {
     }
 }
 
-pub(super) fn lazy(runtime: Option<PathBuf>) -> Compiler {
-    let beside = runtime.clone().unwrap_or_default();
-    let describe = move || {
-        let options = ["HIPRTC_COMPILE_OPTIONS_APPEND", "AMD_OCL_BUILD_OPTIONS_APPEND"];
-        let options = options.map(|name| Variable::foreign(name).get().unwrap_or_default());
-        let comgr = comgr::LIBRARY.settings();
-        Identity {
-            settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]]
-                .concat(),
-            prelude: prelude::ROCM.texts(),
-            include_dirs: system_include_dirs(),
-        }
-    };
-    Compiler::new(Backend::Rocm, describe, move || open(runtime.as_deref()))
+impl Compiler {
+    /// hipRTC, which is looked for first of all beside the `runtime` library.
+    pub fn hiprtc(runtime: Option<PathBuf>) -> Self {
+        let beside = runtime.clone().unwrap_or_default();
+        let describe = move || {
+            let options = ["HIPRTC_COMPILE_OPTIONS_APPEND", "AMD_OCL_BUILD_OPTIONS_APPEND"];
+            let options = options.map(|name| Variable::foreign(name).get().unwrap_or_default());
+            let comgr = comgr::LIBRARY.settings();
+            Identity {
+                settings: [&LIBRARY.settings(), &comgr, &options[..], &[beside.clone().into()]]
+                    .concat(),
+                prelude: prelude::ROCM.texts(),
+                include_dirs: system_include_dirs(),
+            }
+        };
+        Self::new(Backend::Rocm, describe, move || open(runtime.as_deref()))
+    }
 }
 
 fn open(runtime: Option<&Path>) -> Result<Box<dyn Compile>> {
