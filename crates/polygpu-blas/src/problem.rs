@@ -4,7 +4,7 @@
 //! `Cᵀ = Bᵀ × Aᵀ`. So a row-major product becomes a column-major one by swapping A with B and `m`
 //! with `n`. A *line* is a stored row or column, whichever has its elements next to each other.
 
-use polygpu::{Error, ErrorKind, Result, View};
+use polygpu::{Error, Result, View};
 
 use crate::element::Type;
 use crate::{Element, Gemm};
@@ -108,7 +108,7 @@ impl Layout {
         let leading = gemm.leading.map_or(line_len, |all| all[index]);
         if !(line_len..=MAX_SIZE).contains(&leading) {
             let line = if gemm.is_row_major { "row" } else { "column" };
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "{name}'s leading dimension is {leading}, but must be from {line_len}, the length of a stored {line}, to {MAX_SIZE}"
             )));
         }
@@ -148,7 +148,10 @@ impl Layout {
         if batch > 1 {
             layout += &format!(", in each of {batch} matrices that are {stride} apart");
         }
-        Err(invalid(format!("{name} has {} elements, but needs {needed}: {layout}", operand.len)))
+        Err(Error::invalid(format!(
+            "{name} has {} elements, but needs {needed}: {layout}",
+            operand.len
+        )))
     }
 }
 
@@ -158,7 +161,9 @@ impl Problem {
         let ([m, n, k], batch) = (gemm.sizes, gemm.batch);
         for (name, size) in [("m", m), ("n", n), ("k", k), ("the batch's count", batch)] {
             if size > MAX_SIZE {
-                return Err(invalid(format!("{name} is {size}, but can be at most {MAX_SIZE}")));
+                return Err(Error::invalid(format!(
+                    "{name} is {size}, but can be at most {MAX_SIZE}"
+                )));
             }
         }
         let layouts = [Layout::new(gemm, 0)?, Layout::new(gemm, 1)?, Layout::new(gemm, 2)?];
@@ -172,11 +177,11 @@ impl Problem {
                 "the batch's results overlap, or interleave across lines: C's stride is {}",
                 layouts[2].stride
             );
-            return Err(invalid(message));
+            return Err(Error::invalid(message));
         }
         // Two buffers can be one memory, such as a module's global that was looked up twice.
         if inputs.iter().any(|it| it.start.max(output.start) < it.end.min(output.end)) {
-            return Err(invalid("C is the same memory as A or B".into()));
+            return Err(Error::invalid("C is the same memory as A or B"));
         }
         // As in any BLAS, NaN in A or B does not get past an alpha of zero, and an empty sum adds
         // nothing, also with an infinite alpha.
@@ -224,9 +229,4 @@ impl Problem {
         }
         Self { m: n, n: m, a: b.transposed(), b: a.transposed(), c: c.transposed(), ..*self }
     }
-}
-
-#[cold]
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidArgument, message)
 }

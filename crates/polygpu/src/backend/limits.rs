@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// Memory that a context sets aside for its kernels, in bytes.
 /// [`Context::set_kernel_limit`](crate::Context::set_kernel_limit) changes how much.
@@ -27,11 +27,7 @@ impl fmt::Display for KernelLimit {
 }
 
 pub(crate) trait KernelLimits {
-    fn kernel_limit(&self, limit: KernelLimit) -> Result<usize> {
-        Err(Error::unsupported(format!("this backend does not tell its {limit} limit")))
-    }
+    fn kernel_limit(&self, limit: KernelLimit) -> Result<usize>;
     /// A size that the driver refuses is `InvalidArgument`. This may wait for the whole device.
-    fn set_kernel_limit(&self, limit: KernelLimit, _bytes: usize) -> Result<()> {
-        Err(Error::unsupported(format!("this backend cannot change its {limit} limit")))
-    }
+    fn set_kernel_limit(&self, limit: KernelLimit, bytes: usize) -> Result<()>;
 }

@@ -60,7 +60,7 @@ impl Module {
         let function = known.map_or_else(|| self.look_up(name), Ok)?;
         match P::SIZES {
             Some(declared) if declared != function.argument_sizes => {
-                Err(signature_mismatch(&function, declared, &P::names()))
+                Err(function.mismatch("declared with", declared, &P::names()))
             }
             _ => Ok(Kernel { function, parameters: PhantomData }),
         }
@@ -101,19 +101,21 @@ impl Module {
     }
 }
 
-#[cold]
-fn signature_mismatch(function: &Function, declared: &[usize], names: &[String]) -> Error {
-    let Function { name, argument_sizes: actual, .. } = function;
-    let message = format!(
-        "kernel `{name}` takes {} arguments of {actual:?} bytes, but was declared with {} of {declared:?} bytes: ({})",
-        actual.len(),
-        declared.len(),
-        names.join(", "),
-    );
-    Error::new(ErrorKind::SignatureMismatch, message)
-}
-
 impl Function {
+    /// The error for arguments of these `sizes`, which it was "given" or "declared with".
+    #[cold]
+    pub(super) fn mismatch(&self, how: &str, sizes: &[usize], names: &[String]) -> Error {
+        let Self { name, argument_sizes: actual, .. } = self;
+        let names =
+            if names.is_empty() { String::new() } else { format!(": ({})", names.join(", ")) };
+        let message = format!(
+            "kernel `{name}` takes {} arguments of {actual:?} bytes, but was {how} {} of {sizes:?} bytes{names}",
+            actual.len(),
+            sizes.len(),
+        );
+        Error::new(ErrorKind::SignatureMismatch, message)
+    }
+
     #[inline]
     pub fn max_dynamic_shared_bytes(&self) -> usize {
         self.limits.max_shared_bytes_per_block.saturating_sub(self.info.static_shared_bytes)

@@ -78,11 +78,5 @@ impl<P: Signature> Kernel<P> {
 #[cold]
 fn mismatch(function: &Function, bound: Bound<'_>) -> Error {
     let given: Vec<_> = bound.arguments.iter().map(|argument| argument.size()).collect();
-    let (name, actual) = (&function.name, &function.argument_sizes);
-    let message = format!(
-        "kernel `{name}` takes {} arguments of {actual:?} bytes, but was given {} of {given:?} bytes",
-        actual.len(),
-        given.len(),
-    );
-    Error::new(ErrorKind::SignatureMismatch, message)
+    function.mismatch("given", &given, &[])
 }
