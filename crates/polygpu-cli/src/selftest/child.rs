@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use polygpu_base::child::{Child, Ended};
+use polygpu_base::env::Variable;
 use serde_json::Value;
 
 use super::report::{Row, Status};
@@ -14,12 +15,13 @@ use super::report::{Row, Status};
 pub fn run(
     check: &str,
     arguments: &[&str],
-    settings: &[(&str, &str)],
+    settings: &[(&'static str, &str)],
     timeout: Duration,
 ) -> Result<(Row, Value)> {
     let (mut command, start) = (Command::new(std::env::current_exe()?), Instant::now());
     command.args(arguments).env_remove("RUST_BACKTRACE").stdin(Stdio::null());
-    command.envs(settings.iter().copied().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command
+        .envs(settings.iter().copied().filter(|(name, _)| Variable::foreign(name).get().is_none()));
     let child = Child::spawn(command).context("could not start a process")?;
     let Ended { status: ended, stdout: printed, stderr } = child.wait(timeout)?;
     let said = stderr.trim().trim_start_matches("error: ").to_owned();

@@ -24,8 +24,8 @@ use crate::NoDevice;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Test this backend alone: cuda, rocm or host
-    #[arg(long, env = "POLYGPU_BACKEND")]
+    /// Test this backend alone: cuda, rocm or host [default: POLYGPU_BACKEND, or else all]
+    #[arg(long)]
     backend: Option<Backend>,
     /// Run only these checks
     #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
@@ -79,7 +79,9 @@ fn test(backend: Backend, options: &Options) -> Result<Section> {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
-    let backends = options.backend.as_ref().map_or(Backend::ALL, std::slice::from_ref);
+    let chosen =
+        options.backend.map_or_else(|| polygpu_base::env::BACKEND.parse(), |it| Ok(Some(it)))?;
+    let backends = chosen.as_ref().map_or(Backend::ALL, std::slice::from_ref);
     let sections =
         backends.iter().map(|&backend| test(backend, options)).collect::<Result<Vec<_>>>()?;
     let rows = || sections.iter().flat_map(|section| &section.rows);
