@@ -17,19 +17,7 @@ pub const LIBRARY: Wanted = Wanted {
         &["libcublas.so.13", "libcublas.so.12"]
     },
     obsolete: None,
-    folders: &[
-        "$CUDA_HOME/lib64",
-        if cfg!(windows) { "$CUDA_PATH/bin" } else { "$CUDA_PATH/lib64" },
-        if cfg!(windows) { "$CUDA_PATH/bin/x64" } else { "$CUDA_HOME/lib" },
-        "$CONDA_PREFIX/lib",
-        "$VIRTUAL_ENV/lib/python*/site-packages/nvidia/cu13/lib",
-        "$VIRTUAL_ENV/lib/python*/site-packages/nvidia/cublas/lib",
-        "$CONDA_PREFIX/lib/python*/site-packages/nvidia/cu13/lib",
-        "$CONDA_PREFIX/lib/python*/site-packages/nvidia/cublas/lib",
-        "/usr/local/cuda/lib64",
-        "/usr/local/cuda-*/lib64",
-        "/opt/cuda/lib64",
-    ],
+    folders: crate::cuda::toolkit_folders!("cublas"),
 };
 
 mod types {

@@ -8,6 +8,27 @@ pub use types::*;
 
 use crate::search::Wanted;
 
+/// Where a library of the toolkit is installed, with the folder of its wheel for CUDA 12.
+macro_rules! toolkit_folders {
+    ($wheel:literal) => {
+        &[
+            "$CUDA_HOME/lib64",
+            if cfg!(windows) { "$CUDA_PATH/bin" } else { "$CUDA_PATH/lib64" },
+            if cfg!(windows) { "$CUDA_PATH/bin/x64" } else { "$CUDA_HOME/lib" },
+            "$CONDA_PREFIX/lib",
+            "$VIRTUAL_ENV/lib/python*/site-packages/nvidia/cu13/lib",
+            concat!("$VIRTUAL_ENV/lib/python*/site-packages/nvidia/", $wheel, "/lib"),
+            "$CONDA_PREFIX/lib/python*/site-packages/nvidia/cu13/lib",
+            concat!("$CONDA_PREFIX/lib/python*/site-packages/nvidia/", $wheel, "/lib"),
+            "/usr/local/cuda/lib64",
+            "/usr/local/cuda-*/lib64",
+            "/opt/cuda/lib64",
+        ]
+    };
+}
+
+pub(crate) use toolkit_folders;
+
 /// Where the driver is to be found.
 pub const LIBRARY: Wanted = Wanted {
     variable: Some("POLYGPU_CUDA_LIB"),

@@ -8,52 +8,38 @@ pub use types::*;
 
 use crate::search::Wanted;
 
-/// Where ROCm's libraries are installed.
-pub(crate) const FOLDERS: &[&str] = &[
-    "$ROCM_PATH/lib",
-    // From 7.14, a minimal installation has nothing but such a folder.
-    "$ROCM_PATH/core-*/lib",
-    if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
-    "$CONDA_PREFIX/lib",
-    if cfg!(windows) {
-        "$VIRTUAL_ENV/Lib/site-packages/_rocm_sdk_core/bin"
-    } else {
-        "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_core/lib"
-    },
-    "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
-    if cfg!(windows) {
-        "$CONDA_PREFIX/Lib/site-packages/_rocm_sdk_core/bin"
-    } else {
-        "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_core/lib"
-    },
-    "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
-    "/opt/rocm/lib",
-    "/opt/rocm/core-*/lib",
-    "/opt/rocm-*/lib",
-];
+/// Where ROCm is installed, with the folder of AMD's wheels that has the library.
+macro_rules! folders {
+    ($wheel:literal) => {
+        &[
+            "$ROCM_PATH/lib",
+            // From 7.14, a minimal installation has nothing but such a folder.
+            "$ROCM_PATH/core-*/lib",
+            if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
+            "$CONDA_PREFIX/lib",
+            if cfg!(windows) {
+                concat!("$VIRTUAL_ENV/Lib/site-packages/", $wheel, "/bin")
+            } else {
+                concat!("$VIRTUAL_ENV/lib/python*/site-packages/", $wheel, "/lib")
+            },
+            "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
+            if cfg!(windows) {
+                concat!("$CONDA_PREFIX/Lib/site-packages/", $wheel, "/bin")
+            } else {
+                concat!("$CONDA_PREFIX/lib/python*/site-packages/", $wheel, "/lib")
+            },
+            "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
+            "/opt/rocm/lib",
+            "/opt/rocm/core-*/lib",
+            "/opt/rocm-*/lib",
+        ]
+    };
+}
 
+/// Where the runtime and hipRTC are installed.
+pub(crate) const FOLDERS: &[&str] = folders!("_rocm_sdk_core");
 /// Where rocBLAS and RCCL are installed. AMD's wheels keep them apart from the runtime.
-pub(crate) const LIBRARY_FOLDERS: &[&str] = &[
-    "$ROCM_PATH/lib",
-    "$ROCM_PATH/core-*/lib",
-    if cfg!(windows) { "$HIP_PATH/bin" } else { "$HIP_PATH/lib" },
-    "$CONDA_PREFIX/lib",
-    if cfg!(windows) {
-        "$VIRTUAL_ENV/Lib/site-packages/_rocm_sdk_libraries*/bin"
-    } else {
-        "$VIRTUAL_ENV/lib/python*/site-packages/_rocm_sdk_libraries*/lib"
-    },
-    "$VIRTUAL_ENV/lib/python*/site-packages/torch/lib",
-    if cfg!(windows) {
-        "$CONDA_PREFIX/Lib/site-packages/_rocm_sdk_libraries*/bin"
-    } else {
-        "$CONDA_PREFIX/lib/python*/site-packages/_rocm_sdk_libraries*/lib"
-    },
-    "$CONDA_PREFIX/lib/python*/site-packages/torch/lib",
-    "/opt/rocm/lib",
-    "/opt/rocm/core-*/lib",
-    "/opt/rocm-*/lib",
-];
+pub(crate) const LIBRARY_FOLDERS: &[&str] = folders!("_rocm_sdk_libraries*");
 
 /// Where the runtime is to be found.
 pub const LIBRARY: Wanted = Wanted {

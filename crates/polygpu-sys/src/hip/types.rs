@@ -141,7 +141,6 @@ types! {
     constants {
         hipEventDefault: c_uint = 0;
         hipEventDisableTiming: c_uint = 2;
-        hipEventInterprocess: c_uint = 4;
         hipHostMallocMapped: c_uint = 2;
         hipHostMallocPortable: c_uint = 1;
         hipHostRegisterMapped: c_uint = 2;
