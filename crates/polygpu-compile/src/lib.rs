@@ -13,7 +13,7 @@
 //!
 //! # How it is put together
 //!
-//! - Every way to compile ends in one [`Compiler`] for each backend: NVRTC, hipRTC or the system's
+//! - Every way to compile ends in one compiler for each backend: NVRTC, hipRTC or the system's
 //!   C++ compiler. It is loaded only if the [`DiskCache`] lacks the result.
 //! - A prelude and built-in headers make the three take the same [language](Dialect). The source is
 //!   read beforehand to choose those headers, so the compiler runs once.
@@ -55,6 +55,7 @@ mod unit;
 mod whole;
 
 pub use cache::{DiskCache, DiskCacheUsage};
+#[doc(hidden)]
 pub use compiler::Compiler;
 #[cfg(all(feature = "host", target_os = "linux"))]
 #[doc(hidden)]

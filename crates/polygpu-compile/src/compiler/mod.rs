@@ -58,7 +58,7 @@ pub(crate) fn system_include_dirs() -> Vec<PathBuf> {
 /// One backend's compiler, which is found and loaded when it is first needed.
 ///
 /// [`Image::compile`] and its like use the [default](Self::of) one. A runtime makes its own, to get one
-/// that suits its driver.
+/// that suits its driver. It is public for that alone.
 pub struct Compiler {
     pub(crate) backend: Backend,
     describe: Box<dyn Fn() -> Identity + Send + Sync>,

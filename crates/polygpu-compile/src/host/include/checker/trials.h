@@ -87,8 +87,8 @@ inline Results run_trial(const Trial& trial) {
     return {checker->journal, count, has_ended};
 }
 
-// If `excuses_copies`, a byte may hold the trial's value where it held poison.
-inline bool differs(const Results& usual, const Trial& trial, bool excuses_copies) {
+// If `allows_copies`, a byte may hold the trial's value where it held poison.
+inline bool differs(const Results& usual, const Trial& trial, bool allows_copies) {
     Results tried = run_trial(trial);
     if (!tried.has_ended || tried.count != usual.count) return true;
     for (size_t at = 0; at < usual.count; at++) {
@@ -96,7 +96,7 @@ inline bool differs(const Results& usual, const Trial& trial, bool excuses_copie
         if (one.address != other.address) return true;
         for (unsigned shift = 0; shift < 64; shift += 8) {
             unsigned char was = one.after >> shift, is = other.after >> shift;
-            if (was != is && !(excuses_copies && is == trial.value && (was == poison || was == local_poison))) return true;
+            if (was != is && !(allows_copies && is == trial.value && (was == poison || was == local_poison))) return true;
         }
     }
     return false;
