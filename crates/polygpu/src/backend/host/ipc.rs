@@ -93,6 +93,7 @@ unsafe fn event_segment(event: EventHandle) -> Arc<Segment> {
     Arc::clone(unsafe { &*event.0.cast() })
 }
 
+#[cfg_attr(not(feature = "share"), allow(dead_code, reason = "only `share` makes IPC handles"))]
 impl Ipc for HostContext {
     fn allocate_ipc(&self, bytes: usize) -> Result<(Address, IpcToken)> {
         self.budget.take(bytes)?;

@@ -32,6 +32,7 @@ fn advise_on_mode(error: Error) -> Error {
     error.with_advice("try HSA_ENABLE_IPC_MODE_LEGACY=0, or 1, the same in every process")
 }
 
+#[cfg_attr(not(feature = "share"), allow(dead_code, reason = "only `share` makes IPC handles"))]
 impl Ipc for Context {
     fn allocate_ipc(&self, bytes: usize) -> Result<(Address, IpcToken)> {
         let start = self.allocate(MemoryKind::Device, bytes)?;
