@@ -13,7 +13,7 @@ mod shared;
 mod syntax;
 mod volatiles;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use self::editor::Editor;
 
@@ -53,11 +53,14 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
     // The compiler knows the size of a thread's array only where it sees the declaration, and a
     // function that is not inlined has one address for all its callers.
     let inlines_all = is_checked || editor.all().any(|at| editor.asks_for_active_lanes(at));
-    // The dynamic shared arrays declared in each open scope.
-    let mut scopes = vec![HashSet::new()];
+    // A name for each open scope, and the dynamic shared arrays by scope. A namespace may be opened again.
+    let (mut scopes, mut declared) = (vec![String::new()], HashMap::new());
     for at in editor.all() {
         match editor.text(at) {
-            "{" => scopes.push(HashSet::new()),
+            "{" if editor.text(at.wrapping_sub(2)) == "namespace" => {
+                scopes.push(format!("{}::{}", scopes[scopes.len() - 1], editor.text_before(at)));
+            }
+            "{" => scopes.push(at.to_string()),
             "}" if scopes.len() > 1 => drop(scopes.pop()),
             "__global__" => {
                 editor.erase(at..at + 1);
@@ -90,9 +93,7 @@ pub(super) fn rewrite(source: &str, form: KernelForm) -> String {
             }
             "__launch_bounds__" => editor.erase(at..editor.after(at + 1)),
             "__shared__" => {
-                if let Some(declared) = scopes.last_mut() {
-                    editor.shared(at, declared);
-                }
+                editor.shared(at, declared.entry(scopes[scopes.len() - 1].clone()).or_default());
             }
             "asm" | "__asm" | "__asm__" if scopes.len() > 1 => {
                 refuse_assembly(&mut editor, at, ASSEMBLY_STATEMENT);
