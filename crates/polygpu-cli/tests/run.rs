@@ -56,6 +56,24 @@ fn streams_events_and_graphs_keep_cudas_order() {
 }
 
 #[test]
+fn a_launch_gets_all_the_shared_memory_that_it_was_granted() {
+    passes("shared.cu", &[]);
+    passes("shared.cu", CHECKED);
+}
+
+#[test]
+fn shared_memory_that_cannot_be_had_fails_the_launch() {
+    let source = "__device__ int x;\n__global__ void k() { x = 1; }\nint main() { \
+                  cudaFuncSetAttribute(k, cudaFuncAttributeMaxDynamicSharedMemorySize, 96 << 10); \
+                  k<<<1, 1, 96 << 10>>>(); return cudaGetLastError() == cudaErrorNotSupported ? 5 : 0; }";
+    let (status, ended) = with_files(&[("a.cu", source)], &["run", "a.cu"], CHECKED);
+    assert!(
+        status == Some(5) && ended.stderr.contains("65536 bytes of shared memory"),
+        "{ended:?}"
+    );
+}
+
+#[test]
 fn checked_mode_finds_nothing_in_a_right_program() {
     passes("memory.cu", CHECKED);
 }

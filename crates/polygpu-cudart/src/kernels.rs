@@ -1,6 +1,5 @@
 //! Kernels: finding one by its stub, compiling it when it is first needed, and its attributes.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::slice;
@@ -14,7 +13,7 @@ use crate::attributes::PLAIN_SHARED_BYTES;
 use crate::devices::Device;
 use crate::errors::{Code, Out, Outcome, call, give};
 use crate::files::File;
-use crate::{read, write};
+use crate::{read, spill, write};
 
 /// What a stub tells of its kernel. It is a constant of the program.
 #[repr(C)]
@@ -76,6 +75,8 @@ pub(crate) struct Function {
     description: &'static Description,
     /// A source that does not compile is not tried again.
     kernel: OnceLock<Outcome<Kernel<Dynamic>>>,
+    /// The same kernel, for launches that [`spill`].
+    spilling: OnceLock<Outcome<Kernel<Dynamic>>>,
     /// The attributes that have been set, or -1.
     dynamic_shared_bytes: AtomicI32,
     carveout: AtomicI32,
@@ -101,6 +102,7 @@ impl Function {
                 device,
                 description,
                 kernel: OnceLock::new(),
+                spilling: OnceLock::new(),
                 dynamic_shared_bytes,
                 carveout,
             };
@@ -114,10 +116,17 @@ impl Function {
 
     #[inline]
     pub fn kernel(&self) -> Outcome<&Kernel<Dynamic>> {
-        let known = self.kernel.get_or_init(|| self.load());
+        self.loaded(false)
+    }
+
+    /// If it `spills`, it has [`spill::PARAMETERS`] ahead of its own.
+    #[inline]
+    pub fn loaded(&self, spills: bool) -> Outcome<&Kernel<Dynamic>> {
+        let slot = if spills { &self.spilling } else { &self.kernel };
+        let known = slot.get_or_init(|| self.load(spills));
         known.as_ref().map_err(|failure| {
             // Memory may be free by the next launch.
-            if failure.error.kind() != ErrorKind::Compile {
+            if !matches!(failure.error.kind(), ErrorKind::Compile | ErrorKind::Unsupported) {
                 write(&self.device.kernels.0).remove(&self.description.stub);
             }
             failure.clone()
@@ -125,7 +134,7 @@ impl Function {
     }
 
     #[cold]
-    fn load(&self) -> Outcome<Kernel<Dynamic>> {
+    fn load(&self, spills: bool) -> Outcome<Kernel<Dynamic>> {
         let Description { file, record, .. } = *self.description;
         // SAFETY: the function gives its own name, which is a literal.
         let (contents, record) =
@@ -136,8 +145,13 @@ impl Function {
                 format!("the build did not find the kernel {record}"),
             )
         })?;
-        let kernel = self.device.module_with(file, name)?.kernel::<Dynamic>(name)?;
-        let (own, theirs) = (self.description.parameters(), kernel.argument_sizes());
+        let (module, added) = match spills {
+            true => (spill::compile(self.device, &contents, name)?, spill::PARAMETERS),
+            false => (self.device.module_with(file, name)?, 0),
+        };
+        let kernel = module.kernel::<Dynamic>(name)?;
+        let own = self.description.parameters();
+        let theirs = kernel.argument_sizes().get(added..).unwrap_or_default();
         let agrees = |(own, &size): (&Parameter, &usize)| {
             own.size as usize == size || own.kind == Kind::Empty && size == 0
         };
@@ -156,17 +170,15 @@ impl Function {
         Ok(kernel)
     }
 
-    /// The dynamic shared memory that a launch gets which asks for `bytes`.
+    /// Whether the kernel has been granted `bytes` of dynamic shared memory, and the device lacks them.
     #[inline]
-    pub fn shared_bytes(&self, kernel: &Kernel<Dynamic>, bytes: usize) -> usize {
-        let granted = self.dynamic_shared_bytes.load(Relaxed).max(0) as usize;
-        let is_nominal =
-            || granted > self.device.context.device().limits().max_shared_bytes_per_block;
-        if bytes <= granted && is_nominal() {
-            bytes.min(kernel.max_dynamic_shared_bytes())
-        } else {
-            bytes
-        }
+    pub fn spills(&self, bytes: usize) -> Outcome<bool> {
+        let (device, granted) =
+            (self.device.context.device(), self.dynamic_shared_bytes.load(Relaxed));
+        Ok((1..=granted.max(0) as usize).contains(&bytes)
+            && device.backend() != Backend::Cuda
+            && (bytes > device.limits().max_shared_bytes_per_block
+                || bytes > self.kernel()?.max_dynamic_shared_bytes()))
     }
 
     fn prefer_cache(&self, kernel: &Kernel<Dynamic>) -> Outcome {
@@ -232,22 +244,12 @@ const CARVEOUT: i32 = 9;
 const LARGE_CLUSTERS: i32 = 14;
 const CLUSTER_POLICY: i32 = 15;
 
-thread_local!(static KNOWS_SHARED_LIMIT: Cell<bool> = const { Cell::new(false) });
-
-/// Notes that code on this thread has asked how much shared memory a block can have.
-#[unsafe(no_mangle)]
-extern "C" fn polygpu_cudart_note_shared_limit_known() {
-    KNOWS_SHARED_LIMIT.set(true);
-}
-
 /// It compiles nothing, since launchers set attributes of kernels that they then pass over.
 #[unsafe(no_mangle)]
 extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, value: i32) -> Code {
-    let mut status = Code::SUCCESS;
-    let outcome = call(|| {
+    call(|| {
         let function = Function::current(stub)?;
-        let device = function.device.context.device();
-        let most = device.limits().max_shared_bytes_per_block;
+        let most = spill::most_shared_bytes(function.device.context.device());
         match attribute {
             DYNAMIC_SHARED_BYTES if (0..=most as i32).contains(&value) => {
                 function.dynamic_shared_bytes.store(value, Relaxed)
@@ -259,15 +261,6 @@ extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, v
                     function.prefer_cache(kernel)?;
                 }
             }
-            // Marlin and its like choose a kernel that fits the device, and then ask for a fixed 96 KiB,
-            // which no NVIDIA card that they run on refuses. A launcher that looks at the status stops
-            // here. One that goes on gets all there is.
-            DYNAMIC_SHARED_BYTES
-                if value > 0 && KNOWS_SHARED_LIMIT.get() && device.backend() != Backend::Cuda =>
-            {
-                function.dynamic_shared_bytes.store(value, Relaxed);
-                status = Code::INVALID_VALUE;
-            }
             LARGE_CLUSTERS | CLUSTER_POLICY => {}
             _ => {
                 return Err(Code::INVALID_VALUE
@@ -275,8 +268,7 @@ extern "C" fn polygpu_cudart_kernel_set_attribute(stub: usize, attribute: i32, v
             }
         }
         Ok(())
-    });
-    if outcome == Code::SUCCESS { status } else { outcome }
+    })
 }
 
 /// How many such blocks a multiprocessor runs at once. That is 0 for one that could not be launched.
@@ -288,7 +280,10 @@ extern "C" fn polygpu_cudart_occupancy(
     shared_bytes: usize,
 ) -> Code {
     give(blocks, || {
-        match Function::current(stub)?.kernel()?.occupancy(threads.max(0) as u32, shared_bytes) {
+        let function = Function::current(stub)?;
+        let spills = function.spills(shared_bytes)?;
+        let shared_bytes = if spills { 0 } else { shared_bytes };
+        match function.loaded(spills)?.occupancy(threads.max(0) as u32, shared_bytes) {
             _ if threads <= 0 => {
                 Err(Code::INVALID_VALUE.because(format!("a block cannot have {threads} threads")))
             }

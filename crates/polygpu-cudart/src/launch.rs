@@ -12,7 +12,7 @@ use crate::handles::Handle;
 use crate::kernels::{Description, Function, Kind};
 use crate::memory::{MEMORY, Tail};
 use crate::streams::Queue;
-use crate::{lock, read};
+use crate::{lock, read, spill};
 
 /// What is between `<<<` and `>>>`, and the attributes.
 #[repr(C)]
@@ -86,9 +86,11 @@ unsafe extern "C" fn polygpu_cudart_launch(
         }
         let queue = Queue::of(shape.stream)?;
         let (device, function) = (queue.device, Function::of(queue.device, description));
-        let kernel = function.kernel()?;
-        let launch = launch.shared_bytes(function.shared_bytes(kernel, shape.shared_bytes));
-        let parameters = description.parameters().iter().zip(kernel.argument_sizes()).enumerate();
+        let spills = function.spills(shape.shared_bytes)?;
+        let (kernel, added) =
+            (function.loaded(spills)?, if spills { spill::PARAMETERS } else { 0 });
+        let sizes = &kernel.argument_sizes()[added..];
+        let parameters = description.parameters().iter().zip(sizes).enumerate();
         // SAFETY: C++ passes a pointer to each argument, and the device's sizes are at most the host's.
         let value = |(index, (parameter, &size)): (usize, (&crate::kernels::Parameter, &usize))| unsafe {
             (parameter.kind, slice::from_raw_parts(*arguments.add(index), size))
@@ -99,12 +101,20 @@ unsafe extern "C" fn polygpu_cudart_launch(
             unsafe { libc::fflush(ptr::null_mut()) };
         }
         // SAFETY: the C++ code answers for its kernel.
-        let launched = queue.submit(|stream| unsafe {
+        let submit = |stream: &Stream, launch, values: &Values<'_>| unsafe {
             match device.context.is_checked() {
-                true => launch_checked(device, stream, kernel, launch, &values),
-                false => launch_plain(device, stream, kernel, launch, &values),
+                true => launch_checked(device, stream, kernel, launch, values),
+                false => launch_plain(device, stream, kernel, launch, values),
             }
-        });
+        };
+        if spills {
+            return queue.submit(|stream| {
+                let area = spill::Area::new(stream, shape.grid, shape.shared_bytes)?;
+                submit(stream, launch, &[&area.arguments(), &values[..]].concat().into())
+            });
+        }
+        let launched =
+            queue.submit(|stream| submit(stream, launch.shared_bytes(shape.shared_bytes), &values));
         launched.map_err(|failure| shape.refusal(failure, kernel))
     })
 }

@@ -43,6 +43,7 @@ mod handles;
 mod kernels;
 mod launch;
 mod memory;
+mod spill;
 mod streams;
 mod transfers;
 

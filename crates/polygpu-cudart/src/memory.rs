@@ -219,7 +219,7 @@ extern "C" fn polygpu_cudart_alloc(start: Out<'_, *mut c_void>, bytes: usize, ki
     })
 }
 
-fn too_large(bytes: usize) -> crate::errors::Failure {
+pub(crate) fn too_large(bytes: usize) -> crate::errors::Failure {
     polygpu::Error::new(polygpu::ErrorKind::OutOfMemory, format!("no device has {bytes} bytes"))
         .into()
 }

@@ -7,8 +7,8 @@ extern "C" void gptq_marlin_repack(void* weights, void* order, void* out, int k,
 extern "C" void marlin_gptq_4bit_f16(const void* a, const void* b, void* scales, void* zeros, void* c, int m, int k, int n, void* locks,
                                      int group, int64_t stream);
 
-int main() {
-    const int m = 5, k = 256, n = 128, group = 128;
+void multiply(int m) {
+    const int k = 256, n = 128, group = 128;
     auto a = random_values<half>(m * k), scales = random_values<half>(k / group * n), shuffled = scales;
     // Marlin takes each 64 scales transposed, as 8 × 8.
     for (size_t i = 0; i < scales.size(); i++) shuffled[i] = scales[i / 64 * 64 + i % 8 * 8 + i % 64 / 8];
@@ -27,5 +27,11 @@ int main() {
     gptq_marlin_repack(upload(words), upload(order), packed, k, n, 4, 0);
     marlin_gptq_4bit_f16(upload(a), packed, upload(shuffled), nullptr, c, m, k, n, device_array<int>(n), group, 0);
     expect_close(c, expected, 3e-3);
+}
+
+int main() {
+    // Marlin has other kernels for more than 16 rows, which use more shared memory.
+    multiply(5);
+    multiply(40);
     puts("ok");
 }

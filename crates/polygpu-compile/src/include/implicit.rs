@@ -65,7 +65,7 @@ pub(crate) const IMPLICIT: &[Implicit] = &[
         Backend::ALL,
         "__reduce_*_sync __ldg __ldc* __ldlu __stwb __stc* __stwt atomicAdd atomicCAS atomic*_block \
          atomic*_system __fns __uni_sync __nanosleep __tanhf __brkpt __cvta_* \
-         __nvvm_get_smem_pointer",
+         __nvvm_get_smem_pointer polygpu_spill_begin",
     ),
     implicit("polygpu/maskless.h", ""),
     Implicit {

@@ -8,32 +8,61 @@ POLYGPU_YIELDING int __uni_sync(polygpu_mask_t mask, int vote) {
     return __all_sync(mask, vote) | !__any_sync(mask, vote);
 }
 
-// Source has these beside its inline PTX, where an address of shared memory has 32 bits.
+// To inline PTX, an address of shared memory has 32 bits.
+namespace polygpu {
 #if POLYGPU_ROCM
-POLYGPU_YIELDING size_t __cvta_generic_to_shared(const void* pointer) {
+POLYGPU_INLINE unsigned shared_address(const void* pointer) {
     return (unsigned)(size_t)(const __attribute__((address_space(3))) void*)pointer;
 }
-POLYGPU_YIELDING void* __cvta_shared_to_generic(size_t address) {
+POLYGPU_INLINE void* shared_pointer(size_t address) {
     return (void*)(__attribute__((address_space(3))) void*)(size_t)(unsigned)address;
 }
 #else
 // Dynamic shared memory has the addresses below `static_shared`, and `__shared__` variables those
 // above. They lie around `threadIdx`, among the thread-locals. An address is aligned as its pointer is.
-namespace polygpu {
 constexpr unsigned static_shared = 1 << 24;
 POLYGPU_INLINE size_t shared_origin(bool is_static) {
     if (is_static) return ((size_t)&threadIdx & ~size_t(4095)) - (1 << 30);
     return (size_t)&__polygpu::DynamicShared().operator char&() - (1 << 20);
 }
+POLYGPU_INLINE unsigned shared_address(const void* pointer) {
+    size_t address = (size_t)pointer - shared_origin(false);
+    return unsigned(address < static_shared ? address : (size_t)pointer - shared_origin(true));
 }
+POLYGPU_INLINE void* shared_pointer(size_t address) {
+    // As on a GPU, a whole pointer serves too.
+    return (void*)(address >> 32 ? address : address + shared_origin(address >= static_shared));
+}
+#endif
+}
+
+#ifdef POLYGPU_SPILLS_SHARED
+// The block's dynamic shared memory is in global memory. See whole/spill.rs.
+POLYGPU_INLINE char*& polygpu_spill_start() {
+    static __shared__ char* start;
+    return start;
+}
+POLYGPU_INLINE void polygpu_spill_begin(char* area, unsigned bytes) {
+    size_t block = (size_t(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    if (!(threadIdx.x | threadIdx.y | threadIdx.z)) polygpu_spill_start() = area + block * bytes;
+    __syncthreads();
+}
+template <class Array> POLYGPU_INLINE Array& polygpu_spilled(Array&) { return *(Array*)polygpu_spill_start(); }
+// It lies in the middle of a range of addresses that true shared memory leaves free.
+namespace polygpu { constexpr size_t spill_origin = 1 << 22, spill_reach = 1 << 20; }
 POLYGPU_YIELDING size_t __cvta_generic_to_shared(const void* pointer) {
-    size_t address = (size_t)pointer - polygpu::shared_origin(false);
-    return unsigned(address < polygpu::static_shared ? address : (size_t)pointer - polygpu::shared_origin(true));
+    size_t offset = (size_t)pointer - (size_t)polygpu_spill_start();
+    bool is_spilled = offset + polygpu::spill_reach < 2 * polygpu::spill_reach;
+    return is_spilled ? polygpu::spill_origin + offset : polygpu::shared_address(pointer);
 }
 POLYGPU_YIELDING void* __cvta_shared_to_generic(size_t address) {
-    // As on a GPU, a whole pointer serves too.
-    return (void*)(address >> 32 ? address : address + polygpu::shared_origin(address >= polygpu::static_shared));
+    size_t offset = address - polygpu::spill_origin;
+    if (offset + polygpu::spill_reach < 2 * polygpu::spill_reach) return polygpu_spill_start() + (long)offset;
+    return address >> 32 ? (void*)address : polygpu::shared_pointer(address);
 }
+#else
+POLYGPU_YIELDING size_t __cvta_generic_to_shared(const void* pointer) { return polygpu::shared_address(pointer); }
+POLYGPU_YIELDING void* __cvta_shared_to_generic(size_t address) { return polygpu::shared_pointer(address); }
 #endif
 POLYGPU_YIELDING unsigned __nvvm_get_smem_pointer(void* pointer) { return __cvta_generic_to_shared(pointer); }
 

@@ -136,6 +136,11 @@ pub(super) fn takes_parentheses(word: &str) -> bool {
 }
 
 impl Declaration {
+    /// The one that `range` starts with, within a function.
+    pub fn at(code: &Code<'_>, range: Range<usize>) -> Self {
+        Self::read(code, range, &[], 0)
+    }
+
     /// The one that `range` starts with.
     fn read(code: &Code<'_>, range: Range<usize>, scope: &[String], depth: usize) -> Self {
         let (mut at, mut template) = (range.start, None);

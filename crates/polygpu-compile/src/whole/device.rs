@@ -7,7 +7,7 @@ use super::code::{Code, print};
 use super::detect::has_host_code;
 use super::sources::is_for_libraries;
 use super::split::Split;
-use super::{HostHalf, Sources, lambdas, vendors};
+use super::{HostHalf, Sources, lambdas, spill, vendors};
 use crate::includes::Includes;
 use crate::job::{CompileJob, Compiled, Input};
 use crate::survey::{SWITCHES, Survey};
@@ -61,7 +61,12 @@ impl DeviceHalf {
                 Err(error) => return Err(error),
             }
         }
-        let tokens = split.device_code(&instances).finish();
+        let mut tokens = split.device_code(&instances).finish();
+        let mut names = instances.clone();
+        if job.defines.iter().any(|it| it.0 == spill::MACRO) {
+            tokens = spill::rewrite(tokens);
+            names = names.iter().map(|it| spill::instance(it)).collect();
+        }
         let words: HashSet<_> = tokens.iter().map(|it| &*it.text).collect();
         let switches = preprocessed.macros.iter().filter(|name| {
             (*name == "NDEBUG" || SWITCHES.iter().any(|it| name.starts_with(it)))
@@ -70,7 +75,7 @@ impl DeviceHalf {
         let mut defines = Vec::from_iter(switches.map(|name| (name.to_string(), "1".to_owned())));
         defines.sort();
         // The source's own use of the macros is over, and only the libraries' headers still read some.
-        let given = job.defines.iter().filter(|it| is_for_libraries(&it.0));
+        let given = job.defines.iter().filter(|it| is_for_libraries(&it.0) || it.0 == spill::MACRO);
         defines.extend(given.cloned().chain([("POLYGPU_WHOLE_FILE".into(), "1".into())]));
 
         let mut source = String::new();
@@ -94,7 +99,6 @@ impl DeviceHalf {
         };
         source += &[pragma("end"), print(&tokens, &files, "#line"), pragma("begin")].concat();
         // hipRTC takes no cast for a name, so that goes into the source.
-        let mut names = instances.clone();
         for (index, name) in
             names.iter_mut().enumerate().filter(|it| it.1.starts_with("static_cast"))
         {

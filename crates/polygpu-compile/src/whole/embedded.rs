@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Sources;
+use super::{Sources, spill};
 use crate::{Backend, CompileOptions, Error, ErrorKind, Result};
 
 /// It starts the data. The headers of one release call the runtime of the same, so this covers those too.
@@ -43,6 +43,12 @@ impl<'a> EmbeddedFile<'a> {
     pub fn options(&self, kernel: Option<&str>) -> CompileOptions {
         let all = self.kernels.values().map(String::as_str).filter(|_| kernel.is_none());
         all.chain(kernel).fold(self.options.clone(), CompileOptions::instantiate)
+    }
+
+    /// The options for `kernel` alone, with its dynamic shared memory in global memory. It then takes two
+    /// parameters ahead of its own: the address of that memory, and each block's bytes of it as a `u32`.
+    pub fn spilling_options(&self, kernel: &str) -> CompileOptions {
+        self.options(Some(kernel)).define(spill::MACRO, 1)
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {

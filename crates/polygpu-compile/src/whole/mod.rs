@@ -23,7 +23,9 @@ mod lambdas;
 mod launches;
 mod managed;
 mod packed;
+mod references;
 mod sources;
+mod spill;
 mod split;
 mod stubs;
 mod vendors;
@@ -39,6 +41,9 @@ pub(crate) use sources::Sources;
 pub(crate) fn split_both_ways(text: &str) {
     let _ = host::rewrite(&format!("# 1 \"a.cu\"\n{text}"));
     let mut options = crate::CompileOptions::new().instantiate("apply<int>");
+    if text.len().is_multiple_of(2) {
+        options = options.define(spill::MACRO, 1);
+    }
     options.embedded = Some(Sources { text: text.into(), ..Sources::default() }.into());
     let job = options.job("", &"sm_90".parse().unwrap()).unwrap();
     let _ = DeviceHalf::of(crate::job::Input {
@@ -51,7 +56,7 @@ pub(crate) fn split_both_ways(text: &str) {
 #[test]
 fn seeded_damage_to_real_programs_panics_neither_half() {
     let mut random = fastrand::Rng::with_seed(1);
-    for name in ["launches", "memory"] {
+    for name in ["launches", "memory", "shared"] {
         let path = format!("{}/../../tests/programs/{name}.cu", env!("CARGO_MANIFEST_DIR"));
         let text = std::fs::read_to_string(path).unwrap();
         let tokens = Vec::from_iter(

@@ -75,6 +75,5 @@ cudaError_t polygpu_cudart_symbol(void** address, size_t* size, const void* shad
 cudaError_t polygpu_cudart_launch(const void* stub, const polygpu_cudart_kernel*, const polygpu_cudart_shape*, void** arguments);
 cudaError_t polygpu_cudart_kernel_attributes(cudaFuncAttributes*, const void* stub);
 cudaError_t polygpu_cudart_kernel_set_attribute(const void* stub, int attribute, int value);
-void polygpu_cudart_note_shared_limit_known();
 cudaError_t polygpu_cudart_occupancy(int* blocks, const void* stub, int threads, size_t shared_bytes);
 }

@@ -88,7 +88,6 @@ struct cudaDeviceProp {
 };
 
 POLYGPU_API cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-    if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) polygpu_cudart_note_shared_limit_known();
     return polygpu_cudart_attribute(value, attribute, device);
 }
 
