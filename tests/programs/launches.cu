@@ -76,6 +76,21 @@ template <class T, int Bias> void add_with_a_lambda(int* to, const T* from, T fa
     }
 }
 
+struct Offsets { int offsets[2] = {10, 20}; };
+template <class T> class Stepper : Offsets {
+    using Wide = long;
+    static constexpr int twice = 2;
+    T hidden = 3;
+    vector<T> history;
+
+public:
+    void step(int* to) { ops::apply<<<1, 1>>>(to, [=, *this] __device__(T x) { return Wide(x) * twice + hidden + this->offsets[1]; }); }
+    void reset(int* to);
+};
+template <class T> void Stepper<T>::reset(int* to) { ops::apply<<<1, 1>>>(to, [=, *this] __device__(T) { T history = hidden; return history; }); }
+
+__global__ void by_reference(int& out, const int& step, const clock_t more) { out += step + more; }
+
 int main() {
     int* x = device_array<int>(1);
     ::set<<<1, 1>>>(x);
@@ -127,6 +142,15 @@ int main() {
     int other, hidden;
     other = hidden = 4;
     ops::apply<<<1, 1>>>(x, [=] __device__(int) { return hidden + other; });
+    EXPECT(fetch(x) == 8);
+
+    Stepper<int> stepper;
+    stepper.reset(x);
+    stepper.step(x);
+    EXPECT(fetch(x) == 29);
+    const short square[2][2] = {{1, 2}, {3, 4}};
+    ops::apply<<<1, 1>>>(x, [=] __device__(int) { return square[1][0]; });
+    by_reference<<<1, 1>>>(*x, *x, 2);
     EXPECT(fetch(x) == 8);
 
     cudaFuncAttributes attributes;

@@ -12,7 +12,7 @@ use polygpu::{Context, ErrorKind};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The files of CUDA or C++, of which one has `main`
+    /// The files of CUDA, C++ or C, of which one has `main`
     #[arg(required = true, value_name = "FILE")]
     sources: Vec<PathBuf>,
     /// Define a macro, as 1 if it has no value
@@ -79,11 +79,16 @@ fn as_a_c_program() -> *mut *mut c_char {
     ptr::null_mut()
 }
 
-/// In checked mode, a kernel's bug fails the program even if that never looks at an error.
+/// A kernel that did not compile fails the program even if that never looks at an error. In checked
+/// mode, so does a kernel's bug.
 extern "C" fn finish() {
-    let Some(context) = CONTEXT.get().filter(|it| it.is_checked()) else { return };
-    let unseen = context.synchronize().err().filter(|it| it.kind() == ErrorKind::DeviceFault);
-    match (polygpu_cudart::first_fault(), unseen) {
+    let checked = CONTEXT.get().filter(|it| it.is_checked());
+    let unseen = checked
+        .and_then(|it| it.synchronize().err())
+        .filter(|it| it.kind() == ErrorKind::DeviceFault);
+    let seen = polygpu_cudart::first_fault()
+        .filter(|it| checked.is_some() || it.kind() == ErrorKind::Compile);
+    match (seen, unseen) {
         (None, None) => return,
         (None, Some(fault)) => eprintln!("polygpu: {fault}"),
         // The runtime has printed it.

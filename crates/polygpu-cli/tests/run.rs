@@ -110,6 +110,49 @@ fn a_program_of_several_files_gets_its_arguments_and_gives_its_status() {
 }
 
 #[test]
+fn files_of_c_and_cpp_are_compiled_as_nvcc_would() {
+    let c = "#include <stdlib.h>\n#include <cuda_runtime.h>\n#include <nvtx3/nvToolsExt.h>\n\
+             typedef int bool;\nvoid twice(int*);\nint least(x) int x; { return x; }\n\
+             int main() { int* new = malloc(4), *x; struct cudaDeviceProp class; *new = least(21);\
+             nvtxRangePushA(\"main\"); cudaGetDeviceProperties(&class, 0); cudaMalloc((void**)&x, 4);\
+             cudaMemcpy(x, new, 4, cudaMemcpyHostToDevice); twice(x);\
+             cudaMemcpy(new, x, 4, cudaMemcpyDeviceToHost); return *new + class.warpSize; }";
+    let cpp = "#if defined(__CUDACC__) || defined(cudaStreamDefault)\n#error not plain\n#endif\n\
+               #include <cuda_fp16.h>\n#include <cuda_fp4.h>\n__host__ __device__ int max(int, int) { return 1; }\n\
+               unsigned umin(unsigned, unsigned) { return __half2float(__float2half(2)); }";
+    let cuda = "__global__ void k(int* x) { *x *= 2; }\nextern \"C\" void twice(int* x) { k<<<1, 1>>>(x); }";
+    let files = [("main.c", c), ("own.cpp", cpp), ("twice.cu", cuda)];
+    let arguments = ["run", "main.c", "own.cpp", "twice.cu", "--nvcc=-std=c++20"];
+    let (status, ended) = with_files(&files, &arguments, &[]);
+    assert_eq!((status, &*ended.stderr), (Some(74), ""));
+
+    let files = [(
+        "a.cpp",
+        "__global__ void k() {}\nint main() { k<<<1, 1>>>(); return 3 + cudaGetLastError(); }",
+    )];
+    let (status, ended) = with_files(&files, &["run", "a.cpp", "--nvcc=-x=cu"], &[]);
+    assert_eq!(status, Some(3), "{ended:?}");
+}
+
+#[test]
+fn what_is_not_supported_is_named_with_its_line() {
+    for (name, source, named) in [
+        ("a.c", "#include <cublas_v2.h>\nint main() { cublasCreate(0); }", "cuBLAS"),
+        ("a.cu", "int main() { cudaGraph_t graph;\ncudaGraphCreate(&graph, 0); }", "nodes"),
+        (
+            "a.cu",
+            "struct A { __device__ int get(); void run() {\n\
+             (void)[=, *this] __device__() { return get(); }; } };\nint main() {}",
+            "cannot use `get`",
+        ),
+    ] {
+        let (status, ended) = with_files(&[(name, source)], &["run", name], &[]);
+        let is_placed = ended.stderr.contains(&format!("{name}:2"));
+        assert!(status == Some(1) && is_placed && ended.stderr.contains(named), "{ended:?}");
+    }
+}
+
+#[test]
 fn a_header_behind_a_link_finds_its_neighbours() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name| folder.path().join(name);
@@ -150,7 +193,7 @@ fn a_fault_stays_in_checked_mode_as_on_a_gpu() {
 fn a_mistake_in_either_half_is_reported_with_its_line() {
     for source in [
         "__global__ void k() {}\nint main() {\n missing(); }",
-        "int main();\n__global__ void k() {\n missing(); }\nint main() { k<<<1, 1>>>(); return cudaGetLastError() != 0; }",
+        "int main();\n__global__ void k() {\n missing(); }\nint main() { k<<<1, 1>>>(); }",
     ] {
         let (status, ended) = with_files(&[("wrong.cu", source)], &["run", "wrong.cu"], &[]);
         let is_placed = ended.stderr.contains("wrong.cu:3") || ended.stderr.contains("wrong.cu(3)");

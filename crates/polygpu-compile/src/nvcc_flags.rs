@@ -1,6 +1,7 @@
 //! nvcc's command line.
 
 use crate::options::absolute;
+use crate::whole::Language;
 use crate::{Backend, CompileOptions, Error, Result};
 
 /// What each flag with a value means here, and its spellings.
@@ -13,6 +14,7 @@ const WITH_VALUE: &[(&str, &str)] = &[
     ("libraries", "-L --library-path"),
     ("optimise", "-O --optimize"),
     ("standard", "-std --std"),
+    ("language", "-x --x"),
     ("host", "-Xcompiler --compiler-options"),
     ("linker", "-Xlinker --linker-options"),
     ("fuse", "-fmad --fmad"),
@@ -26,7 +28,7 @@ const WITH_VALUE: &[(&str, &str)] = &[
     (
         "",
         "-arch --gpu-architecture -code --gpu-code -gencode --generate-code -ccbin --compiler-bindir -t \
-         --threads -split-compile --split-compile -cudart --cudart -rdc --relocatable-device-code -x --x \
+         --threads -split-compile --split-compile -cudart --cudart -rdc --relocatable-device-code \
          -Xcudafe -Xfatbin -Xnvlink -Werror --Werror -diag-suppress --diag-suppress -compress-mode \
          --compress-mode -m --machine -dopt --dopt -static-global-template-stub --static-global-template-stub",
     ),
@@ -50,6 +52,8 @@ pub(crate) struct NvccFlags {
     pub linker: Vec<String>,
     /// The headers that go ahead of each source.
     pub includes: Vec<String>,
+    /// That of all files, whatever their names.
+    pub language: Option<Language>,
 }
 
 impl CompileOptions {
@@ -147,6 +151,10 @@ impl NvccFlags {
                 options.flags.extend(Backend::ALL.iter().map(|&it| (it, "-std=c++20".into())));
             }
             ("standard", _) => return wrong("c++11, c++14, c++17 or c++20"),
+            ("language", "cu") => self.language = Some(Language::Cuda),
+            ("language", "c++") => self.language = Some(Language::Cpp),
+            ("language", "c") => self.language = Some(Language::C),
+            ("language", _) => return wrong("c, c++ or cu"),
             ("fuse", "true" | "false") => options.fused_multiply_add = value == "true",
             ("fuse", _) => return wrong("true or false"),
             ("stream", "per-thread") => {

@@ -13,7 +13,7 @@ use crate::nvcc_flags::NvccFlags;
 use crate::options::absolute;
 use crate::scratch::Scratch;
 use crate::toolchain::Toolchain;
-use crate::whole::{self, EmbeddedFile, HostHalf, Sources};
+use crate::whole::{self, EmbeddedFile, HostHalf, Language, Sources};
 use crate::{Bundle, CompileOptions, Error, ErrorKind, Image, Result, SourceFile, Target};
 
 /// CUDA files with their host code, built into a library that a program links and calls as it would
@@ -52,7 +52,7 @@ impl Library {
         Self::default()
     }
 
-    /// Adds a file of CUDA, or of plain C++ that calls the runtime.
+    /// Adds a file of CUDA, or one of C (`.c`) or C++ (`.cpp`, `.cc`, `.cxx`), which may call the runtime.
     pub fn file(self, path: impl Into<PathBuf>) -> Self {
         self.files([path])
     }
@@ -215,6 +215,7 @@ fn build_file(
     let symbol = format!("polygpu_file_{}", &key.hex()[..24]);
     let half = HostHalf::compile(
         scratch.toolchain,
+        flags.language.unwrap_or_else(|| Language::of(path)),
         &sources,
         &job.defines,
         &includes,

@@ -39,7 +39,7 @@ pub(crate) const IMPLICIT: &[Implicit] = &[
         "int8_t int16_t int32_t int64_t intptr_t uint8_t uint16_t uint32_t uint64_t uintptr_t",
     ),
     implicit("polygpu/std/stdint.h", "intmax_t uintmax_t int_*_t uint_*_t"),
-    implicit("polygpu/std/types.h", "uchar ushort uint ulong ssize_t"),
+    implicit("polygpu/std/types.h", "uchar ushort uint ulong ssize_t clock_t time_t"),
     implicit("polygpu/std/limits.h", ""),
     implicit("polygpu/std/float.h", ""),
     implicit("polygpu/std/math.h", "float_t double_t"),

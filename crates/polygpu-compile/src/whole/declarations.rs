@@ -254,10 +254,13 @@ impl Declaration {
         if let Kind::Function(function) = &self.kind { Some(function) } else { None }
     }
 
+    pub fn members(&self) -> &[Self] {
+        if let Kind::Class(members) = &self.kind { members } else { &[] }
+    }
+
     /// Itself, and the members of its classes at any depth.
     pub fn with_members(&self) -> Vec<&Self> {
-        let members = if let Kind::Class(members) = &self.kind { &members[..] } else { &[] };
-        [self].into_iter().chain(members.iter().flat_map(Self::with_members)).collect()
+        [self].into_iter().chain(self.members().iter().flat_map(Self::with_members)).collect()
     }
 
     /// Whether `word` is among its specifiers.

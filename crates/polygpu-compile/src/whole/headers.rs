@@ -1,5 +1,6 @@
 //! The headers that host code is compiled with: our own text for the toolkit's.
 
+use super::sources::TOOLKIT;
 use super::vendors::is_nvidias_header;
 use crate::includes::Includes;
 use crate::scratch::Scratch;
@@ -13,14 +14,16 @@ macro_rules! files {
     };
 }
 
-const FILES: [(&str, &str); 16] = files![
+const FILES: [(&str, &str); 18] = files![
     "include" / "abi.h",
+    "include" / "c.h",
     "include" / "devices.h",
     "include" / "errors.h",
     "include" / "language.h",
     "include" / "launch.h",
     "include" / "libraries.h",
     "include" / "memory.h",
+    "include" / "nvtx.h",
     "include" / "runtime.h",
     "include" / "scans.h",
     "include" / "streams.h",
@@ -44,6 +47,9 @@ pub(super) fn write(scratch: &Scratch<'_>, includes: &Includes) -> Result<()> {
     for (name, text) in FILES.into_iter().chain(include::FILES.iter().copied()) {
         write(name, if name == "polygpu/runtime.h" { runtime } else { text })?;
     }
+    let versions =
+        TOOLKIT.map(|(name, value)| format!("#ifndef {name}\n#define {name} {value}\n#endif\n"));
+    write("polygpu/runtime/versions.h", &versions.concat())?;
     let is_plain = |name: &&str| name.split('/').all(|it| !matches!(it, "" | "." | ".."));
     let named = includes.names.iter().map(String::as_str).filter(is_plain);
     for name in named.chain(["cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuComplex.h"]) {
@@ -60,20 +66,19 @@ pub(super) fn write(scratch: &Scratch<'_>, includes: &Includes) -> Result<()> {
                 format!("{libraries}#include \"polygpu/{}\"\n", include::CUB)
             }
             (_, Some("runtime.h" | "driver.h")) => runtime.into(),
-            _ if name.starts_with("thrust/") => format!(
-                "{libraries}#include \"polygpu/runtime/scans.h\"
-"
-            ),
+            _ if name.starts_with("thrust/") => {
+                format!("{libraries}#include \"polygpu/runtime/scans.h\"\n")
+            }
+            _ if name.starts_with("nvtx3/") || name.starts_with("nvToolsExt") => {
+                format!("{runtime}#include \"polygpu/runtime/nvtx.h\"\n")
+            }
             // These bring the small floats with them.
             _ if file == Some(include::HOST_LIBRARIES)
                 || name == "mma.h"
                 || name.starts_with("cub/") =>
             {
-                format!(
-                    "{libraries}#include \"polygpu/{}\"
-",
-                    include::HOST_LIBRARIES
-                )
+                let floats = include::HOST_LIBRARIES;
+                format!("{libraries}#ifdef __cplusplus\n#include \"polygpu/{floats}\"\n#endif\n")
             }
             _ if file.is_some() || is_nvidias_header(name) => libraries.clone(),
             _ => continue,

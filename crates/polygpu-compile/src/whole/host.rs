@@ -4,23 +4,25 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::code::{Code, Edits, print, token_like};
 use super::declarations::{Declaration, Function, Outline};
-use super::sources::{TOOLKIT, is_for_libraries};
+use super::sources::is_for_libraries;
 use super::stubs::{self, Stub};
-use super::{Sources, dependent, headers, lambdas, launches, managed, vendors};
+use super::{Language, Sources, dependent, headers, lambdas, launches, managed, vendors};
 use crate::cpp::lex::{Lines, Token};
 use crate::includes::Includes;
 use crate::scratch::Scratch;
 use crate::toolchain::{Outcome, Toolchain};
 use crate::{Error, ErrorKind, Result};
 
-const LANGUAGE: &[&str] =
-    &["-std=gnu++17", "-fPIC", "-fdiagnostics-color=never", "-Wno-narrowing", "-Wno-attributes"];
+const COMMON: &[&str] = &["-fPIC", "-fdiagnostics-color=never"];
+const CPP: &[&str] = &["-std=gnu++17", "-Wno-narrowing", "-Wno-attributes"];
+/// Older C defines its variables in headers.
+const C: &[&str] = &["-x", "c", "-std=gnu17", "-fcommon"];
 const OWN_HEADERS: &str = "../headers";
 const UNIT: &str = "../unit.cpp";
 const REWRITTEN: &str = "../rewritten.ii";
 const OBJECT: &str = "../unit.o";
 
-/// The keywords that the preprocessor leaves for this module.
+/// The keywords that `include/language.h` leaves for this module.
 const KEYWORDS: [&str; 6] =
     ["__global__", "__device__", "__host__", "__constant__", "__managed__", "__shared__"];
 
@@ -52,14 +54,22 @@ impl HostHalf {
             let advice = error.advice().map_or_else(String::new, |it| format!("{it}, or "));
             error.with_advice(advice + "name the templates' instances with `instantiate`")
         })?;
-        let half =
-            Self::compile(&toolchain, sources, defines, includes, "polygpu_file", &["-w".into()])?;
+        let half = Self::compile(
+            &toolchain,
+            Language::Cuda,
+            sources,
+            defines,
+            includes,
+            "polygpu_file",
+            &["-w".into()],
+        )?;
         Ok(half.kernels.into_values().filter(|it| it.ends_with(['>', ')'])).collect())
     }
 
     /// The object refers to the file's [data](super::EmbeddedFile) as `symbol`. `flags` are the C++ compiler's.
     pub fn compile(
         toolchain: &Toolchain,
+        language: Language,
         sources: &Sources,
         defines: &[(String, String)],
         includes: &Includes,
@@ -71,31 +81,16 @@ impl HostHalf {
         for (name, text) in sources.headers.iter().filter(|it| !it.0.starts_with('/')) {
             scratch.write(&format!("{OWN_HEADERS}/{name}"), text)?;
         }
-        let keywords = KEYWORDS.map(|it| (it, it)).into_iter().chain(TOOLKIT);
-        let own = defines
-            .iter()
-            .map(|(name, value)| (&**name, &**value))
-            .filter(|it| it.0 != "__CUDA_ARCH__");
-        let macros = keywords.chain([("__CUDACC__", "1"), ("POLYGPU_FILE", symbol)]);
-        // The user's macros follow the runtime's header, so that one named `T` or `N` cannot break it.
-        let (early, late): (Vec<_>, Vec<_>) = own.partition(|it| is_for_libraries(it.0));
-        let define = |(name, value): (&str, &str)| {
-            let word = name.split_once('(').map_or(name, |it| it.0);
-            format!("#undef {word}\n#define {name} {value}\n\n")
-        };
-        let (early, late) = (
-            String::from_iter(macros.chain(early).map(define)),
-            String::from_iter(late.into_iter().map(define)),
-        );
-        let Sources { name, text, .. } = sources;
-        scratch.write(
-            UNIT,
-            format!("{early}#include <cuda_runtime.h>\n{late}#line 1 \"{name}\"\n{text}\n"),
-        )?;
+        scratch.write(UNIT, unit(language, sources, defines, symbol))?;
 
-        let flags = Vec::from_iter(flags.iter().map(String::as_str));
+        let (name, is_c) = (&sources.name, language == Language::C);
+        let flags = flags.iter().map(String::as_str);
+        let flags = Vec::from_iter(
+            flags.filter(|it| !(is_c && it.starts_with("-std=") && it.contains("++"))),
+        );
         let run = |step: &[&str]| {
-            let Outcome { succeeded, output, log } = scratch.run(&[LANGUAGE, &flags, step])?;
+            let Outcome { succeeded, output, log } =
+                scratch.run(&[COMMON, if is_c { C } else { CPP }, &flags, step])?;
             let failed = || {
                 Error::new(ErrorKind::Compile, format!("could not compile the host code of {name}"))
             };
@@ -108,9 +103,19 @@ impl HostHalf {
             let code = sources.preprocess(&macros);
             vendors::refuse_pytorch(&code.libraries, &code.files).err().unwrap_or(error)
         })?;
-        let (text, stubs, shares_variables) = rewrite(&String::from_utf8_lossy(&output))?;
+        let preprocessed = String::from_utf8_lossy(&output);
+        let (text, stubs, shares_variables) = if is_c {
+            let (tokens, files) = lex(&preprocessed);
+            let code = Code::new(tokens);
+            vendors::refuse_calls(&code, &Outline::of(&code), &files)?;
+            (output, Vec::new(), false)
+        } else {
+            let (text, stubs, shares_variables) = rewrite(&preprocessed)?;
+            (text.into_bytes(), stubs, shares_variables)
+        };
         scratch.write(REWRITTEN, text)?;
-        let (_, log) = run(&["-c", "-fno-lto", REWRITTEN, "-o", OBJECT])?;
+        let kind = if is_c { "cpp-output" } else { "c++-cpp-output" };
+        let (_, log) = run(&["-c", "-fno-lto", "-x", kind, REWRITTEN, "-o", OBJECT])?;
         let object = scratch.read(OBJECT)?;
         Ok(Self {
             kernels: stubs::instances(&object, &stubs),
@@ -119,6 +124,30 @@ impl HostHalf {
             log: warnings + &log,
         })
     }
+}
+
+/// The file's text, behind its macros and what nvcc includes for it.
+fn unit(
+    language: Language,
+    sources: &Sources,
+    defines: &[(String, String)],
+    symbol: &str,
+) -> String {
+    let own = defines.iter().map(|(name, value)| (&**name, &**value));
+    // The user's macros follow the runtime's header, so that one named `T` or `N` cannot break it.
+    let (early, late): (Vec<_>, Vec<_>) =
+        own.filter(|it| it.0 != "__CUDA_ARCH__").partition(|it| is_for_libraries(it.0));
+    let define = |(name, value): (&str, &str)| {
+        let word = name.split_once('(').map_or(name, |it| it.0);
+        format!("#undef {word}\n#define {name} {value}\n\n")
+    };
+    let early = String::from_iter(early.into_iter().chain([("POLYGPU_FILE", symbol)]).map(define));
+    let late = String::from_iter(late.into_iter().map(define));
+    let runtime = match language {
+        Language::Cuda => "#undef __CUDACC__\n#define __CUDACC__ 1\n#include <cuda_runtime.h>\n",
+        Language::Cpp | Language::C => "",
+    };
+    format!("{early}{runtime}{late}#line 1 \"{}\"\n{}\n", sources.name, sources.text)
 }
 
 /// Plain C++ for the preprocessor's `output`, its kernels, and whether they share variables.

@@ -8,7 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::code::{Code, Edits};
-use super::declarations::{Declaration, Function, Outline, Parameter};
+use super::declarations::{Declaration, Function, Kind, Outline, Parameter};
+use super::detect::is_in;
 use crate::cpp::lex::is_word;
 
 struct Lambda {
@@ -65,25 +66,67 @@ pub(super) fn lift(code: Code<'_>) -> Code<'_> {
             let count = counts.entry(code.at(function.name)).or_default();
             *count += 1;
             let name = format!("polygpu_lambda_{}_{count}", code.at(function.name));
-            let locals = Locals::of(&code, function, &lambda, &globals);
-            replace(&mut edits, &lambda, &name, &locals, declaration, outer.range.start);
+            let classes = classes_of(&code, &outline, declaration, outer);
+            let locals = Locals::of(&code, function, &lambda, &globals, &classes);
+            let around = outer.with_members().into_iter().filter(|it| it.range.contains(&at));
+            let templates = Vec::from_iter(around.filter_map(|it| it.template.clone()));
+            replace(&mut edits, &lambda, &name, &locals, &templates, outer.range.start);
         }
     }
     Code::new(edits.finish())
 }
 
-/// What a lambda uses of its function.
+/// The class that `function` is a member of, and then its bases. `outer` is the declaration around it.
+fn classes_of<'o>(
+    code: &Code<'_>,
+    outline: &'o Outline,
+    function: &Declaration,
+    outer: &'o Declaration,
+) -> Vec<&'o Declaration> {
+    let is_class = |it: &&Declaration| matches!(it.kind, Kind::Class(_));
+    let named_in = |range: Range<usize>| {
+        let names = Vec::from_iter(code.outermost(range).map(|at| code.at(at)));
+        let all = outline.declarations.iter().flat_map(Declaration::with_members).filter(is_class);
+        all.filter(move |it| it.names.first().is_some_and(|&at| names.contains(&code.at(at))))
+    };
+    let around = outer.with_members().into_iter().filter(is_class);
+    let own = around
+        .filter(|it| it.range.contains(&function.range.start))
+        .last()
+        .or_else(|| named_in(Declaration::qualifiers(code, *function.names.last()?)).next());
+    let (mut classes, mut done) = (Vec::from_iter(own), 0);
+    while let Some(class) = classes.get(done) {
+        let brace = code.outer(class.head.end..class.range.end).find(|&at| code.at(at) == "{");
+        for base in named_in(class.head.end + 1..brace.unwrap_or_default()) {
+            if classes.iter().all(|it| it.range != base.range) {
+                classes.push(base);
+            }
+        }
+        done += 1;
+    }
+    classes
+}
+
+/// What a lambda uses of its function, and of that function's class.
 struct Locals {
     /// Each variable's name, and the expression that gives its value.
     captures: Vec<(String, String)>,
     /// The statements that declare types and constants, in order.
     statements: Vec<Range<usize>>,
+    /// Where it names a member function, or the object as a whole.
+    needs_object: Option<usize>,
 }
 
 impl Locals {
-    fn of(code: &Code<'_>, function: &Function, lambda: &Lambda, globals: &HashSet<&str>) -> Self {
-        let mut used: HashSet<_> =
-            code.words(code.after(lambda.start)..code.after(lambda.body)).collect();
+    fn of(
+        code: &Code<'_>,
+        function: &Function,
+        lambda: &Lambda,
+        globals: &HashSet<&str>,
+        classes: &[&Declaration],
+    ) -> Self {
+        let text = code.after(lambda.start)..code.after(lambda.body);
+        let mut used: HashSet<_> = code.words(text.clone()).collect();
         let names = |open: usize| {
             Parameter::list(code, code.inside(open)).into_iter().filter_map(|it| it.name.ok())
         };
@@ -112,10 +155,56 @@ impl Locals {
                 captures.push((code.at(at).into(), code.at(at).into()));
             }
         }
+        // The lambda gets a copy of each data member that it names.
+        let this = Vec::from_iter(text.clone().filter(|&at| code.at(at) == "this"));
+        let mut needs_object = this.iter().copied().find(|&at| code.at(at + 1) != "->");
+        used.extend(this.iter().map(|&at| code.at(at + 2)));
+        let is_lambdas_own = |name: &str| {
+            let first = text.clone().find(|&at| code.at(at) == name);
+            first.is_some_and(|at| {
+                ends_type(code.before(at)) && matches!(code.at(at + 1), "=" | "," | ";" | ":")
+            }) && this.iter().all(|&at| code.at(at + 2) != name)
+        };
+        let members = classes.iter().flat_map(|it| it.members().iter().rev());
+        for (member, &at) in members.flat_map(|it| it.names.iter().map(move |at| (it, at))) {
+            let name = code.at(at);
+            let is_constant =
+                member.is(code, "static") && member.is_constant(code) && code.at(at + 1) == "=";
+            match member.kind {
+                Kind::Function(_) => {
+                    let is_call = |at: &usize| {
+                        code.at(*at) == name
+                            && code.at(at + 1) == "("
+                            && (!matches!(code.before(*at), "." | "->" | "::")
+                                || code.before(at - 1) == "this")
+                    };
+                    let is_constructor = classes.iter().any(|it| code.at(it.head.end) == name);
+                    if used.contains(name) && !is_constructor && name != "operator" {
+                        needs_object = needs_object.or(text.clone().find(is_call));
+                    }
+                }
+                _ if !used.remove(name) || is_lambdas_own(name) => {}
+                Kind::Variable if !is_constant => {
+                    let object = if member.is(code, "static") { "" } else { "this->" };
+                    captures.push((name.into(), format!("{object}{name}")));
+                }
+                // A copy of a class would be another type.
+                Kind::Class(_) => {}
+                _ => {
+                    used.extend(code.words(member.range.clone()).filter(|&it| it != name));
+                    statements.push(member.range.clone());
+                }
+            }
+        }
         statements.reverse();
         statements.dedup();
-        Self { captures, statements }
+        Self { captures, statements, needs_object }
     }
+}
+
+/// Whether a name that follows `word` is being declared.
+fn ends_type(word: &str) -> bool {
+    is_word(word) && !is_in("return else do case goto delete throw namespace", word)
 }
 
 /// The names that `function` declares and that are in scope at `end`, each with its statement's start.
@@ -151,20 +240,7 @@ fn in_scope(
                         && matches!(next, "," | ";")
                         && code.at(statement) != "return"
             }
-            _ => {
-                is_word(before)
-                    && !matches!(
-                        before,
-                        "return"
-                            | "else"
-                            | "do"
-                            | "case"
-                            | "goto"
-                            | "delete"
-                            | "throw"
-                            | "namespace"
-                    )
-            }
+            _ => ends_type(before),
         };
         if is_word(text)
             && follows_type
@@ -188,17 +264,30 @@ fn replace(
     lambda: &Lambda,
     name: &str,
     locals: &Locals,
-    function: &Declaration,
+    templates: &[Range<usize>],
     place: usize,
 ) {
     let code = edits.code;
     let (mut parameters, mut arguments, mut members) = (Vec::new(), Vec::new(), String::new());
-    for (index, (name, value)) in locals.captures.iter().enumerate() {
+    // Each capture is a base of its own, since only so can an array be initialised from another.
+    let (mut bases, mut values) = (Vec::new(), Vec::new());
+    edits.insert(place, "namespace {");
+    for (index, (capture, value)) in locals.captures.iter().enumerate() {
+        let (base, of_value) =
+            (format!("{name}_{index}"), format!("::polygpu_host::Plain<decltype({value})>"));
+        edits.insert(
+            place,
+            &format!(
+                "template <class PolygpuCapture> struct {base} {{ PolygpuCapture {capture}; }};"
+            ),
+        );
         parameters.push(format!("class PolygpuCapture{index}"));
-        arguments.push(format!("::polygpu_host::Plain<decltype({value})>"));
-        members += &format!("PolygpuCapture{index} {name};");
+        bases.push(format!("{base}<PolygpuCapture{index}>"));
+        members += &format!("using {base}<PolygpuCapture{index}>::{capture};");
+        values.push(format!("::polygpu_host::captured<{base}<{of_value} > >({value})"));
+        arguments.push(of_value);
     }
-    for parameter in Parameter::list(code, function.template.clone().unwrap_or_default()) {
+    for parameter in templates.iter().flat_map(|it| Parameter::list(code, it.clone())) {
         if let Ok(name) = parameter.name {
             parameters.push(code.text(parameter.range));
             arguments.push(format!(
@@ -212,19 +301,19 @@ fn replace(
         true => String::new(),
         false => format!("{start}<{} >", list.join(", ")),
     };
-    edits.insert(
-        place,
-        &format!("namespace {{ {} struct {name} {{", listed("template ", parameters)),
-    );
+    let bases = if bases.is_empty() { String::new() } else { format!(": {}", bases.join(", ")) };
+    edits.insert(place, &format!("{} struct {name} {bases} {{", listed("template ", parameters)));
     for statement in &locals.statements {
         let is_constant =
             code.has(statement.clone(), "constexpr") && !code.has(statement.clone(), "static");
         edits.insert(place, if is_constant { "static" } else { "" });
         edits.insert_copy(place, statement.clone());
     }
-    // Here a member's name would mean a global of that name.
-    if code.has(code.inside(lambda.start), "this") {
-        let problem = "a __device__ lambda cannot capture `this`: copy the members to locals";
+    if let Some(at) = locals.needs_object {
+        let problem = format!(
+            "a __device__ lambda has only the data members of its class, and cannot use `{}`",
+            code.at(at)
+        );
         edits.insert(lambda.start, &format!("[] {{ static_assert(false, \"{problem}\"); }}(),"));
     }
     let sides = if lambda.runs_on_host { "__host__ __device__" } else { "__device__" };
@@ -247,7 +336,7 @@ fn replace(
     );
     edits.insert_copy(place, lambda.result.start..code.after(lambda.body));
     edits.insert(place, "}; }");
-    let values = Vec::from_iter(locals.captures.iter().map(|it| it.1.as_str())).join(", ");
+    let values = values.join(", ");
     edits.replace(
         lambda.start..code.after(lambda.body),
         &format!("{name}{}{{{values}}}", listed("", arguments)),

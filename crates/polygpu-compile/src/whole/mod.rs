@@ -20,6 +20,7 @@ mod embedded;
 mod headers;
 mod host;
 mod lambdas;
+mod language;
 mod launches;
 mod managed;
 mod packed;
@@ -33,6 +34,7 @@ mod vendors;
 pub(crate) use device::DeviceHalf;
 pub use embedded::EmbeddedFile;
 pub(crate) use host::{HostHalf, compiler};
+pub(crate) use language::Language;
 pub use packed::PackedSource;
 pub(crate) use sources::Sources;
 

@@ -25,6 +25,9 @@ const DRIVER: &str =
 /// How the runtime's names for textures, surfaces and their arrays start.
 const TEXTURES: &str = "cudaCreateTexture cudaCreateSurface cudaBindTexture cudaMallocArray cudaMalloc3DArray \
                         cudaCreateChannelDesc cudaTextureObject_t cudaSurfaceObject_t cudaResourceDesc";
+/// How the runtime's functions start that build or change a graph node by node, and those for IPC.
+const GRAPH_NODES: &str = "cudaGraphCreate cudaGraphAdd cudaGraphExecUpdate cudaGraphExecKernelNode cudaGraphKernelNode cudaGraphClone";
+const IPC: &str = "cudaIpc";
 /// What `include/scans.h` has of thrust.
 const SCANS: [&str; 7] = [
     "inclusive_scan",
@@ -123,6 +126,16 @@ pub(super) fn refuse_calls(code: &Code<'_>, outline: &Outline, files: &[&str]) -
                     "textures and surfaces are not portable".into(),
                     "read the data through a pointer",
                 ),
+                _ if word.starts_with("cuda") && starts_with_any(word, GRAPH_NODES) => (
+                    format!(
+                        "`{word}` is not supported, since a graph's nodes have no handles here"
+                    ),
+                    "capture a stream's work with `cudaStreamBeginCapture`",
+                ),
+                _ if word.starts_with(IPC) => (
+                    format!("`{word}` is not supported, like all of the runtime's IPC"),
+                    "share the memory from Rust",
+                ),
                 _ => continue,
             };
             let token = &code.tokens[at];
@@ -154,8 +167,7 @@ pub(super) fn declarations(code: &Code<'_>, outline: &Outline) -> String {
     for at in (0..code.tokens.len()).filter(|&at| !own.contains(code.at(at))) {
         let word = code.at(at);
         let is_constant = LIBRARIES.iter().any(|(start, _)| {
-            word.split_once('_')
-                .is_some_and(|it| it.0.starts_with('C') && it.0.eq_ignore_ascii_case(start))
+            word.split_once('_').is_some_and(|it| it.0 != "NCCL" && it.0 == start.to_uppercase())
         });
         match library_of(word) {
             Some(library) if code.at(at + 1) == "(" && !word.ends_with("_t") => {
@@ -170,7 +182,7 @@ pub(super) fn declarations(code: &Code<'_>, outline: &Outline) -> String {
             {
                 lines.insert(format!("typedef long {word};\n"));
             }
-            _ if is_constant || matches!(word, "ncclSuccess" | "NVRTC_SUCCESS") => {
+            _ if is_constant || word == "ncclSuccess" => {
                 constants.insert((!word.to_lowercase().ends_with("success"), word));
             }
             _ => {}

@@ -11,6 +11,7 @@ struct Type { char kind; const char* function; };
 template <class T> constexpr const char* function_naming() { return __PRETTY_FUNCTION__; }
 template <class T> constexpr char kind_of = __is_class(T) || __is_union(T) ? 's' : 'i';
 template <class T> constexpr char kind_of<T*> = 'p';
+template <class T> constexpr char kind_of<T&> = 'p';
 template <> constexpr char kind_of<float> = 'f';
 template <> constexpr char kind_of<double> = 'f';
 #endif
@@ -164,11 +165,19 @@ template <class T> struct Argument {
     __forceinline__ explicit Argument(const char* bytes) { __builtin_memcpy((void*)&value, bytes, sizeof(T)); }
     __forceinline__ ~Argument() {}
 };
+template <class T> constexpr size_t passed_bytes = sizeof(T);
+
+// A reference is passed as a pointer.
+template <class T> struct Argument<T&> {
+    T& value;
+    __forceinline__ explicit Argument(const char* bytes) : value(*Argument<T*>(bytes).value) {}
+};
+template <class T> constexpr size_t passed_bytes<T&> = sizeof(T*);
 
 template <class Body, class Order, class... A> struct Entry;
 template <class Body, size_t... I, class... A> struct Entry<Body, Indices<I...>, A...> {
-    static constexpr size_t sizes[] = {sizeof(A)..., 0};
-    template <size_t N> static constexpr size_t offset = (0 + ... + (I < N ? sizeof(A) : 0));
+    static constexpr size_t sizes[] = {passed_bytes<A>..., 0};
+    template <size_t N> static constexpr size_t offset = (0 + ... + (I < N ? passed_bytes<A> : 0));
 
 #if POLYGPU_CHECKED
     static constexpr Type types[] = {{kind_of<A>, function_naming<A>()}..., {}};

@@ -5,3 +5,4 @@ typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef unsigned long ulong;
 typedef decltype((char*)0 - (char*)0) ssize_t;
+typedef long clock_t, time_t;

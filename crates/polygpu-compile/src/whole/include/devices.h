@@ -1,14 +1,10 @@
 // Errors and devices.
 
-POLYGPU_API cudaGetLastError() { return polygpu_cudart_last_error(true); }
-POLYGPU_API cudaPeekAtLastError() { return polygpu_cudart_last_error(false); }
+POLYGPU_API cudaGetLastError() { return polygpu_cudart_last_error(1); }
+POLYGPU_API cudaPeekAtLastError() { return polygpu_cudart_last_error(0); }
 
-namespace polygpu_host {
 // Gives the caller a value that needs no device.
-template <class Type, class Value> POLYGPU_API give(Type* result, Value value) {
-    return result ? (*result = Type(value), cudaSuccess) : polygpu_cudart_fail(cudaErrorInvalidValue);
-}
-}
+#define POLYGPU_GIVE(result, value) ((result) ? (*(result) = (value), cudaSuccess) : polygpu_cudart_fail(cudaErrorInvalidValue))
 
 // An attribute, its number, and the type and name of its field among the properties.
 #define POLYGPU_EACH_PROPERTY(each) \
@@ -70,14 +66,14 @@ template <class Type, class Value> POLYGPU_API give(Type* result, Value value) {
     each(ClusterLaunch, 120, int, clusterLaunch)
 
 #define POLYGPU_ATTRIBUTE(name, number, Type, field) cudaDevAttr##name = number,
-enum cudaDeviceAttr {
+typedef enum cudaDeviceAttr {
     cudaDevAttrMaxBlockDimX = 2, cudaDevAttrMaxBlockDimY, cudaDevAttrMaxBlockDimZ,
     cudaDevAttrMaxGridDimX, cudaDevAttrMaxGridDimY, cudaDevAttrMaxGridDimZ,
     POLYGPU_EACH_PROPERTY(POLYGPU_ATTRIBUTE)
-};
+} cudaDeviceAttr;
 
 #define POLYGPU_FIELD(name, number, Type, field) Type field;
-struct cudaDeviceProp {
+typedef struct cudaDeviceProp {
     char name[256];
     cudaUUID_t uuid;
     size_t totalGlobalMem;
@@ -85,25 +81,27 @@ struct cudaDeviceProp {
     POLYGPU_EACH_PROPERTY(POLYGPU_FIELD)
     // There are no textures, so these are 0.
     int maxTexture1D, maxTexture2D[2], maxTexture3D[3], maxTexture1DLayered[2], maxTexture2DLayered[3];
-};
+} cudaDeviceProp;
 
 POLYGPU_API cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
     return polygpu_cudart_attribute(value, attribute, device);
 }
 
-#define POLYGPU_FILL(name, number, Type, field) all->field = read(number);
+// It does nothing once there is an error.
+static inline int polygpu_property(cudaError_t* error, int attribute, int device) {
+    int value = 0;
+    if (!*error) *error = polygpu_cudart_attribute(&value, attribute, device);
+    return value;
+}
+
+#define POLYGPU_FILL(name, number, Type, field) all->field = polygpu_property(&error, number, device);
 POLYGPU_API cudaGetDeviceProperties(cudaDeviceProp* all, int device) {
     if (!all) return polygpu_cudart_fail(cudaErrorInvalidValue);
-    *all = {};
+    __builtin_memset(all, 0, sizeof *all);
     cudaError_t error = polygpu_cudart_identity(&all->name, &all->uuid, &all->totalGlobalMem, device);
-    auto read = [&](int attribute) {
-        int value = 0;
-        error = error ? error : polygpu_cudart_attribute(&value, attribute, device);
-        return value;
-    };
     for (int axis = 0; axis < 3; axis++) {
-        all->maxThreadsDim[axis] = read(cudaDevAttrMaxBlockDimX + axis);
-        all->maxGridSize[axis] = read(cudaDevAttrMaxGridDimX + axis);
+        all->maxThreadsDim[axis] = polygpu_property(&error, cudaDevAttrMaxBlockDimX + axis, device);
+        all->maxGridSize[axis] = polygpu_property(&error, cudaDevAttrMaxGridDimX + axis, device);
     }
     POLYGPU_EACH_PROPERTY(POLYGPU_FILL)
     return error;
@@ -121,8 +119,8 @@ POLYGPU_API cudaDeviceSynchronize() { return polygpu_cudart_synchronize(); }
 POLYGPU_API cudaThreadSynchronize() { return polygpu_cudart_synchronize(); }
 POLYGPU_API cudaDeviceReset() { return polygpu_cudart_reset(); }
 POLYGPU_API cudaThreadExit() { return polygpu_cudart_reset(); }
-POLYGPU_API cudaRuntimeGetVersion(int* version) { return polygpu_host::give(version, CUDART_VERSION); }
-POLYGPU_API cudaDriverGetVersion(int* version) { return polygpu_host::give(version, CUDART_VERSION); }
+POLYGPU_API cudaRuntimeGetVersion(int* version) { return POLYGPU_GIVE(version, CUDART_VERSION); }
+POLYGPU_API cudaDriverGetVersion(int* version) { return POLYGPU_GIVE(version, CUDART_VERSION); }
 POLYGPU_API cudaDeviceGetLimit(size_t* value, cudaLimit limit) { return polygpu_cudart_limit(value, limit); }
 POLYGPU_API cudaDeviceSetLimit(cudaLimit limit, size_t value) { return polygpu_cudart_set_limit(limit, value); }
 
@@ -134,30 +132,39 @@ POLYGPU_API cudaInitDevice(int device, unsigned, unsigned) {
 // The first that has at least the wanted compute capability.
 POLYGPU_API cudaChooseDevice(int* device, const cudaDeviceProp* wanted) {
     int count = 0;
-    if (cudaError_t error = wanted ? cudaGetDeviceCount(&count) : polygpu_cudart_fail(cudaErrorInvalidValue)) return error;
+    cudaError_t error = wanted ? cudaGetDeviceCount(&count) : polygpu_cudart_fail(cudaErrorInvalidValue);
+    if (error) return error;
     for (int index = 0; index < count; index++) {
         cudaDeviceProp has;
-        if (cudaError_t error = cudaGetDeviceProperties(&has, index)) return error;
-        if (has.major * 100 + has.minor >= wanted->major * 100 + wanted->minor) return polygpu_host::give(device, index);
+        if ((error = cudaGetDeviceProperties(&has, index))) return error;
+        if (has.major * 100 + has.minor >= wanted->major * 100 + wanted->minor) return POLYGPU_GIVE(device, index);
     }
-    return polygpu_host::give(device, 0);
+    return POLYGPU_GIVE(device, 0);
 }
 
 POLYGPU_API cudaDeviceGetPCIBusId(char* text, int length, int device) {
     cudaDeviceProp has;
-    if (cudaError_t error = text && length > 0 ? cudaGetDeviceProperties(&has, device) : polygpu_cudart_fail(cudaErrorInvalidValue)) return error;
-    return snprintf(text, length, "%04X:%02X:%02X.0", has.pciDomainID, has.pciBusID, has.pciDeviceID), cudaSuccess;
+    cudaError_t error = text && length > 0 ? cudaGetDeviceProperties(&has, device) : polygpu_cudart_fail(cudaErrorInvalidValue);
+    if (error) return error;
+    return __builtin_snprintf(text, length, "%04X:%02X:%02X.0", has.pciDomainID, has.pciBusID, has.pciDeviceID), cudaSuccess;
 }
 
 POLYGPU_API cudaDeviceCanAccessPeer(int* can, int device, int peer) { return polygpu_cudart_can_access(can, device, peer); }
-POLYGPU_API cudaDeviceEnablePeerAccess(int peer, unsigned) { return polygpu_cudart_peer_access(peer, true); }
-POLYGPU_API cudaDeviceDisablePeerAccess(int peer) { return polygpu_cudart_peer_access(peer, false); }
+POLYGPU_API cudaDeviceEnablePeerAccess(int peer, unsigned) { return polygpu_cudart_peer_access(peer, 1); }
+POLYGPU_API cudaDeviceDisablePeerAccess(int peer) { return polygpu_cudart_peer_access(peer, 0); }
+
+// Only whether there is access is known, and the rest is 0.
+POLYGPU_API cudaDeviceGetP2PAttribute(int* value, cudaDeviceP2PAttr attribute, int device, int peer) {
+    cudaError_t error = polygpu_cudart_can_access(value, device, peer);
+    if (!error && attribute != cudaDevP2PAttrAccessSupported) *value = 0;
+    return error;
+}
 
 // Hints, which change no result.
 POLYGPU_API cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
-POLYGPU_API cudaGetDeviceFlags(unsigned* flags) { return polygpu_host::give(flags, cudaDeviceMapHost); }
+POLYGPU_API cudaGetDeviceFlags(unsigned* flags) { return POLYGPU_GIVE(flags, cudaDeviceMapHost); }
 POLYGPU_API cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-POLYGPU_API cudaDeviceGetCacheConfig(cudaFuncCache* choice) { return polygpu_host::give(choice, cudaFuncCachePreferNone); }
+POLYGPU_API cudaDeviceGetCacheConfig(cudaFuncCache* choice) { return POLYGPU_GIVE(choice, cudaFuncCachePreferNone); }
 POLYGPU_API cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) { return cudaSuccess; }
 POLYGPU_API cudaCtxResetPersistingL2Cache() { return cudaSuccess; }
 POLYGPU_API cudaProfilerStart() { return cudaSuccess; }

@@ -1,5 +1,20 @@
 // What host code has of CUDA's language.
 
+// whole/host.rs reads these, and takes them away.
+#undef __global__
+#define __global__ __global__
+#undef __device__
+#define __device__ __device__
+#undef __host__
+#define __host__ __host__
+#undef __constant__
+#define __constant__ __constant__
+#undef __managed__
+#define __managed__ __managed__
+#undef __shared__
+#define __shared__ __shared__
+
+#undef __forceinline__
 #define __forceinline__ inline
 #define __inline_hint__
 #define __grid_constant__
@@ -10,11 +25,35 @@
 #define __builtin_align__(bytes) __align__(bytes)
 #define __CUDACC_EXTENDED_LAMBDA__ 1
 #define __CUDACC_RELAXED_CONSTEXPR__ 1
-#define CUDARTAPI
-#define CUDART_CB
 
 #include "vectors.h"
+#ifdef __CUDACC__
 #include "arithmetic.h"
+#else
+// Plain C++ does not get these from the toolkit, and often has its own.
+#pragma push_macro("min")
+#pragma push_macro("max")
+#pragma push_macro("umin")
+#pragma push_macro("umax")
+#undef min
+#undef max
+#undef umin
+#undef umax
+#define min polygpu_min
+#define max polygpu_max
+#define umin polygpu_umin
+#define umax polygpu_umax
+#include "arithmetic.h"
+#pragma pop_macro("min")
+#pragma pop_macro("max")
+#pragma pop_macro("umin")
+#pragma pop_macro("umax")
+// The small floats' headers use these two.
+namespace polygpu {
+template <class X, class Y> auto (min)(X x, Y y) { return polygpu_min(x, y); }
+template <class X, class Y> auto (max)(X x, Y y) { return polygpu_max(x, y); }
+}
+#endif
 
 // A `__host__ __device__` function may name these, as long as the host never gets there.
 extern const uint3 threadIdx, blockIdx;

@@ -15,7 +15,7 @@ POLYGPU_OF_KERNEL cudaLaunchCooperativeKernel(Function* kernel, dim3 grid, dim3 
 
 POLYGPU_API cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
     if (!config) return polygpu_cudart_fail(cudaErrorInvalidValue);
-    polygpu_cudart_shape shape = {config->gridDim, config->blockDim, config->dynamicSmemBytes, polygpu_host::chosen(config->stream), {}, false, false};
+    polygpu_cudart_shape shape = {config->gridDim, config->blockDim, config->dynamicSmemBytes, polygpu_stream(config->stream), {}, false, false};
     for (unsigned index = 0; index < config->numAttrs; index++) {
         const auto& [id, value] = config->attrs[index];
         // The others are hints.
@@ -26,11 +26,21 @@ POLYGPU_API cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
     return polygpu_cudart_launch(kernel, nullptr, &shape, arguments);
 }
 
+namespace polygpu_host {
+// The address of each argument. That of a reference is the address of a pointer.
+template <class... Parameters> struct Addresses {
+    void *objects[sizeof...(Parameters) + 1], **next = objects, *each[sizeof...(Parameters) + 1];
+
+    __attribute__((always_inline)) explicit Addresses(const volatile Parameters&... values)
+        : objects{(void*)__builtin_addressof(values)...}, each{(std::is_reference_v<Parameters> ? next++ : *next++)...} {}
+};
+}
+
 template <class... Parameters, class... Arguments>
 POLYGPU_API cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments&&... arguments) {
     auto with_converted = [&](Parameters... values) {
-        void* addresses[] = {(void*)__builtin_addressof(values)..., nullptr};
-        return cudaLaunchKernelExC(config, (const void*)kernel, addresses);
+        polygpu_host::Addresses<Parameters...> addresses(values...);
+        return cudaLaunchKernelExC(config, (const void*)kernel, addresses.each);
     };
     return with_converted(std::forward<Arguments>(arguments)...);
 }
@@ -66,8 +76,8 @@ POLYGPU_API cudaOccupancyMaxPotentialBlockSizeVariableSMem(int* grid, int* block
         if ((error = polygpu_cudart_occupancy(&blocks, (const void*)kernel, threads, shared_bytes_for(threads)))) return error;
         if (blocks * threads > best_blocks * best_threads) best_threads = threads, best_blocks = blocks;
     }
-    error = polygpu_host::give(grid, best_blocks * multiprocessors);
-    return error ? error : polygpu_host::give(block, best_threads);
+    error = POLYGPU_GIVE(grid, best_blocks * multiprocessors);
+    return error ? error : POLYGPU_GIVE(block, best_threads);
 }
 
 POLYGPU_OF_KERNEL cudaOccupancyMaxPotentialBlockSize(int* grid, int* block, Function* kernel, size_t shared_bytes = 0, int limit = 0) {
@@ -86,8 +96,7 @@ POLYGPU_OF_KERNEL cudaOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, Funct
         if (cudaError_t error = polygpu_cudart_occupancy(&blocks, (const void*)kernel, threads, fits + step)) return error;
         if (blocks >= wanted) fits += step;
     }
-    return polygpu_host::give(bytes, fits);
+    return POLYGPU_GIVE(bytes, fits);
 }
 
 #undef POLYGPU_OF_KERNEL
-#undef POLYGPU_STREAM

@@ -2,6 +2,7 @@
 // device code, as in a `using` or in a member's signature.
 #pragma once
 
+#ifdef __cplusplus
 namespace cooperative_groups {
 class thread_group;
 class thread_block;
@@ -27,18 +28,9 @@ unsigned polygpu_lane_id();
 unsigned __shfl_sync(unsigned, unsigned, int, int), __shfl_up_sync(unsigned, unsigned, int, int), __shfl_down_sync(unsigned, unsigned, int, int);
 namespace cub {}
 namespace thrust {}
+#endif
 
-enum cudaDataType_t {
+typedef enum cudaDataType_t {
     CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_R_16F = 2, CUDA_R_8I = 3, CUDA_C_32F = 4, CUDA_C_64F = 5,
     CUDA_R_8U = 8, CUDA_R_32I = 10, CUDA_R_16BF = 14, CUDA_R_8F_E4M3 = 28, CUDA_R_8F_E5M2 = 29,
-};
-typedef cudaDataType_t cudaDataType;
-
-// NVTX's calls do nothing, as they do without a profiler.
-static inline int nvtxRangePushA(const char*) { return 0; }
-static inline int nvtxRangePush(const char*) { return 0; }
-static inline int nvtxRangePop() { return 0; }
-static inline void nvtxMarkA(const char*) {}
-static inline void nvtxMark(const char*) {}
-static inline void nvtxNameCudaStreamA(cudaStream_t, const char*) {}
-static inline void nvtxNameCudaEventA(cudaEvent_t, const char*) {}
+} cudaDataType_t, cudaDataType;

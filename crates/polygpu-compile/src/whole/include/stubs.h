@@ -14,6 +14,16 @@ namespace polygpu_host {
 
 template <class Type> using Plain = std::remove_cv_t<std::remove_reference_t<Type>>;
 
+// A class whose one member is a lambda's copy of `value`.
+template <class Capture, class Value> Capture captured(Value&& value) {
+    if constexpr (std::is_array_v<Plain<Value>>) {
+        Capture copy;
+        return memcpy((void*)&copy, value, sizeof value), copy;
+    } else {
+        return {std::forward<Value>(value)};
+    }
+}
+
 // What is between `<<<` and `>>>`. It lives while the stub is called.
 struct Configuration {
     static inline thread_local const Configuration* current;
@@ -21,14 +31,16 @@ struct Configuration {
     const Configuration* outer = current;
 
     __attribute__((always_inline)) Configuration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = 0)
-        : shape{grid, block, shared_bytes, chosen(stream), {}, false, false} { current = this; }
+        : shape{grid, block, shared_bytes, polygpu_stream(stream), {}, false, false} { current = this; }
     ~Configuration() { current = outer; }
 };
 
-template <class Type> constexpr polygpu_cudart_parameter parameter() {
-    using Kind = polygpu_cudart_parameter;
-    auto kind = std::is_pointer_v<Type> ? std::is_const_v<std::remove_pointer_t<Type>> ? Kind::pointer_to_const : Kind::pointer
-                : std::is_empty_v<Type> ? Kind::empty : std::is_floating_point_v<Type> ? Kind::number : Kind::structure;
+// A reference is passed as a pointer.
+template <class Parameter> constexpr polygpu_cudart_parameter parameter() {
+    using Type = std::conditional_t<std::is_reference_v<Parameter>, std::add_pointer_t<Parameter>, Parameter>;
+    enum Kind : unsigned { number, pointer_to_const, pointer, structure, empty };
+    auto kind = std::is_pointer_v<Type> ? std::is_const_v<std::remove_pointer_t<Type>> ? pointer_to_const : pointer
+                : std::is_empty_v<Type> ? empty : std::is_floating_point_v<Type> ? number : structure;
     return {kind, sizeof(Type)};
 }
 
@@ -47,18 +59,18 @@ struct Kernel<void (*)(Parameters...), Stub, Index, Arguments> {
 
     template <class... Values> static void launch(Values&... values) {
         (void)&is_registered;
-        void* addresses[] = {(void*)__builtin_addressof(values)..., nullptr};
+        Addresses<Parameters...> addresses(values...);
         const Configuration* configuration = Configuration::current;
-        polygpu_cudart_launch(nullptr, &description, configuration ? &configuration->shape : nullptr, addresses);
+        polygpu_cudart_launch(nullptr, &description, configuration ? &configuration->shape : nullptr, addresses.each);
     }
 };
 
 template <class Type> bool variable(const Type& shadow, const char* name) {
-    return polygpu_cudart_register_variable(POLYGPU_FILE, symbol<Type>(shadow), name), true;
+    return polygpu_cudart_register_variable(POLYGPU_FILE, polygpu_symbol<Type>(shadow), name), true;
 }
 
 template <class Type> Type& managed(Type& initial, const char* pointer) {
-    return *(Type*)polygpu_cudart_register_managed(POLYGPU_FILE, symbol<Type>(initial), sizeof initial, pointer);
+    return *(Type*)polygpu_cudart_register_managed(POLYGPU_FILE, polygpu_symbol<Type>(initial), sizeof initial, pointer);
 }
 
 }  // namespace
