@@ -56,8 +56,8 @@ KERNEL(halves) {
     TWO(f16, "add.sat.f16") TWO(f16x2, "add.ftz.f16x2") THREE(f16x2, "fma.rn.sat.f16x2") TWO(f16, "set.lt.f16.f16") TWO(f16x2, "set.gt.f16x2.f16x2")
     TWO(R, "set.equ.u32.f16x2") ANY(R, "set.le.u32.f16 %0, %1, %2;", IN_H(a), IN_H(b))
     NEAR_SMALL(f16, "ex2.approx.f16", a) NEAR_SMALL(f16x2, "ex2.approx.f16x2", a)
-    // On NVIDIA's card the test for NaN takes each negative result of this for one. So it is given none.
-    NEAR_SMALL(f16, "tanh.approx.f16", a & 0x8000 ? 0x7fff : a)
+    // ptxas 12.9 takes this result for positive, and drops the mask from the test for NaN. A trip through float hides it.
+    INTO(unsigned short, "=h", __float2half(__half2float(__ushort_as_half(d))), 2, "tanh.approx.f16 %0, %1;", IN_H(a))
     FROM(F, f16, "cvt.f32.f16") FROM(D, f16, "cvt.f64.f16") FROM(R, f16, "cvt.rni.s32.f16") FROM(H, f16, "cvt.rzi.u16.f16") ONE(f16, "cvt.rmi.f16.f16")
     FROM(bf16, f16, "cvt.rn.bf16.f16") FROM(H, R, "cvt.rn.satfinite.e4m3x2.f16x2") FROM(H, R, "cvt.rn.satfinite.e5m2x2.f16x2")
     FROM(f16x2, H, "cvt.rn.f16x2.e4m3x2") FROM(f16x2, H, "cvt.rn.relu.f16x2.e5m2x2")
