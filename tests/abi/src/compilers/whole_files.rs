@@ -46,17 +46,9 @@ const FILES: [(&Package, &str, &str); 3] = [
 
 /// It calls device-wide CUB.
 const REFUSED: &str = "ops/ops";
-/// These have dozens of large kernels, which take up to minutes for each target, so the sample leaves
-/// them out. `cargo xtask candle` runs a kernel of each of the first three families.
-const SLOW: [&str; 7] = [
-    "mmq_instance",
-    "marlin_matmul",
-    "pagedattention",
-    "flash",
-    "mmvq_gguf",
-    "moe_wmma_gguf",
-    "q_gemm",
-];
+/// The sample leaves these out. The first two take up to minutes for each target, and `cargo xtask candle`
+/// runs a kernel of each. The last have no kernels.
+const PASSED_OVER: [&str; 3] = ["mmq_instance", "marlin_matmul", "dummy"];
 const SAMPLE: usize = 6;
 const SEED: u64 = 1;
 const FLAGS: [&str; 4] = ["-std=c++17", "--use_fast_math", "-DENABLE_FP8", "-w"];
@@ -67,8 +59,10 @@ pub fn checks() -> Vec<Check> {
             .split_whitespace()
             .map(move |name| (name, package.path(&format!("{folder}/{name}.cu"))))
     });
-    let quick =
-        files.clone().map(|it| it.0).filter(|name| !SLOW.iter().any(|it| name.contains(it)));
+    let quick = files
+        .clone()
+        .map(|it| it.0)
+        .filter(|name| *name != REFUSED && !PASSED_OVER.iter().any(|it| name.contains(it)));
     let sample = fastrand::Rng::with_seed(SEED).choose_multiple(quick, SAMPLE);
     let takes_all = std::env::var_os("POLYGPU_TEST_ALL_FILES").is_some();
     let check = |(name, path): (&str, PathBuf)| {
