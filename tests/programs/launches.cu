@@ -1,4 +1,5 @@
 // Every way to name and launch a kernel.
+#include <cub/cub.cuh>
 #include <cuda_fp16.h>
 
 #include <cstdint>
@@ -89,6 +90,15 @@ public:
 };
 template <class T> void Stepper<T>::reset(int* to) { ops::apply<<<1, 1>>>(to, [=, *this] __device__(T) { T history = hidden; return history; }); }
 
+namespace with_cub {
+using namespace cub;
+__global__ void count(int* out) {
+    __shared__ WarpReduce<int>::TempStorage storage;
+    int sum = WarpReduce<int>(storage).Sum(1);
+    if (threadIdx.x == 0) *out = sum;
+}
+}
+
 __global__ void by_reference(int& out, const int& step, const clock_t more) { out += step + more; }
 
 int main() {
@@ -143,6 +153,9 @@ int main() {
     other = hidden = 4;
     ops::apply<<<1, 1>>>(x, [=] __device__(int) { return hidden + other; });
     EXPECT(fetch(x) == 8);
+
+    with_cub::count<<<1, 32>>>(x);
+    EXPECT(fetch(x) == 32);
 
     Stepper<int> stepper;
     stepper.reset(x);

@@ -138,6 +138,11 @@ fn files_of_c_and_cpp_are_compiled_as_nvcc_would() {
 fn what_is_not_supported_is_named_with_its_line() {
     for (name, source, named) in [
         ("a.c", "#include <cublas_v2.h>\nint main() { cublasCreate(0); }", "cuBLAS"),
+        (
+            "a.cu",
+            "\n__device__ int far(int);\n__global__ void k(int* x) { *x = far(1); }\nint main() { k<<<1, 1>>>(0); }",
+            "`far` is not defined in this file",
+        ),
         ("a.cu", "int main() { cudaGraph_t graph;\ncudaGraphCreate(&graph, 0); }", "nodes"),
         (
             "a.cu",

@@ -23,6 +23,8 @@ pub(crate) struct DeviceHalf {
     sources: Arc<Sources>,
     /// The instances as they were asked for, in the order of the job's.
     instances: Vec<String>,
+    /// What only another file could define: each name, and the place of its declaration.
+    undefined: Vec<(String, String)>,
     log: String,
 }
 
@@ -114,7 +116,12 @@ impl DeviceHalf {
             embedded: None,
             ..job.clone()
         };
-        Ok(Some(Self { job, backend, sources: sources.clone(), instances, log }))
+        let placed = |at: usize| {
+            let token = &code.tokens[at];
+            (token.text.to_string(), format!("{}:{}", files[token.file as usize], token.line))
+        };
+        let undefined = split.undefined().into_iter().map(placed).collect();
+        Ok(Some(Self { job, backend, sources: sources.clone(), instances, undefined, log }))
     }
 
     /// The outcome of its job, in the terms of the user's files.
@@ -128,6 +135,13 @@ impl DeviceHalf {
     }
 
     fn explain(&self, error: Error) -> Error {
+        if let Some((name, place)) = error.log().and_then(|log| self.unresolved_in(log)) {
+            let message = format!(
+                "{place}: `{name}` is not defined in this file, and device code cannot use another's (`-rdc`)"
+            );
+            return Error::new(ErrorKind::Compile, message)
+                .with_advice("move the definition to a header, or include the file that has it");
+        }
         let mut placed = Error::new(error.kind(), self.with_places(&error.summary()));
         placed = error.advice().into_iter().fold(placed, Error::with_advice);
         placed =
@@ -140,6 +154,26 @@ impl DeviceHalf {
             ..self.job.clone()
         };
         Input { backend: self.backend, job: &job, includes: &Includes::default() }.explain(placed)
+    }
+
+    /// One of `undefined` that `log` says is missing, by its plain or its mangled name.
+    fn unresolved_in(&self, log: &str) -> Option<&(String, String)> {
+        let is_about_a_missing_name = |line: &&str| {
+            ["undefined", "undeclared", "not declared", "Unresolved extern"]
+                .iter()
+                .any(|it| line.contains(it))
+        };
+        let words = log
+            .lines()
+            .filter(is_about_a_missing_name)
+            .flat_map(|line| line.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        words.rev().find_map(|word| {
+            let is_meant = |name: &str| {
+                word == name
+                    || word.starts_with("_Z") && word.contains(&format!("{}{name}", name.len()))
+            };
+            self.undefined.iter().find(|it| is_meant(&it.0))
+        })
     }
 
     /// `message`, with the user's file and line for each line of the job's text that it names.
@@ -178,7 +212,7 @@ fn is_needed(header: &str, words: &HashSet<&str>) -> bool {
     let starts = |start: &str| words.iter().any(|it| it.starts_with(start));
     match header.split(['/', '.']).next().unwrap_or_default() {
         "mma" => words.contains("nvcuda"),
-        "cub" => words.contains("cub"),
+        "cub" => words.contains("cub") && !header.starts_with("cub/device/"),
         _ if include::public().any(|it| it.0 == header) => true,
         space @ ("thrust" | "cuda" | "cooperative_groups") => words.contains(space),
         "curand_kernel" => starts("curand"),

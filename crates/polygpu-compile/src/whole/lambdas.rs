@@ -89,10 +89,9 @@ fn classes_of<'o>(
         let all = outline.declarations.iter().flat_map(Declaration::with_members).filter(is_class);
         all.filter(move |it| it.names.first().is_some_and(|&at| names.contains(&code.at(at))))
     };
-    let around = outer.with_members().into_iter().filter(is_class);
+    let mut around = outer.with_members().into_iter().filter(is_class);
     let own = around
-        .filter(|it| it.range.contains(&function.range.start))
-        .last()
+        .rfind(|it| it.range.contains(&function.range.start))
         .or_else(|| named_in(Declaration::qualifiers(code, *function.names.last()?)).next());
     let (mut classes, mut done) = (Vec::from_iter(own), 0);
     while let Some(class) = classes.get(done) {

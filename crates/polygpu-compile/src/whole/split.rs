@@ -60,6 +60,23 @@ impl<'c, 'a> Split<'c, 'a> {
         kernels.flat_map(|it| &it.names).any(|&at| self.on_host.contains(self.code.at(at)))
     }
 
+    /// The names of the device's functions and variables that it declares and never defines.
+    pub fn undefined(&self) -> Vec<usize> {
+        let code = self.code;
+        let is_devices =
+            |it: &&Declaration| it.is(code, "__device__") || it.is_device_variable(code);
+        let is_defined = |it: &&Declaration| match it.function() {
+            Some(function) => function.body.is_some(),
+            None => !it.is(code, "extern") || code.has(it.range.clone(), "="),
+        };
+        let all = self.outline.declarations.iter().flat_map(Declaration::with_members);
+        let (defined, declared): (Vec<_>, Vec<_>) = all.filter(is_devices).partition(is_defined);
+        let defined: HashSet<_> =
+            defined.iter().flat_map(|it| &it.names).map(|&at| code.at(at)).collect();
+        let names = declared.iter().flat_map(|it| it.names.clone());
+        names.filter(|&at| !defined.contains(code.at(at))).collect()
+    }
+
     /// Whether a device could have it at all.
     fn is_possible(&self, declaration: &Declaration) -> bool {
         let code = self.code;
@@ -100,7 +117,7 @@ impl<'c, 'a> Split<'c, 'a> {
             ),
             Kind::Name => !needs_host(range),
             Kind::UsingNamespace => code.words(range.start + 2..range.end).all(|word| {
-                is_in("std nvcuda wmma cooperative_groups", word)
+                is_in("std nvcuda wmma cooperative_groups cub", word)
                     || self.outline.namespaces.iter().any(|it| it == word)
                     || self.is_alias(word)
             }),
@@ -161,7 +178,14 @@ impl<'c, 'a> Split<'c, 'a> {
         let (code, mut edits) = (self.code, Edits::new(self.code));
         let all = &self.outline.declarations;
         let (mut by_name, mut pending) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let undefined: HashSet<_> = self.undefined().into_iter().collect();
         for (index, it) in all.iter().enumerate().filter(|it| self.is_possible(it.1)) {
+            // NVRTC would take another file's variable for a new one.
+            let is_foreign =
+                it.is_device_variable(code) && it.names.iter().all(|at| undefined.contains(at));
+            if is_foreign && !self.job.relocatable {
+                continue;
+            }
             if it.is_instantiation(code) && (self.job.embedded.is_some() || !it.is_kernel(code)) {
                 continue;
             }
