@@ -89,9 +89,10 @@ impl Memory for Context {
         let (mut base, mut bytes) = (null_mut(), 0);
         // SAFETY: both outputs are locals. Before 7.13 a null one is written through.
         unsafe { call!(self.api, hipMemGetAddressRange(&mut base, &mut bytes, pointer(at))) }?;
-        // By AMD's source, only what HIP allocated has a base: registered memory gives null.
-        let range =
-            if base.is_null() { at..at + 1 } else { address(base)..address(base) + bytes as u64 };
+        // Only what HIP allocated has a range. By AMD's source registered memory gives null, and 6.4
+        // and 7.2 give the largest size for device addresses that are in no allocation of theirs.
+        let end = address(base).checked_add(bytes as u64).filter(|_| !base.is_null());
+        let range = end.map_or(at..at + 1, |end| address(base)..end);
         Ok(Some(PointerInfo { kind, device: count(found.device) as usize, range }))
     }
 }
