@@ -22,6 +22,7 @@ tests![
     a_variable_passes_a_failed_result_on,
     a_pools_new_buffer_has_no_failure_of_an_old_one,
     a_replay_passes_a_failed_result_on,
+    a_graphs_temporaries_keep_no_failure_but_its_inputs_do,
     each_replay_of_a_failed_resource_fails,
     a_failure_on_a_dropped_stream_reaches_the_context,
     a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach,
@@ -191,7 +192,10 @@ fn a_buffer_is_good_again_once_it_is_written_anew(fx: &Fixture) -> Outcome {
         assert_failed(stream.download(&buffer));
         stream.fill(&mut buffer.slice_mut(..1)?, 5)?;
         assert_failed(stream.download(&buffer));
-        // The program knows of the failure by now, so this is not meant to build on it.
+        // A kernel may read what it writes, although the program knows of the failure by now.
+        kernels.increment(&stream, &mut buffer)?;
+        assert_failed(stream.download(&buffer));
+        interop::declare(&stream, &[Argument::overwrites(&buffer)])?;
         kernels.add(&stream, &ones, &ones, &mut buffer)?;
         assert_eq!(stream.download(&buffer)?, [2; 2]);
         Ok(())
@@ -212,7 +216,7 @@ fn replay_once(stream: &Stream, record: impl FnOnce(&Stream) -> polygpu::Result<
 fn work_on_some_of_a_failed_result_leaves_it_failed(fx: &Fixture) -> Outcome {
     isolated(fx, || {
         let ((stream, mut buffer), reader) = (reported(fx, 2)?, fx.stream()?);
-        interop::declare(&stream, &[Argument::writes(buffer.slice(..1)?)])?;
+        interop::declare(&stream, &[Argument::overwrites(buffer.slice(..1)?)])?;
         assert_failed(stream.download(&buffer));
         replay_once(&stream, |it| it.fill(&mut buffer.slice_mut(..1)?, 5))?;
         assert_failed(stream.download(&buffer));
@@ -226,7 +230,7 @@ fn work_that_builds_on_a_reported_failure_fails(fx: &Fixture) -> Outcome {
     isolated(fx, || {
         let (stream, mut buffer) = reported(fx, 2)?;
         let mut copy = stream.zeros(2)?;
-        interop::declare(&stream, &[Argument::updates(&buffer)])?;
+        interop::declare(&stream, &[Argument::writes(&buffer)])?;
         assert_failed(stream.download(&buffer));
         replay_once(&stream, |it| it.copy(&buffer, &mut copy).and(it.fill(&mut buffer, 0)))?;
         assert_failed(stream.download(&copy));
@@ -295,6 +299,30 @@ fn a_pools_new_buffer_has_no_failure_of_an_old_one(fx: &Fixture) -> Outcome {
         assert_eq!(new.device_ptr().address(), address);
         stream.fill(&mut new.slice_mut(..1)?, 5)?;
         assert_eq!(stream.download(&new.slice(..1)?)?, [5]);
+        Ok(())
+    })
+}
+
+fn a_graphs_temporaries_keep_no_failure_but_its_inputs_do(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (kernels, (stream, mut outside)) = (fx.basic()?, reported(fx, 2)?);
+        let mut out = stream.zeros(2)?;
+        let (graph, mut state) = fx.context.capture(|capture| {
+            let (mut state, mut sum) = (capture.alloc(2)?, capture.alloc(2)?);
+            kernels.increment(capture, &mut state)?;
+            kernels.add(capture, &outside, &state, &mut sum)?;
+            capture.copy(&sum, &mut out).map(|()| state)
+        })?;
+        let graph = graph.instantiate()?;
+        // SAFETY: every buffer of the graph has two elements.
+        let replay = || unsafe { stream.replay(&graph) }.and_then(|()| stream.download(&out));
+        stream.fill(&mut state, 0)?;
+        assert_failed(replay());
+        stream.copy(&outside, &mut state)?;
+        stream.fill(&mut outside, 5)?;
+        assert_failed(replay());
+        stream.fill(&mut state, 0)?;
+        assert_eq!(replay()?, [6; 2]);
         Ok(())
     })
 }

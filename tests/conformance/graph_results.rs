@@ -1,7 +1,7 @@
 //! Buffers that leave their capture hold what the program put there, or their use is refused.
 
 use polygpu::graph::{Capture, CaptureOptions, Executable};
-use polygpu::{Buffer, ErrorKind, InOut, Launch, StateReason, Stream, Uploads};
+use polygpu::{Argument, Buffer, ErrorKind, InOut, Launch, StateReason, Stream, Uploads, interop};
 
 use crate::harness::*;
 
@@ -12,10 +12,12 @@ tests![
     input_in_recycled_memory_is_refused_by_every_route,
     a_kernel_may_go_on_computing_in_a_result,
     a_replay_that_would_lose_a_kernels_state_is_refused,
-    a_kernel_may_use_a_result_as_scratch_for_another,
+    a_result_that_is_written_before_it_is_read_may_be_changed,
+    an_update_must_go_on_writing_a_recycled_result,
     input_that_another_graph_gave_stays_although_it_is_dropped,
     input_in_new_memory_stays_although_it_is_dropped,
     a_graph_keeps_the_result_that_it_reads,
+    results_that_outlive_their_graph_keep_only_their_own_bytes,
 ];
 
 const LEN: usize = 64;
@@ -140,41 +142,72 @@ fn a_kernel_may_go_on_computing_in_a_result(fx: &Fixture) -> Outcome {
 }
 
 /// A graph that starts with a kernel on a recycled buffer, and that buffer.
-fn counting(fx: &Fixture) -> Outcome<(Executable, Buffer<u32>)> {
+fn counting(fx: &Fixture, options: &CaptureOptions) -> Outcome<(Executable, Buffer<u32>)> {
     let kernels = fx.basic()?;
-    build(fx, &CaptureOptions::new(), |capture| {
+    build(fx, options, |capture| {
         let mut state = scribble(capture).and_then(|()| capture.alloc(LEN))?;
         kernels.increment(capture, &mut state).map(|()| state)
     })
 }
 
 fn a_replay_that_would_lose_a_kernels_state_is_refused(fx: &Fixture) -> Outcome {
-    let (kernels, stream, (graph, mut state)) = (fx.basic()?, fx.stream()?, counting(fx)?);
-    let ones = stream.upload(&[1; LEN])?;
+    let (kernels, stream) = (fx.basic()?, fx.stream()?);
+    let ((graph, mut state), ones) =
+        (counting(fx, &Default::default())?, stream.upload(&[1; LEN])?);
     replay(&stream, &graph)?;
-    kernels.add(&stream, &ones, &ones, &mut state)?;
-    assert_refused(replay(&stream, &graph));
-    assert_eq!(stream.download(&state)?, [2; LEN]);
-    // Values that have been read have served their purpose.
-    kernels.increment(&stream, &mut state)?;
-    assert_eq!(stream.download(&state)?, [3; LEN]);
-    Ok(replay(&stream, &graph)?)
+    let (setting, ()) =
+        build(fx, &Default::default(), |it| kernels.add(it, &ones, &ones, &mut state))?;
+    for way in 0..3 {
+        replay(&stream, &graph)?;
+        match way {
+            0 => kernels.add(&stream, &ones, &ones, &mut state)?,
+            1 => replay(&stream, &setting)?,
+            _ => interop::declare(&stream, &[Argument::writes(&state), Argument::writes(&ones)])?,
+        }
+        let before = stream.download(&state)?;
+        assert_refused(replay(&stream, &graph));
+        assert_eq!(stream.download(&state)?, before);
+    }
+    Ok(())
 }
 
-fn a_kernel_may_use_a_result_as_scratch_for_another(fx: &Fixture) -> Outcome {
-    const SOURCE: &str = r#"extern "C" __global__ void pick(unsigned* scratch, unsigned* count) {
-        *scratch = 0;
-        ++*count;
-    }"#;
-    let pick = fx.context.compile(SOURCE)?.kernel::<(InOut<u32>, InOut<u32>)>("pick")?;
-    let (stream, (graph, mut result)) = (fx.stream()?, counting(fx)?);
-    let mut count = stream.zeros(1)?;
+fn a_result_that_is_written_before_it_is_read_may_be_changed(fx: &Fixture) -> Outcome {
+    let (kernels, stream) = (fx.basic()?, fx.stream()?);
+    let ones = stream.upload(&[1; LEN])?;
+    let (graph, mut result) =
+        build(fx, &CaptureOptions::new().writes_before_reading(true), |it| {
+            let mut result = scribble(it).and_then(|()| it.alloc(LEN))?;
+            kernels.add(it, &ones, &ones, &mut result).map(|()| result)
+        })?;
     for _ in 0..3 {
         replay(&stream, &graph)?;
-        // SAFETY: the kernel writes the first element of each.
-        unsafe { stream.launch(&pick, Launch::new(1, 1), (&mut result, &mut count))? };
+        kernels.increment(&stream, &mut result)?;
+        assert_eq!(stream.download(&result)?, [3; LEN]);
     }
-    assert_eq!(stream.download(&count)?, [3]);
+    Ok(())
+}
+
+fn an_update_must_go_on_writing_a_recycled_result(fx: &Fixture) -> Outcome {
+    const SOURCE: &str = "__global__ void set(unsigned* to, unsigned value) { *to = value; }";
+    let set = fx.context.compile(SOURCE)?.kernel::<(InOut<u32>, u32)>("set")?;
+    let (stream, one) = (fx.stream()?, Launch::new(1, 1));
+    let mut outside = stream.zeros(1)?;
+    let (mut graph, (token, mut result)) = build(fx, &CaptureOptions::new(), |it| {
+        let mut result = scribble(it).and_then(|()| it.alloc(1))?;
+        // SAFETY: the kernel writes one element.
+        unsafe { it.launch_with_token(&set, one, (&mut result, 1)) }.map(|token| (token, result))
+    })?;
+    // SAFETY: as above.
+    unsafe {
+        assert_refused(graph.update(&token, one, (&mut outside, 2)));
+        graph.update(&token, one, (&mut result, 3))?;
+        replay(&stream, &graph)?;
+        assert_eq!(stream.download(&result)?, [3]);
+        drop(result);
+        graph.update(&token, one, (&mut outside, 4))?;
+    }
+    replay(&stream, &graph)?;
+    assert_eq!(stream.download(&outside)?, [4]);
     Ok(())
 }
 
@@ -218,5 +251,34 @@ fn a_graph_keeps_the_result_that_it_reads(fx: &Fixture) -> Outcome {
     let (later, ()) = build(fx, &options, scribble)?;
     [&producer, &later, &consumer].into_iter().try_for_each(|graph| replay(&stream, graph))?;
     assert_eq!(stream.download(&out)?, [1; LEN]);
+    Ok(())
+}
+
+fn results_that_outlive_their_graph_keep_only_their_own_bytes(fx: &Fixture) -> Outcome {
+    require_cache()?;
+    let (stream, large) = (fx.stream()?, sized(8 * MIB, MIB));
+    let used = || fx.context.trim().and_then(|()| Ok(fx.context.memory_cache_stats()?.used_bytes));
+    let before = used()?;
+    // With no pool, with one that goes with its graph, and with one that stays.
+    let staying = pooled(fx)?;
+    for options in [CaptureOptions::new(), pooled(fx)?, staying.clone()] {
+        let (graph, (small, middle)) = build(fx, &options, |capture| {
+            drop(capture.zeros::<u32>(large)?);
+            Ok((filled(capture, 1)?, capture.zeros::<u32>(large / 4)?))
+        })?;
+        replay(&stream, &graph)?;
+        drop((graph, options));
+        // These get the memory that has gone back, and must come after the replay.
+        let mut next = [stream.alloc::<u32>(large / 2)?, stream.alloc(LEN)?];
+        next.iter_mut().try_for_each(|buffer| stream.fill(buffer, 7))?;
+        assert_eq!(stream.download(&small)?, [1; LEN]);
+        assert_same(&stream.download(&next[0])?, &vec![7; large / 2]);
+        drop(next);
+        assert!((large..large + MIB / 4).contains(&(used()? - before)));
+        drop(middle);
+        assert!((4 * LEN..MIB / 4).contains(&(used()? - before)));
+        drop(small);
+        assert_eq!(used()?, before);
+    }
     Ok(())
 }

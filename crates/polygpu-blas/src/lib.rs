@@ -132,7 +132,8 @@ impl Blas {
         }
         let operands = [Operand::of(a), Operand::of(b), Operand::of(c)];
         let Some(problem) = Problem::new(gemm, operands)? else { return Ok(()) };
-        let result = if problem.beta == 0.0 { Argument::writes(c) } else { Argument::updates(c) };
+        let result =
+            if problem.beta == 0.0 { Argument::overwrites(c) } else { Argument::writes(c) };
         let uses = [Argument::reads(a), Argument::reads(b), result];
         // SAFETY: the problem has been checked against these three views.
         unsafe { self.router.gemm(stream, &problem, uses) }

@@ -134,7 +134,7 @@ impl<'a> Operation<'a> {
             _ => self.input.is_none(),
         };
         let output =
-            self.output.map(if reads_output { Argument::updates } else { Argument::writes });
+            self.output.map(if reads_output { Argument::writes } else { Argument::overwrites });
         self.input.map(Argument::reads).into_iter().chain(output)
     }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use polygpu::interop::FailureReporter;
 use polygpu::{Context, Error, ErrorKind, Result, Runtime, StateReason};
 
 use crate::group::Batch;
@@ -62,6 +63,12 @@ pub(crate) fn of(runtime: &Runtime) -> Result<&'static dyn Transport> {
 
 pub(crate) fn aborted(rank: usize, why: &str) -> Error {
     Error::invalid_state(StateReason::Other, format!("rank {rank} aborted the communicator{why}"))
+}
+
+/// Fails if `rank` would send the others a result of failed work, which they could not tell from a good one.
+pub(crate) fn check_inputs(reporter: &FailureReporter, rank: usize) -> Result<()> {
+    let blame = |error: Error| error.context(format!("rank {rank} was given a failed result"));
+    reporter.check_inputs().map_err(blame)
 }
 
 /// Each of the two is a rank and its call.

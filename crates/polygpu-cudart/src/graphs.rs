@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use polygpu::graph::{Capture, Executable, Graph};
+use polygpu::graph::{Capture, CaptureOptions, Executable, Graph};
 
 use crate::errors::{Code, Out, Outcome, call, give, release};
 use crate::handles::{Handle, Table};
@@ -51,7 +51,9 @@ extern "C" fn polygpu_cudart_capture_begin(stream: Handle) -> Code {
             Some(_) => Err(Code::ILLEGAL_STATE.because("the stream is being captured already")),
             _ if queue.is_default() => Err(not_the_default_stream()),
             slot => {
-                let capture = queue.device.context.begin_capture(&Default::default())?;
+                // The runtime's own graphs keep nothing in their allocations between launches.
+                let options = CaptureOptions::new().writes_before_reading(true);
+                let capture = queue.device.context.begin_capture(&options)?;
                 *slot = Some(Branch { capture, joined: Arc::default(), is_first: true });
                 Ok(())
             }

@@ -6,6 +6,7 @@ use polygpu::{Backend, Buffer, Capabilities, ErrorKind, Stream};
 use polygpu_collective::{Communicator, Options, Reduction};
 
 use super::ranks::*;
+use crate::failed_work::Link;
 use crate::harness::*;
 
 tests![
@@ -14,6 +15,7 @@ tests![
     a_replay_that_nobody_answers_times_out,
     an_abort_ends_a_wait_in_another_thread,
     a_failed_operation_has_no_result_and_an_earlier_one_keeps_its_own,
+    a_failed_result_that_one_rank_gives_fails_them_all,
     a_collective_does_not_wait_for_a_rank_that_has_gone,
     ranks_that_disagree_on_a_type_all_fail,
     a_panic_fails_the_other_ranks_at_once,
@@ -73,6 +75,22 @@ fn a_rank_survives_the_death_of_another(fx: &Fixture) -> Outcome {
         assert!(fx.backend != Backend::Host || error.summary().contains("has gone"), "{error}");
         assert_error(communicator.broadcast(&stream, &mut values, 0), error.kind(), &[]);
         check_recovery(rank, &stream)
+    })
+}
+
+fn a_failed_result_that_one_rank_gives_fails_them_all(fx: &Fixture) -> Outcome {
+    on_each_rank(fx, |rank| {
+        let (communicator, stream) = rank.join_within(short(fx))?;
+        let mut values = connect(rank, &communicator, &stream)?;
+        if rank.index == 0 {
+            let link = Link::new(&rank.context)?;
+            link.fail();
+            link.receive(&stream, &values)?;
+        }
+        let queued = communicator.all_reduce_in_place(&stream, &mut values, Reduction::Sum);
+        let error = queued.and_then(|()| stream.download(&values)).expect_err("an input is bad");
+        assert!(rank.index != 0 || error.summary().contains("the peer has gone"), "{error}");
+        rank.meet()
     })
 }
 

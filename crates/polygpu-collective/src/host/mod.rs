@@ -15,7 +15,7 @@ use polygpu::{Error, ErrorKind, Result};
 use self::job::Job;
 use crate::group::Batch;
 use crate::id::HOST_PREFIX;
-use crate::transport::{Member, Request, Transport};
+use crate::transport::{Member, Request, Transport, check_inputs};
 use crate::{Communicator, Id};
 
 pub(crate) struct Threads;
@@ -105,6 +105,9 @@ fn enqueue(batch: &Batch<'_>) -> Result<()> {
     let calls: Vec<_> = batch.calls.iter().map(|&(of, call)| (seat(of), call)).collect();
     interop::enqueue_on_cpu(batch.stream, &batch.uses, move || {
         for (seat, call) in &calls {
+            if let Err(error) = check_inputs(&seat.reporter, seat.rank) {
+                seat.job.fail(error);
+            }
             // SAFETY: the call is checked, its memory is declared, and the wait below follows.
             unsafe { seat.job.post(seat.rank, *call) };
         }

@@ -71,6 +71,11 @@ impl Extent {
         self.bytes == self.segment.bytes
     }
 
+    /// Whether a heap can take it back in pieces.
+    pub fn is_divisible(&self) -> bool {
+        self.segment.class != Class::Exact
+    }
+
     /// Whether `next` starts where this ends, in the same segment.
     pub fn adjoins(&self, next: &Self) -> bool {
         self.segment.start == next.segment.start && self.end() == next.address

@@ -280,6 +280,11 @@ impl FreeList {
         (address < free.extent.end()).then_some(free.extent)
     }
 
+    /// The free extents that start within `range`, the lowest first.
+    pub fn within(&self, range: Extent) -> impl Iterator<Item = Extent> {
+        self.by_address.range(range.address..range.end()).map(|(_, free)| free.extent)
+    }
+
     /// The clean extents with a size in `sizes`, the smallest first.
     pub fn clean(&self, sizes: Range<usize>) -> impl DoubleEndedIterator<Item = Extent> {
         self.sized(&self.clean, sizes)

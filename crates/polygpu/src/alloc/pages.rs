@@ -77,6 +77,14 @@ impl Pages {
         }
     }
 
+    /// A lent extent becomes two, which meet at `address`.
+    pub fn note_divided(&mut self, address: Address) {
+        let page = self.index(address);
+        if page == self.index(address - 1) {
+            self.buffers[page] += 1;
+        }
+    }
+
     pub fn note_returned(&mut self, extent: Extent) {
         for page in self.index(extent.address)..=self.index(extent.end() - 1) {
             self.buffers[page] -= 1;

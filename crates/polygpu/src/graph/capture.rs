@@ -8,6 +8,7 @@ use std::ops::Deref;
 
 use super::launches::Position;
 use super::recorder::{Branch, Identity, Session};
+use super::results::RecycledOutputs;
 use super::uses::{Claims, claims};
 use super::{CaptureOptions, Graph};
 use crate::backend::{Attributes, NodeHandle};
@@ -24,7 +25,8 @@ use crate::{Capabilities, Error, ErrorKind, Result};
 /// - **Allocations.** The graph keeps the memory. Once such a buffer is dropped, a later one of the
 ///   same capture may get its memory. If that one leaves the capture, it can only carry a result:
 ///   using it before a replay is refused, and so is a copy or a fill into it. If a kernel writes
-///   it and nothing reads that, the next replay is refused, since it would lose those values.
+///   it, the next replay is refused, unless the graph [never reads](CaptureOptions::writes_before_reading)
+///   what it held.
 ///
 /// Whatever waits is refused with
 /// [`InvalidState`](crate::ErrorKind::InvalidState), and the capture goes on: downloads,
@@ -56,6 +58,7 @@ pub struct LaunchToken<P> {
     /// As they were captured.
     pub(super) attributes: Attributes,
     pub(super) claims: Claims,
+    pub(super) outputs: RecycledOutputs,
     pub(super) kernel: Kernel<P>,
 }
 
@@ -175,6 +178,7 @@ impl Capture {
                 node,
                 attributes: shape.attributes,
                 claims: claims(bound.accesses()),
+                outputs: RecycledOutputs::of(bound.accesses()),
                 kernel: kernel.clone(),
             })
         })
@@ -200,6 +204,7 @@ impl<P> Clone for LaunchToken<P> {
         Self {
             capture: self.capture.clone(),
             claims: self.claims.clone(),
+            outputs: self.outputs.clone(),
             kernel: self.kernel.clone(),
             ..*self
         }

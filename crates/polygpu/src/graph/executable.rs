@@ -121,6 +121,7 @@ impl Executable {
                 ));
             }
             recording.context.admit(bound.accesses())?;
+            token.outputs.expect_among(bound.accesses())?;
             // SAFETY: the node is this graph's launch of that function, and the rest is checked.
             recording.native.call(|driver, _| unsafe {
                 if let Some(checking) = driver.checking() {
@@ -144,7 +145,9 @@ impl Executable {
                 nodes.add(bound.accesses());
                 let uses = ReplayUses { turn: self.turn.exclusive(), nodes };
                 old.iter().chain(&new).for_each(|claim| self.replays.forget(&uses, claim.root));
-                nodes.remove(&std::mem::replace(old, new));
+                nodes.remove(old);
+                nodes.forget_first_uses(old.iter().chain(&new));
+                *old = new;
             }
             Ok(())
         })

@@ -16,6 +16,7 @@ use crate::{Capabilities, Result};
 pub struct CaptureOptions {
     pub(super) infers_edges: bool,
     pub(super) ignores_variables: bool,
+    pub(super) writes_before_reading: bool,
     pub(super) pool: Option<GraphPool>,
 }
 
@@ -67,6 +68,16 @@ impl CaptureOptions {
     /// variables its kernels write. With this you promise that no kernel of the capture writes one.
     pub fn ignore_variables(mut self, on: bool) -> Self {
         self.ignores_variables = on;
+        self
+    }
+
+    /// Lets kernels go on computing in the graph's results between its replays.
+    ///
+    /// A kernel's type does not say whether it reads what it writes. So polygpu cannot tell a result from
+    /// state that the next replay should find, and refuses a replay that could lose such state. With this
+    /// you promise that the graph writes each buffer that it allocates before it reads it.
+    pub fn writes_before_reading(mut self, on: bool) -> Self {
+        self.writes_before_reading = on;
         self
     }
 

@@ -12,14 +12,14 @@ use super::launches::{Launches, Position};
 use super::layout::Placements;
 use super::recording::{Graph, NativeGraph, Recording};
 use super::results::GraphResults;
-use super::temporaries::{Arena, Placed};
+use super::temporaries::{Arena, ChunkHolds, Placed};
 use super::uses::{Claim, RootId, Uses};
 use super::{CaptureOptions, GraphPool};
 use crate::alloc::space::Space;
 use crate::alloc::{ALIGNMENT, HeapId};
 use crate::backend::{DriverContext, LaunchShape, StreamHandle};
 use crate::kernel::{Bound, Function};
-use crate::memory::{Access, Allocation};
+use crate::memory::{Access, Allocation, Results};
 use crate::order::{Busy, Usage};
 use crate::runtime::{Context, OpenCapture};
 use crate::stream::{Enqueue, Recorder, Stream};
@@ -66,6 +66,7 @@ struct State {
     edges: Edges,
     /// The pool's, or its own.
     arena: Arena,
+    chunks: ChunkHolds,
     /// Earlier captures have used the pool, which should not have to grow again.
     follows_others: bool,
     placements: Placements,
@@ -155,8 +156,8 @@ impl Session {
     pub fn begin(context: &Context, options: &CaptureOptions) -> Result<(Self, (Stream, Branch))> {
         context.native().check()?;
         let pool = options.pool.clone();
-        let results =
-            GraphResults::new(pool.as_ref().map(|it| it.results.clone()).unwrap_or_default());
+        let tracker = pool.as_ref().map(|it| it.results.clone()).unwrap_or_default();
+        let results = GraphResults::new(tracker, Results::new(options.writes_before_reading));
         let mut uses = Uses::new(results.results.clone());
         if let Some(pool) = &pool {
             context.expect_own(pool.context(), "the graph pool")?;
@@ -176,6 +177,7 @@ impl Session {
             edges: Edges::new(handle, if infers { Order::Inferred } else { Order::Chain }),
             follows_others: arena.sizes().held > 0,
             placements: arena.placements(),
+            chunks: arena.chunk_holds(),
             arena,
             kept: HashSet::new(),
             uses,
@@ -217,6 +219,7 @@ impl Session {
             native: Arc::new(joined.and(graph)?),
             launches: state.launches,
             results: state.results,
+            _chunks: state.chunks,
             identity: Identity(Arc::downgrade(&self.0)),
             context: context.clone(),
         };
@@ -401,6 +404,7 @@ impl Recorder for Branch {
         let (allocation, offset) =
             spare.map_or_else(|| arena.grow(stream.context(), bytes, allocate), Ok)?;
         self.with(|state, _| {
+            state.chunks.add(offset);
             state.placements.add(offset, bytes);
             Ok(state.results.adopt(allocation, bytes))
         })

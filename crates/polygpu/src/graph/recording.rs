@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::launches::Launches;
 use super::recorder::Identity;
 use super::results::GraphResults;
+use super::temporaries::ChunkHolds;
 use super::uses::Uses;
 use crate::Result;
 use crate::backend::{DriverContext, GraphHandle};
@@ -37,6 +38,7 @@ pub(super) struct Recording {
     pub native: Arc<NativeGraph>,
     pub launches: Launches,
     pub results: GraphResults,
+    pub _chunks: ChunkHolds,
     pub identity: Identity,
     pub context: Context,
 }

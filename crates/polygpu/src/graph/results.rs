@@ -4,11 +4,14 @@
 //! can overwrite the results of its own graph, which it then writes anew, and of the graphs of its
 //! pool whose capture ended after its own began. It cannot touch those of earlier graphs.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use crate::Result;
 use crate::backend::Address;
-use crate::memory::{Allocation, Results};
+use crate::memory::{Access, Allocation, Hold, Results, Temporary};
+use crate::order::Effect;
 use crate::sync::lock;
 
 /// Shared by the captures that share their temporaries.
@@ -51,9 +54,9 @@ impl State {
 
 impl GraphResults {
     /// For a capture that is beginning.
-    pub fn new(tracker: ResultTracker) -> Self {
+    pub fn new(tracker: ResultTracker, results: Results) -> Self {
         let began = lock(&tracker.0).clock;
-        Self { tracker, results: Arc::default(), began, ended: u64::MAX }
+        Self { tracker, results: Arc::new(results), began, ended: u64::MAX }
     }
 
     /// Makes `bytes` of an arena's memory a buffer of this capture.
@@ -85,5 +88,36 @@ impl GraphResults {
             state.fresh.reserve(len);
         }
         state.fresh.push((self.ended, Arc::downgrade(&self.results)));
+    }
+}
+
+/// The recycled buffers that a launch writes. It keeps none of them alive.
+#[derive(Clone)]
+pub(super) struct RecycledOutputs(Vec<Weak<dyn Any + Send + Sync>>);
+
+/// The buffer's hold, if it is recycled and the use writes it.
+fn recycled_output(access: Access<'_>) -> Option<&Hold> {
+    access.allocation.temporary().filter(|it| it.is_recycled() && access.effect != Effect::None)?;
+    access.allocation.lender()
+}
+
+impl RecycledOutputs {
+    pub fn of<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Self {
+        Self(accesses.filter_map(recycled_output).map(Arc::downgrade).collect())
+    }
+
+    /// Fails unless `accesses` write all of them that the program still has.
+    #[inline]
+    pub fn expect_among<'a>(
+        &self,
+        accesses: impl Iterator<Item = Access<'a>> + Clone,
+    ) -> Result<()> {
+        let is_written = |hold: Hold| {
+            accesses.clone().filter_map(recycled_output).any(|it| Arc::ptr_eq(it, &hold))
+        };
+        match self.0.iter().filter_map(Weak::upgrade).all(is_written) {
+            true => Ok(()),
+            false => Err(Temporary::displaced()),
+        }
     }
 }

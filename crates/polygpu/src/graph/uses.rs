@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::memory::{Access, Allocation, Hold, ResourceHold, Results, Temporary};
+use crate::memory::{Access, Allocation, Hold, InputFlag, ResourceHold, Results, Temporary};
 use crate::order::{Effect, Span, Usage, Use, UseSet};
 
 /// Names an allocation that is no part, for as long as something keeps it alive.
@@ -44,8 +44,9 @@ pub(super) struct Uses {
     roots: FxHashMap<RootId, Root>,
     /// How many ranges of them are in use.
     spans: usize,
-    /// The results of other graphs among them, which a replay may find overwritten.
-    others_results: BTreeMap<(RootId, Span), Hold>,
+    /// The results of other graphs among them, which a replay may find overwritten, and whether it
+    /// writes each.
+    others_results: BTreeMap<(RootId, Span), (Hold, bool)>,
     own_results: Arc<Results>,
 }
 
@@ -65,18 +66,26 @@ struct Used {
     nodes: [usize; 3],
     /// What a replay does to the contents, which the first node decides.
     effect: Option<Effect>,
+    /// If these bytes are one of the graph's own buffers. A recycled one is never an input.
+    own: Option<Option<InputFlag>>,
 }
 
 impl Used {
-    fn note_effect(&mut self, effect: Effect, is_temporary: bool) {
+    fn note_effect(&mut self, effect: Effect) {
         self.effect = Some(match (self.effect, effect) {
             (None | Some(Effect::None), Effect::None) => Effect::None,
-            // Nothing is expected of what a temporary held before the replay.
-            (None, _) if is_temporary => Effect::Unknown,
-            (None, Effect::Replaces | Effect::Unknown) => Effect::Unknown,
-            (None | Some(Effect::None), _) => Effect::Updates,
-            (Some(first), _) => first,
+            (None, Effect::Replaces) | (Some(Effect::Replaces), _) => Effect::Replaces,
+            _ => Effect::Updates,
         });
+    }
+
+    /// What a replay that writes these bytes does to them.
+    fn effect_of_writing(&self) -> Effect {
+        match &self.own {
+            // Nothing is expected of what a temporary held before the replay.
+            Some(input) if !input.as_ref().is_some_and(InputFlag::is_set) => Effect::Replaces,
+            _ => self.effect.unwrap_or(Effect::None),
+        }
     }
 
     fn is_unused(&self) -> bool {
@@ -89,6 +98,10 @@ impl Root {
         if span == Span::WHOLE { &mut self.whole } else { self.parts.entry(span).or_default() }
     }
 
+    fn find(&mut self, span: Span) -> Option<&mut Used> {
+        if span == Span::WHOLE { Some(&mut self.whole) } else { self.parts.get_mut(&span) }
+    }
+
     fn tracked(&self) -> impl Iterator<Item = Use<'_>> + Clone {
         let spans = std::iter::once((&Span::WHOLE, &self.whole)).chain(&self.parts);
         spans.flat_map(move |(&span, used)| {
@@ -96,7 +109,8 @@ impl Root {
             let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
             let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
             usages.map(move |usage| {
-                let effect = used.effect.filter(|_| usage != Usage::Read).unwrap_or(Effect::None);
+                let effect =
+                    if usage == Usage::Read { Effect::None } else { used.effect_of_writing() };
                 Use { effect, ..Use::new(self.allocation.tracker(), span, usage) }
             })
         })
@@ -117,20 +131,24 @@ impl Uses {
                 parts: BTreeMap::new(),
             };
             let used = self.roots.entry(root_id(root)).or_insert_with(new).used(span);
-            self.spans += usize::from(used.is_unused());
-            used.nodes[access.usage as usize] += 1;
             let temporary = access.allocation.temporary();
             let own = temporary.filter(|it| it.is_of(&self.own_results));
-            used.note_effect(access.effect, own.is_some());
+            if used.is_unused() {
+                self.spans += 1;
+                used.own = own.map(|it| it.input_flag().cloned());
+            }
+            used.nodes[access.usage as usize] += 1;
+            used.note_effect(access.effect);
             let Some(hold) = access.allocation.lender() else { continue };
             match (own, temporary) {
                 // A capture's own temporaries are meant to be reused once the user has dropped them.
-                (Some(own), _) => own.note_use(access.effect),
+                (Some(own), _) => own.note_use(access),
                 (None, other) => {
                     other.inspect(|it| it.note_outside_use(access.effect));
                     used.hold.get_or_insert_with(|| hold.clone());
                     if other.is_some_and(Temporary::is_recycled) {
-                        self.others_results.insert((root_id(root), span), hold.clone());
+                        let writes = used.effect != Some(Effect::None);
+                        self.others_results.insert((root_id(root), span), (hold.clone(), writes));
                     }
                 }
             }
@@ -162,6 +180,17 @@ impl Uses {
         }
     }
 
+    /// After an update, it is not known which node uses these first.
+    pub fn forget_first_uses<'a>(&mut self, claims: impl Iterator<Item = &'a Claim>) {
+        for claim in claims {
+            if let Some(used) = self.roots.get_mut(&claim.root).and_then(|it| it.find(claim.span))
+                && used.effect == Some(Effect::Replaces)
+            {
+                used.effect = Some(Effect::Updates);
+            }
+        }
+    }
+
     /// The objects of other libraries among them.
     pub fn resources(&self) -> Vec<ResourceHold> {
         self.roots.values().filter_map(|root| root.allocation.kept()).collect()
@@ -171,9 +200,10 @@ impl Uses {
     /// overwrite what was meant for it.
     #[inline]
     pub fn expect_results(&self) -> Result<()> {
-        let mut results = self.others_results.values().filter_map(|hold| hold.downcast_ref());
-        results.try_for_each(Temporary::expect_result)?;
-        self.own_results.expect_nothing_unread()
+        for (hold, writes) in self.others_results.values() {
+            hold.downcast_ref::<Temporary>().map_or(Ok(()), |it| it.admit_as_result(*writes))?;
+        }
+        self.own_results.expect_no_state()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::alloc::Upstream;
 use crate::backend::MemoryKind;
 use crate::kernel::Argument;
 use crate::memory::{ResourceHold, Token, WeakToken};
-use crate::order::{Cause, Native, Pending, StreamSet};
+use crate::order::{Fallible, Native, Pending, StreamSet};
 use crate::runtime::{Captures, Context};
 use crate::{Error, Result, process};
 
@@ -75,7 +75,7 @@ impl Resource {
     /// A way to say that the work which uses it has failed. It applies to the uses that are queued
     /// after this call, and puts an event behind each.
     pub fn failure_reporter(&self) -> FailureReporter {
-        FailureReporter(process::is_live().then(|| self.0.tracker().cause()))
+        FailureReporter(process::is_live().then(|| self.0.tracker().fallible()))
     }
 
     /// A way to tell, from another thread, that the work which uses it is stuck.
@@ -112,16 +112,25 @@ impl Resource {
 /// # Ok::<(), polygpu::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct FailureReporter(Option<Arc<Cause>>);
+pub struct FailureReporter(Option<Fallible>);
 
 impl FailureReporter {
     /// Fails the uses that have not finished, and all later ones. The first error stays.
     ///
     /// Call it before you let the failed work end, from any thread. It does not wait.
     pub fn fail(&self, error: Error) {
-        if let Some(cause) = &self.0 {
-            cause.fail(error);
+        if let Some(fallible) = &self.0 {
+            fallible.cause.fail(error);
         }
+    }
+
+    /// Fails if a use that has been queued reads a result of other work that has failed.
+    ///
+    /// What such a use writes is marked as failed anyhow. Ask this before you let its input out of
+    /// polygpu's sight, as to another process.
+    pub fn check_inputs(&self) -> Result<()> {
+        let fallible = self.0.as_ref().filter(|_| process::is_live());
+        fallible.and_then(Fallible::failed_input).map_or(Ok(()), Err)
     }
 }
 

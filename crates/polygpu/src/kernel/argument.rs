@@ -103,18 +103,20 @@ impl<'a> Argument<'a> {
         Self::memory(memory.into().region(false))
     }
 
-    /// A pointer to memory that the kernel writes. As with [`Aliased`](crate::Aliased), a shared
-    /// borrow is enough.
+    /// A pointer to memory that the kernel writes, and may read. As with [`Aliased`](crate::Aliased),
+    /// a shared borrow is enough.
     #[inline]
     pub fn writes<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
-        Self::memory(memory.into().target())
+        Self::memory(memory.into().region(true))
     }
 
-    /// Like [`writes`](Self::writes), for memory whose new contents are computed from the old. If those
-    /// are a result of [failed work](crate::interop::FailureReporter), the new ones always are too.
+    /// Like [`writes`](Self::writes), for memory of which the kernel writes all and reads nothing, as a
+    /// fill does. A buffer that held a result of [failed work](crate::interop::FailureReporter) is then
+    /// good again.
     #[inline]
-    pub fn updates<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
-        Self::memory(memory.into().region(true))
+    pub fn overwrites<T: Pod>(memory: impl Into<View<'a, T>>) -> Self {
+        let region = memory.into().target();
+        Self { access: Some(region.access), ..Self::memory(region) }
     }
 
     /// A pointer to memory that is kept alive but not ordered, as with [`Unordered`](crate::Unordered).
@@ -127,11 +129,8 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn memory(region: Region<'a>) -> Self {
         let inline = [region.address, region.bytes as u64];
-        let effect = match region.access.effect {
-            Effect::Replaces => Effect::Unknown,
-            Effect::Patches => Effect::Updates,
-            other => other,
-        };
+        let is_read = region.access.effect == Effect::None;
+        let effect = if is_read { Effect::None } else { Effect::Updates };
         Self { inline, access: Some(Access { effect, ..region.access }), ..Self::null() }
     }
 
@@ -176,7 +175,8 @@ impl fmt::Debug for Argument<'_> {
         let constructor = match access.usage {
             Usage::Keep => "unordered",
             _ if access.effect == Effect::None => "reads",
-            _ => "writes",
+            _ if access.effect == Effect::Updates => "writes",
+            _ => "overwrites",
         };
         write!(f, "{constructor}({address:#x})")
     }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::divisible::Divisible;
 use crate::alloc::{ALIGNMENT, Block, Demand, Extent, HeapId, Loan, Owners, Pinned, Reuse};
 use crate::backend::{Address, MemoryKind, Owner};
 use crate::order::{Effect, Pending, Release, Retired, Span, Tracker, Usage, Use};
@@ -41,6 +42,8 @@ pub(crate) enum Backing {
     Empty,
     /// With the bytes that were asked for. The rest of the extent is padding.
     Cached(HeapId, Extent, usize),
+    /// Cached device memory, of which some may have gone back.
+    Divisible(Box<Divisible>),
     /// The user's own memory, pinned.
     Registered(Box<Pinned>),
     /// Anything else of the driver's. It lacks only its last uses. The mutex makes it `Sync`.
@@ -379,6 +382,9 @@ impl Allocation {
             Backing::Retired(cost, retired) => {
                 let retired = retired.into_inner().unwrap_or_else(PoisonError::into_inner);
                 upstream.retired.push(cost, Retired { after, ..retired });
+            }
+            Backing::Divisible(divisible) => {
+                divisible.put_rest(self.context.allocator().heap(HeapId::Device), &after)
             }
             Backing::Registered(pinned) => {
                 let (owner, kind) = (pinned.take_owner().map(|it| it as _), MemoryKind::Pinned);

@@ -3,6 +3,7 @@
 mod allocation;
 mod buffer;
 mod cache;
+mod divisible;
 pub(crate) mod fresh;
 mod guard;
 mod host_buffer;
@@ -18,7 +19,7 @@ pub use buffer::Buffer;
 pub use guard::{HostRead, HostWrite};
 pub use host_buffer::HostBuffer;
 pub use pointer::DevicePtr;
-pub(crate) use temporary::{Results, Temporary};
+pub(crate) use temporary::{InputFlag, Results, Temporary};
 pub(crate) use token::{Token, WeakToken};
 pub use view::{AsView, AsViewMut, View, ViewMut};
 pub(crate) use view::{Region, owner_methods};

@@ -5,12 +5,11 @@
 //! a *recycled* buffer can only carry a result out of the graph, and any other use is refused.
 //! A buffer whose memory nothing had before is like any other.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{Access, Allocation, Hold};
-use crate::order::Effect;
+use crate::order::{Effect, Span};
 use crate::sync::lock;
 use crate::{Error, Result, StateReason, process};
 
@@ -19,39 +18,60 @@ const ALLOCATE_BEFORE: &str = "allocate a graph's input and state before its cap
 /// What the buffers of one capture share with its graph.
 #[derive(Default)]
 pub(crate) struct Results {
+    /// The user has promised that the graph reads none of them before it has written it.
+    are_written_first: bool,
     /// The graph has been replayed, and since then none that may use the same memory.
     are_fresh: AtomicBool,
     /// The buffers that were written outside the graph. It may read them at every replay, so their
     /// memory goes to no other buffer, even after they are dropped.
     inputs: Mutex<Vec<Hold>>,
-    /// The recycled buffers in which a kernel has left values that nothing has read.
-    unread: Mutex<BTreeSet<usize>>,
+    /// Other work has written a recycled buffer that the graph may read before it writes it.
+    may_hold_state: AtomicBool,
 }
 
 impl Results {
+    pub fn new(are_written_first: bool) -> Self {
+        Self { are_written_first, ..Self::default() }
+    }
+
     pub fn set_fresh(&self, are_fresh: bool) {
         self.are_fresh.store(are_fresh, Relaxed);
     }
 
-    /// Fails, once, if a kernel's values are still unread. They can only be meant for this replay.
-    pub fn expect_nothing_unread(&self) -> Result<()> {
-        if !process::is_live() || std::mem::take(&mut *lock(&self.unread)).is_empty() {
+    /// Fails, once, if a replay could read a temporary's values in place of what the program has set.
+    #[inline]
+    pub fn expect_no_state(&self) -> Result<()> {
+        if !self.may_hold_state.load(Relaxed) {
             return Ok(());
         }
-        Err(refusal(
-            "this replay would overwrite what a kernel has put in it, which nothing has read",
-        )
-        .with_advice(ALLOCATE_BEFORE))
+        self.may_hold_state.store(false, Relaxed);
+        let why =
+            "this replay would overwrite what other work has put in it, which its kernels may read";
+        Err(refusal(why).with_advice(format!(
+            "{ALLOCATE_BEFORE}; if they only write it, say so with `CaptureOptions::writes_before_reading`"
+        )))
+    }
+}
+
+/// Whether a buffer that is not recycled has been written outside its graph.
+#[derive(Clone, Default)]
+pub(crate) struct InputFlag(Arc<AtomicBool>);
+
+impl InputFlag {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
     }
 }
 
 /// The [hold](Allocation::lender) of such a buffer, and of its parts.
 pub(crate) struct Temporary {
     results: Arc<Results>,
-    is_recycled: bool,
+    /// All of it, within its root.
+    span: Span,
+    /// `None` if it is recycled.
+    input: Option<InputFlag>,
     /// How its own graph uses it first.
     first_use: OnceLock<Effect>,
-    is_input: AtomicBool,
     /// Keeps its memory from other buffers.
     memory: Option<Hold>,
 }
@@ -59,10 +79,9 @@ pub(crate) struct Temporary {
 impl Allocation {
     /// The same memory, as a buffer of the capture that has these `results`.
     pub fn into_temporary(self: Arc<Self>, results: Arc<Results>, is_recycled: bool) -> Arc<Self> {
-        let (first_use, is_input, memory) =
-            (OnceLock::new(), AtomicBool::new(false), self.lender().cloned());
-        let temporary = Temporary { results, is_recycled, first_use, is_input, memory };
-        self.lend(self.root().1, Some(Arc::new(temporary)))
+        let (span, input) = (self.root().1, (!is_recycled).then(InputFlag::default));
+        let (first_use, memory) = (OnceLock::new(), self.lender().cloned());
+        self.lend(span, Some(Arc::new(Temporary { results, span, input, first_use, memory })))
     }
 
     #[inline]
@@ -76,17 +95,7 @@ impl Access<'_> {
     /// not expect.
     #[inline]
     pub fn admit_outside_graphs(self) -> Result<()> {
-        self.allocation.temporary().map_or(Ok(()), |temporary| temporary.admit(self))
-    }
-
-    /// Takes note of a launch outside any capture. If it writes nothing but captures' buffers, it is
-    /// of use only if they are read.
-    pub fn note_launch(accesses: impl Iterator<Item = Self> + Clone) {
-        let written = accesses.filter(|it| it.effect != Effect::None);
-        let written = written.map(|it| it.allocation.temporary());
-        if written.clone().all(|it| it.is_some()) {
-            written.flatten().for_each(Temporary::note_unread);
-        }
+        self.allocation.temporary().map_or(Ok(()), |temporary| temporary.admit(self.effect))
     }
 }
 
@@ -96,36 +105,34 @@ impl Temporary {
     }
 
     pub fn is_recycled(&self) -> bool {
-        self.is_recycled
+        self.input.is_none()
+    }
+
+    pub fn input_flag(&self) -> Option<&InputFlag> {
+        self.input.as_ref()
     }
 
     /// Takes note of a use by its own graph.
-    pub fn note_use(&self, effect: Effect) {
-        self.first_use.get_or_init(|| effect);
+    pub fn note_use(&self, access: Access<'_>) {
+        self.first_use.get_or_init(|| match access.effect {
+            Effect::Replaces if access.allocation.root().1 != self.span => Effect::Patches,
+            effect => effect,
+        });
     }
 
-    /// Takes note of a use on a stream, or by another graph.
+    /// Takes note of a use on a stream, or in another graph.
     pub fn note_outside_use(&self, effect: Effect) {
-        let is_input = effect != Effect::None && !self.is_recycled;
-        if is_input && process::is_live() && !self.is_input.swap(true, Relaxed) {
+        if let Some(InputFlag(is_input)) = self.input.as_ref().filter(|_| effect != Effect::None)
+            && process::is_live()
+            && !is_input.swap(true, Relaxed)
+        {
             lock(&self.results.inputs).extend(self.memory.clone());
-        }
-    }
-
-    fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
-    fn note_unread(&self) {
-        // A graph that starts by replacing it would lose the values in any memory.
-        if self.is_recycled && self.first_use.get() != Some(&Effect::Replaces) {
-            lock(&self.results.unread).insert(self.id());
         }
     }
 
     /// A kernel may go on computing in a result. A copy or a fill is meant for the next replay.
     pub fn expect_no_input(&self, effect: Effect) -> Result<()> {
-        if self.is_recycled && matches!(effect, Effect::Replaces | Effect::Patches) {
+        if self.is_recycled() && matches!(effect, Effect::Replaces | Effect::Patches) {
             return Err(refusal("each replay would overwrite what is put in it")
                 .with_advice(ALLOCATE_BEFORE));
         }
@@ -133,32 +140,39 @@ impl Temporary {
     }
 
     #[inline(never)]
-    fn admit(&self, access: Access<'_>) -> Result<()> {
-        self.expect_no_input(access.effect)?;
-        self.note_outside_use(access.effect);
-        self.expect_result()
+    fn admit(&self, effect: Effect) -> Result<()> {
+        self.expect_no_input(effect)?;
+        self.note_outside_use(effect);
+        self.admit_as_result(effect != Effect::None)
     }
 
-    /// Comes before a use that may read it. Fails if its memory may hold another buffer's values.
-    pub fn expect_result(&self) -> Result<()> {
-        if !self.is_recycled {
+    /// Comes before other work that may read it, and perhaps `writes` it. Fails if its memory may
+    /// hold another buffer's values.
+    pub fn admit_as_result(&self, writes: bool) -> Result<()> {
+        if !self.is_recycled() {
             return Ok(());
         }
-        if self.first_use.get().is_none_or(|&effect| effect == Effect::None) {
+        let Some(&first_use) = self.first_use.get().filter(|&&it| it != Effect::None) else {
             return Err(
                 refusal("its graph does not start by writing it").with_advice(ALLOCATE_BEFORE)
             );
-        }
+        };
         if !self.results.are_fresh.load(Relaxed) {
             return Err(refusal("it holds no result now").with_advice(
                 "use it after a replay of its graph, and before one of an earlier graph of its \
                  pool; or have the graph copy it to a buffer from outside the capture",
             ));
         }
-        if process::is_live() {
-            lock(&self.results.unread).remove(&self.id());
+        if writes && first_use != Effect::Replaces && !self.results.are_written_first {
+            self.results.may_hold_state.store(true, Relaxed);
         }
         Ok(())
+    }
+
+    /// For an update after which no launch would write it in place of the temporaries' values.
+    pub fn displaced() -> Error {
+        refusal("it would keep their values if this launch no longer wrote it")
+            .with_advice("drop it first, or allocate it before the capture")
     }
 }
 

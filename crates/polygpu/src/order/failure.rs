@@ -105,6 +105,29 @@ impl Drop for Cause {
     }
 }
 
+/// Another library's object whose uses can fail.
+#[derive(Clone)]
+pub(crate) struct Fallible {
+    pub cause: Arc<Cause>,
+    /// The taints of what its uses read. They are not in `cause`, since two may read each other's results.
+    inputs: Arc<Mutex<Taints>>,
+}
+
+impl Fallible {
+    pub(super) fn new() -> Self {
+        Self { cause: Cause::new(CauseKind::Resource), inputs: Arc::default() }
+    }
+
+    pub(super) fn add_inputs(&self, inputs: &Taints) {
+        lock(&self.inputs).merge(inputs);
+    }
+
+    /// The error of failed work whose result one of its uses reads. That does not count as a report.
+    pub fn failed_input(&self) -> Option<Error> {
+        lock(&self.inputs).0.iter().find_map(Taint::error)
+    }
+}
+
 /// Marks what depends on an operation that may fail.
 #[derive(Clone)]
 pub(crate) struct Taint {
@@ -169,17 +192,19 @@ impl Taint {
         Arc::ptr_eq(&self.cause, &other.cause) && self.point.stream == other.point.stream
     }
 
-    /// The error of its operation, if that has failed, which counts as reported from now on.
+    /// The error of its operation, if that is known to have failed.
+    fn error(&self) -> Option<Error> {
+        let has_failed = matches!(self.outcome(), Outcome::Failed | Outcome::Reported);
+        has_failed.then(|| lock(&self.cause.state).error.clone())?
+    }
+
+    /// Its [error](Self::error), which counts as reported from now on.
     fn report(&self) -> Option<Error> {
         // A context learns of its fault only from a call of the driver's.
         if self.outcome() == Outcome::Unfinished && self.kind() == CauseKind::Fault {
             self.point.is_over();
         }
-        matches!(self.outcome(), Outcome::Failed | Outcome::Reported).then(|| {
-            let mut state = lock(&self.cause.state);
-            state.reports += 1;
-            state.error.clone()
-        })?
+        self.error().inspect(|_| lock(&self.cause.state).reports += 1)
     }
 }
 

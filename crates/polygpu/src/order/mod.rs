@@ -53,7 +53,7 @@ mod tracker;
 mod turns;
 
 pub(crate) use deadline::{Deadline, pause_after};
-pub(crate) use failure::{Cause, CauseKind, Taints};
+pub(crate) use failure::{Cause, CauseKind, Fallible, Taints};
 pub(crate) use history::History;
 pub(crate) use launch_log::Label;
 pub(crate) use lease::{DetachedLease, Lease, Purpose};

@@ -1,15 +1,11 @@
 //! Who may use an allocation next, and whether its contents can be trusted.
 
-use std::sync::Arc;
-
-use super::failure::{Outcome, Taint};
+use super::failure::Taint;
 use super::lease::{Granted, Leases, Purpose};
 use super::recurring::Link;
 use super::spans::SpanMap;
 use super::turns::{Turn, Waiters};
-use super::{
-    Cause, CauseKind, ContextId, Deadline, History, Pending, Point, Progress, Span, Taints,
-};
+use super::{ContextId, Deadline, Fallible, History, Pending, Point, Progress, Span, Taints};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait_timeout};
 use crate::{Error, Result};
 
@@ -31,19 +27,8 @@ pub(crate) enum Effect {
     Replaces,
     /// It writes some, and reads none.
     Patches,
-    /// It may read them, and what it leaves depends on them, as with a kernel that has only some.
+    /// It may read them, and what it leaves may depend on them, as with a kernel.
     Updates,
-    /// Any of these, as with a kernel that has them all. If the program has been told that the
-    /// contents are bad, and still has them written, it is taken to replace them.
-    Unknown,
-}
-
-impl Usage {
-    /// What has to be assumed of such a use.
-    #[inline]
-    pub fn effect(self) -> Effect {
-        if self == Self::Read { Effect::None } else { Effect::Unknown }
-    }
 }
 
 /// An operation's use of some bytes of an allocation.
@@ -88,13 +73,13 @@ struct Unusual {
     leases: Leases,
     waiters: Waiters,
     taints: SpanMap<Taints>,
-    /// Every use can fail by this.
-    cause: Option<Arc<Cause>>,
+    /// Set if every use can fail.
+    fallible: Option<Fallible>,
 }
 
 impl Unusual {
     fn has_taints(&mut self) -> bool {
-        self.cause.is_some() || self.taints.only().is_none_or(|taints| !taints.is_empty())
+        self.fallible.is_some() || self.taints.only().is_none_or(|taints| !taints.is_empty())
     }
 }
 
@@ -271,9 +256,8 @@ impl Tracker {
     }
 
     /// What makes its uses fail, from the next one on.
-    pub fn cause(&self) -> Arc<Cause> {
-        let new = || Cause::new(CauseKind::Resource);
-        self.state().unusual().cause.get_or_insert_with(new).clone()
+    pub fn fallible(&self) -> Fallible {
+        self.state().unusual().fallible.get_or_insert_with(Fallible::new).clone()
     }
 
     /// Grants one lease for a copy into all of `spans`, which are sorted and apart. Otherwise it
@@ -315,7 +299,8 @@ impl Tracker {
 impl<'a> Use<'a> {
     #[inline(always)]
     pub fn new(tracker: &'a Tracker, span: Span, usage: Usage) -> Self {
-        Self { tracker, span, usage, effect: usage.effect() }
+        let effect = if usage == Usage::Read { Effect::None } else { Effect::Updates };
+        Self { tracker, span, usage, effect }
     }
 
     /// The usual case of [`enter`](Self::enter): the allocation is new or the stream has used all of
@@ -408,21 +393,19 @@ impl<'a> Use<'a> {
 /// Taints.
 impl Use<'_> {
     /// Adds the taints of what it reads to `inputs`, and clears those of what it replaces. It gives
-    /// the cause by which the use itself can fail.
-    pub(super) fn take_inputs(self, inputs: &mut Taints) -> Option<Arc<Cause>> {
+    /// the way in which the use itself can fail.
+    pub(super) fn take_inputs(self, inputs: &mut Taints) -> Option<Fallible> {
         let mut state = self.tracker.state();
-        let cause = state.unusual.as_ref()?.cause.clone();
+        let fallible = state.unusual.as_ref()?.fallible.clone();
         state.change_taints(self.span, |taints| {
-            match self.effect {
-                Effect::Replaces => *taints = Taints::default(),
-                Effect::Unknown => taints.retain(|it| it.outcome() != Outcome::Reported),
-                Effect::Patches | Effect::Updates | Effect::None => {}
+            if self.effect == Effect::Replaces {
+                *taints = Taints::default();
             }
             if self.effect != Effect::Patches {
                 inputs.merge(taints);
             }
         });
-        cause
+        fallible
     }
 
     pub(super) fn add_taints(self, more: &Taints) {

@@ -99,7 +99,6 @@ impl Stream {
                 }
             }
         })?;
-        Access::note_launch(bound.accesses());
         if may_wait {
             self.note_fenced_launch(bound, number);
         }

@@ -98,6 +98,15 @@ impl Heap {
         }
     }
 
+    /// Takes back `piece` of an extent that is `lent`. The rest stays lent, as up to two extents.
+    /// Of the piece, `used` bytes were a buffer's, and the others padding.
+    pub fn put_piece(&self, lent: Extent, piece: Extent, used: usize, pending: Pending) {
+        let mut state = lock(&self.state);
+        state.stats.used_bytes -= used;
+        self.note_more_free();
+        state.put_piece(lent, piece, pending);
+    }
+
     #[cold]
     fn retire_exact(&self, mut state: MutexGuard<'_, State>, extent: Extent, pending: Pending) {
         state.segments.note_returned(extent);

@@ -155,6 +155,19 @@ impl State {
         }
     }
 
+    pub fn put_piece(&mut self, lent: Extent, piece: Extent, pending: Pending) {
+        match &mut self.pages {
+            Some(pages) if piece.segment.class == Class::Paged => {
+                let cuts = [piece.address, piece.end()].into_iter();
+                let within = cuts.filter(|&cut| lent.address < cut && cut < lent.end());
+                within.for_each(|cut| pages.note_divided(cut));
+                pages.note_returned(piece);
+            }
+            _ => self.segments.note_returned(piece),
+        }
+        self.bin(piece.segment.class).free.insert(piece, pending);
+    }
+
     #[inline(never)]
     fn flush(&mut self, class: Class, which: Flush) {
         let Bin { recent, free } =

@@ -40,9 +40,16 @@ impl Timeline {
     /// stream. Whoever uses that memory next has to take the queue's lock first.
     pub(super) fn spread_taints(&self, queue: &mut Queue, number: u64, uses: &[Use<'_>]) {
         queue.waits.retain(|it| matches!(it.outcome(), Outcome::Unfinished | Outcome::Failed));
-        let (mut taints, mut causes) =
-            (queue.waits.clone(), Vec::from_iter(queue.findings.clone()));
-        uses.iter().for_each(|usage| causes.extend(usage.take_inputs(&mut taints)));
+        let mut taints = queue.waits.clone();
+        // One use may read some of the bytes that another replaces.
+        let (replacing, others): (Vec<&Use<'_>>, _) =
+            uses.iter().partition(|usage| usage.effect == Effect::Replaces);
+        let taken = others.iter().chain(&replacing).filter_map(|it| it.take_inputs(&mut taints));
+        let mut causes = Vec::from_iter(queue.findings.clone());
+        for fallible in Vec::from_iter(taken) {
+            fallible.add_inputs(&taints);
+            causes.push(fallible.cause);
+        }
         if !causes.is_empty() {
             // A failure then finds out exactly which operations had finished.
             self.want_fence(number);

@@ -75,7 +75,9 @@ impl CudaStream {
     /// From now on its work is recorded, and does not run. Every mode leaves other streams alone.
     pub fn begin_capture(&self, _mode: CUstreamCaptureMode) -> Result<()> {
         self.enter(|| {
-            let capture = self.inner.context().begin_capture(&CaptureOptions::new())?;
+            // The driver's own graphs keep nothing in their allocations from one launch to the next.
+            let options = CaptureOptions::new().writes_before_reading(true);
+            let capture = self.inner.context().begin_capture(&options)?;
             Ok(Branch {
                 handle: OnceLock::new(),
                 capture,
