@@ -82,7 +82,10 @@ fn trimming_during_a_capture_is_harmless(fx: &Fixture) -> Outcome {
     let mut count = stream.zeros(1)?;
     let litter = || -> polygpu::Result<()> {
         drop((fx.context.alloc_uncached::<u8>(MIB)?, fx.context.alloc_pinned::<u8>(MIB)?));
-        drop(fx.context.compile(BASIC)?);
+        // Under compute-sanitizer, the driver's own `cuModuleUnload` invalidates every capture.
+        if require_overlap().is_ok() {
+            drop(fx.context.compile(BASIC)?);
+        }
         fx.context.trim()
     };
     let (graph, ()) = fx.context.capture(|capture| {
