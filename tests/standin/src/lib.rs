@@ -21,7 +21,7 @@
 //! | An unmap that is not exactly one mapping, access set on part of one, a copy or kernel beyond a device's access, an fd passed by value before HIP 7.1, freeing what another process has open | A violation |
 //! | A wait for a signal that no queued work ends | A violation when the host waits for that stream; a query says "not ready". |
 //! | Running into a fault of that HIP release | What the real one does: a violation for a crash, a wrong result, or free memory that stays low |
-//! | Work on the fifth HIP stream of a priority, while the first waits for a signal | It is held up, since they share a hardware queue. |
+//! | Using or destroying the fifth HIP stream of a priority, while the first waits for a signal | It is held up, since they share a hardware queue. |
 //! | A leaked object, or an error left for `hipGetLastError` | The test fails at its end. |
 //! | A missing edge in a graph | A wrong result, since a replay runs its nodes as late as the edges allow |
 //! | A hang | The test times out. |

@@ -86,6 +86,10 @@ pub(crate) trait Streams {
     fn reuses_streams(&self) -> bool {
         false
     }
+    /// Whether destroying an idle stream may wait for the work of others.
+    fn destroying_streams_waits(&self) -> bool {
+        false
+    }
     /// Makes an idle stream as good as a new one.
     unsafe fn renew_stream(&self, _: StreamHandle) -> Result<()> {
         Ok(())

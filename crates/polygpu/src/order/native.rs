@@ -53,7 +53,7 @@ impl Native {
     pub fn new(context: Box<dyn DriverContext>) -> Arc<Self> {
         Arc::new(Self {
             is_checked: context.checking().is_some(),
-            spare_streams: SpareStreams::new(context.reuses_streams()),
+            spare_streams: SpareStreams::new(&*context),
             context: ManuallyDrop::new(context),
             fault: OnceLock::new(),
             launch_log: LaunchLog::default(),

@@ -94,6 +94,9 @@ impl StreamSet {
         if self.wants_reserve.load(Relaxed) && self.wants_reserve.swap(false, Relaxed) {
             let _ = self.reserve();
         }
+        if self.native.has_unwanted_streams() {
+            self.while_idle(|| self.native.destroy_unwanted_streams());
+        }
     }
 
     fn timelines(&self) -> Vec<Arc<Timeline>> {
@@ -207,7 +210,6 @@ impl StreamSet {
 
     /// Waits for every stream, and lets go of it.
     pub fn close_all(&self) {
-        self.native.stop_reusing_streams();
         for timeline in self.timelines() {
             // There is nobody to tell of a failure, and the stream has to go either way.
             if !timeline.is_borrowed() {
@@ -215,6 +217,7 @@ impl StreamSet {
             }
             let _ = latest(&timeline).wait_out(Deadline::Never);
         }
+        self.native.stop_reusing_streams();
         let _members = std::mem::take(&mut *lock(&self.members));
     }
 }

@@ -61,7 +61,7 @@ struct PrivateStream(Arc<Native>, StreamHandle);
 impl Drop for PrivateStream {
     fn drop(&mut self) {
         // SAFETY: every job waits for its copies before it returns.
-        unsafe { self.0.close_stream(self.1, Some(Priority::High)) };
+        unsafe { self.0.close_stream(self.1, Priority::High, false) };
     }
 }
 

@@ -150,6 +150,10 @@ pub trait DriverContext: Send + Sync {
         Ok(self.device().stream())
     }
 
+    fn destroying_streams_waits(&self) -> bool {
+        false
+    }
+
     fn reuses_streams(&self) -> bool {
         false
     }

@@ -287,7 +287,7 @@ fn a_failure_reaches_whoever_reads_what_was_computed_from_its_result() {
         usage.expect_untainted()
     }
     check(|rig| {
-        rig.trackers[LINK].cause().fail(Error::new(ErrorKind::Io, ""));
+        rig.trackers[LINK].fallible().cause.fail(Error::new(ErrorKind::Io, ""));
         rig.together(&[
             |rig| _ = rig.submit(0, &RECEIVE).unwrap(),
             |rig| {
@@ -307,7 +307,7 @@ fn a_failure_reaches_whoever_reads_what_was_computed_from_its_result() {
 #[test]
 fn work_that_has_finished_is_not_failed_afterwards() {
     check(|rig| {
-        let cause = rig.trackers[LINK].cause();
+        let cause = rig.trackers[LINK].fallible().cause;
         rig.submit(0, &[(LINK, ALL, Usage::Write), (X, ALL, Usage::Write)]).unwrap();
         rig.timelines[0].synchronize(Deadline::Never).unwrap();
         let failing = thread::spawn(move || cause.fail(Error::new(ErrorKind::Io, "")));

@@ -94,6 +94,8 @@ pub(super) const CALLS: &[Row] = &[
         let context = s.current_or_dead()?;
         let end = s.end_of(a.word(0), context)?;
         s.advance(end)?;
+        // HIP empties the hardware queue, whoever's work is in it.
+        s.wait_ahead_of(a.word(0), usize::MAX).map_or(Ok(()), |wait| s.advance(wait))?;
         s.leave_capture(a.word(0))?;
         s.streams.remove(a.word(0), context).and(s.current().map(drop))
     }),
@@ -302,10 +304,10 @@ impl State {
         Ok(false)
     }
 
-    /// Another stream's wait for a word that is ahead of a busy stream in their hardware queue.
-    fn wait_ahead_of(&self, handle: u64) -> Option<Point> {
-        let (context, Stream { queue, hardware_queue, .. }) = &self.streams.live[&handle];
-        let (hardware_queue, now) = ((*hardware_queue)?, queue[0].0);
+    /// Another stream's wait for a word that is in a stream's hardware queue since before `now`.
+    fn wait_ahead_of(&self, handle: u64, now: usize) -> Option<Point> {
+        let (context, Stream { hardware_queue, .. }) = self.streams.live.get(&handle)?;
+        let hardware_queue = (*hardware_queue)?;
         let mut sharers = (self.streams.live.iter()).filter(|(_, (owner, it))| {
             owner == context && it.hardware_queue == Some(hardware_queue)
         });
@@ -320,7 +322,7 @@ impl State {
     fn step(&mut self, handle: u64) -> Done<Option<Need>> {
         let (context, stream) = &self.streams.live[&handle];
         let (is_dead, need) = (self.contexts.faults.contains_key(context), stream.queue[0].1.need);
-        if let Some(wait) = self.wait_ahead_of(handle).filter(|_| !is_dead) {
+        if let Some(wait) = self.wait_ahead_of(handle, stream.queue[0].0).filter(|_| !is_dead) {
             return Ok(Some(Need::Point(wait)));
         }
         let is_met = is_dead

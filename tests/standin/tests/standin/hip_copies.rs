@@ -15,6 +15,7 @@ scenarios![
     a_rectangle_between_managed_buffers_does_not_wait_for_the_stream,
     failing_each_call_of_a_relayed_copy_gives_an_error_and_leaks_nothing,
     a_waiting_stream_holds_up_the_fifth_of_its_priority_and_no_other,
+    dropped_streams_serve_again_until_destroying_them_waits_for_nothing,
     a_large_copy_is_not_held_up_by_a_stream_that_waits,
 ];
 
@@ -126,6 +127,19 @@ fn a_waiting_stream_holds_up_the_fifth_of_its_priority_and_no_other() -> Result<
             assert_eq!(held, [false, false, false, true, false]);
             Ok(())
         })
+    })
+}
+
+fn dropped_streams_serve_again_until_destroying_them_waits_for_nothing() -> Result<()> {
+    each_with_stream(&hip_releases(), |standin, first| {
+        let streams = || (0..8).map(|_| first.context().stream()).collect::<Result<Vec<_>, _>>();
+        let count = |call| standin.calls().iter().filter(|it| *it == call).count();
+        let (made, destroyed) = (count("hipStreamCreateWithPriority"), count("hipStreamDestroy"));
+        while_held(first, || (0..3).try_for_each(|_| Ok(streams().map(drop)?)))?;
+        first.synchronize()?;
+        assert_eq!(count("hipStreamCreateWithPriority") - made, 8);
+        assert_eq!(count("hipStreamDestroy") - destroyed, 8);
+        Ok(())
     })
 }
 

@@ -32,6 +32,7 @@
 //! | A wait takes a mask. | Passes all ones. |
 //! | A wait for "at least" compares plainly, where CUDA's is cyclic. | Refuses a value with its top bit set. |
 //! | Querying or waiting for an event reads the stream that recorded it, even a destroyed one. | Takes the events of a destroyed stream for done, without asking. |
+//! | Destroying a stream waits for the others in its hardware queue. | Uses a dropped stream again, and destroys it once the device is idle. |
 //! | `hipEventSynchronize` holds the event's lock, so other threads' calls on that event block. | Polls the event instead. |
 //! | A 2D copy that spans mappings is refused in 6.4. | Copies it row by row. |
 //! | hipRTC crashes if its comgr does not load. | Loads the comgr beside it first, and reports why that failed. A comgr that is absent, or one of two there, is not checked. |

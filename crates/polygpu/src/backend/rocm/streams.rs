@@ -40,6 +40,17 @@ impl Streams for Context {
         Ok(StreamHandle(stream.0))
     }
 
+    /// `hipStreamDestroy` waits for all that is in the stream's hardware queue, which others share.
+    /// Seen in 7.2.
+    fn destroying_streams_waits(&self) -> bool {
+        true
+    }
+
+    unsafe fn renew_stream(&self, stream: StreamHandle) -> Result<()> {
+        self.relays.vacate(stream);
+        Ok(())
+    }
+
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
         self.relays.vacate(stream);
         // SAFETY: the handle is live.

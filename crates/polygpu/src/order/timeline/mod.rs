@@ -348,10 +348,9 @@ impl Drop for Timeline {
         self.progress.note_finished(u64::MAX);
         lock(&self.fences).clear();
         if self.owner.is_none() {
-            // Another library may have set the stream up in some way, or remember it.
-            let priority = (!self.is_exposed.load(Relaxed)).then_some(self.priority);
+            let was_exposed = self.is_exposed.load(Relaxed);
             // SAFETY: the set of streams let go of it only once it was idle or had stopped.
-            unsafe { self.native.close_stream(self.handle, priority) };
+            unsafe { self.native.close_stream(self.handle, self.priority, was_exposed) };
         }
     }
 }
