@@ -114,7 +114,7 @@ impl Timeline {
         queue: &mut Queue,
         number: u64,
     ) -> Result<Option<Arc<Fence>>> {
-        match self.known_fence_after(number) {
+        match (queue.fenced >= number).then(|| self.known_fence_after(number)).flatten() {
             _ if self.progress.has_finished(number) => Ok(None),
             Some(fence) => Ok(Some(fence)),
             None => self.record_locked(queue, EventKind::Ordering).map(Some),

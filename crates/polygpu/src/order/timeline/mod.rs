@@ -257,34 +257,47 @@ impl Timeline {
         uses: impl Iterator<Item = Use<'a>> + Clone,
     ) -> Result<(MutexGuard<'s, Queue>, u64, bool)> {
         let mut turn = Turn::of_operation();
-        loop {
+        'again: loop {
             let (number, mut is_tainted) = (self.counter.load(Relaxed), queue.taints_all());
-            let enter = |usage: Use<'a>| {
+            for usage in uses.clone() {
                 let is_behind = |other: &Progress, theirs| queue.is_behind(other, theirs);
                 match usage.enter(&self.progress, number, is_behind) {
                     Ok(has_taints) => is_tainted |= has_taints || self.is_foreign(usage),
-                    Err(obstacle) => return Some((usage, obstacle)),
+                    Err(obstacle) => {
+                        drop(queue);
+                        queue = self.get_past(obstacle, usage, &mut turn)?;
+                        self.next_number(&mut queue);
+                        continue 'again;
+                    }
                 }
-                None
-            };
-            let Some((usage, obstacle)) = uses.clone().find_map(enter) else {
-                if is_tainted {
-                    self.spread_taints(&mut queue, number, &Vec::from_iter(uses));
-                }
-                return Ok((queue, number, is_tainted));
-            };
-            drop(queue);
-            match obstacle {
-                Obstacle::Operations(earlier) => earlier.into_points().try_for_each(|point| {
-                    self.note_foreign_input(usage, &point);
-                    self.follow(&point)
-                })?,
-                Obstacle::Lease => usage.wait_for_leases(Some(&self.progress), &mut turn)?,
-                Obstacle::Refused(error) => return Err(error),
             }
-            queue = self.lock_queue()?;
-            self.next_number(&mut queue);
+            if is_tainted {
+                self.spread_taints(&mut queue, number, &Vec::from_iter(uses));
+            }
+            return Ok((queue, number, is_tainted));
         }
+    }
+
+    /// Waits, or has the stream wait, for what is in the way of `usage`. It gives the queue.
+    fn get_past<'a>(
+        &self,
+        obstacle: Obstacle,
+        usage: Use<'a>,
+        turn: &mut Turn<'a>,
+    ) -> Result<MutexGuard<'_, Queue>> {
+        let mut queue = None;
+        match obstacle {
+            Obstacle::Operations(earlier) => {
+                for point in earlier.points() {
+                    drop(queue.take());
+                    self.note_foreign_input(usage, point);
+                    queue = self.follow(point)?;
+                }
+            }
+            Obstacle::Lease => usage.wait_for_leases(Some(&self.progress), turn)?,
+            Obstacle::Refused(error) => return Err(error),
+        }
+        queue.map_or_else(|| self.lock_queue(), Ok)
     }
 
     /// Queues an operation on no tracked memory, and tells `enqueue` its number. If it waits for
@@ -318,20 +331,26 @@ impl Timeline {
         outcome
     }
 
-    /// Makes later operations wait for `point`.
-    fn follow(&self, point: &Point) -> Result<()> {
+    /// Makes later operations wait for `point`. It gives the queue, if that took its lock.
+    fn follow(&self, point: &Point) -> Result<Option<MutexGuard<'_, Queue>>> {
         match point.stream.timeline() {
-            Some(other) if !other.has_faulted() => (other.fence_after(point.number)?)
-                .map_or(Ok(()), |fence| self.follow_fence(&other, &fence)),
+            Some(other) if !other.has_faulted() => {
+                let Some(fence) = other.fence_after(point.number)? else { return Ok(None) };
+                let mut queue = self.lock_queue()?;
+                self.follow_fence_locked(&mut queue, &other, &fence).map(|()| Some(queue))
+            }
             // No stream can wait for the work of a dead context, or for the host's.
-            _ => self.native.check().and_then(|()| point.wait_out(Deadline::Never)),
+            _ => self.native.check().and_then(|()| point.wait_out(Deadline::Never)).map(|()| None),
         }
     }
 
     /// Makes later operations wait for `fence`, which is one of `other`'s.
     pub fn follow_fence(&self, other: &Timeline, fence: &Fence) -> Result<()> {
-        let mut queue = self.lock_queue()?;
-        self.fence_latest_locked(&mut queue)?;
+        self.follow_fence_locked(&mut *self.lock_queue()?, other, fence)
+    }
+
+    fn follow_fence_locked(&self, queue: &mut Queue, other: &Self, fence: &Fence) -> Result<()> {
+        self.fence_latest_locked(queue)?;
         // SAFETY: both streams are live, and the fence owns its event.
         self.native.call(|driver| unsafe { driver.wait_event(self.handle, fence.event.handle) })?;
         queue.note_wait(&other.progress, fence.number);

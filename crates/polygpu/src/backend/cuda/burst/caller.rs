@@ -5,9 +5,10 @@
 //! launch, and launches that take turns with events or waits, go straight to the driver.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+use rustc_hash::FxHashMap;
 
 use crate::backend::{FunctionHandle, LaunchShape};
 
@@ -32,7 +33,7 @@ const MOST_ACCEPTED: usize = 4096;
 
 struct Pace {
     heat: Cell<u8>,
-    /// When its last launch returned.
+    /// When its last launch returned, or was called if it went straight to the driver.
     returned: Cell<u64>,
     /// It has made a call since then that ends a burst.
     is_interrupted: Cell<bool>,
@@ -44,7 +45,7 @@ struct Pace {
 struct Accepted {
     epoch: u64,
     /// The most dynamic shared memory that the driver has accepted with a kernel and a block.
-    shared_bytes: HashMap<(usize, [u32; 3]), u32>,
+    shared_bytes: FxHashMap<(usize, [u32; 3]), u32>,
 }
 
 thread_local! {
@@ -111,7 +112,7 @@ pub(super) fn may_ask_for_sender(now: u64) -> bool {
 }
 
 /// `None` while the thread is ending.
-fn with_accepted<T>(work: impl FnOnce(&mut HashMap<(usize, [u32; 3]), u32>) -> T) -> Option<T> {
+fn with_accepted<T>(work: impl FnOnce(&mut FxHashMap<(usize, [u32; 3]), u32>) -> T) -> Option<T> {
     let current = |accepted: &RefCell<Accepted>| {
         let (accepted, epoch) = (&mut *accepted.borrow_mut(), epoch());
         if accepted.epoch != epoch || accepted.shared_bytes.len() >= MOST_ACCEPTED {

@@ -167,7 +167,7 @@ impl Context {
         bursts.senders.flush(stream.0.addr())?;
         launch_now()?;
         caller::note_accepted(function, shape, sizes);
-        caller::note_return(system::now());
+        caller::note_return(now);
         Ok(())
     }
 
