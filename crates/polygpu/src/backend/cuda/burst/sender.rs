@@ -34,7 +34,7 @@ const ABSENT: u64 = 50_000;
 /// After so many lone launches in a row, only one in 65 is deferred.
 const MOST_LONE: u32 = 8;
 /// A launch that is still unsent after so long is on a stream that the driver blocks.
-const PATIENCE: u64 = 1_000_000_000;
+const LONGEST_WAIT: u64 = 1_000_000_000;
 
 /// The address that a native stream has as its handle.
 type Stream = usize;
@@ -248,7 +248,7 @@ impl<O: Outlet> Senders<O> {
             let (count, since) = sender.hurry();
             while sender.sent.load(Acquire) < count {
                 match now().saturating_sub(since) {
-                    waited @ ..PATIENCE => pause(waited),
+                    waited @ ..LONGEST_WAIT => pause(waited),
                     _ => break,
                 }
             }
