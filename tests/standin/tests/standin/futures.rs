@@ -77,11 +77,12 @@ fn an_event_keeps_its_stream_for_as_long_as_it_can_be_asked_about() -> Result<()
         let ((), calls) = driver.calls_during(|| drop(short_lived));
         assert_eq!(count(&calls, "StreamDestroy"), 0, "{calls:?}");
         assert!(end.is_done()? && !end.elapsed_since(&start)?.is_zero());
-        let ((), calls) = driver.calls_during(|| drop((start, end)));
+        drop((start, end));
+        let (waited, calls) = driver.calls_during(|| stream.synchronize());
         // CUDA's streams are kept for reuse.
         let expected = driver.spec().by_vendor(0, 1);
         assert_eq!(count(&calls, "StreamDestroy"), expected, "{calls:?}");
-        Ok(())
+        Ok(waited?)
     })
 }
 
