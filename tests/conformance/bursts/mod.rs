@@ -13,6 +13,7 @@ use crate::harness::*;
 tests![
     random_programs_give_the_same_results_with_bursts_on_and_off,
     kernels_of_any_shape_take_each_others_place,
+    a_sequence_that_recurs_between_waits_stays_right,
     bursts_go_on_after_a_module_is_unloaded,
     small_transfers_in_a_burst_write_exactly_their_bytes,
     launches_run_with_no_further_call,
@@ -141,6 +142,26 @@ fn kernels_of_any_shape_take_each_others_place(fx: &Fixture) -> Outcome {
         }
         folder.launch_at_random(0, scaled(fx, 3000))?;
         folder.check()
+    })
+}
+
+/// Its chains are made anew with its kernels, and then serve other sequences and other modules.
+fn a_sequence_that_recurs_between_waits_stays_right(fx: &Fixture) -> Outcome {
+    with_bursts(fx, || {
+        let stream = fx.stream()?;
+        for period in [23, 4, 23] {
+            let mut folder = Folder::new(&stream, &fx.context.compile(SOURCE)?)?;
+            for round in 0..scaled(fx, 20) {
+                let launch = |index| folder.launch(index % period, (index + round as u32) as u16);
+                (0..scaled(fx, 700) as u32).try_for_each(launch)?;
+                folder.check()?;
+            }
+            folder.launch_at_random(period.into(), scaled(fx, 1000))?;
+            folder.check()?;
+            drop(folder);
+            fx.context.trim()?;
+        }
+        Ok(())
     })
 }
 

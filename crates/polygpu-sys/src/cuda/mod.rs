@@ -238,4 +238,5 @@ functions! {
     optional [12, 3] cuGraphNodeGetDependencies_v2(
         node: CUgraphNode, nodes: *mut CUgraphNode, edges: *mut CUgraphEdgeData, count: *mut usize);
     optional [12, 0] cuGraphNodeGetType(node: CUgraphNode, kind: *mut CUgraphNodeType);
+    optional [12, 0] cuGraphUpload(executable: CUgraphExec, stream: CUstream);
 }

@@ -90,6 +90,12 @@ pub(crate) trait Streams {
     fn destroying_streams_waits(&self) -> bool {
         false
     }
+    /// Whether it has come to have work that may wait for running kernels, and that can be left undone.
+    fn wants_idle_time(&self) -> bool {
+        false
+    }
+    /// Does some of that work. Every stream is idle, and stays so meanwhile.
+    fn use_idle_time(&self) {}
     /// Makes an idle stream as good as a new one.
     unsafe fn renew_stream(&self, _: StreamHandle) -> Result<()> {
         Ok(())

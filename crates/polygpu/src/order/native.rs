@@ -154,6 +154,16 @@ impl Native {
         }
     }
 
+    #[inline]
+    pub(super) fn wants_idle_time(&self) -> bool {
+        self.context.wants_idle_time() && self.check().is_ok()
+    }
+
+    /// The device is idle.
+    pub(super) fn use_idle_time(&self) {
+        self.context.use_idle_time();
+    }
+
     /// Asks a context that has faulted.
     pub(super) fn ask_dead(&self, ask: impl FnOnce(&dyn DriverContext) -> bool) -> bool {
         process::is_live() && ask(&**self.context)

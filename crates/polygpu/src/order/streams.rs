@@ -97,6 +97,9 @@ impl StreamSet {
         if self.native.has_unwanted_streams() {
             self.while_idle(|| self.native.destroy_unwanted_streams());
         }
+        if self.native.wants_idle_time() {
+            self.while_idle(|| self.native.use_idle_time());
+        }
     }
 
     fn timelines(&self) -> Vec<Arc<Timeline>> {

@@ -150,6 +150,12 @@ pub trait DriverContext: Send + Sync {
         Ok(self.device().stream())
     }
 
+    fn wants_idle_time(&self) -> bool {
+        false
+    }
+
+    fn use_idle_time(&self) {}
+
     fn destroying_streams_waits(&self) -> bool {
         false
     }

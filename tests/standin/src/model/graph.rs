@@ -151,6 +151,11 @@ pub(super) const CALLS: &[Row] = &[
         s.forbid_in_use(a.word(0))?;
         s.graphs.executables.remove(a.word(0), context)
     }),
+    ("cuGraphUpload", |s, a| {
+        let context = s.current()?;
+        s.refuse_in_capture(a.word(1))?;
+        s.end_of(a.word(1), context).and(s.graphs.executables.get(a.word(0), context).map(drop))
+    }),
     ("cuGraphLaunch hipGraphLaunch", replay),
     ("cuGraphExecKernelNodeSetParams_v2 hipGraphExecKernelNodeSetParams", update),
 ];

@@ -42,6 +42,14 @@ impl Streams for Context {
         true
     }
 
+    fn wants_idle_time(&self) -> bool {
+        self.wants_tailoring()
+    }
+
+    fn use_idle_time(&self) {
+        self.tailor_chains();
+    }
+
     unsafe fn renew_stream(&self, stream: StreamHandle) -> Result<()> {
         self.end_bursts(stream);
         self.allow_bursts(stream);

@@ -35,6 +35,7 @@ scenarios![
     a_kernel_with_its_own_cluster_is_never_a_node,
     a_cache_preference_reaches_nodes_that_hold_the_same_launch,
     a_module_is_unloaded_after_bursts_of_its_kernels,
+    a_chain_that_recurs_is_made_anew_while_idle_and_goes_before_its_module,
     chains_of_a_stuck_stream_hold_up_no_other_and_no_more_are_made,
     a_setting_or_a_tool_turns_bursts_off,
     failing_to_make_the_chains_leaks_nothing_and_leaves_plain_launches,
@@ -353,6 +354,29 @@ fn a_module_is_unloaded_after_bursts_of_its_kernels() -> Result<()> {
         job.kernel = context.compile(&format!("{SOURCE} "))?.kernel("saxpy")?;
         context.trim()?;
         assert_eq!(count(&job.driver.calls(), "cuModuleUnload"), 1);
+        job.send_a_chain()?;
+        job.check()
+    })
+}
+
+fn a_chain_that_recurs_is_made_anew_while_idle_and_goes_before_its_module() -> Result<()> {
+    with_bursts(|mut job| {
+        let (context, driver) = (job.context().clone(), job.driver);
+        let made = || count(&driver.calls(), "Instantiate");
+        let at_first = made();
+        while count(&driver.calls(), "cuGraphUpload") == 0 {
+            let before = made();
+            (0..500).try_for_each(|_| job.launch())?;
+            assert_eq!(made(), before);
+            job.check()?;
+        }
+        let tailored = made() - at_first;
+        job.kernel = context.compile(&format!("{SOURCE} "))?.kernel("saxpy")?;
+        let (trimmed, calls) = driver.calls_during(|| context.trim());
+        let unload = calls.iter().position(|it| it == "cuModuleUnload").expect("it is unloaded");
+        assert!(
+            trimmed.is_ok() && (1..=tailored).contains(&count(&calls[..unload], "GraphDestroy"))
+        );
         job.send_a_chain()?;
         job.check()
     })

@@ -33,7 +33,7 @@ const MOST_ACCEPTED: usize = 4096;
 
 struct Pace {
     heat: Cell<u8>,
-    /// When its last launch returned, or was called if it went straight to the driver.
+    /// When its last launch returned.
     returned: Cell<u64>,
     /// It has made a call since then that ends a burst.
     is_interrupted: Cell<bool>,

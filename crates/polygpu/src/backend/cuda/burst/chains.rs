@@ -1,25 +1,26 @@
-//! Short linear graphs, whose nodes are overwritten with the launches to send.
+//! The [chains](super::chain) of one sender, and choosing among them.
 //!
-//! On an H200 a node costs the host 0.3 µs if only its arguments change, and 1.7 µs if its kernel or
-//! its dimensions do. So launches go to a chain that last held the same kernels, if there is one,
-//! and else to the chain that has gone unused for longest. The chains differ in length. So the cuts
-//! in a recurring sequence soon fall where they have fallen before, and from then on the chains fit.
+//! Launches go to a chain that last held the same kernels, if there is one, and else to the chain
+//! that has gone unused for longest. The chains differ in length. So the cuts in a recurring sequence
+//! soon fall where they have fallen before, and from then on the chains fit.
 
 use std::collections::VecDeque;
-use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::iter::repeat_n;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use polygpu_sys::cuda::*;
-use smallvec::SmallVec;
 
 use super::caller::epoch;
+use super::chain::Chain;
+use super::launch::Launch;
 use super::sender::Outlet;
 use crate::backend::cuda::context::Context;
-use crate::backend::cuda::graphs::node_parameters;
-use crate::backend::vendor::{call, get, release, within};
-use crate::backend::{FunctionHandle, LaunchShape};
+use crate::backend::vendor::{call, release, within};
 use crate::{Error, ErrorKind, Result};
 
+/// Tailoring a chain takes up to 0.1 ms of a wait's time, so no more are done at once.
+const MOST_TAILORED_AT_ONCE: usize = 2;
 /// Beyond this, the device runs a longer chain no faster.
 const LONGEST: usize = 32;
 
@@ -32,70 +33,11 @@ fn copies(length: usize) -> usize {
     }
 }
 
-/// A launch with its own copy of the arguments.
-#[derive(Clone, PartialEq)]
-pub(super) struct Launch {
-    /// A hash of the function and the shape.
-    kind: u64,
-    function: FunctionHandle,
-    shape: LaunchShape,
-    /// For each argument, how many words it has, and then those words.
-    words: SmallVec<[u64; 20]>,
-}
-
-impl Launch {
-    #[inline]
-    pub fn new<'a>(
-        function: FunctionHandle,
-        shape: &LaunchShape,
-        arguments: impl IntoIterator<Item = &'a [u8]>,
-    ) -> Self {
-        let mut words = SmallVec::new();
-        for bytes in arguments {
-            words.push(bytes.len().div_ceil(size_of::<u64>()) as u64);
-            words.extend(bytes.chunks(size_of::<u64>()).map(|bytes| {
-                let mut word = [0; size_of::<u64>()];
-                word[..bytes.len()].copy_from_slice(bytes);
-                u64::from_ne_bytes(word)
-            }));
-        }
-        let sizes = shape.grid.into_iter().chain(shape.block).chain([shape.shared_bytes]);
-        let mix = |hash: u64, size| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ u64::from(size);
-        Self { kind: sizes.fold(function.0.addr() as u64, mix), function, shape: *shape, words }
-    }
-
-    fn arguments(&self) -> SmallVec<[*const c_void; 24]> {
-        let (mut pointers, mut rest) = (SmallVec::new(), &self.words[..]);
-        while let [len, after @ ..] = rest {
-            pointers.push(after.as_ptr().cast());
-            rest = &after[*len as usize..];
-        }
-        pointers
-    }
-
-    /// Runs `then` on the launch as a node takes it.
-    fn with_parameters<T>(&self, then: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS_v2) -> T) -> T {
-        then(&node_parameters(self.function, &self.shape, &self.arguments()))
-    }
-}
-
-struct Chain {
-    /// `None` once it has had to be destroyed.
-    executable: Option<CUgraphExec>,
-    nodes: Vec<CUgraphNode>,
-    /// What each node holds.
-    launches: Vec<Launch>,
-    /// The [`Chains::uses`] at its latest use, or 0 if it holds only idle launches.
-    used: u64,
-}
-
 /// The chains of one sender.
 pub(super) struct Chains {
     context: Context,
     /// What a node holds at first.
     idle: Launch,
-    /// The graphs that own the nodes.
-    graphs: Vec<CUgraph>,
     /// Shortest first.
     chains: Vec<Chain>,
     uses: u64,
@@ -106,6 +48,8 @@ pub(super) struct Chains {
     /// The launches to send next, and the chain for them.
     taken: Vec<Launch>,
     chosen: Option<usize>,
+    /// It is set when a chain comes to want tailoring.
+    wants_idle_time: Arc<AtomicBool>,
 }
 
 impl Chains {
@@ -115,6 +59,7 @@ impl Chains {
             "cuGraphAddKernelNode",
             "cuGraphInstantiateWithFlags",
             "cuGraphExecKernelNodeSetParams",
+            "cuGraphUpload",
             "cuGraphLaunch",
             "cuGraphExecDestroy",
             "cuGraphDestroy",
@@ -123,55 +68,59 @@ impl Chains {
     }
 
     /// `context` outlives the result, and so does the kernel of `idle`.
-    pub fn new(context: &Context, idle: Launch) -> Result<Self> {
+    pub fn new(context: &Context, idle: Launch, wants_idle_time: Arc<AtomicBool>) -> Result<Self> {
         let mut this = Self {
             // SAFETY: the output is a local.
             event: unsafe { within!(context, get!(cuEventCreate(CU_EVENT_DISABLE_TIMING))) }?,
             context: context.alias(),
             idle,
-            graphs: Vec::new(),
             chains: Vec::new(),
             uses: 0,
             epoch: epoch(),
             taken: Vec::with_capacity(LONGEST),
             chosen: None,
+            wants_idle_time,
         };
         let _current = context.enter()?;
-        (2..=LONGEST).try_for_each(|length| this.add(length))?;
+        for length in (2..=LONGEST).flat_map(|length| repeat_n(length, copies(length))) {
+            this.chains.push(Chain::new(context, repeat_n(&this.idle, length))?);
+        }
         Ok(this)
     }
 
-    /// Makes the chains of one length, with the context current.
-    fn add(&mut self, length: usize) -> Result<()> {
-        let (api, mut nodes) = (self.context.api, Vec::<CUgraphNode>::new());
-        // SAFETY: the outputs are locals, the kernel is live, and the driver copies its arguments.
-        unsafe {
-            let graph = get!(api, cuGraphCreate(0))?;
-            self.graphs.push(graph);
-            for index in 0..length {
-                let previous = &nodes[index.saturating_sub(1)..];
-                let list = if previous.is_empty() { std::ptr::null() } else { previous.as_ptr() };
-                let add = |it: &_| get!(api, cuGraphAddKernelNode(graph, list, previous.len(), it));
-                nodes.push(self.idle.with_parameters(add)?);
-            }
-            for _ in 0..copies(length) {
-                let executable = Some(get!(api, cuGraphInstantiateWithFlags(graph, 0))?);
-                let (nodes, launches) = (nodes.clone(), vec![self.idle.clone(); length]);
-                self.chains.push(Chain { executable, nodes, launches, used: 0 });
-            }
-        }
-        Ok(())
-    }
-
     /// Puts the idle launch back into every node. A chain that refuses, as in a dead context, goes.
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.epoch = epoch();
         let current = self.context.enter();
         for chain in self.chains.iter_mut().filter(|chain| chain.used > 0) {
-            let idle = std::iter::repeat(&self.idle);
-            match current.is_ok() && chain.overwrite(&self.context, idle).is_ok() {
-                true => chain.used = 0,
-                false => chain.destroy(&self.context),
+            if current.is_err() || chain.clear(&self.context, &self.idle).is_err() {
+                chain.destroy(&self.context);
+            }
+        }
+    }
+
+    /// Leaves none of the program's kernels in any graph. It may wait for the whole device.
+    pub fn reset(&mut self) {
+        let current = self.context.enter();
+        for chain in self.chains.iter_mut().filter(|chain| chain.is_tailored) {
+            chain.destroy(&self.context);
+            if current.is_ok()
+                && let Ok(new) = Chain::new(&self.context, repeat_n(&self.idle, chain.len()))
+            {
+                *chain = new;
+            }
+        }
+        drop(current);
+        self.clear();
+    }
+
+    /// Tailors some of the chains that want it. It may wait for the whole device.
+    pub fn tailor(&mut self) {
+        let Ok(_current) = self.context.enter() else { return };
+        let wanting = self.chains.iter_mut().filter(|it| it.wants_tailoring());
+        for chain in wanting.take(MOST_TAILORED_AT_ONCE) {
+            if let Err(error) = chain.tailor(&self.context) {
+                log::debug!("a chain stays as it is: {error}");
             }
         }
     }
@@ -180,14 +129,9 @@ impl Chains {
     fn choose(&self, queue: &VecDeque<(u64, Launch)>, is_last: bool) -> Option<usize> {
         let count = queue.len().min(LONGEST);
         let shortest = if is_last && count == queue.len() { count } else { count / 2 + 1 };
-        let first_of = |length| self.chains.partition_point(|chain| chain.nodes.len() < length);
+        let first_of = |length| self.chains.partition_point(|chain| chain.len() < length);
         let candidates = first_of(shortest)..first_of(count + 1);
-        // A few changed nodes, such as a grid that grows with each step, do not spoil a chain.
-        let fits = |&index: &usize| {
-            let held = &self.chains[index].launches;
-            let mut changed = held.iter().zip(queue).filter(|(old, (_, new))| old.kind != new.kind);
-            changed.nth(held.len() / 8).is_none()
-        };
+        let fits = |&index: &usize| self.chains[index].fits(queue.iter().map(|(_, it)| it));
         let unused_for_longest = || candidates.clone().rev().min_by_key(|&it| self.chains[it].used);
         candidates.clone().rev().find(fits).or_else(unused_for_longest)
     }
@@ -203,10 +147,13 @@ impl Chains {
             }
             self.uses += 1;
             chain.used = self.uses;
-            // SAFETY: the handles are live, and so is all that the launches use.
-            let launch = |executable| unsafe { call!(api, cuGraphLaunch(executable, stream)) };
+            // SAFETY: the stream is live, and so is all that the launches use.
+            let sent = unsafe { chain.send(&self.context, stream, &self.taken) };
+            if chain.wants_tailoring() {
+                self.wants_idle_time.store(true, Relaxed);
+            }
             // Some kernels cannot take another's place in a node, such as one that launches kernels.
-            match chain.overwrite(&self.context, &self.taken).and_then(launch) {
+            match sent {
                 // SAFETY: the handles are live.
                 Ok(()) => return unsafe { call!(api, cuEventRecord(self.event, stream)) },
                 Err(error) => log::debug!("a burst goes one launch at a time: {error}"),
@@ -221,43 +168,13 @@ impl Chains {
     }
 }
 
-impl Chain {
-    /// Earlier launches of the executable keep what they had. The context is current.
-    fn overwrite<'a>(
-        &mut self,
-        context: &Context,
-        launches: impl IntoIterator<Item = &'a Launch>,
-    ) -> Result<CUgraphExec> {
-        let executable = self.executable.ok_or_else(|| Error::invalid("the chain is destroyed"))?;
-        for ((&node, old), new) in self.nodes.iter().zip(&mut self.launches).zip(launches) {
-            if old != new {
-                // After a failure, the node equals no launch.
-                old.function = FunctionHandle(null_mut());
-                // SAFETY: the handles are live, and the driver copies the arguments.
-                new.with_parameters(|it| unsafe {
-                    call!(context.api, cuGraphExecKernelNodeSetParams(executable, node, it))
-                })?;
-                old.clone_from(new);
-            }
-        }
-        Ok(executable)
-    }
-
-    fn destroy(&mut self, context: &Context) {
-        if let Some(executable) = self.executable.take() {
-            // SAFETY: it is not used again, and the driver lets a launch of it finish.
-            let _ = unsafe { release!(context, cuGraphExecDestroy(executable)) };
-        }
-    }
-}
-
 impl Outlet for Chains {
     type Launch = Launch;
     const LONGEST: usize = LONGEST;
 
     fn take(&mut self, queue: &mut VecDeque<(u64, Launch)>, is_last: bool) {
         self.chosen = self.choose(queue, is_last);
-        let count = self.chosen.map_or(1, |index| self.chains[index].nodes.len());
+        let count = self.chosen.map_or(1, |index| self.chains[index].len());
         self.taken.clear();
         self.taken.extend(queue.drain(..count).map(|(_, launch)| launch));
     }
@@ -286,12 +203,7 @@ fn lost(error: Error) -> Error {
 impl Drop for Chains {
     fn drop(&mut self) {
         self.chains.iter_mut().for_each(|chain| chain.destroy(&self.context));
-        // SAFETY: the handles are not used again.
-        unsafe {
-            for &graph in &self.graphs {
-                let _ = release!(self.context, cuGraphDestroy(graph));
-            }
-            let _ = release!(self.context, cuEventDestroy(self.event));
-        }
+        // SAFETY: the event is not used again.
+        let _ = unsafe { release!(self.context, cuEventDestroy(self.event)) };
     }
 }

@@ -8,7 +8,8 @@
 //! |---|---|
 //! | `caller` | Decides which launches are worth deferring, and which the driver is known to accept |
 //! | `sender` | Holds deferred launches, and has the thread that sends them. It is model-checked. |
-//! | `chains` | Picks a chain for the next launches, overwrites it and launches it |
+//! | `chains` | Picks a chain for the next launches |
+//! | `chain` | Overwrites one and launches it, and says what that costs |
 //! | `transfers` | Turns small fills, copies and uploads into launches |
 //! | `setting` | Says whether bursts are on |
 //!
@@ -25,8 +26,9 @@
 //!    launch's own call. If the driver still refuses one later, the context dies with that error.
 //! 6. A chain serves one stream until its last launch has finished. The driver puts an executable
 //!    behind its earlier launches, which would otherwise order two streams.
-//! 7. All chains are made at once, and none later. Loading a module waits for every running kernel
-//!    and blocks other threads' launches meanwhile, and instantiating does so now and then.
+//! 7. Chains are made with the context, and made anew only while the device is idle, or to unload a
+//!    module. Instantiating now and then waits for every running kernel, and blocks other threads'
+//!    launches meanwhile.
 //!
 //! # What ends a burst
 //!
@@ -62,7 +64,9 @@
 //!   kernels then, which takes 0.1 s until its own cache has them.
 
 mod caller;
+mod chain;
 mod chains;
+mod launch;
 mod sender;
 mod setting;
 mod system;
@@ -71,12 +75,14 @@ mod tests;
 mod transfers;
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use polygpu_sys::cuda::*;
 
 pub(super) use self::caller::forget_kernels;
-use self::chains::{Chains, Launch};
+use self::chains::Chains;
+use self::launch::Launch;
 use self::sender::Senders;
 use self::setting::Setting;
 use self::transfers::Transfers;
@@ -90,6 +96,8 @@ pub(super) struct Bursts {
     senders: Arc<Senders<Chains>>,
     /// Set by [`Context::prepare_bursts`]. `None` if that failed.
     transfers: OnceLock<Option<Transfers>>,
+    /// A chain wants tailoring.
+    wants_idle_time: Arc<AtomicBool>,
 }
 
 impl Bursts {
@@ -99,7 +107,12 @@ impl Bursts {
         Ok(setting.map(|setting| {
             let senders = Arc::new(Senders::new(setting.is_forced));
             system::send_before_fork_or_exit(&senders);
-            Box::new(Self { setting, senders, transfers: OnceLock::new() })
+            Box::new(Self {
+                setting,
+                senders,
+                transfers: OnceLock::new(),
+                wants_idle_time: Arc::default(),
+            })
         }))
     }
 
@@ -126,7 +139,8 @@ impl Context {
         let Some(bursts) = self.bursts.as_ref().filter(|it| !it.senders.is_lent()) else { return };
         let prepare = || {
             let transfers = Transfers::load(self)?;
-            let chains = (0..bursts.setting.senders).map(|_| Chains::new(self, transfers.idle()));
+            let new = |_| Chains::new(self, transfers.idle(), bursts.wants_idle_time.clone());
+            let chains = (0..bursts.setting.senders).map(new);
             bursts.senders.install(chains.collect::<Result<_>>()?);
             Ok(transfers)
         };
@@ -167,7 +181,7 @@ impl Context {
         bursts.senders.flush(stream.0.addr())?;
         launch_now()?;
         caller::note_accepted(function, shape, sizes);
-        caller::note_return(now);
+        caller::note_return(system::now());
         Ok(())
     }
 
@@ -222,11 +236,27 @@ impl Context {
         Ok(loan.map(|loan| Box::new(loan) as Owner))
     }
 
+    /// Says so once, if a chain has come to want tailoring.
+    #[inline]
+    pub(super) fn wants_tailoring(&self) -> bool {
+        self.bursts.as_deref().is_some_and(|Bursts { wants_idle_time, senders, .. }| {
+            // Another library's work may be running while all our streams are idle.
+            wants_idle_time.load(Relaxed)
+                && wants_idle_time.swap(false, Relaxed)
+                && !senders.is_lent()
+        })
+    }
+
+    /// The device is idle.
+    pub(super) fn tailor_chains(&self) {
+        self.bursts.iter().for_each(|bursts| bursts.senders.each_outlet(Chains::tailor));
+    }
+
     /// Comes before a module is unloaded, so that no node is left with a kernel of it.
     pub(super) fn clear_chains(&self) {
         if let Some(bursts) = &self.bursts {
             forget_kernels();
-            bursts.senders.each_outlet(Chains::clear);
+            bursts.senders.each_outlet(Chains::reset);
         }
     }
 }

@@ -6,7 +6,7 @@
 use bytemuck::bytes_of;
 use polygpu_sys::cuda::*;
 
-use super::chains::Launch;
+use super::launch::Launch;
 use super::{caller, system};
 use crate::Result;
 use crate::backend::cuda::context::Context;
