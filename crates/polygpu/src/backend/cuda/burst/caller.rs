@@ -69,7 +69,22 @@ pub(super) fn epoch() -> u64 {
     EPOCH.load(Acquire)
 }
 
-/// Counts a launch that begins `now`, and says whether the thread is hot.
+/// Counts a launch of a cold thread that follows another call, and says whether this is one. Its time
+/// would decide nothing, so launches that take turns with events or waits never read the clock.
+#[inline]
+pub(super) fn is_lone() -> bool {
+    PACE.with(|pace| {
+        let is_lone = pace.heat.get() == 0 && pace.is_interrupted.get();
+        if is_lone {
+            pace.is_interrupted.set(false);
+            // The next launch counts as close, and from then on the gaps are measured.
+            pace.returned.set(u64::MAX);
+        }
+        is_lone
+    })
+}
+
+/// Counts any other launch, which begins `now`, and says whether the thread is hot.
 #[inline]
 pub(super) fn is_in_burst(now: u64) -> bool {
     PACE.with(|pace| {
@@ -150,6 +165,9 @@ mod tests {
             let mut now = REST;
             let launch = |&index: &usize| {
                 now += 1000 * before(index);
+                if is_lone() {
+                    return false;
+                }
                 let is_hot = is_in_burst(now);
                 note_return(now);
                 is_hot

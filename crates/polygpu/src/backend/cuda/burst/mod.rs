@@ -60,6 +60,8 @@
 //!   but never before those ahead of it. At most 64 are unsent, which take 20 to 130 µs to send.
 //! - The thread sleeps 200 µs after the last launch. If the system takes its core away, the launches
 //!   that it holds start late, and no more are deferred.
+//! - A chain that has had the same kernels 16 times is made anew at the next wait that leaves the device
+//!   idle, which adds up to 0.2 ms to that wait.
 //! - Making the chains takes 6 ms, when the context is made. The driver also compiles three small
 //!   kernels then, which takes 0.1 s until its own cache has them.
 
@@ -165,6 +167,9 @@ impl Context {
         let launch_now =
             || unsafe { self.launch_now(CUstream(stream.0), function, shape, arguments) };
         let Some(bursts) = &self.bursts else { return launch_now() };
+        if caller::is_lone() {
+            return bursts.senders.flush(stream.0.addr()).and_then(|()| launch_now());
+        }
         let now = system::now();
         if caller::is_in_burst(now) && caller::was_accepted(function, shape) {
             let values = arguments.iter().zip(sizes).map(|(&start, &size)| {
