@@ -19,6 +19,7 @@ scenarios![
     forks_become_a_chain,
     another_librarys_work_on_forks_joins_the_chain,
     a_wait_for_one_device_is_refused_beside_a_capture_on_another,
+    the_stream_of_a_spoiled_capture_works_when_it_serves_again,
     concurrent_captures_lose_no_node,
     a_long_graph_is_instantiated_from_a_small_stack,
 ];
@@ -187,6 +188,29 @@ fn a_wait_for_one_device_is_refused_beside_a_capture_on_another() -> Result<()> 
     refused(interop::synchronize(&second), ErrorKind::InvalidState, &["capture"]);
     capture.end()?;
     Ok(interop::synchronize(&second)?)
+}
+
+fn the_stream_of_a_spoiled_capture_works_when_it_serves_again() -> Result<()> {
+    each_with_stream(&hip_releases(), |driver, first| {
+        let (raw, context) = (Raw::open(driver)?, first.context());
+        let mut values = first.zeros::<u32>(1)?;
+        // SAFETY: no argument is a host address.
+        let spoil = |handle| unsafe {
+            raw.call(["", "hipStreamSynchronize"], &[handle as u64]);
+            raw.call(["", "hipGetLastError"], &[])
+        };
+        first.synchronize()?;
+        let next = while_held(first, || {
+            assert!(context.capture(|capture| interop::enqueue(capture, &[], spoil)).is_err());
+            Ok(context.stream()?)
+        })?;
+        next.fill(&mut values, 7)?;
+        assert_eq!(next.download(&values)?, [7]);
+        drop(context.alloc_uncached::<u8>(1)?);
+        context.synchronize()?;
+        assert!(context.try_trim()?, "the device is idle");
+        Ok(())
+    })
 }
 
 /// Captures and replays that many launches, of which each has to add 3.

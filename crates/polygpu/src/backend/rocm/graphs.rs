@@ -52,6 +52,21 @@ impl Context {
             Ok(NodeInfo { handle: NodeHandle(node.0), kind, shape, dependencies })
         }
     }
+
+    /// After a failed capture, a stream refuses work and counts as capturing, so that its device would
+    /// never seem idle again. An empty capture ends that. Seen in 6.4 and 7.2.
+    ///
+    /// # Safety
+    /// The stream is live.
+    unsafe fn recover_from_capture(&self, stream: hipStream_t) -> Result<()> {
+        let (_current, mut empty) = (self.enter()?, hipGraph_t::NULL);
+        // SAFETY: the output is a local, and nothing else has the graph.
+        unsafe {
+            call!(self.api, hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed))?;
+            call!(self.api, hipStreamEndCapture(stream, &mut empty))?;
+            call!(self.api, hipGraphDestroy(empty))
+        }
+    }
 }
 
 impl Graphs for Context {
@@ -108,7 +123,10 @@ impl Graphs for Context {
         captures::note_ended(stream);
         let (_numbering, mut graph) = (self.numbering(), hipGraph_t::NULL);
         // SAFETY: the stream is live.
-        unsafe { release!(self, hipStreamEndCapture(hipStream_t(stream.0), &mut graph)) }?;
+        unsafe {
+            release!(self, hipStreamEndCapture(hipStream_t(stream.0), &mut graph))
+                .inspect_err(|_| _ = self.recover_from_capture(hipStream_t(stream.0)))
+        }?;
         Ok(GraphHandle(graph.0))
     }
 

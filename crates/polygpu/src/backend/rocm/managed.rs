@@ -55,7 +55,7 @@ struct Relay {
 }
 
 impl Relays {
-    /// `stream` is idle, and about to be destroyed.
+    /// `stream` is idle, and about to be destroyed or to serve again.
     pub fn vacate(&self, stream: StreamHandle) {
         if let Some(relay) = lock(&self.0).iter_mut().find(|relay| relay.stream == Some(stream)) {
             relay.stream = None;

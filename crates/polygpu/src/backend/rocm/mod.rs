@@ -37,7 +37,7 @@
 //! | A 2D copy that spans mappings is refused in 6.4. | Copies it row by row. |
 //! | hipRTC crashes if its comgr does not load. | Loads the comgr beside it first, and reports why that failed. A comgr that is absent, or one of two there, is not checked. |
 //! | The search for the best block size ignores `__launch_bounds__`. | Searches by itself. |
-//! | A stream stays unusable after a failed capture, and a captured stream write runs at once. | Captures on streams of its own, and refuses signals there. |
+//! | A stream stays unusable after a failed capture, and a captured stream write runs at once. | Captures on streams of its own, restores one with an empty capture, and refuses signals there. |
 //! | Ending a capture recurses for ever if its forks have waited for each other. | Records all forks on one stream. |
 //! | The first stream of a process starts LLVM, whose teardown at exit crashes calls that other threads are making. | Has the exit wait for those calls first. An exit during that first creation, or during a compilation, can still crash. |
 //! | Any call may start the runtime's threads. | Never closes a HIP library, and tries HIP 5 last. |
