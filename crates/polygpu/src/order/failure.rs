@@ -192,6 +192,13 @@ impl Taint {
         Arc::ptr_eq(&self.cause, &other.cause) && self.point.stream == other.point.stream
     }
 
+    /// Becomes `other`, which is like it, if that is the later.
+    fn keep_later(&mut self, other: &Self) {
+        if self.point.number < other.point.number {
+            self.clone_from(other);
+        }
+    }
+
     /// The error of its operation, if that is known to have failed.
     fn error(&self) -> Option<Error> {
         let has_failed = matches!(self.outcome(), Outcome::Failed | Outcome::Reported);
@@ -220,15 +227,24 @@ impl Taints {
 
     pub(super) fn add(&mut self, taint: Taint) {
         match self.0.iter_mut().find(|known| known.is_like(&taint)) {
-            Some(known) if known.point.number < taint.point.number => *known = taint,
-            Some(_) => {}
+            Some(known) => known.keep_later(&taint),
             None => self.0.push(taint),
         }
     }
 
     /// Adds `other`, and drops those whose operations have succeeded.
     pub(super) fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|taint| self.add(taint.clone()));
+        // Both mostly have theirs in the same order, so each search starts after the last find.
+        let (own, mut next) = (self.0.len(), 0);
+        for taint in &other.0 {
+            match (next..own).chain(0..next).find(|&index| self.0[index].is_like(taint)) {
+                Some(index) => {
+                    self.0[index].keep_later(taint);
+                    next = index + 1;
+                }
+                None => self.0.push(taint.clone()),
+            }
+        }
         self.retain(|taint| taint.outcome() != Outcome::Succeeded);
     }
 
