@@ -2,8 +2,8 @@
 
 use polygpu::interop::{self, FailureReporter, Resource};
 use polygpu::{
-    Argument, AsView, Backend, Buffer, Capabilities, Context, Error, ErrorKind, InOut, Launch,
-    Signals, Stream,
+    Argument, AsView, Backend, Buffer, Capabilities, Context, Dynamic, Error, ErrorKind, InOut,
+    Launch, Signals, Stream,
 };
 use polygpu_blas::{Blas, Gemm};
 use polygpu_collective::{Communicator, Options, Reduction};
@@ -14,6 +14,7 @@ tests![
     every_kind_of_wait_reports_a_failure_once,
     a_failed_result_fails_every_way_to_read_it,
     what_is_computed_from_a_failed_result_fails_too,
+    a_result_of_many_operations_fails_with_any_one_of_them,
     work_that_had_finished_and_unrelated_buffers_are_unharmed,
     a_buffer_is_good_again_once_it_is_written_anew,
     work_on_some_of_a_failed_result_leaves_it_failed,
@@ -23,6 +24,8 @@ tests![
     a_pools_new_buffer_has_no_failure_of_an_old_one,
     a_replay_passes_a_failed_result_on,
     a_graphs_temporaries_keep_no_failure_but_its_inputs_do,
+    the_parts_of_a_temporary_keep_no_failure,
+    an_update_that_no_longer_overwrites_clears_no_failure,
     each_replay_of_a_failed_resource_fails,
     a_failure_on_a_dropped_stream_reaches_the_context,
     a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach,
@@ -151,6 +154,31 @@ fn what_is_computed_from_a_failed_result_fails_too(fx: &Fixture) -> Outcome {
             assert_failed(third.download(&buffer));
         }
         assert_eq!(third.download(&ones)?, [1; 4]);
+        Ok(())
+    })
+}
+
+fn a_result_of_many_operations_fails_with_any_one_of_them(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, reader) = (fx.stream()?, fx.stream()?);
+        for failing in 0..4 {
+            let links = (0..4).map(|_| Link::new(&fx.context)).collect::<Outcome<Vec<_>>>()?;
+            let [first, second, both] =
+                [stream.zeros(1)?, stream.zeros(1)?, stream.zeros::<u32>(1)?];
+            let flag = fx.context.signals::<u32>(1)?;
+            stream.signal(&[flag.wait_equal(0, 1)])?;
+            // Some go into each buffer alone, and some into both, in another order.
+            links[..3].iter().try_for_each(|link| link.receive(&stream, &first))?;
+            links[1..].iter().rev().try_for_each(|link| link.receive(&stream, &second))?;
+            let uses = [Argument::reads(&first), Argument::reads(&second), Argument::writes(&both)];
+            interop::declare(&stream, &uses)?;
+            links[failing].fail();
+            flag.store(0, 1)?;
+            assert_failed(stream.synchronize());
+            assert_failed(reader.download(&both));
+            let has_failed = [&first, &second].map(|buffer| reader.download(buffer).is_err());
+            assert_eq!(has_failed, [failing < 3, failing > 0]);
+        }
         Ok(())
     })
 }
@@ -323,6 +351,46 @@ fn a_graphs_temporaries_keep_no_failure_but_its_inputs_do(fx: &Fixture) -> Outco
         assert_failed(replay());
         stream.fill(&mut state, 0)?;
         assert_eq!(replay()?, [6; 2]);
+        Ok(())
+    })
+}
+
+fn the_parts_of_a_temporary_keep_no_failure(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        let (stream, mut outside) = reported(fx, 2)?;
+        let mut out = stream.zeros(1)?;
+        let (graph, ()) = fx.context.capture(|capture| {
+            let mut both = capture.alloc(2)?;
+            capture.copy(&outside, &mut both)?;
+            capture.copy(&both.split_at(1)?.0, &mut out)
+        })?;
+        let graph = graph.instantiate()?;
+        // SAFETY: the graph has no kernel.
+        let replay = || unsafe { stream.replay(&graph) }.and_then(|()| stream.download(&out));
+        assert_failed(replay());
+        stream.fill(&mut outside, 5)?;
+        assert_eq!(replay()?, [5]);
+        Ok(())
+    })
+}
+
+fn an_update_that_no_longer_overwrites_clears_no_failure(fx: &Fixture) -> Outcome {
+    const SOURCE: &str = r#"extern "C" __global__ void set(unsigned* to) { *to = 5; }"#;
+    isolated(fx, || {
+        let set = fx.context.compile(SOURCE)?.kernel::<Dynamic>("set")?;
+        let ((stream, buffer), one) = (reported(fx, 1)?, Launch::new(1, 1));
+        // SAFETY: the kernel writes one element.
+        let (graph, token) = fx.context.capture(|it| unsafe {
+            it.launch_with_token(&set, one, &[Argument::overwrites(&buffer)])
+        })?;
+        let replay_with = |argument| {
+            let mut executable = graph.instantiate()?;
+            // SAFETY: as above.
+            unsafe { executable.update(&token, one, &[argument]).and(stream.replay(&executable)) }?;
+            stream.download(&buffer)
+        };
+        assert_failed(replay_with(Argument::writes(&buffer)));
+        assert_eq!(replay_with(Argument::overwrites(&buffer))?, [5]);
         Ok(())
     })
 }

@@ -1,7 +1,10 @@
 //! Buffers that leave their capture hold what the program put there, or their use is refused.
 
 use polygpu::graph::{Capture, CaptureOptions, Executable};
-use polygpu::{Argument, Buffer, ErrorKind, InOut, Launch, StateReason, Stream, Uploads, interop};
+use polygpu::{
+    Argument, Backend, Buffer, ErrorKind, HostOptions, In, InOut, Launch, StateReason, Stream,
+    Uploads, interop,
+};
 
 use crate::harness::*;
 
@@ -14,10 +17,13 @@ tests![
     a_replay_that_would_lose_a_kernels_state_is_refused,
     a_result_that_is_written_before_it_is_read_may_be_changed,
     an_update_must_go_on_writing_a_recycled_result,
+    an_update_gives_a_recycled_result_only_to_later_launches,
     input_that_another_graph_gave_stays_although_it_is_dropped,
     input_in_new_memory_stays_although_it_is_dropped,
     a_graph_keeps_the_result_that_it_reads,
     results_that_outlive_their_graph_keep_only_their_own_bytes,
+    a_result_keeps_no_input_of_a_graph_that_has_gone,
+    a_tiny_result_leaves_room_for_a_buffer_of_most_of_the_device,
 ];
 
 const LEN: usize = 64;
@@ -211,6 +217,30 @@ fn an_update_must_go_on_writing_a_recycled_result(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
+fn an_update_gives_a_recycled_result_only_to_later_launches(fx: &Fixture) -> Outcome {
+    const SOURCE: &str =
+        "__global__ void pass(const unsigned* from, unsigned* to) { *to = *from; }";
+    let pass = fx.context.compile(SOURCE)?.kernel::<(In<u32>, InOut<u32>)>("pass")?;
+    let (stream, one) = (fx.stream()?, Launch::new(1, 1));
+    let (input, mut out) = (stream.zeros(1)?, stream.zeros(1)?);
+    let (mut graph, (early, mut result, late)) = build(fx, &CaptureOptions::new(), |it| {
+        // SAFETY: the kernel touches one element of each buffer.
+        let mut launch = || unsafe { it.launch_with_token(&pass, one, (&input, &mut out)) };
+        scribble(it)?;
+        Ok((launch()?, filled(it, 1)?, launch()?))
+    })?;
+    replay(&stream, &graph)?;
+    // SAFETY: as above.
+    unsafe {
+        assert_refused(graph.update(&early, one, (&result, &mut out)));
+        assert_refused(graph.update(&early, one, (&input, &mut result)));
+        graph.update(&late, one, (&result, &mut out))?;
+    }
+    replay(&stream, &graph)?;
+    assert_eq!(stream.download(&out)?, [1]);
+    Ok(())
+}
+
 fn input_that_another_graph_gave_stays_although_it_is_dropped(fx: &Fixture) -> Outcome {
     let (stream, options) = (fx.stream()?, pooled(fx)?);
     let mut out = stream.zeros::<u32>(LEN)?;
@@ -280,5 +310,38 @@ fn results_that_outlive_their_graph_keep_only_their_own_bytes(fx: &Fixture) -> O
         drop(small);
         assert_eq!(used()?, before);
     }
+    Ok(())
+}
+
+fn a_result_keeps_no_input_of_a_graph_that_has_gone(fx: &Fixture) -> Outcome {
+    let stream = fx.stream()?;
+    let used = || fx.context.trim().and_then(|()| Ok(fx.context.memory_cache_stats()?.used_bytes));
+    let before = used()?;
+    let (graph, (mut early, mut late, result)) = build(fx, &CaptureOptions::new(), |capture| {
+        let (early, late) = (capture.alloc::<u32>(MIB)?, capture.alloc::<u32>(MIB)?);
+        let mut result = capture.alloc(LEN)?;
+        capture.copy(&early.slice(..LEN)?, &mut result).map(|()| (early, late, result))
+    })?;
+    stream.fill(&mut early, 1)?;
+    replay(&stream, &graph)?;
+    drop((early, graph));
+    stream.fill(&mut late, 2)?;
+    drop(late);
+    assert_eq!(stream.download(&result)?, [1; LEN]);
+    assert!(used()? - before < MIB / 4);
+    Ok(())
+}
+
+fn a_tiny_result_leaves_room_for_a_buffer_of_most_of_the_device(fx: &Fixture) -> Outcome {
+    require_cache()?;
+    require(fx.backend == Backend::Host, "only the host has devices of a chosen size")?;
+    let context = host_context(&HostOptions::new().memory_bytes(64 * MIB))?;
+    let stream = context.stream()?;
+    let (graph, result) =
+        context.capture(|it| it.alloc::<u8>(40 * MIB).map(drop).and_then(|()| filled(it, 1)))?;
+    replay(&stream, &graph.instantiate()?)?;
+    drop(graph);
+    stream.alloc::<u8>(50 * MIB)?;
+    assert_eq!(stream.download(&result)?, [1; LEN]);
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use super::launches::Position;
 use super::recorder::{Branch, Identity, Session};
 use super::results::RecycledOutputs;
-use super::uses::{Claims, claims};
+use super::uses::{Claims, Overwrites, claims};
 use super::{CaptureOptions, Graph};
 use crate::backend::{Attributes, NodeHandle};
 use crate::kernel::{AcceptsAll, Kernel, Launch};
@@ -58,6 +58,7 @@ pub struct LaunchToken<P> {
     /// As they were captured.
     pub(super) attributes: Attributes,
     pub(super) claims: Claims,
+    pub(super) overwrites: Overwrites,
     pub(super) outputs: RecycledOutputs,
     pub(super) kernel: Kernel<P>,
 }
@@ -178,6 +179,7 @@ impl Capture {
                 node,
                 attributes: shape.attributes,
                 claims: claims(bound.accesses()),
+                overwrites: Overwrites::of(bound.accesses()),
                 outputs: RecycledOutputs::of(bound.accesses()),
                 kernel: kernel.clone(),
             })
@@ -204,6 +206,7 @@ impl<P> Clone for LaunchToken<P> {
         Self {
             capture: self.capture.clone(),
             claims: self.claims.clone(),
+            overwrites: self.overwrites.clone(),
             outputs: self.outputs.clone(),
             kernel: self.kernel.clone(),
             ..*self

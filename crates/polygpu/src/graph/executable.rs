@@ -122,6 +122,7 @@ impl Executable {
             }
             recording.context.admit(bound.accesses())?;
             token.outputs.expect_among(bound.accesses())?;
+            recording.results.expect_allocated(bound.accesses(), token.index)?;
             // SAFETY: the node is this graph's launch of that function, and the rest is checked.
             recording.native.call(|driver, _| unsafe {
                 if let Some(checking) = driver.checking() {
@@ -139,7 +140,7 @@ impl Executable {
             })?;
             let old = self.updated.entry(token.index).or_insert_with(|| token.claims.clone());
             let new = claims(bound.accesses());
-            if *old != new {
+            if *old != new || !token.overwrites.hold_for(bound.accesses()) {
                 // In this order, so that no allocation is let go that the new launch has too.
                 let nodes = Arc::make_mut(&mut self.uses);
                 nodes.add(bound.accesses());

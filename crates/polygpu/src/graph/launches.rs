@@ -53,6 +53,10 @@ impl Launches {
         self.all.len() - 1
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     /// The position of the latest launch, if that is only known to be the [last](Position::Last).
     pub fn last(&mut self) -> Option<&mut Position> {
         self.all.last_mut().map(|(_, position)| position).filter(|it| **it == Position::Last)

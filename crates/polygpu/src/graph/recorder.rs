@@ -406,7 +406,7 @@ impl Recorder for Branch {
         self.with(|state, _| {
             state.chunks.add(offset);
             state.placements.add(offset, bytes);
-            Ok(state.results.adopt(allocation, bytes))
+            Ok(state.results.adopt(allocation, bytes, state.launches.count()))
         })
     }
 }

@@ -59,11 +59,22 @@ impl GraphResults {
         Self { tracker, results: Arc::new(results), began, ended: u64::MAX }
     }
 
-    /// Makes `bytes` of an arena's memory a buffer of this capture.
-    pub fn adopt(&self, memory: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
+    /// Makes `bytes` of an arena's memory a buffer of this capture, which has had so many `launches`.
+    pub fn adopt(&self, memory: Arc<Allocation>, bytes: usize, launches: usize) -> Arc<Allocation> {
         let end = memory.address + bytes as Address;
         let is_recycled = lock(&self.tracker.0).mark_used(memory.address, end);
-        memory.into_temporary(self.results.clone(), is_recycled)
+        memory.into_temporary(self.results.clone(), is_recycled, launches)
+    }
+
+    /// Fails if one of `accesses` is to a buffer whose memory is another's during this `launch`.
+    #[inline]
+    pub fn expect_allocated<'a>(
+        &self,
+        accesses: impl Iterator<Item = Access<'a>>,
+        launch: usize,
+    ) -> Result<()> {
+        let temporaries = accesses.filter_map(|access| access.allocation.temporary());
+        temporaries.filter(|it| it.is_of(&self.results)).try_for_each(|it| it.expect_at(launch))
     }
 
     pub fn note_ended(&mut self) {
@@ -88,6 +99,12 @@ impl GraphResults {
             state.fresh.reserve(len);
         }
         state.fresh.push((self.ended, Arc::downgrade(&self.results)));
+    }
+}
+
+impl Drop for GraphResults {
+    fn drop(&mut self) {
+        self.results.release_inputs();
     }
 }
 

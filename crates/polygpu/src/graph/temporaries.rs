@@ -54,6 +54,8 @@ struct Chunk {
     /// It is no part.
     memory: Arc<Allocation>,
     whole: Extent,
+    /// A smaller temporary goes elsewhere, since it might become a result that holds all of it.
+    smallest: usize,
     /// Its bytes that have not gone back.
     held: usize,
     /// How many captures and graphs have had a temporary in it.
@@ -81,7 +83,7 @@ impl State {
 
     fn suits(&self, extent: Extent, suit: impl Fn(RootId, Span) -> bool) -> bool {
         let (chunk, span) = self.locate(extent);
-        suit(root_id(chunk), span)
+        extent.bytes >= self.chunks[&extent.segment_start()].smallest && suit(root_id(chunk), span)
     }
 
     /// Whether a chunk of `bytes` would have it hold over twice what it has ever had in use.
@@ -271,10 +273,11 @@ impl Arena {
             }
             outcome => outcome,
         }?;
-        let mut state = lock(self.state());
+        let memory = chunk.into_divisible();
+        let (smallest, mut state) = (memory.smallest_piece(), lock(self.state()));
         let whole = Extent::segment(state.next_offset, size);
         state.next_offset = whole.end();
-        let chunk = Chunk { memory: chunk.into_divisible(), whole, held: size, graphs: 0 };
+        let chunk = Chunk { memory, whole, smallest, held: size, graphs: 0 };
         state.chunks.insert(whole.address, chunk);
         state.sizes.held += size;
         state.free.insert(whole, Pending::default());

@@ -38,6 +38,24 @@ pub(super) fn claims<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Claims {
     accesses.map(Claim::from).collect()
 }
 
+/// Which of a launch's accesses replace all of their buffer.
+#[derive(Clone)]
+pub(super) struct Overwrites(Vec<usize>);
+
+impl Overwrites {
+    pub fn of<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Self {
+        let replacing = accesses.enumerate().filter(|(_, it)| it.effect == Effect::Replaces);
+        Self(replacing.map(|(index, _)| index).collect())
+    }
+
+    /// Whether the same ones of `accesses` do.
+    #[inline]
+    pub fn hold_for<'a>(&self, accesses: impl Iterator<Item = Access<'a>> + Clone) -> bool {
+        let effect = |index| accesses.clone().nth(index).map(|it| it.effect);
+        self.0.iter().all(|&index| effect(index) == Some(Effect::Replaces))
+    }
+}
+
 /// Keeps each allocation alive while any node uses it.
 #[derive(Clone)]
 pub(super) struct Uses {
@@ -79,11 +97,13 @@ impl Used {
         });
     }
 
-    /// What a replay that writes these bytes does to them.
-    fn effect_of_writing(&self) -> Effect {
+    /// What a replay that has this `usage` of these bytes does to them.
+    fn effect_of(&self, usage: Usage) -> Effect {
         match &self.own {
-            // Nothing is expected of what a temporary held before the replay.
+            // Nothing is expected of what a temporary held before the replay. That goes for a part
+            // which is only read too, since the replay has written it through the whole.
             Some(input) if !input.as_ref().is_some_and(InputFlag::is_set) => Effect::Replaces,
+            _ if usage == Usage::Read => Effect::None,
             _ => self.effect.unwrap_or(Effect::None),
         }
     }
@@ -109,8 +129,7 @@ impl Root {
             let ordered = [Usage::Write, Usage::Read].into_iter().find(has);
             let usages = ordered.into_iter().chain(Some(Usage::Keep).filter(has));
             usages.map(move |usage| {
-                let effect =
-                    if usage == Usage::Read { Effect::None } else { used.effect_of_writing() };
+                let effect = used.effect_of(usage);
                 Use { effect, ..Use::new(self.allocation.tracker(), span, usage) }
             })
         })

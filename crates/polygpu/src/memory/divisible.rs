@@ -48,6 +48,12 @@ impl Allocation {
         self
     }
 
+    /// See [`Heap::smallest_piece`].
+    pub fn smallest_piece(&self) -> usize {
+        let Backing::Divisible(divisible) = &self.backing else { return 0 };
+        self.context.allocator().heap(HeapId::Device).smallest_piece(divisible.extent)
+    }
+
     /// Gives `span` back to the heap, behind its uses so far, and says whether it could.
     /// No other use of those bytes may come.
     pub fn give_back(&self, span: Span) -> bool {

@@ -23,15 +23,22 @@ pub(crate) struct Results {
     /// The graph has been replayed, and since then none that may use the same memory.
     are_fresh: AtomicBool,
     /// The buffers that were written outside the graph. It may read them at every replay, so their
-    /// memory goes to no other buffer, even after they are dropped.
-    inputs: Mutex<Vec<Hold>>,
+    /// memory goes to no other buffer, even after they are dropped. `None` once the graph has gone.
+    inputs: Mutex<Option<Vec<Hold>>>,
     /// Other work has written a recycled buffer that the graph may read before it writes it.
     may_hold_state: AtomicBool,
 }
 
 impl Results {
     pub fn new(are_written_first: bool) -> Self {
-        Self { are_written_first, ..Self::default() }
+        Self { are_written_first, inputs: Mutex::new(Some(Vec::new())), ..Self::default() }
+    }
+
+    /// The graph has gone, although some of its buffers may live on.
+    pub fn release_inputs(&self) {
+        if process::is_live() {
+            let _inputs = lock(&self.inputs).take();
+        }
     }
 
     pub fn set_fresh(&self, are_fresh: bool) {
@@ -70,6 +77,8 @@ pub(crate) struct Temporary {
     span: Span,
     /// `None` if it is recycled.
     input: Option<InputFlag>,
+    /// How many launches its capture had before it.
+    launches: usize,
     /// How its own graph uses it first.
     first_use: OnceLock<Effect>,
     /// Keeps its memory from other buffers.
@@ -77,11 +86,19 @@ pub(crate) struct Temporary {
 }
 
 impl Allocation {
-    /// The same memory, as a buffer of the capture that has these `results`.
-    pub fn into_temporary(self: Arc<Self>, results: Arc<Results>, is_recycled: bool) -> Arc<Self> {
+    /// The same memory, as a buffer of the capture that has these `results`, and so many `launches` by now.
+    pub fn into_temporary(
+        self: Arc<Self>,
+        results: Arc<Results>,
+        is_recycled: bool,
+        launches: usize,
+    ) -> Arc<Self> {
         let (span, input) = (self.root().1, (!is_recycled).then(InputFlag::default));
         let (first_use, memory) = (OnceLock::new(), self.lender().cloned());
-        self.lend(span, Some(Arc::new(Temporary { results, span, input, first_use, memory })))
+        self.lend(
+            span,
+            Some(Arc::new(Temporary { results, span, input, launches, first_use, memory })),
+        )
     }
 
     #[inline]
@@ -126,7 +143,7 @@ impl Temporary {
             && process::is_live()
             && !is_input.swap(true, Relaxed)
         {
-            lock(&self.results.inputs).extend(self.memory.clone());
+            lock(&self.results.inputs).iter_mut().for_each(|it| it.extend(self.memory.clone()));
         }
     }
 
@@ -165,6 +182,16 @@ impl Temporary {
         }
         if writes && first_use != Effect::Replaces && !self.results.are_written_first {
             self.results.may_hold_state.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Fails if its memory may still be a temporary's during this launch of its own graph.
+    pub fn expect_at(&self, launch: usize) -> Result<()> {
+        if self.is_recycled() && launch < self.launches {
+            return Err(
+                refusal("this launch comes before its allocation").with_advice(ALLOCATE_BEFORE)
+            );
         }
         Ok(())
     }

@@ -22,6 +22,9 @@ const PINNED_BUDGET_BYTES: usize = 64 << 20;
 /// For device memory, that is the device's total divided by this.
 const DEVICE_BUDGET_DIVISOR: usize = 16;
 
+/// No piece of a segment beyond that budget is lent on that is smaller by more than this factor.
+const MAX_PIECE_RATIO: usize = 256;
+
 /// An extent that has been lent out, and the unfinished uses of its last owner.
 pub(crate) struct Loan {
     pub extent: Extent,
@@ -96,6 +99,14 @@ impl Heap {
             Class::Exact => self.retire_exact(state, extent, pending),
             _ => state.put_recent(extent, bytes, pending),
         }
+    }
+
+    /// The smallest piece of `lent` that should get an owner of its own. Without pages, one that
+    /// outlived the others would keep them all from the driver.
+    pub fn smallest_piece(&self, lent: Extent) -> usize {
+        let is_beyond_budget = || lent.bytes > lock(&self.state).segments.budget;
+        let strands = lent.segment.class == Class::Large && is_beyond_budget();
+        if strands { lent.bytes / MAX_PIECE_RATIO } else { 0 }
     }
 
     /// Takes back `piece` of an extent that is `lent`. The rest stays lent, as up to two extents.
