@@ -49,6 +49,21 @@ fn selftest_passes_on_host_with_figures() {
 }
 
 #[test]
+fn selftest_says_when_it_found_no_gpu() {
+    let output = polygpu("selftest --only signals").output().unwrap();
+    let (report, messages) = (String::from_utf8(output.stdout), String::from_utf8(output.stderr));
+    let has_no_gpu = report.unwrap().matches("Not available").count() == 2;
+    assert_eq!(messages.unwrap().contains("no GPU was found"), has_no_gpu);
+}
+
+#[test]
+fn the_cause_of_an_error_is_told_once() {
+    let output = polygpu("inspect /nowhere").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(message.matches("os error 2").count(), 1, "{message}");
+}
+
+#[test]
 fn selftest_signals_between_two_devices() {
     let mut command = polygpu("selftest --backend host --only peer_signals");
     let (status, report) = run(command.env("POLYGPU_HOST_DEVICES", "2"));

@@ -10,7 +10,7 @@ mod pairs;
 mod report;
 mod suspects;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -90,6 +90,12 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         true => writeln!(out, "{:#}", report::json(&sections, failures == 0 && rows().count() > 0)),
         false => report::markdown(&sections, out),
     };
+    // The report often goes to a file, and a run that passed looks the same without a card.
+    let mut gpu_rows =
+        sections.iter().filter(|it| it.backend != Backend::Host).flat_map(|it| &it.rows);
+    if chosen.is_none() && gpu_rows.all(|row| row.device.is_none()) {
+        let _ = writeln!(io::stderr(), "note: no GPU was found to test; `polygpu info` says why");
+    }
     // The status counts, also if nobody reads the report.
     ensure!(failures == 0, "{failures} of {} checks failed", rows().count());
     ensure!(rows().count() > 0, NoDevice("there is no device to test".into()));
