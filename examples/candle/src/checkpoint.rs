@@ -23,7 +23,7 @@ impl Checkpoint {
         Ok(Self::Hub { owner: owner.into(), name: name.into() })
     }
 
-    /// The path of a file. One from the hub is downloaded to the usual cache first.
+    /// The path of a file. One from the hub is downloaded, unless the usual cache has it.
     pub fn file(&self, file: &str) -> Result<PathBuf> {
         match self {
             Self::Folder(folder) => {
@@ -32,7 +32,11 @@ impl Checkpoint {
             }
             Self::Hub { owner, name } => {
                 let repository = HFClientSync::new()?.model(owner, name);
-                let path = repository.download_file().filename(file).send();
+                let request = || repository.download_file().filename(file);
+                let path = request().local_files_only(true).send().or_else(|_| {
+                    eprintln!("fetching {file} of {owner}/{name}");
+                    request().send()
+                });
                 path.with_context(|| format!("could not fetch {file} of {owner}/{name}"))
             }
         }

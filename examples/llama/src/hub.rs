@@ -29,7 +29,7 @@ pub fn download(owner: &str, repository: &str, name: &str) -> Result<Option<Path
     }
 }
 
-/// Tells of each twentieth of a download, and of its start.
+/// Tells of a download's start, and of each twentieth of it, but at most of every 10 MB.
 struct Progress {
     name: String,
     /// How many such steps it has told of.
@@ -42,7 +42,7 @@ impl Progress {
         if total < 1_000_000 {
             return;
         }
-        let steps = 1 + bytes.min(total) / total.div_ceil(20);
+        let steps = 1 + bytes.min(total) / total.div_ceil(20).max(10_000_000);
         if self.told.fetch_max(steps, Relaxed) < steps {
             let [done, all] = [bytes, total].map(|it| it / 1_000_000);
             crate::tell(&format!("downloading {}: {done} of {all} MB", self.name));

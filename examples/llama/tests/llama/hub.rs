@@ -55,6 +55,7 @@ fn a_download_shows_progress_and_its_cache_may_then_be_read_only() {
     [&home, &work].into_iter().for_each(|folder| chmod("a+rwX", folder));
     let (text, messages) = run();
     assert!(messages.contains("downloading model.safetensors: 0 of 3 MB"), "{messages}");
+    assert_eq!(messages.matches("downloading").count(), 1, "{messages}");
     assert!(messages.contains("compiling the kernels"), "{messages}");
     chmod("a-w", &home);
     let (again, messages) = run();
