@@ -230,7 +230,7 @@ impl Range {
         space.native.call(|driver| unsafe { driver.map(address, bytes, physical.handle) })?;
         space.set_access(&table, self.address, address, bytes, &grants).inspect_err(|_| {
             // SAFETY: it was just mapped, and nobody has seen it.
-            space.native.release(|driver| unsafe { driver.unmap(address, bytes) });
+            space.native.release(|driver| unsafe { driver.undo_map(address, bytes) });
         })?;
         let mapped = Arc::new(Mapped { range: self.clone(), physical, address });
         let entry = Entry {

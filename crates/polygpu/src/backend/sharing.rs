@@ -111,6 +111,11 @@ pub(crate) trait VirtualMemory {
     ) -> Result<()>;
     /// Unmaps one whole mapping, which no queued work uses.
     unsafe fn unmap(&self, address: Address, bytes: usize) -> Result<()>;
+    /// [`unmap`](Self::unmap), for a new mapping whose access could not be set.
+    unsafe fn undo_map(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.unmap(address, bytes) }
+    }
 }
 
 /// What names an allocation or an event to another process.

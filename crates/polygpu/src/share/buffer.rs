@@ -131,7 +131,7 @@ impl Context {
             match error.kind() {
                 ErrorKind::Driver | ErrorKind::Unsupported => error
                     .with_kind(ErrorKind::InvalidArgument)
-                    .context(format_args!("could not map the descriptor's {bytes} bytes")),
+                    .context(format_args!("could not map the {bytes} bytes to import")),
                 _ => error,
             }
         })

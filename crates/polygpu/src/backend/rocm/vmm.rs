@@ -217,6 +217,17 @@ impl VirtualMemory for Context {
         }
     }
 
+    /// The map may have done nothing, as with an imported file that is no GPU's memory. Unmapping then
+    /// crashes. Seen in 6.4.
+    unsafe fn undo_map(&self, address: Address, bytes: usize) -> Result<()> {
+        let (at, mut base, mut size) = (pointer(address), std::ptr::null_mut(), 0);
+        // SAFETY: the outputs are locals, and the range is unmapped only if it is one mapping.
+        unsafe {
+            within!(self, call!(hipMemGetAddressRange(&mut base, &mut size, at)))?;
+            if (base, size) == (at, bytes) { self.unmap(address, bytes) } else { Ok(()) }
+        }
+    }
+
     unsafe fn unmap(&self, address: Address, bytes: usize) -> Result<()> {
         // SAFETY: the range is exactly one unused mapping. Across two, 6.4 unmaps only part.
         let outcome = unsafe { release!(self, hipMemUnmap(pointer(address), bytes)) };
