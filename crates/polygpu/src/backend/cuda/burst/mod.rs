@@ -167,11 +167,11 @@ impl Context {
         let launch_now =
             || unsafe { self.launch_now(CUstream(stream.0), function, shape, arguments) };
         let Some(bursts) = &self.bursts else { return launch_now() };
-        if caller::is_lone() {
-            return bursts.senders.flush(stream.0.addr()).and_then(|()| launch_now());
-        }
-        let now = system::now();
-        if caller::is_in_burst(now) && caller::was_accepted(function, shape) {
+        let now = (!caller::is_lone()).then(system::now);
+        if let Some(now) = now
+            && caller::is_in_burst(now)
+            && caller::was_accepted(function, shape)
+        {
             let values = arguments.iter().zip(sizes).map(|(&start, &size)| {
                 // SAFETY: as the caller promises.
                 unsafe { std::slice::from_raw_parts(start.cast(), size) }
@@ -186,7 +186,9 @@ impl Context {
         bursts.senders.flush(stream.0.addr())?;
         launch_now()?;
         caller::note_accepted(function, shape, sizes);
-        caller::note_return(system::now());
+        if now.is_some() {
+            caller::note_return(system::now());
+        }
         Ok(())
     }
 
