@@ -1,5 +1,6 @@
 //! Work that fails while its context lives on, or in another context: who is told, and who is not.
 
+use polygpu::graph::CaptureOptions;
 use polygpu::interop::{self, FailureReporter, Resource};
 use polygpu::{
     Argument, AsView, Backend, Buffer, Capabilities, Context, Dynamic, Error, ErrorKind, InOut,
@@ -26,6 +27,7 @@ tests![
     a_graphs_temporaries_keep_no_failure_but_its_inputs_do,
     the_parts_of_a_temporary_keep_no_failure,
     an_update_that_no_longer_overwrites_clears_no_failure,
+    what_a_graph_may_carry_to_its_next_replay_stays_failed,
     each_replay_of_a_failed_resource_fails,
     a_failure_on_a_dropped_stream_reaches_the_context,
     a_dead_contexts_work_keeps_the_memory_that_it_can_still_reach,
@@ -391,6 +393,31 @@ fn an_update_that_no_longer_overwrites_clears_no_failure(fx: &Fixture) -> Outcom
         };
         assert_failed(replay_with(Argument::writes(&buffer)));
         assert_eq!(replay_with(Argument::overwrites(&buffer))?, [5]);
+        Ok(())
+    })
+}
+
+fn what_a_graph_may_carry_to_its_next_replay_stays_failed(fx: &Fixture) -> Outcome {
+    isolated(fx, || {
+        for is_promised in [false, true] {
+            let (kernels, (stream, mut input)) = (fx.basic()?, reported(fx, 2)?);
+            let options = CaptureOptions::new().writes_before_reading(is_promised);
+            let (graph, mut kept) = fx.context.capture_with(&options, |capture| {
+                let mut kept = capture.alloc(2)?;
+                kernels.add(capture, &input, &input, &mut kept).map(|()| kept)
+            })?;
+            let graph = graph.instantiate()?;
+            // SAFETY: both buffers have two elements.
+            let replay = || unsafe { stream.replay(&graph) };
+            replay()?;
+            stream.fill(&mut input, 2)?;
+            replay()?;
+            if !is_promised {
+                assert_failed(stream.download(&kept));
+                stream.fill(&mut kept, 0).and_then(|()| replay())?;
+            }
+            assert_eq!(fx.stream()?.download(&kept)?, [4; 2]);
+        }
         Ok(())
     })
 }

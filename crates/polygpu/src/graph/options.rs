@@ -75,7 +75,8 @@ impl CaptureOptions {
     ///
     /// A kernel's type does not say whether it reads what it writes. So polygpu cannot tell a result from
     /// state that the next replay should find, and refuses a replay that could lose such state. With this
-    /// you promise that the graph writes each buffer that it allocates before it reads it.
+    /// you promise that the graph writes each buffer that it allocates before it reads it. A good replay
+    /// then also replaces any result of failed work in those.
     pub fn writes_before_reading(mut self, on: bool) -> Self {
         self.writes_before_reading = on;
         self

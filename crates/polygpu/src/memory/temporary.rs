@@ -60,13 +60,20 @@ impl Results {
     }
 }
 
-/// Whether a buffer that is not recycled has been written outside its graph.
+/// Whether a replay may depend on what a buffer that is not recycled holds before it.
 #[derive(Clone, Default)]
-pub(crate) struct InputFlag(Arc<AtomicBool>);
+pub(crate) struct InputFlag(Arc<Reasons>);
+
+#[derive(Default)]
+struct Reasons {
+    is_written_outside: AtomicBool,
+    /// The program still has it, and its graph may read what the last replay has left in it.
+    may_be_state: AtomicBool,
+}
 
 impl InputFlag {
     pub fn is_set(&self) -> bool {
-        self.0.load(Relaxed)
+        self.0.is_written_outside.load(Relaxed) || self.0.may_be_state.load(Relaxed)
     }
 }
 
@@ -131,17 +138,22 @@ impl Temporary {
 
     /// Takes note of a use by its own graph.
     pub fn note_use(&self, access: Access<'_>) {
-        self.first_use.get_or_init(|| match access.effect {
+        let first_use = *self.first_use.get_or_init(|| match access.effect {
             Effect::Replaces if access.allocation.root().1 != self.span => Effect::Patches,
             effect => effect,
         });
+        self.set_may_be_state(first_use != Effect::Replaces && !self.results.are_written_first);
+    }
+
+    fn set_may_be_state(&self, may: bool) {
+        self.input.iter().for_each(|InputFlag(reasons)| reasons.may_be_state.store(may, Relaxed));
     }
 
     /// Takes note of a use on a stream, or in another graph.
     pub fn note_outside_use(&self, effect: Effect) {
-        if let Some(InputFlag(is_input)) = self.input.as_ref().filter(|_| effect != Effect::None)
+        if let Some(InputFlag(reasons)) = self.input.as_ref().filter(|_| effect != Effect::None)
             && process::is_live()
-            && !is_input.swap(true, Relaxed)
+            && !reasons.is_written_outside.swap(true, Relaxed)
         {
             lock(&self.results.inputs).iter_mut().for_each(|it| it.extend(self.memory.clone()));
         }
@@ -200,6 +212,12 @@ impl Temporary {
     pub fn displaced() -> Error {
         refusal("it would keep their values if this launch no longer wrote it")
             .with_advice("drop it first, or allocate it before the capture")
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        self.set_may_be_state(false);
     }
 }
 
