@@ -71,19 +71,19 @@ pub(super) struct Sizes {
 
 impl State {
     /// The chunk that `extent` is in, and which of its bytes that is.
-    fn locate(&self, extent: Extent) -> (&Arc<Allocation>, Span) {
+    fn locate(&self, extent: Extent) -> (&Chunk, Span) {
         let start = (extent.address - extent.segment_start()) as usize;
         // A whole chunk is tracked as such, which is quicker at each replay.
         let span = match extent.is_whole_segment() {
             true => Span::WHOLE,
             false => Span { start, end: start + extent.bytes },
         };
-        (&self.chunks[&extent.segment_start()].memory, span)
+        (&self.chunks[&extent.segment_start()], span)
     }
 
     fn suits(&self, extent: Extent, suit: impl Fn(RootId, Span) -> bool) -> bool {
         let (chunk, span) = self.locate(extent);
-        extent.bytes >= self.chunks[&extent.segment_start()].smallest && suit(root_id(chunk), span)
+        extent.bytes >= chunk.smallest && suit(root_id(&chunk.memory), span)
     }
 
     /// Whether a chunk of `bytes` would have it hold over twice what it has ever had in use.
@@ -232,7 +232,8 @@ impl Arena {
         state.sizes.used += extent.bytes;
         state.sizes.peak_used = state.sizes.peak_used.max(state.sizes.used);
         let (chunk, span) = state.locate(extent);
-        (chunk.lend(span, Some(Arc::new(ExtentHold(self.state().clone(), extent)))), extent.address)
+        let hold = Arc::new(ExtentHold(self.state().clone(), extent));
+        (chunk.memory.lend(span, Some(hold)), extent.address)
     }
 
     /// `bytes` at either end of the smallest free extent where they `suit`. Here and below, they are

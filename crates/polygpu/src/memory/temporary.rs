@@ -138,11 +138,14 @@ impl Temporary {
 
     /// Takes note of a use by its own graph.
     pub fn note_use(&self, access: Access<'_>) {
-        let first_use = *self.first_use.get_or_init(|| match access.effect {
-            Effect::Replaces if access.allocation.root().1 != self.span => Effect::Patches,
-            effect => effect,
+        self.first_use.get_or_init(|| {
+            let effect = match access.effect {
+                Effect::Replaces if access.allocation.root().1 != self.span => Effect::Patches,
+                effect => effect,
+            };
+            self.set_may_be_state(effect != Effect::Replaces && !self.results.are_written_first);
+            effect
         });
-        self.set_may_be_state(first_use != Effect::Replaces && !self.results.are_written_first);
     }
 
     fn set_may_be_state(&self, may: bool) {
